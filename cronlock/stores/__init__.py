@@ -1,0 +1,36 @@
+"""One module for each URL scheme, named after it, with a `Store` subclass called `STORE`."""
+
+import importlib
+import os
+
+from cronlock.errors import Invalid
+from cronlock.stores._base import Store
+
+__all__ = ["Store", "open_store", "store_module"]
+
+_OTHER_SPELLINGS = {"rediss": "redis", "postgres": "postgresql", "mariadb": "mysql"}
+
+
+def store_module(url: str) -> str:
+    """The module that serves this URL, found without importing a driver."""
+    scheme, separator, _ = url.partition("://")
+    family = scheme.lower().partition("+")[0]
+    name = _OTHER_SPELLINGS.get(family, family)
+    known = sorted(file[:-3] for file in os.listdir(__path__[0]) if file.endswith(".py") and file[0] != "_")
+    if not separator or name not in known:
+        # The URL is not quoted: without a known shape there is no telling which part is a password.
+        raise Invalid(f"the backend URL must start with one of {', '.join(f'{k}://' for k in known)}")
+    return name
+
+
+def open_store(url: str) -> Store:
+    name = store_module(url)
+    try:
+        module = importlib.import_module(f"{__name__}.{name}")
+    except ImportError as error:
+        raise Invalid(
+            f"the {name} backend needs a driver that is not installed ({error.name or error}). "
+            f"Install cronlock with its '{name}' extra: pip install '.[{name}]' in its source folder"
+        ) from None
+    store: Store = module.STORE(url)
+    return store

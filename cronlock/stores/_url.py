@@ -1,0 +1,103 @@
+"""Backend URLs, taken apart. No message quotes one: in a malformed URL any part may be the password."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from cronlock.errors import Invalid
+
+_SHAPE = re.compile(
+    r"(?P<scheme>[^:]+)://(?:(?P<login>[^/?#]*)@)?(?P<hosts>[^/?#@]*)"
+    r"(?P<path>/[^?#@]*)?(?:\?(?P<query>[^#@]*))?"
+)
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<name>[\w.%-]+))(?::(?P<port>[0-9]{1,5}))?")
+
+Address = tuple[str, int]
+
+
+class Url(NamedTuple):
+    scheme: str
+    user: str
+    password: str
+    hosts: list[tuple[str, int | None]]
+    path: str
+    options: dict[str, str]
+    example: str
+
+    def malformed(self, problem: str) -> Invalid:
+        return _malformed(problem, self.example)
+
+    def addresses(self, default_port: int) -> list[Address]:
+        if not self.hosts:
+            raise self.malformed("names no host")
+        return [(host, port or default_port) for host, port in self.hosts]
+
+    def address(self, default_port: int) -> Address:
+        if len(self.hosts) > 1:
+            raise self.malformed("names several hosts, but this backend takes one")
+        return self.addresses(default_port)[0]
+
+    def redact(self, said: object) -> str:
+        """What a driver said, on one line and without the passwords, which some servers echo."""
+        text = str(said)
+        for secret in [self.password, *(value for name, value in self.options.items() if "password" in name)]:
+            if secret:
+                text = text.replace(secret, "***")
+        return " ".join(text.split()).rstrip(".")
+
+
+def parse_url(text: str, example: str, schemes: Collection[str], options: Collection[str] = ()) -> Url:
+    shape = _SHAPE.fullmatch(text)
+    if not shape:
+        raise Invalid(
+            "the backend URL has a / ? # or @ where it cannot stand. In a password, a path or an option, "
+            "write / as %2F, ? as %3F, # as %23, @ as %40 and % as %25"
+        )
+    scheme = shape["scheme"].lower()
+    if scheme not in schemes:
+        raise Invalid(f"the backend URL must start with one of {', '.join(f'{s}://' for s in schemes)}")
+    user, _, password = (shape["login"] or "").partition(":")
+    hosts = [_parse_host(host, example) for host in shape["hosts"].split(",")] if shape["hosts"] else []
+    given = _parse_options(shape["query"] or "", options)
+    path = unquote(shape["path"] or "")
+    return Url(scheme, unquote(user), unquote(password), hosts, path, given, example)
+
+
+def parse_local_path(text: str, scheme: str, example: str) -> str:
+    """The absolute path in a URL that has no host and no options."""
+    given_scheme, _, rest = text.partition("://")
+    if given_scheme.lower() != scheme or not rest.startswith("/"):
+        raise _malformed("needs an absolute path, so three slashes", example)
+    if "?" in rest:
+        raise _malformed("takes no options (a ? in the path is %3F)", example)
+    path = unquote(rest, errors="surrogateescape")
+    if "\0" in path:
+        raise _malformed("has a NUL in its path", example)
+    return path
+
+
+def _parse_host(text: str, example: str) -> tuple[str, int | None]:
+    address = _ADDRESS.fullmatch(text)
+    if not address or not 0 < int(address["port"] or 1) < 65536:
+        raise _malformed("has a host or a port that is not valid", example)
+    return unquote(address["ipv6"] or address["name"]), int(address["port"]) if address["port"] else None
+
+
+def _parse_options(query: str, known: Collection[str]) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for pair in filter(None, query.split("&")):
+        name, _, value = pair.partition("=")
+        if name not in known:
+            # After a password with an unescaped &, this "name" is the rest of that password.
+            shown = "" if any("password" in earlier for earlier in options) else f" '{name}'"
+            cure = f"It takes {', '.join(sorted(known))}" if known else "It takes none"
+            raise Invalid(f"the backend URL has an unknown option{shown}. {cure}")
+        if name in options or not value:
+            raise Invalid(f"the backend URL must give its option '{name}' once, with a value")
+        options[name] = unquote(value)
+    return options
+
+
+def _malformed(problem: str, example: str) -> Invalid:
+    return Invalid(f"the backend URL {problem}. Write it like {example}")

@@ -1,0 +1,63 @@
+"""The pytest plugin that hands out servers."""
+
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from tests.servers import SERVERS, MissingProgram
+
+
+def kinds(*names):
+    """Parameters that keep the tests of one kind in one process, so that its server starts once."""
+    return [pytest.param(name, id=name, marks=pytest.mark.xdist_group(name)) for name in names]
+
+
+def missing(program):
+    """Under CI a missing program must not pass for a working backend."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(str(program))
+
+
+def _start(stack, kind, **options):
+    try:
+        return stack.enter_context(SERVERS[kind](**options))
+    except MissingProgram as error:
+        return missing(error)
+
+
+def _with_its_environment(server, monkeypatch):
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    return server
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    """`shared_server(kind)`: this process's one server of that kind."""
+    started = {}
+    with ExitStack() as stack:
+
+        def get(kind):
+            if kind not in started:
+                started[kind] = _start(stack, kind)
+            return started[kind]
+
+        yield get
+
+
+@pytest.fixture(params=kinds(*SERVERS))
+def backend(request, shared_server, monkeypatch):
+    """Each kind in turn. For fewer: `parametrize("backend", kinds("file", "redis"), indirect=True)`."""
+    return _with_its_environment(shared_server(request.param), monkeypatch)
+
+
+@pytest.fixture
+def redis(shared_server):
+    return shared_server("redis")
+
+
+@pytest.fixture
+def own_server(monkeypatch):
+    """`own_server(kind)`: a running server for this test alone, to stop, start or misconfigure."""
+    with ExitStack() as stack:
+        yield lambda kind, **options: _with_its_environment(_start(stack, kind, **options), monkeypatch)

@@ -1,0 +1,108 @@
+"""A loopback TCP proxy that injects network faults."""
+
+import socket
+import threading
+from contextlib import suppress
+
+from tests.servers.base import HOST
+
+
+class Proxy:
+    """`with Proxy(server.port) as proxy:` and then connect to `server.url_through(proxy)`."""
+
+    def __init__(self, target_port):
+        self.dropped_replies = 0
+        self._target_port = target_port
+        self._stalled = False
+        self._closed = False
+        self._drop_marker = None
+        self._sockets = set()
+        self._guard = threading.Lock()
+        self._listener = socket.create_server((HOST, 0))
+        self.port = self._listener.getsockname()[1]
+        self._acceptor = threading.Thread(target=self._accept, daemon=True)
+        self._acceptor.start()
+
+    def cut(self):
+        """Break every open connection. New ones work."""
+        with self._guard:
+            _hang_up(*self._sockets)
+
+    def stall(self):
+        """Accept connections and requests, but pass nothing on, until `resume`."""
+        self._stalled = True
+
+    def resume(self):
+        # The open connections have lost bytes, so they are of no more use.
+        self.cut()
+        self._stalled = False
+
+    def drop_next_reply(self, containing=b""):
+        """Pass on the next request that has these bytes, and break its connection when the reply comes."""
+        self._drop_marker = containing
+
+    def close(self):
+        if not self._closed:
+            self._closed = True
+            socket.create_connection((HOST, self.port)).close()  # Wakes `accept`.
+            self._acceptor.join()
+            self._listener.close()
+            self.cut()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def _accept(self):
+        while True:
+            client, _ = self._listener.accept()
+            if self._closed:
+                client.close()
+                return
+            threading.Thread(target=self._serve, args=[client], daemon=True).start()
+
+    def _serve(self, client):
+        with client, socket.socket() as server, suppress(OSError):
+            server.connect((HOST, self._target_port))
+            for end in (client, server):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            with self._guard:
+                self._sockets |= {client, server}
+            doomed = threading.Event()
+            replies = threading.Thread(target=self._pass_replies, args=[server, client, doomed], daemon=True)
+            replies.start()
+            self._pass_requests(client, server, doomed)
+            replies.join()
+            with self._guard:
+                self._sockets -= {client, server}
+
+    def _pass_requests(self, client, server, doomed):
+        with suppress(OSError):
+            while data := client.recv(65536):
+                if self._stalled:
+                    continue
+                with self._guard:
+                    if self._drop_marker is not None and self._drop_marker in data:
+                        self._drop_marker = None
+                        doomed.set()
+                server.sendall(data)
+        _hang_up(client, server)
+
+    def _pass_replies(self, server, client, doomed):
+        with suppress(OSError):
+            while data := server.recv(65536):
+                if doomed.is_set():
+                    with self._guard:
+                        self.dropped_replies += 1
+                    break
+                if not self._stalled:
+                    client.sendall(data)
+        _hang_up(client, server)
+
+
+def _hang_up(*sockets):
+    for end in sockets:
+        with suppress(OSError):
+            end.shutdown(socket.SHUT_RDWR)

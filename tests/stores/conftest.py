@@ -1,0 +1,28 @@
+import uuid
+from contextlib import ExitStack, closing
+
+import pytest
+
+from cronlock.stores import open_store
+
+
+@pytest.fixture(autouse=True)
+def _no_real_home(tmp_path, monkeypatch):
+    # Drivers look there for logins and settings.
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+@pytest.fixture
+def connect():
+    with ExitStack() as stack:
+        yield lambda url: stack.enter_context(closing(open_store(url)))
+
+
+@pytest.fixture
+def store(backend, connect):
+    return connect(backend.url)
+
+
+@pytest.fixture
+def key():
+    return f"test:{uuid.uuid4().hex}"

@@ -1,7 +1,8 @@
 """What all stores with a connection share: it is made on first use, and its failures are explained."""
 
+import os
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
@@ -15,9 +16,13 @@ class _Closable(Protocol):
 
 Connection = TypeVar("Connection", bound=_Closable)
 
+# Kept from the garbage collector, which would close a descriptor whose number may have been used again.
+_inherited: list[object] = []
+
 
 class ConnectedStore(Store, Generic[Connection]):
     _connection: Connection | None = None
+    _connected_in_process = 0
 
     @abstractmethod
     def _connect(self) -> Connection: ...
@@ -28,9 +33,10 @@ class ConnectedStore(Store, Generic[Connection]):
 
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
+        self._leave_parents_connection()
         try:
             if self._connection is None:
-                self._connection = self._connect()
+                self._connection, self._connected_in_process = self._connect(), os.getpid()
             yield self._connection
         except CronlockError:
             raise
@@ -39,10 +45,24 @@ class ConnectedStore(Store, Generic[Connection]):
             raise self._explain(error) from None
 
     def close(self) -> None:
+        self._leave_parents_connection()
         connection, self._connection = self._connection, None
         if connection is not None:
             with suppress(Exception):
                 connection.close()
+
+    def _leave_parents_connection(self) -> None:
+        # After a fork, using it could read the parent's "you won", and closing it would log the parent out.
+        if self._connection is not None and self._connected_in_process != os.getpid():
+            _inherited.append(self._connection)
+            self._connection = None
+
+
+def require_readable(options: Mapping[str, str], names: Iterable[str]) -> None:
+    """TLS libraries report a missing file without its name."""
+    for name in names:
+        if name in options and not os.access(options[name], os.R_OK):
+            raise BackendError(f"cannot read {options[name]}. Check the URL's option '{name}'")
 
 
 def unreachable(said: str) -> BackendUnavailable:
@@ -51,6 +71,13 @@ def unreachable(said: str) -> BackendUnavailable:
 
 def login_refused(said: str) -> BackendError:
     return BackendError(f"the login was refused ({said}). Check the user and the password in the URL")
+
+
+def untrusted(said: str, option: str) -> BackendError:
+    return BackendError(
+        f"the server's certificate is not trusted ({said}). Use the host name that it was issued for, "
+        f"and name a private CA's file in the URL's option {option}"
+    )
 
 
 def read_only(said: str) -> BackendError:

@@ -4,7 +4,6 @@ These are bare connections, not redis-py's pooled clients: a pool reconnects and
 `WAIT` speaks only for writes on its own connection.
 """
 
-import os
 from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Any
@@ -15,6 +14,7 @@ from redis.exceptions import NoPermissionError
 
 from cronlock.errors import BackendError, BackendUnavailable, Invalid
 from cronlock.stores._base import TIMEOUT
+from cronlock.stores._connected import require_readable
 from cronlock.stores._url import Address, Url, parse_url
 
 # This hash tag keeps every key in one slot, so that a cluster is used like a single server.
@@ -104,9 +104,7 @@ class Locator:
         if not self._tls:
             return Node(redis.Connection, **settings)
         tls = {name: value for name, value in self.url.options.items() if name.startswith("ssl_")}
-        for name in _TLS_FILES:
-            if name in tls and not os.access(tls[name], os.R_OK):
-                raise BackendError(f"cannot read {tls[name]}. Check the URL's option '{name}'")
+        require_readable(tls, _TLS_FILES)
         return Node(redis.SSLConnection, **settings, **tls)
 
     def _discover(self, ask: Callable[[Address], Address]) -> Address:

@@ -38,6 +38,12 @@ class Url(NamedTuple):
             raise self.malformed("names several hosts, but this backend takes one")
         return self.addresses(default_port)[0]
 
+    def database(self) -> str:
+        name = self.path.strip("/")
+        if not name or "/" in name:
+            raise self.malformed("needs the name of a database as its path")
+        return name
+
     def redact(self, said: object) -> str:
         """What a driver said, on one line and without the passwords, which some servers echo."""
         text = str(said)
@@ -54,6 +60,8 @@ def parse_url(text: str, example: str, schemes: Collection[str], options: Collec
             "the backend URL has a / ? # or @ where it cannot stand. In a password, a path or an option, "
             "write / as %2F, ? as %3F, # as %23, @ as %40 and % as %25"
         )
+    if "\0" in unquote(text):  # A C driver would stop reading there.
+        raise _malformed("has a NUL in it", example)
     scheme = shape["scheme"].lower()
     if scheme not in schemes:
         raise Invalid(f"the backend URL must start with one of {', '.join(f'{s}://' for s in schemes)}")

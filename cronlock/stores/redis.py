@@ -9,7 +9,7 @@ from redis import exceptions as failures
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._base import TIMEOUT
-from cronlock.stores._connected import ConnectedStore, full, login_refused, read_only, unreachable
+from cronlock.stores._connected import ConnectedStore, full, login_refused, read_only, unreachable, untrusted
 from cronlock.stores._redis_primary import CLUSTER_PREFIX, Locator, Node
 
 # A renewal uses PEXPIRE, which a full server still accepts.
@@ -129,10 +129,7 @@ class RedisStore(ConnectedStore[Node]):
         if code in ("BUSY", "LOADING"):
             return BackendUnavailable(f"Redis is not ready ({said})")
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            return BackendError(
-                f"the server's certificate is not trusted ({said}). Use the host name that it was issued "
-                "for, and name a private CA's file in the URL's option ssl_ca_certs"
-            )
+            return untrusted(said, "ssl_ca_certs")
         if isinstance(error, failures.InvalidResponse):
             return BackendError(f"the answer is not Redis's ({said}). Check the URL's host and port")
         if isinstance(error, failures.ResponseError):

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import pwd
 import random
 import shutil
 import signal
@@ -89,12 +90,14 @@ class Server:
     kind = None
     url = None
     port = None
+    can_be_proxied = True
 
     def __init__(self):
         self.env = {}
         self.processes = []
         self.folder = None
         self._reservations = []
+        self._owner = os.getpid()
 
     def prepare(self):
         """Make the data folder, and set `url`, `port` and `processes`."""
@@ -120,7 +123,23 @@ class Server:
             process.stop()
 
     def url_through(self, proxy):
+        """The URL that leads here through `Proxy(self.port)`."""
+        if not self.can_be_proxied:
+            raise ValueError(f"{self.kind} cannot be reached through a TCP proxy")
         return self.url.replace(f"{HOST}:{self.port}", f"{HOST}:{proxy.port}")
+
+    def unprivileged_user(self):
+        """Options for `Popen`, for programs that refuse to run as root. That user gets the folder."""
+        if os.geteuid() != 0:
+            return {}
+        nobody = pwd.getpwnam("nobody")
+        os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+        return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+
+    def run(self, command, user):
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **user)
+        if done.returncode:
+            raise RuntimeError(f"{command[0]} failed:\n{done.stdout}{done.stderr}")
 
     def reserve_port(self):
         # Below the ports of outgoing connections, so that none takes it while the server is stopped.
@@ -154,6 +173,8 @@ class Server:
         self.close()
 
     def close(self):
+        if os.getpid() != self._owner:  # A forked child that exits must leave the server to its parent.
+            return
         atexit.unregister(self.close)
         self.stop()
         for reservation in self._reservations:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.servers import SERVERS, MissingProgram
+from tests.servers import KINDS, SERVERS, MissingProgram, Proxy
 
 
 def kinds(*names):
@@ -15,7 +15,7 @@ def kinds(*names):
 
 def missing(program):
     """Under CI a missing program must not pass for a working backend."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(str(program))
+    (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(str(program))
 
 
 def _start(stack, kind, **options):
@@ -45,7 +45,7 @@ def shared_server():
         yield get
 
 
-@pytest.fixture(params=kinds(*SERVERS))
+@pytest.fixture(params=kinds(*KINDS))
 def backend(request, shared_server, monkeypatch):
     """Each kind in turn. For fewer: `parametrize("backend", kinds("file", "redis"), indirect=True)`."""
     return _with_its_environment(shared_server(request.param), monkeypatch)
@@ -61,3 +61,16 @@ def own_server(monkeypatch):
     """`own_server(kind)`: a running server for this test alone, to stop, start or misconfigure."""
     with ExitStack() as stack:
         yield lambda kind, **options: _with_its_environment(_start(stack, kind, **options), monkeypatch)
+
+
+@pytest.fixture
+def proxy_to():
+    """`proxy_to(server)`: a `Proxy` for this test, whose `url` leads to the server through it."""
+    with ExitStack() as stack:
+
+        def start(server):
+            proxy = stack.enter_context(Proxy(server.port))
+            proxy.url = server.url_through(proxy)
+            return proxy
+
+        yield start

@@ -9,6 +9,7 @@ from tests.servers.base import Server
 
 class Folder(Server):
     kind = "file"
+    can_be_proxied = False
 
     def prepare(self):
         self.path = self.folder / "locks"
@@ -21,6 +22,7 @@ class Folder(Server):
 
 class Sqlite(Server):
     kind = "sqlite"
+    can_be_proxied = False
 
     def prepare(self):
         self.path = self.folder / "locks.db"

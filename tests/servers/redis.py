@@ -93,6 +93,7 @@ class RedisTls(Redis):
 
 class RedisUnix(Redis):
     kind = "redis-unix"
+    can_be_proxied = False
 
     def prepare(self):
         path = self.folder / "redis.sock"

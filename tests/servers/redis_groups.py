@@ -10,6 +10,9 @@ from tests.servers.redis import DATA_SETTINGS, RedisProcess
 class _Replicated(Server):
     """Has a `primary`, which holds cronlock's keys, and its `replica`."""
 
+    # The nodes tell clients the primary's real address.
+    can_be_proxied = False
+
     def call(self, *command):
         return self.primary.call(*command)
 

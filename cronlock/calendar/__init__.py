@@ -1,0 +1,1 @@
+"""When a job is due. Pure: it is handed the time, in whole Unix seconds."""

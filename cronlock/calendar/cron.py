@@ -1,0 +1,171 @@
+"""Cron expressions. croniter parses each term; the matching is Debian cron's, which croniter's is not."""
+
+import re
+from array import array
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+from functools import lru_cache
+from typing import NamedTuple
+
+from cronlock.calendar.timing import HOUR, MINUTE, DayRule, WallClock, ever_comes, is_last_of_month, weekday
+from cronlock.calendar.words import MONTHS, WEEKDAYS
+from cronlock.calendar.zones import Zone
+from cronlock.errors import Invalid
+from cronlock.text import quoted
+
+_LONGEST = 1000
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+    "@annually": "0 0 1 1 *",
+}
+_LAST = "l"
+# A number, _LAST, or a weekday with its place in the month.
+_Value = int | str | tuple[int, int | str]
+
+
+class _Field(NamedTuple):
+    position: int
+    name: str
+    values: range
+    help: str
+
+
+_MINUTES = _Field(0, "minute", range(60), "0-59")
+_HOURS = _Field(1, "hour", range(24), "0-23")
+_DATES = _Field(2, "day of the month", range(1, 32), "1-31 or L")
+_MONTHS = _Field(3, "month", range(1, 13), "1-12 or jan-dec")
+_WEEKDAYS = _Field(4, "day of the week", range(7), "0-7, sun-sat, mon#2 or 5L")
+
+
+class Cron(WallClock):
+    def __init__(self, text: str, zone: Zone) -> None:
+        self._fields = minutes, hours, dates, months, weekdays = _split(text)
+        times = _times(minutes, hours)
+        on_day = _day_rule(dates, months, weekdays)
+        if not ever_comes(on_day):
+            raise Invalid("it can never be due: no such day exists. For the end of a month, use L as the day")
+        fixed = not minutes.startswith("*") and not hours.startswith("*")
+        super().__init__(" ".join(text.split()), zone, on_day, times, fixed=fixed)
+
+    def in_words(self) -> str:
+        from cronsim import CronSim, CronSimError
+
+        try:
+            words = CronSim(re.sub(r"\bl(\d)", r"\1l", " ".join(self._fields)), datetime.min).explain()
+        except CronSimError:  # It knows no range that wraps around, such as fri-mon.
+            return self.text
+        return words[0].lower() + words[1:]
+
+    def doubts(self) -> list[str]:
+        """What is legal, but probably not what was meant."""
+        minutes, hours, dates, _, weekdays = self._fields
+        found = []
+        for field, text, unit in [(_MINUTES, minutes, "minutes"), (_HOURS, hours, "hours")]:
+            if (step := re.fullmatch(r"\*/(\d+)", text)) and len(field.values) % int(step[1]):
+                found.append(
+                    f"{text} starts again at {field.name} 0, so it is not due every {step[1]} {unit}. "
+                    f"For an even spacing, write 'every: {step[1]} {unit}'"
+                )
+        if minutes == "*" and hours != "*" and "-" not in hours:
+            found.append("it is due every minute of those hours. For once in each, make the first field 0")
+        if not dates.startswith("*") and not weekdays.startswith("*"):
+            found.append("it is due when either day field matches, not only when both do. See also mon#1")
+        return found
+
+
+def _split(text: str) -> list[str]:
+    text = text.strip().lower()
+    if len(text) > _LONGEST:
+        raise Invalid(f"it is longer than {_LONGEST} characters. Use ranges and steps")
+    if text == "@reboot":
+        raise Invalid("that is an event, not a time. Leave this job in the crontab, or give it to systemd")
+    if text.startswith("@") and text not in _NICKNAMES:
+        raise Invalid(f"not a known nickname. Use one of {', '.join(_NICKNAMES)}, or the key 'every'")
+    fields = ["*" if field == "?" else field for field in _NICKNAMES.get(text, text).split()]
+    if len(fields) == 6:
+        raise Invalid(
+            "it has six fields, and cron takes five (minute hour day month weekday). If one counts seconds, "
+            "drop it, or write 'every: N seconds' instead"
+        )
+    if len(fields) != 5:
+        raise Invalid(f"it needs five fields (minute hour day month weekday), and has {len(fields)}")
+    return [re.sub("[a-z]{4,}", _abbreviated, field) for field in fields]
+
+
+def _abbreviated(name: re.Match[str]) -> str:
+    return name[0][:3] if name[0].title() in MONTHS + WEEKDAYS else name[0]
+
+
+@lru_cache(maxsize=2048)
+def _times(minutes: str, hours: str) -> Sequence[int]:
+    past, hour_list = _numbers(_MINUTES, minutes), _numbers(_HOURS, hours)
+    return array("i", [hour * HOUR + minute * MINUTE for hour in hour_list for minute in past])
+
+
+@lru_cache(maxsize=2048)
+def _day_rule(dates_text: str, months_text: str, weekdays_text: str) -> DayRule:
+    dates, months = _expand(_DATES, dates_text), _expand(_MONTHS, months_text)
+    weekdays = _expand(_WEEKDAYS, weekdays_text)
+    both_must_match = dates_text.startswith("*") or weekdays_text.startswith("*")
+
+    def on_day(day: date) -> bool:
+        if day.month not in months:
+            return False
+        name = weekday(day)
+        by_date = day.day in dates or (_LAST in dates and is_last_of_month(day))
+        by_weekday = (
+            name in weekdays
+            or (name, (day.day + 6) // 7) in weekdays
+            or ((name, _LAST) in weekdays and (day + timedelta(days=7)).month != day.month)
+        )
+        return by_date and by_weekday if both_must_match else by_date or by_weekday
+
+    return on_day
+
+
+def _numbers(field: _Field, text: str) -> list[int]:
+    values = _expand(field, text)
+    return [number for number in field.values if number in values]
+
+
+@lru_cache(maxsize=2048)
+def _expand(field: _Field, text: str) -> frozenset[_Value]:
+    if text == "*":
+        return frozenset(field.values)
+    if "," in text:
+        return frozenset().union(*(_expand(field, term) for term in text.split(",")))
+    if re.fullmatch(r"\d*w|lw|w\d+", text):
+        raise Invalid(f"{quoted(text)}: W (the nearest weekday) is not supported. Use a 'when' command")
+    if re.match(r"[rh]\b", text):
+        raise Invalid(f"{quoted(text)}: servers would not agree on a random {field.name}. Use 'jitter'")
+    values = _ask_croniter(field, text)
+    # croniter reads a range with equal ends as the whole field. Only 0-7 is that.
+    if (ends := re.fullmatch(r"(\w+)-(\w+)(/\d+|#\d)?", text)) and (first := _expand(field, ends[1])):
+        whole_week = field is _WEEKDAYS and ends[2].lstrip("0") == "7" != ends[1].lstrip("0")
+        if first == _expand(field, ends[2]) and not whole_week:
+            return _expand(field, ends[1] + ends[3]) if "#" in text else first
+    return values
+
+
+def _ask_croniter(field: _Field, term: str) -> frozenset[_Value]:
+    from croniter import croniter
+
+    fields = ["*"] * 5
+    fields[field.position] = re.sub(r"^(\d)l$", r"l\1", term) if field is _WEEKDAYS else term
+    try:
+        if not re.fullmatch(r"[a-z0-9*/#-]+", term):
+            raise ValueError(term)
+        expanded, places = croniter.expand(" ".join(fields), strict=True)
+    except ValueError:
+        raise Invalid(
+            f"{quoted(term)} is not a valid {field.name}. Use {field.help}, lists, ranges, and steps from 1"
+        ) from None
+    if places:
+        return frozenset((name, place) for name in places for place in places[name])
+    values = expanded[field.position]
+    return frozenset(field.values if values == ["*"] else values)

@@ -1,0 +1,98 @@
+"""`every`, `at` and `days`: the readable alternative to a cron expression."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+
+from cronlock.calendar import days as day_rules
+from cronlock.calendar.timing import DAY, EPOCH, HOUR, MINUTE, EvenSpacing, Timing, WallClock, ever_comes
+from cronlock.calendar.words import (
+    WEEKDAYS,
+    clock_face,
+    parse_duration,
+    parse_time_of_day,
+    parse_weekdays,
+    tidy,
+)
+from cronlock.calendar.zones import Zone
+from cronlock.errors import Invalid
+from cronlock.text import count, listed, quoted, suggestion
+
+_WEEK = 7 * DAY
+_UNITS = {"week": _WEEK, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": 1}
+_MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
+_ADVERBS = {"daily": "day", "annually": "year"} | {f"{unit}ly": unit for unit in ["hour", "week", *_MONTHS_IN]}
+
+
+def parse_every(every: str, at: Sequence[str], days: Sequence[str], zone: Zone) -> Timing:
+    period = tidy(every)
+    period = _ADVERBS.get(period, period)
+    if months := re.fullmatch(r"(?:([1-9][0-9]?) ?)?(month|quarter|year)s?", period):
+        length = int(months[1] or 1) * _MONTHS_IN[months[2]]
+        return _on_days(day_rules.in_months(length, days), at, zone)
+    if period[:1].isdigit() or period in _UNITS:
+        return _interval(_seconds_in(period), at, days, zone)
+    return _on_days(_named_days(period, days), at, zone)
+
+
+def _seconds_in(period: str) -> int:
+    seconds = _UNITS.get(period) or parse_duration(period)
+    if seconds < 1 or seconds != int(seconds):
+        raise Invalid("an interval is a whole number of seconds, at least one. Try 'every: second'")
+    return int(seconds)
+
+
+def _named_days(period: str, days: Sequence[str]) -> day_rules.Days:
+    try:
+        names = set().union(*map(parse_weekdays, re.split(", ?| and ", period)))
+    except Invalid:
+        known = [*_UNITS, *_MONTHS_IN, "weekday", "weekend", *map(str.lower, WEEKDAYS)]
+        hint = suggestion(period, known) or " Use minute, 5 minutes, hour, day, friday, week, month or year"
+        raise Invalid(f"not a known period.{hint}") from None
+    if days:
+        raise Invalid("it names its days already, so 'days' means nothing. Write 'every: week' with 'days'")
+    return day_rules.in_weeks(1, names)
+
+
+def _interval(step: int, at: Sequence[str], days: Sequence[str], zone: Zone) -> Timing:
+    unit, size = next((unit, size) for unit, size in _UNITS.items() if step % size == 0)
+    text = f"every {unit if step == size else count(step // size, unit)}"
+    if unit == "day" and days:
+        raise Invalid("'days' does not go with it. Write 'every: week' or 'every: month' with 'days'")
+    names = set().union(*map(parse_weekdays, days))
+    if unit == "week":
+        return _on_days(day_rules.in_weeks(step // _WEEK, names or {0}), at, zone)
+    if unit == "day" and (at or step == DAY):
+
+        def on_day(day: date) -> bool:
+            return (day - EPOCH).days % (step // DAY) == 0
+
+        return _on_days(day_rules.Days(text, on_day), at, zone)
+    if at and unit != "hour":
+        raise Invalid("'at' does not go with it. Use 'every: hour' or 'every: day' with 'at', or 'between'")
+
+    minutes = sorted(set(map(_minute_of_hour, at)))
+    text += f" at {listed(f':{minute:02}' for minute in minutes)}" if minutes else ""
+    text += f" on {day_rules.weekdays_in_words(names)}" if names else ""
+    rule = day_rules.in_weeks(1, names or set(range(7))).rule
+    if DAY % step:
+        return EvenSpacing(text, zone, rule, step, minutes)
+    beats = range(0, DAY, step)
+    times = [beat + minute * MINUTE for beat in beats for minute in minutes] or beats
+    return WallClock(text, zone, rule, times, fixed=False)
+
+
+def _minute_of_hour(text: str) -> int:
+    if minute := re.fullmatch(r":?([0-5]?[0-9])", text.strip()):
+        return int(minute[1])
+    raise Invalid(
+        f"'at' takes minutes past the hour here, like :15, not {quoted(text)}. "
+        "For a time of day, write 'every: day'"
+    )
+
+
+def _on_days(days: day_rules.Days, at: Sequence[str], zone: Zone) -> Timing:
+    if not ever_comes(days.rule):
+        raise Invalid("it can never be due: no such day exists. For the end of a month, write 'days: last'")
+    times = sorted(set(map(parse_time_of_day, at))) or [0]
+    return WallClock(f"{days.words} at {listed(map(clock_face, times))}", zone, days.rule, times, fixed=True)

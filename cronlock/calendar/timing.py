@@ -1,0 +1,148 @@
+"""The instants at which a job is due. Clock changes follow Debian's cron."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, timedelta
+from functools import lru_cache
+
+from cronlock.calendar.zones import Zone
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+EPOCH = date(1970, 1, 1)
+# The rarest day that comes at all, such as a fifth Monday in February, comes within 40 years.
+_HORIZON_DAYS = 41 * 366
+
+DayRule = Callable[[date], bool]
+
+
+def any_day(_: date) -> bool:
+    return True
+
+
+def is_last_of_month(day: date) -> bool:
+    return (day + timedelta(days=1)).day == 1
+
+
+def weekday(day: date) -> int:
+    """Sunday is 0, as in cron."""
+    return day.isoweekday() % 7
+
+
+def ever_comes(rule: DayRule) -> bool:
+    return _first_day(rule, 0) < _HORIZON_DAYS
+
+
+class Timing(ABC):
+    def __init__(self, text: str, zone: Zone, on_day: DayRule) -> None:
+        self.text = text
+        self.zone = zone
+        self._on_day = on_day
+
+    @property
+    @abstractmethod
+    def under_a_minute(self) -> bool:
+        """Whether slots can fall inside a minute, not only at its start."""
+
+    @abstractmethod
+    def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
+        """`slots`, for a stretch in which the zone's offset does not change."""
+
+    def slots(self, start: int, end: int) -> Iterator[int]:
+        """In order, from `start` up to but not including `end`."""
+        while start < end:
+            stop = min(end, start + DAY)
+            offset = _offset(self.zone, start)
+            if _offset(self.zone, stop - 1) != offset:
+                stop = _clock_change(self.zone, start, stop)
+            yield from self._slots_at_offset(start, stop, offset)
+            # No zone is a whole day from UTC, so a day's margin on each side misses nothing.
+            start = end if stop == end else max(stop, (_first_day(self._on_day, stop // DAY - 1) - 1) * DAY)
+
+    def after(self, instant: float) -> Iterator[int]:
+        start = int(instant // 1) + 1
+        return self.slots(start, start + _HORIZON_DAYS * DAY)
+
+    def next_after(self, instant: float) -> int | None:
+        return next(self.after(instant), None)
+
+    def latest(self, instant: float, how_many: int = 1) -> list[int]:
+        """The last slots up to and including `instant`, oldest first."""
+        end, width = int(instant // 1) + 1, MINUTE
+        found: list[int] = []
+        while len(found) < how_many and end > 0:
+            found[:0] = self.slots(max(0, end - width), end)
+            end, width = end - width, width * 2
+        return found[-how_many:]
+
+    def _runs_on(self, day_number: int) -> bool:
+        return self._on_day(EPOCH + timedelta(days=day_number))
+
+
+class WallClock(Timing):
+    """Due whenever the zone's clocks show one of `times`, in seconds since midnight.
+
+    If the times are `fixed`, one that the clocks skip is due right after the gap, and one that they
+    show twice is due only the first time.
+    """
+
+    def __init__(self, text: str, zone: Zone, on_day: DayRule, times: Sequence[int], *, fixed: bool) -> None:
+        super().__init__(text, zone, on_day)
+        self._times = times
+        self._fixed = fixed
+
+    @property
+    def under_a_minute(self) -> bool:
+        return len(self._times) > 1 and self._times[1] % MINUTE != 0
+
+    def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
+        if self._fixed and (before := _offset(self.zone, start - 1)) < offset:
+            skipped = self._wall_times(start + before, start + offset)
+            if next(skipped, None) is not None:
+                yield start
+                start += 1
+        for wall in self._wall_times(start + offset, end + offset):
+            if not (self._fixed and self.zone.local(wall - offset).fold):
+                yield wall - offset
+
+    def _wall_times(self, start: int, end: int) -> Iterator[int]:
+        for day in range(start // DAY, (end - 1) // DAY + 1):
+            first, last = (bisect_left(self._times, edge - day * DAY) for edge in (start, end))
+            if first < last and self._runs_on(day):
+                yield from (day * DAY + self._times[index] for index in range(first, last))
+
+
+class EvenSpacing(Timing):
+    """Due every `step` seconds since the epoch, or at the given `minutes` of the hour that starts then."""
+
+    def __init__(self, text: str, zone: Zone, on_day: DayRule, step: int, minutes: Sequence[int]) -> None:
+        super().__init__(text, zone, on_day)
+        self._step = step
+        self._minutes = minutes
+
+    @property
+    def under_a_minute(self) -> bool:
+        return self._step % MINUTE != 0
+
+    def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
+        delays = sorted((minute * MINUTE - offset) % HOUR for minute in self._minutes) or [0]
+        for beat in range(start - start % self._step, end, self._step):
+            for slot in (beat + delay for delay in delays):
+                if start <= slot < end and self._runs_on((slot + offset) // DAY):
+                    yield slot
+
+
+@lru_cache(maxsize=4096)
+def _offset(zone: Zone, instant: int) -> int:
+    return int((zone.local(instant).utcoffset() or timedelta()).total_seconds())
+
+
+def _clock_change(zone: Zone, start: int, end: int) -> int:
+    before = _offset(zone, start)
+    return start + bisect_left(range(start, end), True, key=lambda instant: _offset(zone, instant) != before)
+
+
+@lru_cache(maxsize=4096)
+def _first_day(rule: DayRule, start: int) -> int:
+    end = start + _HORIZON_DAYS
+    return next((day for day in range(start, end) if rule(EPOCH + timedelta(days=day))), end)

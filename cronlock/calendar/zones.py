@@ -1,0 +1,73 @@
+"""Time zones, by name."""
+
+import os
+import zoneinfo
+from datetime import UTC, datetime, tzinfo
+from functools import cache
+from typing import NamedTuple
+
+from cronlock.errors import Invalid
+from cronlock.text import suggestion
+
+_SYSTEM_ZONE = "/etc/localtime"
+
+
+class Zone(NamedTuple):
+    name: str
+    rules: tzinfo
+    # Every file that could change the rules by changing or by appearing.
+    files: tuple[str, ...] = ()
+
+    def local(self, instant: float) -> datetime:
+        return datetime.fromtimestamp(instant, self.rules)
+
+
+UTC_ZONE = Zone("UTC", UTC)
+
+
+@cache
+def find_zone(name: str) -> Zone:
+    if name.upper() in ("UTC", "Z"):
+        return UTC_ZONE
+    if name.lower() == "local":
+        return _local_zone()
+    try:
+        return _named_zone(name)
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        known = _names_in_lower_case()
+    spelling = name.lower().replace(" ", "_")
+    if spelling in known:
+        return _named_zone(known[spelling])
+    same_city = [full for lower, full in known.items() if lower.endswith(f"/{spelling}")]
+    hint = f" Did you mean '{same_city[0]}'?" if same_city else suggestion(name, known.values())
+    raise Invalid(f"not a known time zone.{hint or ' Use an IANA name, such as Europe/Berlin or UTC'}")
+
+
+def _named_zone(name: str) -> Zone:
+    files = [os.path.join(folder, name) for folder in zoneinfo.TZPATH]
+    if not any(map(os.path.isfile, files)):
+        import tzdata
+
+        files.append(os.path.join(tzdata.__path__[0], "zoneinfo", name))
+    return Zone(name, zoneinfo.ZoneInfo.no_cache(name), tuple(files))
+
+
+def _local_zone() -> Zone:
+    name = os.environ.get("TZ", "").removeprefix(":") or _SYSTEM_ZONE
+    if not name.startswith("/") and name.lower() != "local":
+        try:
+            return find_zone(name)._replace(name="local")
+        except Invalid as error:
+            raise Invalid(f"the variable TZ is {error}") from None
+    try:
+        with open(name, "rb") as file:
+            return Zone("local", zoneinfo.ZoneInfo.from_file(file), (name,))
+    except FileNotFoundError:  # The C library then uses UTC too.
+        return Zone("local", UTC, (name,))
+    except (OSError, ValueError) as error:
+        raise Invalid(f"cannot read this server's zone from {name} ({error}). Use an IANA name") from None
+
+
+@cache
+def _names_in_lower_case() -> dict[str, str]:
+    return {name.lower(): name for name in sorted(zoneinfo.available_timezones())}

@@ -1,0 +1,125 @@
+"""A key is declared once, as a class attribute. Parsing and the JSON Schema both follow from that."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
+
+from cronlock.errors import Invalid
+from cronlock.schedule.document import Misplaced, Node
+from cronlock.text import listed, quoted, suggestion
+
+T = TypeVar("T")
+Default = TypeVar("Default")
+Schema = dict[str, Any]
+
+
+class Context(NamedTuple):
+    """What a value may refer to."""
+
+    folder: str
+    variable: Callable[[str], str | None]
+
+
+class Kind(Generic[T]):
+    """A kind of value. One that is `secret` is never quoted in a message."""
+
+    def __init__(self, parse: Callable[[Node, Context], T], schema: Schema, secret: bool = False) -> None:
+        self.parse = parse
+        self.schema = schema
+        self.secret = secret
+
+
+class Key(Generic[T]):
+    """On an instance, this stands in for a value that the file did not give."""
+
+    def __init__(self, kind: Kind[Any], default: T, help: str, required: bool = False) -> None:
+        self.kind = kind
+        self.default = default
+        self.help = help
+        self.required = required
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: type) -> T: ...
+    def __get__(self, instance: object, owner: type) -> T | Self:
+        return self if instance is None else self.default
+
+
+def key(kind: Kind[T], default: Default, help: str) -> Key[T | Default]:
+    return Key(kind, default, help)
+
+
+def required(kind: Kind[T], help: str) -> Key[T]:
+    nothing: Any = None
+    return Key(kind, nothing, help, required=True)
+
+
+class Section:
+    """A mapping with known keys."""
+
+    def __init__(self, values: Mapping[str, object]) -> None:
+        vars(self).update(values)
+
+    @classmethod
+    @cache
+    def keys(cls) -> dict[str, Key[Any]]:
+        # A trailing underscore lets a key have the name of a Python keyword.
+        return {name.rstrip("_"): value for name, value in vars(cls).items() if isinstance(value, Key)}
+
+    @classmethod
+    def parse_values(cls, node: Node, context: Context, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+        """The values that this mapping gives, by attribute name."""
+        values, keys = {}, cls.keys()
+        for name, value in node.entries().items():
+            if name not in keys:
+                if name.startswith("x-"):
+                    continue
+                # Without a space after the colon, the "key" is the whole line, password and all.
+                shown = quoted(name.partition(":")[0])
+                hint = suggestion(name, keys) or f" The keys here are {listed(keys)}"
+                raise Misplaced(node.line_of(name), f"unknown key {shown}.{hint}")
+            if name not in skip:
+                values[name if hasattr(cls, name) else f"{name}_"] = _parse(name, keys[name], value, context)
+        return values
+
+    @classmethod
+    def complete(cls, values: Mapping[str, object], line: int) -> Self:
+        for name in cls._required():
+            if name not in values:
+                raise Misplaced(line, f"the key '{name}' is missing. {cls.keys()[name].help}")
+        return cls(values)
+
+    @classmethod
+    def parse(cls, node: Node, context: Context) -> Self:
+        return cls.complete(cls.parse_values(node, context), node.line)
+
+    @classmethod
+    def schema(cls) -> Schema:
+        properties = {}
+        for name, declared in cls.keys().items():
+            choices = [declared.kind.schema, *([] if declared.required else [{"type": "null"}])]
+            properties[name] = {"description": declared.help, "anyOf": choices}
+        return {
+            "type": "object",
+            "properties": properties,
+            "patternProperties": {"^(x-|<<$)": {}},
+            "additionalProperties": False,
+            "required": cls._required(),
+        }
+
+    @classmethod
+    @cache
+    def _required(cls) -> list[str]:
+        return [name for name, declared in cls.keys().items() if declared.required]
+
+
+def _parse(name: str, declared: Key[Any], node: Node, context: Context) -> object:
+    if node.is_null and not declared.required:
+        return declared.default
+    try:
+        return declared.kind.parse(node, context)
+    except Invalid as error:
+        shown = f" {quoted(node.text)}" if node.text and not declared.kind.secret else ""
+        line = error.line if isinstance(error, Misplaced) else node.line
+        raise Misplaced(line, f"{name}{shown}: {error}") from None

@@ -1,0 +1,157 @@
+"""The kinds of value that keys take, each with its parser and its JSON Schema."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.parse import quote
+
+from cronlock.calendar.words import parse_duration, parse_window
+from cronlock.calendar.zones import find_zone
+from cronlock.errors import Invalid
+from cronlock.schedule.document import Node
+from cronlock.schedule.keys import Context, Kind, Schema
+from cronlock.text import listed, quoted, suggestion
+
+T = TypeVar("T")
+Command = tuple[str, ...]
+
+LONGEST_NAME = 200
+_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# An editor's YAML parser may turn text such as 17:00 or `true` into a number or a boolean.
+_SCALAR = {"type": ["string", "number", "boolean"]}
+_SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR, "minItems": 1}]}
+_DURATION = {"type": "string", "pattern": r"^([0-9.]+ ?[A-Za-z]+ ?)+$", "examples": ["90s", "10m", "1h30m"]}
+
+
+def raw_text(node: Node) -> str:
+    if node.kind != "text":
+        raise Invalid(f"expected one value, not a {node.kind}. If it is meant as text, put it in quotes")
+    if node.tag and node.tag != "tag:yaml.org,2002:str":
+        raise Invalid("YAML drops a word that starts with !. Put the whole value in quotes")
+    if "\0" in node.text:
+        raise Invalid("it holds a NUL character, which no process can take. For \\0 as text, use single quotes")
+    return node.text
+
+
+def text(node: Node) -> str:
+    if value := raw_text(node).strip():
+        return value
+    raise Invalid("it has no value. Give it one, or remove the key")
+
+
+def texts(node: Node) -> tuple[str, ...]:
+    """A list, or one text with commas."""
+    items = node.children if node.kind == "list" else [node]
+    found = tuple(part.strip() for item in items for part in text(item).split(",") if part.strip())
+    if not found:
+        raise Invalid("the list is empty. Add an item, or remove the key")
+    return found
+
+
+def from_text(parse: Callable[[str], T], schema: Schema = _SCALAR) -> Kind[T]:
+    return Kind(lambda node, _: parse(text(node)), schema)
+
+
+def choice(*words: str) -> Kind[str]:
+    def parse(value: str) -> str:
+        if value.lower() not in words:
+            raise Invalid(f"expected {listed(words, 'or')}.{suggestion(value, words)}")
+        return value.lower()
+
+    return from_text(parse, {"enum": list(words)})
+
+
+def duration(at_least: float) -> Kind[float]:
+    def parse(value: str) -> float:
+        seconds = 0 if value == "0" else parse_duration(value)
+        if seconds < at_least:
+            raise Invalid(f"too short. Give at least {at_least:g}s, or remove the key")
+        return seconds
+
+    return from_text(parse, _DURATION if at_least else {"anyOf": [_DURATION, {"const": 0}]})
+
+
+def parse_name(value: str) -> str:
+    if not value.strip() or len(value) > LONGEST_NAME or re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", value):
+        raise Invalid(f"a name is one line of printable text, of 1 to {LONGEST_NAME} characters")
+    return value
+
+
+def parse_overlap(value: str) -> float:
+    """For how many seconds a running copy blocks the next: 0 for never, infinity for as long as it lives."""
+    if value.lower() in _TRUTH:
+        return float("inf") if _TRUTH[value.lower()] else 0
+    try:
+        seconds = parse_duration(f"{value}m" if re.fullmatch(r"[0-9.]+", value) else value)
+    except Invalid:
+        seconds = 0
+    if seconds < 1:
+        raise Invalid("expected true, false, a number of minutes above 0, or a duration such as 2h")
+    return seconds
+
+
+def expand(node: Node, context: Context) -> str:
+    """The text with each ${VAR} filled in."""
+    template = text(node)
+    login = re.match(r"[^:/]+://[^/]*@", template)
+
+    def value_of(match: re.Match[str]) -> str:
+        if not match[1]:
+            raise Invalid("write a variable as ${NAME}, with only letters, digits and _ in the braces")
+        value = context.variable(match[1])
+        if value is None:
+            raise Invalid(f"the variable {match[1]} is not set. Cron passes almost none: use 'env_file'")
+        # A password is text, not URL syntax, whatever signs it holds.
+        return quote(os.fsencode(value), safe="") if login and match.end() < login.end() else value
+
+    if expanded := re.sub(r"\$\{(?:(\w+)\})?", value_of, template).strip():
+        return expanded
+    raise Invalid("it is empty once its variables are filled in. Give them a value")
+
+
+def _flag(value: str) -> bool:
+    if value.lower() not in _TRUTH:
+        raise Invalid("expected true or false")
+    return _TRUTH[value.lower()]
+
+
+def _whole_number(value: str) -> int:
+    if not re.fullmatch("[0-9]{1,4}", value):
+        raise Invalid("expected a whole number from 0 to 9999")
+    return int(value)
+
+
+def _command(node: Node, _: Context) -> Command:
+    if node.kind != "list":
+        text(node)
+        return "/bin/sh", "-c", node.text
+    if not node.children or not raw_text(node.children[0]):
+        raise Invalid("the list names no program. Write it like [python, -m, shop.sync]")
+    return tuple(map(raw_text, node.children))
+
+
+def _path(node: Node, context: Context) -> str:
+    return os.path.join(context.folder, os.path.expanduser(text(node)))
+
+
+def _variables(node: Node, _: Context) -> dict[str, str]:
+    variables = {name: raw_text(value) for name, value in node.entries().items()}
+    for name in variables:
+        if not name or "=" in name or "\0" in name:
+            raise Invalid(f"{quoted(name.partition('=')[0])} must be written as NAME: value")
+    return variables
+
+
+TEXT = from_text(str)
+NOTE = Kind(lambda node, _: " ".join(raw_text(node).split()), _SCALAR)
+TEXTS = Kind(lambda node, _: texts(node), _SCALARS)
+NAME = from_text(parse_name)
+FLAG = from_text(_flag, {"type": "boolean"})
+NUMBER = from_text(_whole_number, {"type": "integer", "minimum": 0, "maximum": 9999})
+ZONE = from_text(find_zone, {"type": "string", "examples": ["UTC", "Europe/Berlin", "local"]})
+WINDOW = from_text(parse_window, {"type": "string", "examples": ["22:00-06:00"]})
+OVERLAP = from_text(parse_overlap, {"anyOf": [{"type": ["boolean", "number"]}, _DURATION]})
+COMMAND = Kind(_command, _SCALARS, secret=True)
+PATH = Kind(_path, {"type": "string"})
+VARIABLES = Kind(_variables, {"type": "object", "additionalProperties": _SCALAR}, secret=True)

@@ -1,0 +1,85 @@
+"""Where a job's output and news go: the keys `output`, `ping`, `email` and `smtp`."""
+
+import re
+from urllib.parse import SplitResult, urlsplit
+
+from cronlock.errors import Invalid
+from cronlock.schedule import kinds
+from cronlock.schedule.document import Node
+from cronlock.schedule.keys import Context, Kind, Section, key, required
+from cronlock.text import quoted
+
+
+def _url(node: Node, context: Context, example: str, *schemes: str) -> SplitResult:
+    text = kinds.expand(node, context)
+    try:
+        url = urlsplit(text)
+        if url.scheme in schemes and url.hostname and url.port != 0 and not re.search(r"[\0- \x7f]", text):
+            return url
+    except ValueError:
+        pass
+    raise Invalid(f"not a valid URL. Write it like {example}, without spaces")
+
+
+def _http_url(node: Node, context: Context) -> SplitResult:
+    return _url(node, context, "https://host/path", "http", "https")
+
+
+def _smtp_url(node: Node, context: Context) -> SplitResult:
+    return _url(node, context, "smtp+starttls://user:password@host:587", "smtp", "smtps", "smtp+starttls")
+
+
+def _addresses(node: Node, _: Context) -> tuple[str, ...]:
+    addresses = kinds.texts(node)
+    for address in addresses:
+        if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", address):
+            raise Invalid(f"{quoted(address)} is not a mail address. Write it like ops@example.com, or root")
+    return addresses
+
+
+_HTTP_URL = Kind(_http_url, {"type": "string"}, secret=True)
+_ADDRESSES = Kind(_addresses, kinds.TEXTS.schema)
+
+
+class Output(Section):
+    path = required(kinds.PATH, "The file that takes stdout and stderr.")
+    append = key(kinds.FLAG, True, "With false, each run overwrites the file.")
+
+
+class Ping(Section):
+    before = key(_HTTP_URL, None, "Requested before the job.")
+    after = key(_HTTP_URL, None, "Requested after the job, whatever its outcome.")
+    on_success = key(_HTTP_URL, None, "Requested after a success.")
+    on_failure = key(_HTTP_URL, None, "Requested after a failure.")
+
+    healthcheck: SplitResult | None = None
+
+
+class Email(Section):
+    to = required(_ADDRESSES, "Who gets the mail.")
+    on = key(kinds.choice("failure", "output", "always"), "failure", "Which runs send one.")
+    from_ = key(_ADDRESSES, None, "The sender's address.")
+
+
+def _output(node: Node, context: Context) -> Output:
+    if node.kind == "mapping":
+        return Output.parse(node, context)
+    return Output({"path": kinds.PATH.parse(node, context)})
+
+
+def _ping(node: Node, context: Context) -> Ping:
+    if node.kind == "mapping":
+        return Ping.parse(node, context)
+    return Ping({"healthcheck": _http_url(node, context)})
+
+
+def _email(node: Node, context: Context) -> Email:
+    if node.kind == "mapping":
+        return Email.parse(node, context)
+    return Email({"to": _addresses(node, context)})
+
+
+OUTPUT = Kind(_output, {"anyOf": [kinds.PATH.schema, Output.schema()]})
+PING = Kind(_ping, {"anyOf": [_HTTP_URL.schema, Ping.schema()]}, secret=True)
+EMAIL = Kind(_email, {"anyOf": [_ADDRESSES.schema, Email.schema()]})
+SMTP = Kind(_smtp_url, {"type": "string"}, secret=True)

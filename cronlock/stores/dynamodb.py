@@ -1,0 +1,187 @@
+"""A table in DynamoDB. Its conditions have no clock, so expiry goes by this server's."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import botocore.session
+from botocore import exceptions as failures
+from botocore.config import Config
+
+from cronlock.errors import BackendError, BackendUnavailable
+from cronlock.stores._base import TIMEOUT
+from cronlock.stores._connected import ConnectedStore, unreachable
+from cronlock.stores._url import parse_url
+
+_KEY = "cronlock_key"
+_READ_BATCH = 100  # The most that the API takes.
+# An expired item stays readable for days, so every condition tests the expiry.
+_EXPIRED = "expires_at <= :now"
+_HOLDS_OLD = "lock_value = :old AND expires_at > :now"
+_SWEEP_TURN = "last sweep"  # No caller's key has a space.
+_SWEEP_EVERY = 600
+_THROTTLED = {"ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"}
+_LOGIN_REFUSED = {"UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException"}
+
+
+class DynamodbStore(ConnectedStore[Any]):
+    def __init__(self, url: str) -> None:
+        example = "dynamodb://TABLE?region=eu-west-1"
+        self._url = parts = parse_url(url, example, ["dynamodb"], ["region", "endpoint"])
+        if parts.user or parts.password:
+            raise parts.malformed("has a login, but AWS keys come from the environment, a profile or a role")
+        self._table, port = parts.hosts[0] if len(parts.hosts) == 1 else ("", None)
+        if port or parts.path.strip("/") or not re.fullmatch(r"[A-Za-z0-9_.-]{3,255}", self._table):
+            raise parts.malformed("needs a table's name, of 3 to 255 letters, digits, _ . or -")
+        if "endpoint" in parts.options and not re.fullmatch(r"https?://[^@\s]+", parts.options["endpoint"]):
+            raise parts.malformed("has an endpoint that is not an http:// or https:// URL without a login")
+        self._definition = {
+            "TableName": self._table,
+            "KeySchema": [{"AttributeName": _KEY, "KeyType": "HASH"}],
+            "AttributeDefinitions": [{"AttributeName": _KEY, "AttributeType": "S"}],
+            "BillingMode": "PAY_PER_REQUEST",
+        }
+
+    def read(self, keys: Sequence[str]) -> list[str | None]:
+        found = {}
+        waiting = [{_KEY: {"S": key}} for key in dict.fromkeys(keys)]
+        while waiting:
+            batch, waiting = waiting[:_READ_BATCH], waiting[_READ_BATCH:]
+            request = {self._table: {"Keys": batch, "ConsistentRead": True}}
+            reply = self._call("batch_get_item", RequestItems=request)
+            # Left out of a reply that grew too large, and not absent for all that.
+            waiting += reply.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys", [])
+            for item in reply["Responses"].get(self._table, []):
+                if float(item["expires_at"]["N"]) > time.time():
+                    found[item[_KEY]["S"]] = item["lock_value"]["S"]
+        return [found.get(key) for key in keys]
+
+    def add(self, key: str, value: str, ttl: float) -> bool:
+        free = f"attribute_not_exists({_KEY}) OR {_EXPIRED}"
+        return self._write_if(free, "put_item", Item=_item(key, value, ttl))
+
+    def replace(self, key: str, old: str, new: str, ttl: float) -> bool:
+        return self._write_if(_HOLDS_OLD, "put_item", old, Item=_item(key, new, ttl))
+
+    def delete(self, key: str, old: str) -> bool:
+        return self._write_if(_HOLDS_OLD, "delete_item", old, Key={_KEY: {"S": key}})
+
+    def clock(self) -> float | None:
+        reply = self._call(
+            "batch_get_item", RequestItems={self._table: {"Keys": [{_KEY: {"S": _SWEEP_TURN}}]}}
+        )
+        date = reply["ResponseMetadata"]["HTTPHeaders"].get("date")
+        # The header is rounded down to a second.
+        return parsedate_to_datetime(date).timestamp() + 0.5 if date else None
+
+    def sweep(self) -> None:
+        # Scans are paid for, so the servers take turns, and scan only where DynamoDB will not do the work.
+        if self.add(_SWEEP_TURN, "", _SWEEP_EVERY) and not self._turn_on_ttl() and not self._remove_expired():
+            self.delete(_SWEEP_TURN, "")
+
+    def _turn_on_ttl(self) -> bool:
+        with self._connected() as client, suppress(failures.ClientError):
+            state = client.describe_time_to_live(TableName=self._table)["TimeToLiveDescription"]
+            if state["TimeToLiveStatus"] != "DISABLED":
+                return bool(state.get("AttributeName") == "expires_at")
+            wanted = {"Enabled": True, "AttributeName": "expires_at"}
+            client.update_time_to_live(TableName=self._table, TimeToLiveSpecification=wanted)
+            return True
+        return False
+
+    def _remove_expired(self) -> bool:
+        """False if time ran out first."""
+        deadline = time.monotonic() + TIMEOUT / 2
+        scan = {
+            "FilterExpression": _EXPIRED,
+            "ExpressionAttributeValues": _now(),
+            "ProjectionExpression": _KEY,
+        }
+        while time.monotonic() < deadline:
+            page = self._call("scan", TableName=self._table, **scan)
+            for key in page["Items"]:
+                # With the condition again: someone may have just taken the key.
+                self._write_if(_EXPIRED, "delete_item", Key=key)
+                if time.monotonic() > deadline:
+                    return False
+            if "LastEvaluatedKey" not in page:
+                return True
+            scan["ExclusiveStartKey"] = page["LastEvaluatedKey"]
+        return False
+
+    def _write_if(self, condition: str, operation: str, old: str | None = None, **request: object) -> bool:
+        values = _now() if old is None else {**_now(), ":old": {"S": old}}
+        request.update(TableName=self._table, ConditionExpression=condition, ExpressionAttributeValues=values)
+        return self._call(operation, **request) is not None
+
+    def _call(self, operation: str, **request: object) -> Any:
+        """The reply, or None if the request's condition did not hold."""
+        deadline = None
+        with self._connected() as client:
+            while True:
+                try:
+                    return getattr(client, operation)(**request)
+                except client.exceptions.ConditionalCheckFailedException:
+                    return None
+                except client.exceptions.ResourceNotFoundException:
+                    if deadline is None:
+                        deadline = time.monotonic() + TIMEOUT
+                        with suppress(client.exceptions.ResourceInUseException):  # Another server was first.
+                            client.create_table(**self._definition)
+                    if time.monotonic() > deadline:
+                        raise BackendUnavailable(
+                            f"table {self._table} is still being made. Try again"
+                        ) from None
+                    time.sleep(0.1)
+
+    def _connect(self) -> Any:
+        # botocore's own retry of a write whose reply was lost would report "held".
+        once = {"mode": "standard", "total_max_attempts": 1}
+        return botocore.session.get_session().create_client(
+            "dynamodb",
+            region_name=self._url.options.get("region"),
+            endpoint_url=self._url.options.get("endpoint"),
+            config=Config(connect_timeout=TIMEOUT, read_timeout=TIMEOUT, retries=once),
+        )
+
+    def _explain(self, error: Exception) -> BackendError:
+        # A refused signature is followed by the whole request, session token included.
+        said = self._url.redact(str(error).partition("\n")[0])
+        if isinstance(error, failures.ConnectionError | failures.HTTPClientError | failures.ChecksumError):
+            return unreachable(said)
+        if isinstance(error, failures.NoRegionError):
+            return BackendError("no AWS region is set. Add one to the URL, like ?region=eu-west-1")
+        if not isinstance(error, failures.ClientError):
+            return BackendError(
+                f"cannot call DynamoDB ({said}). Check the URL, and that the AWS keys, profile or role "
+                "are there under cron too"
+            )
+        code = error.response.get("Error", {}).get("Code")
+        if code in _THROTTLED:
+            return BackendUnavailable(f"DynamoDB is throttling ({said}). Raise the table's capacity")
+        if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500:
+            return BackendUnavailable(f"DynamoDB failed ({said})")
+        if code in _LOGIN_REFUSED:
+            return BackendError(f"the login was refused ({said}). Check the AWS keys and this server's clock")
+        return BackendError(
+            f"DynamoDB refused ({said}). cronlock needs the rights BatchGetItem, PutItem and DeleteItem on "
+            f"this table:\naws dynamodb create-table --cli-input-json '{json.dumps(self._definition)}'"
+        )
+
+
+def _now() -> dict[str, Any]:
+    return {":now": {"N": f"{time.time():.3f}"}}
+
+
+def _item(key: str, value: str, ttl: float) -> dict[str, Any]:
+    # In whole seconds, as DynamoDB's own expiry wants them.
+    expires_at = math.ceil(time.time() + ttl)
+    return {_KEY: {"S": key}, "lock_value": {"S": value}, "expires_at": {"N": str(expires_at)}}
+
+
+STORE = DynamodbStore

@@ -1,0 +1,157 @@
+"""A table in MySQL or MariaDB."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pymysql
+from pymysql.constants import ER
+
+from cronlock.errors import BackendError, BackendUnavailable
+from cronlock.stores._base import TIMEOUT
+from cronlock.stores._connected import (
+    full,
+    login_refused,
+    read_only,
+    require_readable,
+    unreachable,
+    untrusted,
+)
+from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right
+from cronlock.stores._url import parse_url
+
+_EXAMPLE = "mysql://user:password@host:3306/database"
+_TLS_FILES = ["ssl_ca", "ssl_cert", "ssl_key"]
+# NOW() is in the session's zone, which differs between clients and jumps twice a year.
+_NOW = "UTC_TIMESTAMP(6)"
+_LATER = f"{_NOW} + INTERVAL CEIL(%(ttl)s * 1000000) MICROSECOND"
+_FIND_EXPIRED = f"SELECT name FROM cronlock_locks WHERE expires_at <= {_NOW} LIMIT {SWEEP_BATCH}"
+# Through the expiry's index it would take its locks in the opposite order to an acquire, and deadlock.
+_REMOVE_EXPIRED = f"""
+    DELETE cronlock_locks FROM cronlock_locks FORCE INDEX (PRIMARY)
+    WHERE name IN %(names)s AND expires_at <= {_NOW}"""
+_RISKS = {
+    "@@innodb_flush_log_at_trx_commit IN (0, 2)": (
+        "The database can forget recent locks in a crash. Set innodb_flush_log_at_trx_commit to 1."
+    ),
+    "@@read_only NOT IN ('0', 'OFF')": (
+        "The server is read-only, probably a replica: locks that a privileged user writes there "
+        "never reach the primary. Point the URL at the primary."
+    ),
+}
+_LOGIN_CODES = {ER.ACCESS_DENIED_ERROR, ER.HOST_NOT_PRIVILEGED, 1698}  # The last: a login by socket only.
+_READ_ONLY_CODES = {ER.OPTION_PREVENTS_STATEMENT, ER.OPEN_AS_READONLY, 1792, 1836}
+# Too many connections, a Galera node that is not ready, a shutdown, and a statement or connection killed.
+_PASSING_CODES = {1040, 1203, 1047, 1053, 1317, 1927, 4031}
+_CLIENT_CODES = range(2000, 3000)
+
+
+class MysqlStore(SqlStore["pymysql.Connection[Any]"]):
+    # Binary, because the default collation makes `Backup` and `backup` one key.
+    CREATE = """\
+CREATE TABLE IF NOT EXISTS cronlock_locks (
+    name VARBINARY(250) PRIMARY KEY,
+    value MEDIUMBLOB NOT NULL,
+    expires_at DATETIME(6) NOT NULL,
+    INDEX cronlock_locks_expiry (expires_at)
+) ENGINE=InnoDB"""
+    READ = f"SELECT name, value FROM cronlock_locks WHERE name IN %(names)s AND expires_at > {_NOW}"
+    # The expiry is assigned last, because each assignment sees those before it. A loser changes no row.
+    ADD = f"""
+        INSERT INTO cronlock_locks (name, value, expires_at) VALUES (%(name)s, %(new)s, {_LATER})
+        ON DUPLICATE KEY UPDATE
+            value = IF(expires_at <= {_NOW}, %(new)s, value),
+            expires_at = IF(expires_at <= {_NOW}, {_LATER}, expires_at)"""
+    # Only a row that changes is counted, so a second renewal at the same instant adds a microsecond.
+    REPLACE = f"""
+        UPDATE cronlock_locks
+        SET value = %(new)s, expires_at = {_LATER} + INTERVAL (expires_at = {_LATER}) MICROSECOND
+        WHERE name = %(name)s AND value = %(old)s AND expires_at > {_NOW}"""
+    DELETE = f"DELETE FROM cronlock_locks WHERE name = %(name)s AND value = %(old)s AND expires_at > {_NOW}"
+
+    def __init__(self, url: str) -> None:
+        self._url = parts = parse_url(url, _EXAMPLE, ["mysql", "mariadb"], ["unix_socket", *_TLS_FILES])
+        host, port = (None, 0) if "unix_socket" in parts.options else parts.address(3306)
+        self._settings: dict[str, Any] = {
+            **parts.options,
+            "host": host,
+            "port": port,
+            "database": parts.database(),
+            "user": parts.user,
+            "password": parts.password.encode(),  # PyMySQL would encode it as Latin-1.
+            # Without these, PyMySQL loads the CA and then accepts any certificate.
+            "ssl_verify_cert": "ssl_ca" in parts.options,
+            "ssl_verify_identity": "ssl_ca" in parts.options,
+        }
+
+    def clock(self) -> float | None:
+        return float(self._run(f"SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {_NOW})").rows[0][0]) / 1e6
+
+    def risks(self) -> list[str]:
+        (answers,) = self._run(f"SELECT {', '.join(_RISKS)}").rows
+        return [risk for risk, applies in zip(_RISKS.values(), answers, strict=True) if applies]
+
+    def _sweep_batch(self) -> int:
+        names = [name for (name,) in self._run(_FIND_EXPIRED).rows]
+        if names:
+            self._run(_REMOVE_EXPIRED, names=names)
+        return len(names)
+
+    def _connect(self) -> "pymysql.Connection[Any]":
+        require_readable(self._url.options, _TLS_FILES)
+        return pymysql.Connection(
+            # FOUND_ROWS must stay off: with it, an upsert that loses is counted like an insert.
+            client_flag=0,
+            autocommit=True,
+            connect_timeout=TIMEOUT,
+            read_timeout=TIMEOUT,
+            write_timeout=TIMEOUT,
+            **self._settings,
+        )
+
+    def _execute(
+        self, connection: "pymysql.Connection[Any]", statement: str, values: Mapping[str, object]
+    ) -> Result:
+        with connection.cursor() as cursor:
+            changed = cursor.execute(statement, values)
+            return Result([[_decoded(cell) for cell in row] for row in cursor.fetchall()], changed)
+
+    def _lacks_table(self, error: Exception) -> bool:
+        return _code(error) == ER.NO_SUCH_TABLE
+
+    def _was_rolled_back(self, error: Exception) -> bool:
+        return _code(error) in (ER.LOCK_DEADLOCK, ER.CHECKREAD)
+
+    def _explain(self, error: Exception) -> BackendError:
+        code = _code(error)
+        said = self._url.redact(error.args[-1] if code else error)
+        if code in _LOGIN_CODES:
+            return login_refused(said)
+        if code in (ER.TABLEACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR):
+            return lacks_right(said, self.CREATE, "'{}'".format(self._url.user.replace("'", "''")))
+        if code == ER.BAD_DB_ERROR:
+            return BackendError(f"the database cannot be used ({said}). Create it, or check the URL's path")
+        if code in _READ_ONLY_CODES:
+            return read_only(said)
+        if code in (ER.RECORD_FILE_FULL, ER.DISK_FULL):
+            return full(said, "Free some room on the database's disk")
+        if code in (ER.LOCK_DEADLOCK, ER.CHECKREAD, ER.LOCK_WAIT_TIMEOUT):
+            return BackendUnavailable(f"cronlock_locks is locked ({said}). End the transaction that holds it")
+        if "CERTIFICATE_VERIFY_FAILED" in said:
+            return untrusted(said, "ssl_ca")
+        if "SSL is required" in said:
+            return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
+        if not code or code in _CLIENT_CODES or code in _PASSING_CODES:
+            return unreachable(said)
+        return BackendError(f"the database refused ({said}). Check the table cronlock_locks, and the log")
+
+
+def _code(error: Exception) -> int:
+    code = error.args[0] if isinstance(error, pymysql.Error) and error.args else 0
+    return code if isinstance(code, int) else 0
+
+
+def _decoded(cell: object) -> object:
+    return cell.decode("ascii", "replace") if isinstance(cell, bytes) else cell
+
+
+STORE = MysqlStore

@@ -1,0 +1,134 @@
+"""A table in PostgreSQL. Nothing is kept in the session, so a transaction pooler may stand in between."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import psycopg
+
+from cronlock.errors import BackendError, BackendUnavailable
+from cronlock.stores._base import TIMEOUT
+from cronlock.stores._connected import full, login_refused, read_only, unreachable, untrusted
+from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right
+from cronlock.stores._url import parse_url
+
+_EXAMPLE = "postgresql://user:password@host:5432/database"
+_OPTIONS = ["host", "options", "passfile", "channel_binding", "sslmode", "sslrootcert", "sslcert", "sslkey"]
+# Without it, each attempt that gave up on a locked row would leave a server process waiting there.
+_GIVE_UP_FIRST = f"SET LOCAL lock_timeout = {int(TIMEOUT * 750)};"
+_LATER = "now() + make_interval(secs => %(ttl)s)"
+# A sweep that never waits cannot deadlock. FOR UPDATE checks the expiry again on a row that was just taken.
+_SWEEP = f"""
+    DELETE FROM cronlock_locks WHERE name = ANY(ARRAY(
+        SELECT name FROM cronlock_locks WHERE expires_at <= now() LIMIT {SWEEP_BATCH} FOR UPDATE SKIP LOCKED
+    ))"""
+_RISKS = {
+    "current_setting('fsync') = 'off'": "PostgreSQL can lose locks in a power cut: fsync is off. Turn it on.",
+    "current_setting('synchronous_commit') = 'off'": (
+        "PostgreSQL forgets recent locks when it crashes: synchronous_commit is off. Turn it on for this user."
+    ),
+    "EXISTS (SELECT FROM pg_stat_replication) AND (current_setting('synchronous_standby_names') = '' "
+    "OR current_setting('synchronous_commit') = 'local')": (
+        "A failover can forget a lock that no standby has yet. Use synchronous replication."
+    ),
+}
+
+
+class _Connection(psycopg.Connection[Any]):
+    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
+        # libpq has no read timeout, and a hung server cannot enforce one of its own.
+        return super().wait(gen, interval, timeout or TIMEOUT)
+
+
+class PostgresqlStore(SqlStore[_Connection]):
+    CREATE = """\
+CREATE TABLE IF NOT EXISTS cronlock_locks (
+    name text COLLATE "C" PRIMARY KEY,
+    value text NOT NULL,
+    expires_at timestamptz NOT NULL
+);
+CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"""
+    READ = "SELECT name, value FROM cronlock_locks WHERE name = ANY(%(names)s) AND expires_at > now()"
+    ADD = f"""
+        INSERT INTO cronlock_locks AS held (name, value, expires_at) VALUES (%(name)s, %(new)s, {_LATER})
+        ON CONFLICT (name) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at
+        WHERE held.expires_at <= now()"""
+    REPLACE = f"""
+        UPDATE cronlock_locks SET value = %(new)s, expires_at = {_LATER}
+        WHERE name = %(name)s AND value = %(old)s AND expires_at > now()"""
+    DELETE = "DELETE FROM cronlock_locks WHERE name = %(name)s AND value = %(old)s AND expires_at > now()"
+
+    def __init__(self, url: str) -> None:
+        self._url = parts = parse_url(url, _EXAMPLE, ["postgresql", "postgres"], _OPTIONS)
+        if parts.hosts and "host" in parts.options:
+            raise parts.malformed("names its host twice")
+        addresses = [(parts.options["host"], 5432)] if "host" in parts.options else parts.addresses(5432)
+        self._settings: dict[str, Any] = {
+            **parts.options,
+            "host": ",".join(host for host, _ in addresses),
+            "port": ",".join(str(port) for _, port in addresses),
+            "dbname": parts.database(),
+            "user": parts.user or None,
+            "password": parts.password or None,
+            "target_session_attrs": "read-write" if len(addresses) > 1 else "any",
+        }
+
+    def clock(self) -> float | None:
+        return float(self._run("SELECT extract(epoch FROM clock_timestamp())").rows[0][0])
+
+    def risks(self) -> list[str]:
+        (answers,) = self._run(f"SELECT {', '.join(_RISKS)}").rows
+        return [risk for risk, applies in zip(_RISKS.values(), answers, strict=True) if applies]
+
+    def _sweep_batch(self) -> int:
+        return self._run(_SWEEP).changed
+
+    def _connect(self) -> _Connection:
+        return _Connection.connect(
+            autocommit=True,
+            # It prepares nothing, and can send two statements as one transaction in one round trip.
+            cursor_factory=psycopg.ClientCursor,
+            connect_timeout=int(TIMEOUT),
+            client_encoding="utf8",
+            fallback_application_name="cronlock",
+            **self._settings,
+        )
+
+    def _execute(self, connection: _Connection, statement: str, values: Mapping[str, object]) -> Result:
+        cursor = connection.execute(_GIVE_UP_FIRST + statement, values)
+        cursor.nextset()
+        return Result(cursor.fetchall() if cursor.description else [], cursor.rowcount)
+
+    def _lacks_table(self, error: Exception) -> bool:
+        return isinstance(error, psycopg.errors.UndefinedTable)
+
+    def _was_rolled_back(self, error: Exception) -> bool:
+        return isinstance(error, psycopg.errors.SerializationFailure | psycopg.errors.DeadlockDetected)
+
+    def _explain(self, error: Exception) -> BackendError:
+        answer = error.diag.message_primary if isinstance(error, psycopg.Error) else None
+        said = self._url.redact(answer or error)
+        errors = psycopg.errors
+        if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName):
+            return lacks_right(said, self.CREATE, '"{}"'.format(self._url.user.replace('"', '""') or "USER"))
+        if isinstance(error, errors.ReadOnlySqlTransaction):
+            return read_only(said)
+        if isinstance(error, errors.DiskFull):
+            return full(said, "Free some room on the database's disk")
+        if isinstance(error, errors.LockNotAvailable):
+            return BackendUnavailable(f"cronlock_locks is locked ({said}). End the transaction that holds it")
+        if not isinstance(error, psycopg.OperationalError | OSError):
+            return BackendError(f"PostgreSQL refused ({said}). Check the table cronlock_locks, and the log")
+        # A failure to connect has no SQLSTATE, only its text.
+        if re.search(r'authentication failed|no password supplied|pg_hba|role ".*" does not exist', said):
+            return login_refused(said)
+        if re.search(r'database ".*" does not exist|no such database|permission denied for database', said):
+            return BackendError(f"the database cannot be used ({said}). Create it, or check the URL's path")
+        if "certificate" in said:
+            return untrusted(said, "sslrootcert")
+        if re.search(r"invalid \S+ value|SSL was required", said):
+            return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
+        return unreachable(said)
+
+
+STORE = PostgresqlStore

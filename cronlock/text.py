@@ -1,0 +1,64 @@
+"""Times, durations and users' words, as they appear in messages."""
+
+import time
+from collections.abc import Iterable
+
+_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
+
+
+def iso(instant: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(instant))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """The two largest units, as a schedule would spell them: 0.25s, 45s, 1m10s, 2d3h."""
+    if seconds < 10:
+        return f"{round(seconds, 2):g}s"
+    rest, parts = round(seconds), []
+    for name, size in _UNITS:
+        amount, rest = divmod(rest, size)
+        if amount or parts:
+            parts.append(f"{amount}{name[0]}" if amount else "")
+    return "".join(parts[:2])
+
+
+def relative(instant: float, now: float) -> str:
+    """'in 3 hours' or '2 days ago'."""
+    distance = abs(instant - now)
+    if distance < 1:
+        return "now"
+    name, size = next(unit for unit in _UNITS if distance >= unit[1] * (2 if unit[0] == "day" else 1))
+    amount = count(round(distance / size), name)
+    return f"in {amount}" if instant > now else f"{amount} ago"
+
+
+def listed(words: Iterable[str], last_joint: str = "and") -> str:
+    *others, last = words
+    return f"{', '.join(others)} {last_joint} {last}" if others else last
+
+
+def printable(text: str) -> str:
+    """One line that cannot move a terminal's cursor or change its state."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def quoted(text: str) -> str:
+    return f"'{printable(text[:80])}{'...' if len(text) > 80 else ''}'"
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?', or nothing."""
+    from difflib import get_close_matches
+
+    def plain(text: str) -> str:
+        return text.casefold().replace("_", "").replace("-", "").replace(" ", "")
+
+    spellings = {plain(name): name for name in known}
+    close = get_close_matches(plain(word[:200]), spellings, n=1, cutoff=0.7)
+    return f" Did you mean {quoted(spellings[close[0]])}?" if close else ""

@@ -18,7 +18,8 @@ def duration(seconds: float) -> str:
     """The two largest units, as a schedule would spell them: 0.25s, 45s, 1m10s, 2d3h."""
     if seconds < 10:
         return f"{round(seconds, 2):g}s"
-    rest, parts = round(seconds), []
+    rest = round(seconds)
+    parts: list[str] = []
     for name, size in _UNITS:
         amount, rest = divmod(rest, size)
         if amount or parts:

@@ -62,7 +62,6 @@ class Cron(WallClock):
         return words[0].lower() + words[1:]
 
     def doubts(self) -> list[str]:
-        """What is legal, but probably not what was meant."""
         minutes, hours, dates, _, weekdays = self._fields
         found = []
         for field, text, unit in [(_MINUTES, minutes, "minutes"), (_HOURS, hours, "hours")]:

@@ -21,7 +21,9 @@ from cronlock.text import count, listed, quoted, suggestion
 _WEEK = 7 * DAY
 _UNITS = {"week": _WEEK, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": 1}
 _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
-_ADVERBS = {"daily": "day", "annually": "year"} | {f"{unit}ly": unit for unit in ["hour", "week", *_MONTHS_IN]}
+_ADVERBS = {"daily": "day", "annually": "year"} | {
+    f"{unit}ly": unit for unit in ["hour", "week", *_MONTHS_IN]
+}
 
 
 def parse_every(every: str, at: Sequence[str], days: Sequence[str], zone: Zone) -> Timing:

@@ -48,6 +48,13 @@ class Timing(ABC):
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
         """`slots`, for a stretch in which the zone's offset does not change."""
 
+    def in_words(self) -> str:
+        return self.text
+
+    def doubts(self) -> list[str]:
+        """What is legal, but probably not what was meant."""
+        return []
+
     def slots(self, start: int, end: int) -> Iterator[int]:
         """In order, from `start` up to but not including `end`."""
         while start < end:

@@ -1,5 +1,6 @@
 """Time zones, by name."""
 
+import io
 import os
 import zoneinfo
 from datetime import UTC, datetime, tzinfo
@@ -10,13 +11,14 @@ from cronlock.errors import Invalid
 from cronlock.text import suggestion
 
 _SYSTEM_ZONE = "/etc/localtime"
+_LARGEST_FILE = 1 << 20
 
 
 class Zone(NamedTuple):
     name: str
     rules: tzinfo
-    # Every file that could change the rules by changing or by appearing.
-    files: tuple[str, ...] = ()
+    # The file that the rules came from, and with None each that would take its place by appearing.
+    files: tuple[tuple[str, bytes | None], ...] = ()
 
     def local(self, instant: float) -> datetime:
         return datetime.fromtimestamp(instant, self.rules)
@@ -44,12 +46,21 @@ def find_zone(name: str) -> Zone:
 
 
 def _named_zone(name: str) -> Zone:
-    files = [os.path.join(folder, name) for folder in zoneinfo.TZPATH]
-    if not any(map(os.path.isfile, files)):
+    zoneinfo.ZoneInfo(name)  # Refuses a name that is unknown, or leads out of the zone folders.
+    paths = [os.path.join(folder, name) for folder in zoneinfo.TZPATH]
+    found = next(filter(os.path.isfile, paths), None)
+    if not found:
         import tzdata
 
-        files.append(os.path.join(tzdata.__path__[0], "zoneinfo", name))
-    return Zone(name, zoneinfo.ZoneInfo.no_cache(name), tuple(files))
+        paths.append(found := os.path.join(tzdata.__path__[0], "zoneinfo", name))
+    return _from_file(name, found, paths[: paths.index(found)])
+
+
+def _from_file(name: str, path: str, absent: list[str]) -> Zone:
+    with open(path, "rb") as file:
+        data = file.read(_LARGEST_FILE)
+    rules = zoneinfo.ZoneInfo.from_file(io.BytesIO(data))
+    return Zone(name, rules, ((path, data), *((other, None) for other in absent)))
 
 
 def _local_zone() -> Zone:
@@ -60,10 +71,9 @@ def _local_zone() -> Zone:
         except Invalid as error:
             raise Invalid(f"the variable TZ is {error}") from None
     try:
-        with open(name, "rb") as file:
-            return Zone("local", zoneinfo.ZoneInfo.from_file(file), (name,))
+        return _from_file("local", name, [])
     except FileNotFoundError:  # The C library then uses UTC too.
-        return Zone("local", UTC, (name,))
+        return Zone("local", UTC, ((name, None),))
     except (OSError, ValueError) as error:
         raise Invalid(f"cannot read this server's zone from {name} ({error}). Use an IANA name") from None
 

@@ -5,6 +5,8 @@ before any limit could be checked. Scalars stay text: `17:00` and `no` are for e
 """
 
 import re
+from collections.abc import Iterable
+from typing import Any
 
 import yaml
 
@@ -74,7 +76,9 @@ _NO_CHILDREN: list[Node] = []
 
 def parse_document(data: bytes) -> Node:
     if len(data) > MAX_BYTES:
-        raise Misplaced(1, f"the file is larger than {MAX_BYTES >> 20} MiB. Split it, or move long commands out")
+        raise Misplaced(
+            1, f"the file is larger than {MAX_BYTES >> 20} MiB. Split it, or move long commands out"
+        )
     try:
         documents = [node for node in _compose(data) if not node.is_blank]
     except yaml.MarkedYAMLError as error:
@@ -93,7 +97,8 @@ def _compose(data: bytes) -> list[Node]:
     anchors: dict[str | None, tuple[Node, int]] = {}
     depths = [0]  # For each open node, how deep the nesting below it goes.
     expanded = 0
-    for number, event in enumerate(yaml.parse(data, Loader=yaml.CBaseLoader)):
+    events: Iterable[Any] = yaml.parse(data, Loader=yaml.CBaseLoader)
+    for number, event in enumerate(events):
         kind, line = type(event), event.start_mark.line + 1
         if kind is yaml.ScalarEvent:
             node, depth, anchor = Node("text", line, event.value, not event.style, event.tag), 0, event.anchor
@@ -134,7 +139,9 @@ def _too_deep(line: int) -> Misplaced:
 
 def _too_much(line: int, nodes: int, expanded: int) -> Misplaced:
     if nodes > MAX_NODES:
-        return Misplaced(line, f"the file has over {MAX_NODES:,} keys and values. Share some under 'defaults'")
+        return Misplaced(
+            line, f"the file has over {MAX_NODES:,} keys and values. Share some under 'defaults'"
+        )
     if expanded > MAX_EXPANDED:
         return Misplaced(line, f"aliases expand the file to over {MAX_EXPANDED >> 20} MiB. Use fewer of them")
     return Misplaced(line, f"more than {MAX_JOBS:,} jobs, or items in one place. Split the file")

@@ -33,7 +33,9 @@ class Job(Section):
     days = key(TEXTS, (), "Days of the week (mon), the month (15, last) or the year (june 1).")
     timezone = key(ZONE, None, "Overrides the file's time zone.")
     jitter = key(duration(0), 0, "A delay of up to this long, the same on every server.")
-    catch_up = key(duration(60), 0, "Run the latest slot once if nobody took it and it is no older than this.")
+    catch_up = key(
+        duration(60), 0, "Run the latest slot once if nobody took it and it is no older than this."
+    )
 
     between = key(WINDOW, None, "Run only in this part of the day, both ends included.")
     unless_between = key(WINDOW, None, "Do not run in this part of the day.")

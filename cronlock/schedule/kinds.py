@@ -30,7 +30,9 @@ def raw_text(node: Node) -> str:
     if node.tag and node.tag != "tag:yaml.org,2002:str":
         raise Invalid("YAML drops a word that starts with !. Put the whole value in quotes")
     if "\0" in node.text:
-        raise Invalid("it holds a NUL character, which no process can take. For \\0 as text, use single quotes")
+        raise Invalid(
+            "it holds a NUL character, which no process can take. For \\0 as text, use single quotes"
+        )
     return node.text
 
 

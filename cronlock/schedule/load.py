@@ -1,6 +1,7 @@
 """Read a schedule file. A bad job is left out and reported; a bad setting stops everything."""
 
 import os
+import re
 from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import suppress
@@ -45,10 +46,18 @@ def load(path: str, backend: str | None = None) -> Schedule:
     except Misplaced as error:
         raise Invalid(f"{path}:{error.line}: {error}") from None
 
+    if settings.env_file:  # It may refer to variables too.
+        used.update(name.decode() for name in re.findall(rb"\$\{(\w+)", sources[settings.env_file]))
     schedule = Schedule(path, settings, backend)
     schedule.sources, schedule.variables, schedule.variables_used = sources, variables, used
     _add_jobs(schedule, settings, context)
     return schedule
+
+
+def without_file(backend: str | None) -> Schedule:
+    if backend:
+        store_module(backend)
+    return Schedule(None, Settings({}), backend)
 
 
 def _refuse_other_shapes(document: Node) -> None:

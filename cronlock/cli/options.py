@@ -1,0 +1,121 @@
+"""The options that several commands take."""
+
+import functools
+import os
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeVar
+
+import click
+
+from cronlock.calendar.words import parse_duration
+from cronlock.calendar.zones import Zone, find_zone
+from cronlock.errors import CronlockError, Invalid
+from cronlock.schedule.kinds import parse_name
+from cronlock.schedule.load import load, without_file
+from cronlock.schedule.locate import NoSchedule, locate
+from cronlock.schedule.settings import Schedule
+from cronlock.text import quoted
+
+T = TypeVar("T")
+Handler = Callable[..., int | None]
+
+
+class Parsed(click.ParamType[Any]):
+    """An option's value, read by the parser that the schedule uses for the same thing."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except Invalid as error:
+            self.fail(f"{quoted(value)}: {error}", param, ctx)
+
+
+def parse_moment(text: str) -> datetime:
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise Invalid("not an ISO 8601 time. Write it like 2026-03-29T17:00, with Z for UTC") from None
+    if not 1971 <= moment.year <= 9000:
+        raise Invalid("the year must be from 1971 to 9000")
+    return moment
+
+
+def instant_of(moment: datetime | None, zone: Zone) -> float:
+    """The instant that `--at` names, or without it the one at which this process started."""
+    if moment is None:
+        started_at: float = click.get_current_context().obj
+        return started_at
+    return moment.replace(tzinfo=moment.tzinfo or zone.rules).timestamp()
+
+
+def _positive_duration(text: str) -> float:
+    if (seconds := parse_duration(text)) < 1:
+        raise Invalid("too short. Give at least 1s")
+    return seconds
+
+
+MOMENT = Parsed("time", parse_moment)
+DURATION = Parsed("duration", _positive_duration)
+NAME = Parsed("name", parse_name)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+at_option = click.option(
+    "--at",
+    type=MOMENT,
+    help="Stand in for the clock: ISO 8601, in the schedule's zone unless it has an offset.",
+)
+timezone_option = click.option(
+    "--timezone", "zone", type=Parsed("zone", find_zone), help="Show times in this zone."
+)
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Print a line for each due job, as on a terminal."
+)
+
+
+def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
+    """Add -c, --backend and --namespace, and hand the command the `schedule` that they lead to."""
+
+    def decorate(handler: Handler) -> Handler:
+        @click.option("-c", "--config", type=click.Path(readable=False), help="The schedule file.")
+        @click.option("--backend", metavar="URL", help="The lock store, instead of the schedule's.")
+        @click.option("--namespace", type=NAME, help="The namespace, instead of the schedule's.")
+        @functools.wraps(handler)
+        def loaded(config: str | None, backend: str | None, namespace: str | None, **rest: Any) -> int | None:
+            schedule = _find_schedule(config, backend, required)
+            schedule.namespace = namespace or schedule.namespace
+            return handler(schedule, **rest)
+
+        return loaded
+
+    return decorate
+
+
+def _find_schedule(config: str | None, backend: str | None, required: bool) -> Schedule:
+    if "" in (config, backend):
+        # Most likely an unset shell variable. Falling back would lock in the wrong place.
+        raise Invalid(f"{'-c' if config == '' else '--backend'} is empty. Give it a value, or leave it out")
+    backend = backend or os.environ.get("CRONLOCK_BACKEND")
+    try:
+        return load(locate(config), backend)
+    except NoSchedule:
+        if required:
+            raise
+        return without_file(backend)
+
+
+def complete_job_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    try:
+        # The backend is overridden so that its ${VAR}s need not be set in this shell.
+        schedule = load(locate(ctx.params.get("config")), "file:///")
+    except CronlockError:
+        return []
+    return [job.name for job in schedule.jobs if job.name.startswith(start)]
+
+
+name_argument = click.argument("name", shell_complete=complete_job_names)
+optional_name_argument = click.argument("name", required=False, shell_complete=complete_job_names)

@@ -80,6 +80,14 @@ def untrusted(said: str, option: str) -> BackendError:
     )
 
 
+def is_about_a_tls_file(said: str) -> bool:
+    return any(sign in said for sign in ("[X509", "PEM lib"))
+
+
+def bad_tls_file(said: str, options: Iterable[str]) -> BackendError:
+    return BackendError(f"a TLS file cannot be used ({said}). Check the URL's options {', '.join(options)}")
+
+
 def read_only(said: str) -> BackendError:
     return BackendError(f"the server is read-only, probably a replica ({said}). Point the URL at the primary")
 

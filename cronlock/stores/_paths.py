@@ -9,7 +9,7 @@ from cronlock.errors import BackendError
 
 
 def explain_os_error(error: OSError, path: str) -> BackendError:
-    path = error.filename or path
+    path = error.filename2 or error.filename or path  # Of a rename's two files, the target is in the way.
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return BackendError(f"the store is full ({path}: {error.strerror}). Free some room on that disk")
     if isinstance(error, PermissionError):

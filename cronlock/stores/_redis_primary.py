@@ -29,7 +29,7 @@ _EXAMPLES = {
 _SCHEMES = ["redis", "rediss", "redis+unix"]
 _SCHEMES += ["redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"]
 _OPTIONS = {"": ["db"], "unix": ["db"], "sentinel": ["db", "sentinel_username", "sentinel_password"]}
-_TLS_FILES = ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"]
+TLS_FILES = ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"]
 # Short, so that a hung sentinel or seed node leaves time to ask the next.
 _DISCOVERY_TIMEOUT = TIMEOUT / 2
 
@@ -53,7 +53,7 @@ class Locator:
         family, _, self.topology = text.partition("://")[0].lower().partition("+")
         self._tls = family == "rediss"
         options = ["replicas", *_OPTIONS.get(self.topology, [])]
-        options += [*_TLS_FILES, "ssl_cert_reqs"] if self._tls else []
+        options += [*TLS_FILES, "ssl_cert_reqs"] if self._tls else []
         self.url = url = parse_url(text, _EXAMPLES.get(self.topology, ""), _SCHEMES, options)
         self.replicas = _whole_number(url, url.options.get("replicas", "0"), "replicas")
         if url.options.get("ssl_cert_reqs", "none") not in ("none", "required"):
@@ -104,7 +104,7 @@ class Locator:
         if not self._tls:
             return Node(redis.Connection, **settings)
         tls = {name: value for name, value in self.url.options.items() if name.startswith("ssl_")}
-        require_readable(tls, _TLS_FILES)
+        require_readable(tls, TLS_FILES)
         return Node(redis.SSLConnection, **settings, **tls)
 
     def _discover(self, ask: Callable[[Address], Address]) -> Address:

@@ -103,7 +103,11 @@ class DynamodbStore(ConnectedStore[Any]):
             "ProjectionExpression": _KEY,
         }
         while time.monotonic() < deadline:
-            page = self._call("scan", TableName=self._table, **scan)
+            with self._connected() as client:
+                try:
+                    page = client.scan(TableName=self._table, **scan)
+                except failures.ClientError:  # A role without that right leaves expiry to its administrator.
+                    return True
             for key in page["Items"]:
                 # With the condition again: someone may have just taken the key.
                 self._write_if(_EXPIRED, "delete_item", Key=key)
@@ -151,7 +155,7 @@ class DynamodbStore(ConnectedStore[Any]):
 
     def _explain(self, error: Exception) -> BackendError:
         # A refused signature is followed by the whole request, session token included.
-        said = self._url.redact(str(error).partition("\n")[0])
+        said = self._url.redact(str(error).partition("\n")[0].replace(" (reached max retries: 0)", ""))
         if isinstance(error, failures.ConnectionError | failures.HTTPClientError | failures.ChecksumError):
             return unreachable(said)
         if isinstance(error, failures.NoRegionError):
@@ -170,7 +174,10 @@ class DynamodbStore(ConnectedStore[Any]):
             return BackendError(f"the login was refused ({said}). Check the AWS keys and this server's clock")
         return BackendError(
             f"DynamoDB refused ({said}). cronlock needs the rights BatchGetItem, PutItem and DeleteItem on "
-            f"this table:\naws dynamodb create-table --cli-input-json '{json.dumps(self._definition)}'"
+            f"this table:\naws dynamodb create-table --cli-input-json '{json.dumps(self._definition)}'\n"
+            f"aws dynamodb wait table-exists --table-name {self._table}\n"
+            f"aws dynamodb update-time-to-live --table-name {self._table} "
+            "--time-to-live-specification Enabled=true,AttributeName=expires_at"
         )
 
 

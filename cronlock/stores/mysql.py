@@ -9,7 +9,9 @@ from pymysql.constants import ER
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._base import TIMEOUT
 from cronlock.stores._connected import (
+    bad_tls_file,
     full,
+    is_about_a_tls_file,
     login_refused,
     read_only,
     require_readable,
@@ -138,6 +140,8 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
             return BackendUnavailable(f"cronlock_locks is locked ({said}). End the transaction that holds it")
         if "CERTIFICATE_VERIFY_FAILED" in said:
             return untrusted(said, "ssl_ca")
+        if is_about_a_tls_file(said):
+            return bad_tls_file(said, _TLS_FILES)
         if "SSL is required" in said:
             return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
         if not code or code in _CLIENT_CODES or code in _PASSING_CODES:

@@ -25,7 +25,7 @@ _SWEEP = f"""
 _RISKS = {
     "current_setting('fsync') = 'off'": "PostgreSQL can lose locks in a power cut: fsync is off. Turn it on.",
     "current_setting('synchronous_commit') = 'off'": (
-        "PostgreSQL forgets recent locks when it crashes: synchronous_commit is off. Turn it on for this user."
+        "PostgreSQL forgets recent locks when it crashes: synchronous_commit is off. Turn it on."
     ),
     "EXISTS (SELECT FROM pg_stat_replication) AND (current_setting('synchronous_standby_names') = '' "
     "OR current_setting('synchronous_commit') = 'local')": (

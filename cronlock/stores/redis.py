@@ -9,8 +9,17 @@ from redis import exceptions as failures
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._base import TIMEOUT
-from cronlock.stores._connected import ConnectedStore, full, login_refused, read_only, unreachable, untrusted
-from cronlock.stores._redis_primary import CLUSTER_PREFIX, Locator, Node
+from cronlock.stores._connected import (
+    ConnectedStore,
+    bad_tls_file,
+    full,
+    is_about_a_tls_file,
+    login_refused,
+    read_only,
+    unreachable,
+    untrusted,
+)
+from cronlock.stores._redis_primary import CLUSTER_PREFIX, TLS_FILES, Locator, Node
 
 # A renewal uses PEXPIRE, which a full server still accepts.
 _REPLACE = """
@@ -24,6 +33,8 @@ if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 return redis.call('DEL', KEYS[1])
 """
 _REPLICA_WAIT_MS = int(TIMEOUT / 2 * 1000)
+_RIGHTS = "+get +mget +set +del +pexpire +eval +wait"
+_CLUSTER_RIGHTS = "+cluster|slots +asking"
 _FAILOVER_CODES = {"READONLY", "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "UNBLOCKED"}
 
 
@@ -122,14 +133,19 @@ class RedisStore(ConnectedStore[Node]):
         if code == "OOM" or "OOM command not allowed" in str(error):
             return full(said, "Raise maxmemory, or remove keys")
         if code == "NOPERM" or "can't run this command" in str(error):
+            rights = (
+                f"~{self._prefix}cronlock:* {_RIGHTS} {_CLUSTER_RIGHTS if self._clustered else '+select'}"
+            )
             return BackendError(
-                f"the user lacks a right ({said}). Allow it cronlock's keys and the commands "
-                "GET, MGET, SET, DEL, PEXPIRE, EVAL, SELECT and WAIT"
+                f"the user lacks a right ({said}). Have an administrator run this on every node:\n"
+                f"ACL SETUSER {self._locator.url.user or 'default'} {rights}"
             )
         if code in ("BUSY", "LOADING"):
             return BackendUnavailable(f"Redis is not ready ({said})")
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             return untrusted(said, "ssl_ca_certs")
+        if is_about_a_tls_file(said):
+            return bad_tls_file(said, TLS_FILES)
         if isinstance(error, failures.InvalidResponse):
             return BackendError(f"the answer is not Redis's ({said}). Check the URL's host and port")
         if isinstance(error, failures.ResponseError):

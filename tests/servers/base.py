@@ -122,6 +122,19 @@ class Server:
         for process in self.processes:
             process.stop()
 
+    def restart_with(self, *arguments):
+        self.stop()
+        self.processes[0].command += arguments
+        self.start()
+
+    def write_private(self, name, content):
+        """A file that only the server's user can read."""
+        file, folder = self.folder / name, self.folder.stat()
+        file.touch(0o600)
+        file.write_bytes(content)
+        os.chown(file, folder.st_uid, folder.st_gid)
+        return file
+
     def url_through(self, proxy):
         """The URL that leads here through `Proxy(self.port)`."""
         if not self.can_be_proxied:

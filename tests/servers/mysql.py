@@ -52,6 +52,10 @@ class Mariadb(Server):
         if self.sql("SHOW TABLES LIKE 'cronlock_locks'"):
             self.sql("DELETE FROM cronlock_locks")
 
+    def serve_tls(self, key_and_certificate):
+        file = self.write_private("server.pem", key_and_certificate)
+        self.restart_with(f"--ssl-cert={file}", f"--ssl-key={file}")
+
     def _answers(self):
         import pymysql
 

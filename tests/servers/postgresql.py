@@ -61,6 +61,15 @@ class Postgresql(Server):
         if self.sql("SELECT to_regclass('cronlock_locks')") != [(None,)]:
             self.sql("DELETE FROM cronlock_locks")
 
+    def become_standby(self):
+        self.stop()
+        (self.data / "standby.signal").touch()
+        self.start()
+
+    def serve_tls(self, key_and_certificate):
+        file = self.write_private("server.pem", key_and_certificate)
+        self.restart_with("-c", "ssl=on", "-c", f"ssl_cert_file={file}", "-c", f"ssl_key_file={file}")
+
     def _answers(self):
         import psycopg
 

@@ -12,6 +12,9 @@ class Proxy:
 
     def __init__(self, target_port):
         self.dropped_replies = 0
+        self.connections = 0
+        self.round_trips = 0
+        self._awaiting_reply = False
         self._target_port = target_port
         self._stalled = False
         self._closed = False
@@ -61,6 +64,7 @@ class Proxy:
             if self._closed:
                 client.close()
                 return
+            self.connections += 1
             threading.Thread(target=self._serve, args=[client], daemon=True).start()
 
     def _serve(self, client):
@@ -84,6 +88,8 @@ class Proxy:
                 if self._stalled:
                     continue
                 with self._guard:
+                    self.round_trips += not self._awaiting_reply
+                    self._awaiting_reply = True
                     if self._drop_marker is not None and self._drop_marker in data:
                         self._drop_marker = None
                         doomed.set()
@@ -98,6 +104,7 @@ class Proxy:
                         self.dropped_replies += 1
                     break
                 if not self._stalled:
+                    self._awaiting_reply = False
                     client.sendall(data)
         _hang_up(client, server)
 

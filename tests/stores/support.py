@@ -3,14 +3,25 @@
 import multiprocessing
 import os
 import pwd
+import traceback
 from contextlib import closing
+
+import pytest
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores import open_store
 from tests.servers import wait_until
+from tests.servers.fixtures import kinds
+
+DAY = 24 * 3600
 
 # Forked, so that each process need not import its driver again.
 processes = multiprocessing.get_context("fork")
+
+
+def on(*names):
+    """Run a test that takes `backend` or `store` on these kinds of server."""
+    return pytest.mark.parametrize("backend", kinds(*names), indirect=True)
 
 
 def retrying(store, operation, *arguments):
@@ -52,6 +63,9 @@ def race(url, work, count=4):
 
 
 def as_nobody(url, work):
+    if os.geteuid() != 0:
+        pytest.skip("only root can act as two users")
+
     def demoted(store, _):
         user = pwd.getpwnam("nobody")
         os.setgroups([])
@@ -63,11 +77,12 @@ def as_nobody(url, work):
 
 
 def refusal(operation, *arguments):
-    """The message of a failure that another attempt would not cure."""
+    """The message of a failure that another attempt would not cure. It must hold no password."""
     try:
         result = operation(*arguments)
     except BackendUnavailable as error:
         raise AssertionError(f"reported as worth another try: {error}") from None
     except BackendError as error:
+        assert "s3cret" not in "".join(traceback.format_exception(error, limit=0))
         return str(error)
     raise AssertionError(f"not refused: it returned {result!r}")

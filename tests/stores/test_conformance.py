@@ -3,10 +3,10 @@
 import string
 import time
 
-from tests.servers import wait_until
-from tests.stores.support import race, retrying
+from tests.servers import KINDS, wait_until
+from tests.stores.support import DAY, on, race, retrying
 
-DAY = 24 * 3600
+pytestmark = on(*KINDS, "pgbouncer")
 
 
 def test_only_the_first_add_writes(store, key):

@@ -1,0 +1,132 @@
+"""A store that says no is an error with a cure, and never "another server has it"."""
+
+import resource
+import signal
+
+import pytest
+
+from cronlock.errors import BackendUnavailable
+from tests.servers.base import HOST
+from tests.servers.gate import Gate
+from tests.stores.support import on, race, refusal
+
+LARGE = "x" * 100_000
+
+
+def fill(store):
+    for number in range(1000):
+        assert store.add(f"filler:{number}", LARGE, 600)
+
+
+@on("redis-acl", "postgresql", "pgbouncer", "mysql")
+def test_a_wrong_password(backend, connect, key):
+    store = connect(backend.url.replace("s3cret", "s3cret-wrong"))
+    assert "Check the user and the password" in refusal(store.add, key, "mine", 60)
+
+
+@on("redis-acl", "postgresql", "mysql")
+def test_a_missing_password(backend, connect, key):
+    scheme, _, rest = backend.url.partition("://")
+    store = connect(f"{scheme}://scheduler@{rest.partition('@')[2]}")
+    assert "Check the user and the password" in refusal(store.add, key, "mine", 60)
+
+
+@on("redis")
+def test_a_password_that_redis_does_not_want(backend, connect, key):
+    store = connect(backend.url.replace("://", "://:s3cret@"))
+    assert "Check the user and the password" in refusal(store.add, key, "mine", 60)
+
+
+@on("postgresql", "pgbouncer", "mysql", "redis")
+def test_a_database_that_is_not_there(backend, connect, key):
+    store = connect(backend.url.rpartition("/")[0] + "/99")
+    assert "URL's" in refusal(store.add, key, "mine", 60).partition("\n")[0]
+
+
+@on("dynamodb")
+def test_wrong_or_missing_aws_keys_and_throttling(backend, connect, monkeypatch, key):
+    with Gate(backend.port, code="UnrecognizedClientException") as gate:
+        store = connect(backend.url_through(gate))
+        assert "Check the AWS keys" in refusal(store.add, key, "mine", 60)
+        gate.code = "ProvisionedThroughputExceededException"
+        with pytest.raises(BackendUnavailable, match="capacity"):
+            store.add(key, "mine", 60)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert "under cron too" in refusal(connect(backend.url).add, key, "mine", 60)
+    assert "?region=" in refusal(connect(backend.url.replace("region=eu-west-1&", "")).add, key, "mine", 60)
+
+
+@pytest.mark.parametrize("kind", ["redis", "postgresql", "mysql"])
+def test_a_read_only_replica_even_for_a_key_that_is_held(own_server, connect, key, kind):
+    server = own_server(kind)
+    store = connect(server.url)
+    store.add(key, "mine", 600)
+    store.close()
+    if kind == "redis":
+        server.call("REPLICAOF", HOST, server.reserve_port())
+    elif kind == "mysql":
+        server.sql("SET GLOBAL read_only = 1")
+        assert any("read-only" in risk for risk in store.risks())
+    else:
+        server.become_standby()
+
+    for write in [
+        (store.add, key, "theirs"),
+        (store.add, f"{key}2", "x"),
+        (store.replace, key, "mine", "mine"),
+    ]:
+        assert "Point the URL at the primary" in refusal(*write, 60)
+        store.close()
+
+
+def test_a_full_redis_still_renews_and_releases(own_server, connect, key):
+    store = connect(own_server("redis", settings=["maxmemory 3mb"]).url)
+    store.add(key, "mine", 600)
+    assert "the store is full" in refusal(fill, store)
+    assert store.replace(key, "mine", "mine", 600)
+    assert store.delete(key, "mine")
+
+
+def test_a_full_memcached_that_may_not_evict(own_server, connect, key):
+    store = connect(own_server("memcached", arguments=["-M", "-m", "4"]).url)
+    store.add(key, "mine", 600)
+    assert "the store is full" in refusal(fill, store)
+    store.close()
+    assert store.read([key]) == ["mine"]
+
+
+def test_a_memcached_without_compare_and_swap(own_server, connect, key):
+    store = connect(own_server("memcached", arguments=["-C"]).url)
+    store.add(key, "mine", 600)
+    assert "without -C" in refusal(store.replace, key, "mine", "mine", 600)
+
+
+@on("file", "sqlite")
+def test_a_file_that_cannot_grow_keeps_the_old_value(backend, store, key):
+    def write(limited, _):
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        return [refusal(limited.add, f"{key}2", LARGE, 60), refusal(limited.replace, key, "mine", LARGE, 60)]
+
+    store.add(key, "mine", 600)
+    for message in race(backend.url, write, count=1)[0]:
+        assert "is full" in message and str(backend.path) in message
+    assert store.read([key, f"{key}2"]) == ["mine", None]
+
+
+@on("postgresql", "mysql")
+def test_a_full_database(backend, store, key):
+    backend.flush()
+    store.read([key])
+    try:
+        if backend.kind == "mysql":
+            backend.sql("ALTER TABLE cronlock_locks ENGINE=MyISAM MAX_ROWS=1 AVG_ROW_LENGTH=1")
+        else:
+            # PostgreSQL has no quotas, so a trigger raises the error of a full disk.
+            backend.sql("""
+                CREATE OR REPLACE FUNCTION no_room() RETURNS trigger AS 'BEGIN RAISE disk_full; END'
+                LANGUAGE plpgsql;
+                CREATE TRIGGER no_room BEFORE INSERT ON cronlock_locks EXECUTE FUNCTION no_room()""")
+        assert "the store is full" in refusal(fill, store)
+    finally:
+        backend.sql("DROP TABLE cronlock_locks")

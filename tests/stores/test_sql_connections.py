@@ -1,0 +1,53 @@
+"""The ways to reach a SQL server: TLS, a Unix socket, and a list of hosts."""
+
+from urllib.parse import quote
+
+import pytest
+import trustme
+
+from tests.servers.base import HOST
+from tests.stores.support import on, refusal
+
+VERIFY = {"postgresql": "sslmode=verify-full&sslrootcert", "mysql": "ssl_ca"}
+
+
+@pytest.mark.parametrize("kind", VERIFY)
+def test_a_private_ca_is_required_to_have_signed_for_the_host(own_server, connect, tmp_path, key, kind):
+    def trusting(name, url):
+        return connect(f"{url}?{VERIFY[kind]}={tmp_path / name}")
+
+    server, authority = own_server(kind), trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    assert "Check the URL's options" in refusal(trusting("ca.pem", server.url).read, [key])
+
+    server.serve_tls(authority.issue_cert(HOST).private_key_and_cert_chain_pem.bytes())
+
+    assert trusting("ca.pem", server.url).add(key, "mine", 60)
+    misnamed = server.url.replace(HOST, "localhost")
+    for store in [trusting("other.pem", server.url), trusting("ca.pem", misnamed)]:
+        assert "certificate is not trusted" in refusal(store.read, [key])
+    assert str(tmp_path / "no.pem") in refusal(trusting("no.pem", server.url).read, [key])
+    (tmp_path / "junk.pem").write_text("not a certificate")
+    assert "URL's option" in refusal(trusting("junk.pem", server.url).read, [key])
+
+
+@on("postgresql", "mysql")
+def test_a_unix_socket_leads_to_the_same_keys(backend, store, connect, key):
+    if backend.kind == "mysql":
+        url = backend.url.replace(f"{HOST}:{backend.port}", "") + f"?unix_socket={backend.socket}"
+    else:
+        url = backend.url.replace(HOST, quote(str(backend.folder), safe=""))
+    assert connect(url).add(key, "mine", 60)
+    assert store.read([key]) == ["mine"]
+
+
+@on("postgresql")
+def test_of_several_postgresql_hosts_the_one_that_takes_writes_is_used(
+    backend, own_server, store, connect, key
+):
+    standby = own_server("postgresql")
+    standby.become_standby()
+    others = f"{HOST}:{standby.reserve_port()},{HOST}:{standby.port}"
+    assert connect(backend.url.replace("@", f"@{others},")).add(key, "mine", 60)
+    assert store.read([key]) == ["mine"]

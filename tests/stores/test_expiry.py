@@ -5,13 +5,14 @@ import subprocess
 import sys
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.servers import MissingProgram, wait_until
 from tests.servers.base import find_program
 from tests.servers.fixtures import missing
-from tests.stores.support import DAY, on, race
+from tests.stores.support import DAY, on, race, retrying
 
 WITH_A_CLOCK = ["redis", "memcached", "postgresql", "mysql"]
 
@@ -152,3 +153,21 @@ def test_many_servers_sweep_while_they_take_expired_rows_and_none_fails(backend,
 
     assert sum(race(backend.url, tick, count=6)) == len(contested)
     assert swept_to(store, lambda: backend.sql("SELECT count(*) FROM cronlock_locks"), [(len(contested),)])
+
+
+@on("postgresql", "mysql")
+def test_a_sweep_spares_an_expired_row_that_is_taken_under_its_hands(backend, store, key):
+    def is_deleting():
+        return backend.kind == "mysql" and any(
+            str(process[7]).strip().startswith("DELETE") for process in backend.sql("SHOW PROCESSLIST")
+        )
+
+    leave_expired_keys(store, key, 1)
+    with ThreadPoolExecutor() as pool, backend.connect() as taker, taker.cursor() as cursor:
+        cursor.execute("BEGIN")
+        cursor.execute(f"UPDATE cronlock_locks SET expires_at = '2999-01-01' WHERE name = '{key}:0'")
+        sweep = pool.submit(retrying, store, "sweep")
+        wait_until(lambda: sweep.done() or is_deleting(), "the sweep to meet the row")
+        cursor.execute("COMMIT")
+        sweep.result()
+    assert store.read([f"{key}:0"]) == ["dead"]

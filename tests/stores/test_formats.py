@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+from pathlib import Path
 
 import pytest
 
@@ -52,3 +53,8 @@ def test_dynamodb(backend, key, expiry):
         item = client.get_item(TableName=backend.table, Key={"cronlock_key": {"S": key}})["Item"]
     assert int(item.pop("expires_at")["N"]) == expiry
     assert item == {"cronlock_key": {"S": key}, "lock_value": {"S": "mine"}}
+
+
+@on("postgresql", "mysql")
+def test_the_manual_gives_the_table_that_is_made(store):
+    assert f"{store.CREATE};" in (Path(__file__).parents[2] / "docs" / "backends.md").read_text()

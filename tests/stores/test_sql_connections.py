@@ -43,6 +43,13 @@ def test_a_unix_socket_leads_to_the_same_keys(backend, store, connect, key):
 
 
 @on("postgresql")
+def test_the_host_option_names_the_folder_of_postgresqls_usual_socket(backend, connect, key):
+    (backend.folder / ".s.PGSQL.5432").symlink_to(f".s.PGSQL.{backend.port}")
+    url = backend.url.replace(f"{HOST}:{backend.port}", "") + f"?host={backend.folder}"
+    assert connect(url).add(key, "mine", 60)
+
+
+@on("postgresql")
 def test_of_several_postgresql_hosts_the_one_that_takes_writes_is_used(
     backend, own_server, store, connect, key
 ):

@@ -5,10 +5,12 @@ from array import array
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
 from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
+from cronlock.calendar.days import lacking_dates
 from cronlock.calendar.timing import HOUR, MINUTE, DayRule, WallClock, ever_comes, is_last_of_month, weekday
-from cronlock.calendar.words import MONTHS, WEEKDAYS
+from cronlock.calendar.words import MONTHS, WEEKDAYS, find_name
 from cronlock.calendar.zones import Zone
 from cronlock.errors import Invalid
 from cronlock.text import quoted
@@ -62,18 +64,27 @@ class Cron(WallClock):
         return words[0].lower() + words[1:]
 
     def doubts(self) -> list[str]:
-        minutes, hours, dates, _, weekdays = self._fields
+        minutes, hours, dates, months, weekdays = self._fields
         found = []
-        for field, text, unit in [(_MINUTES, minutes, "minutes"), (_HOURS, hours, "hours")]:
-            if (step := re.fullmatch(r"\*/(\d+)", text)) and len(field.values) % int(step[1]):
+        # Months differ in length, so no step but 1 divides them all.
+        cycles = [
+            (minutes, "minutes", "hour", 60),
+            (hours, "hours", "day", 24),
+            (months, "months", "year", 12),
+        ]
+        for text, unit, cycle, length in cycles + [(dates, "days", "month", 1)] * (weekdays == "*"):
+            if (step := re.fullmatch(r"\*/(\d+)", text)) and length % int(step[1]):
                 found.append(
-                    f"{text} starts again at {field.name} 0, so it is not due every {step[1]} {unit}. "
+                    f"{text} starts again each {cycle}, so it is not due every {step[1]} {unit}. "
                     f"For an even spacing, write 'every: {step[1]} {unit}'"
                 )
         if minutes == "*" and hours != "*" and "-" not in hours:
             found.append("it is due every minute of those hours. For once in each, make the first field 0")
         if not dates.startswith("*") and not weekdays.startswith("*"):
             found.append("it is due when either day field matches, not only when both do. See also mon#1")
+        if re.fullmatch(r"[\d,]+", dates):
+            days = product([month - 1 for month in _numbers(_MONTHS, months)], _numbers(_DATES, dates))
+            found += lacking_dates(days, "use L as the day")
         return found
 
 
@@ -97,7 +108,7 @@ def _split(text: str) -> list[str]:
 
 
 def _abbreviated(name: re.Match[str]) -> str:
-    return name[0][:3] if name[0].title() in MONTHS + WEEKDAYS else name[0]
+    return name[0] if find_name(name[0], MONTHS + WEEKDAYS) is None else name[0][:3]
 
 
 @lru_cache(maxsize=2048)

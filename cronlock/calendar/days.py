@@ -1,7 +1,7 @@
 """Which days of a week, month, quarter or year a job runs on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from typing import NamedTuple
 
@@ -20,6 +20,15 @@ _GROUPS = {frozenset({1, 2, 3, 4, 5}): "weekday", frozenset({0, 6}): "weekend da
 class Days(NamedTuple):
     words: str
     rule: DayRule
+    doubts: Sequence[str] = ()
+
+
+def lacking_dates(dates: Iterable[tuple[int, int]], cure: str) -> list[str]:
+    """A doubt if one of these months (January is 0) lacks its day, in some years or in all."""
+    lacking = [day for month, day in dates if day > _MONTH_LENGTHS[month] - (month == 1)]
+    if not lacking:
+        return []
+    return [f"it is not due in a month that has no {_ordinal(min(lacking))}. For the end of a month, {cure}"]
 
 
 def weekdays_in_words(names: set[int]) -> str:
@@ -53,7 +62,9 @@ def in_months(months: int, days: Sequence[str]) -> Days:
     period = {1: "month", 3: "quarter", 12: "year"}.get(months)
     period = period or (count(months // 12, "year") if yearly else count(months, "month"))
     named = (_ordinal(day) + (f" of {MONTHS[month % 12]}" if yearly else "") for month, day in sorted(chosen))
-    return Days(f"every {period} on the {listed(named)}", rule)
+    dates = [((month + n * months) % 12, day) for month, day in chosen if day != _LAST for n in range(12)]
+    doubts = lacking_dates(dates, "write 'days: february last'" if yearly else "write 'days: last'")
+    return Days(f"every {period} on the {listed(named)}", rule, doubts)
 
 
 def _day_of_month(text: str) -> tuple[int, int]:

@@ -29,7 +29,7 @@ _ADVERBS = {"daily": "day", "annually": "year"} | {
 def parse_every(every: str, at: Sequence[str], days: Sequence[str], zone: Zone) -> Timing:
     period = tidy(every)
     period = _ADVERBS.get(period, period)
-    if months := re.fullmatch(r"(?:([1-9][0-9]?) ?)?(month|quarter|year)s?", period):
+    if months := re.fullmatch(r"(?:([1-9][0-9]{0,8}) ?)?(month|quarter|year)s?", period):
         length = int(months[1] or 1) * _MONTHS_IN[months[2]]
         return _on_days(day_rules.in_months(length, days), at, zone)
     if period[:1].isdigit() or period in _UNITS:
@@ -97,4 +97,5 @@ def _on_days(days: day_rules.Days, at: Sequence[str], zone: Zone) -> Timing:
     if not ever_comes(days.rule):
         raise Invalid("it can never be due: no such day exists. For the end of a month, write 'days: last'")
     times = sorted(set(map(parse_time_of_day, at))) or [0]
-    return WallClock(f"{days.words} at {listed(map(clock_face, times))}", zone, days.rule, times, fixed=True)
+    text = f"{days.words} at {listed(map(clock_face, times))}"
+    return WallClock(text, zone, days.rule, times, fixed=True).doubting(days.doubts)

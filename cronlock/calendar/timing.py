@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from functools import lru_cache
+from typing import Self
 
 from cronlock.calendar.zones import Zone
 
@@ -12,6 +13,8 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 EPOCH = date(1970, 1, 1)
 # The rarest day that comes at all, such as a fifth Monday in February, comes within 40 years.
 _HORIZON_DAYS = 41 * 366
+# Python's dates end with the year 9999, and a search looks up to two horizons ahead.
+_LAST_SEARCH = (date(9900, 1, 1) - EPOCH).days * DAY
 
 DayRule = Callable[[date], bool]
 
@@ -38,6 +41,7 @@ class Timing(ABC):
         self.text = text
         self.zone = zone
         self._on_day = on_day
+        self._doubts: tuple[str, ...] = ()
 
     @property
     @abstractmethod
@@ -53,7 +57,11 @@ class Timing(ABC):
 
     def doubts(self) -> list[str]:
         """What is legal, but probably not what was meant."""
-        return []
+        return list(self._doubts)
+
+    def doubting(self, doubts: Iterable[str]) -> Self:
+        self._doubts = tuple(doubts)
+        return self
 
     def slots(self, start: int, end: int) -> Iterator[int]:
         """In order, from `start` up to but not including `end`."""
@@ -67,8 +75,12 @@ class Timing(ABC):
             start = end if stop == end else max(stop, (_first_day(self._on_day, stop // DAY - 1) - 1) * DAY)
 
     def after(self, instant: float) -> Iterator[int]:
-        start = int(instant // 1) + 1
-        return self.slots(start, start + _HORIZON_DAYS * DAY)
+        for start in range(int(instant // 1) + 1, _LAST_SEARCH, _HORIZON_DAYS * DAY):
+            slots = self.slots(start, start + _HORIZON_DAYS * DAY)
+            if (first := next(slots, None)) is None:
+                return
+            yield first
+            yield from slots
 
     def next_after(self, instant: float) -> int | None:
         return next(self.after(instant), None)

@@ -36,7 +36,7 @@ def parse_duration(text: str) -> float:
     parts = re.findall(_AMOUNT, text) if re.fullmatch(f"(?:{_AMOUNT}){{1,5}}", text) else []
     if not parts or any(unit not in _UNITS for _, unit in parts):
         raise Invalid("not a duration. Give a number with its unit, like 90s, 10m, 1h30m, 2d or 10 minutes")
-    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in parts)
+    seconds = round(sum(float(amount) * _UNITS[unit] for amount, unit in parts), 6)
     if seconds > _LONGEST_DURATION:
         raise Invalid("that is more than ten years. Give a shorter duration")
     return seconds

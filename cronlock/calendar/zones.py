@@ -35,14 +35,20 @@ def find_zone(name: str) -> Zone:
         return _local_zone()
     try:
         return _named_zone(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError, TypeError):
         known = _names_in_lower_case()
     spelling = name.lower().replace(" ", "_")
     if spelling in known:
         return _named_zone(known[spelling])
+    raise Invalid(f"not a known time zone.{_hint(spelling)}")
+
+
+@cache  # A generated schedule repeats one mistake in thousands of jobs.
+def _hint(spelling: str) -> str:
+    known = _names_in_lower_case()
     same_city = [full for lower, full in known.items() if lower.endswith(f"/{spelling}")]
-    hint = f" Did you mean '{same_city[0]}'?" if same_city else suggestion(name, known.values())
-    raise Invalid(f"not a known time zone.{hint or ' Use an IANA name, such as Europe/Berlin or UTC'}")
+    hint = f" Did you mean '{same_city[0]}'?" if same_city else suggestion(spelling, known.values())
+    return hint or " Use an IANA name, such as Europe/Berlin or UTC"
 
 
 def _named_zone(name: str) -> Zone:

@@ -1,6 +1,6 @@
 """YAML as a tree of text with line numbers.
 
-The tree is built from PyYAML's events, because its own composer would read a hostile file to the end
+The tree is built from PyYAML's events, because its own composer would read an oversized file to the end
 before any limit could be checked. Scalars stay text: `17:00` and `no` are for each key's parser.
 """
 
@@ -49,7 +49,7 @@ class Node:
 
     @property
     def is_null(self) -> bool:
-        return self.plain and self.text in ("~", "null", "Null", "NULL")
+        return self.plain and not self.tag and self.text in ("~", "null", "Null", "NULL")
 
     def entries(self) -> dict[str, "Node"]:
         """A mapping's values by key, with `<<` merges applied."""
@@ -63,12 +63,26 @@ class Node:
                 raise Misplaced(key.line, f"the key {quoted(key.text)} stands twice. Remove one")
             own[key.text] = value
         if (merged := own.pop("<<", None)) is not None:
-            for source in merged.children if merged.kind == "list" else [merged]:
-                own = source.entries() | own
+            for source in merged._as_list():
+                for name, value in source.entries().items():
+                    own.setdefault(name, value)
         return own
 
+    def find_key(self, name: str) -> "Node | None":
+        """The key itself, here or in a merged mapping."""
+        merged: list[Node] = []
+        for key, value in zip(self.children[::2], self.children[1::2], strict=False):
+            if key.text == name:
+                return key
+            if key.text == "<<":
+                merged = value._as_list()
+        return next(filter(None, (source.find_key(name) for source in merged)), None)
+
     def line_of(self, key: str) -> int:
-        return next((node.line for node in self.children[::2] if node.text == key), self.line)
+        return (self.find_key(key) or self).line
+
+    def _as_list(self) -> list["Node"]:
+        return self.children if self.kind == "list" else [self]
 
 
 _NO_CHILDREN: list[Node] = []

@@ -1,9 +1,17 @@
 """Dotenv files."""
 
 import io
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 
 from cronlock.errors import Invalid
 from cronlock.schedule.document import MAX_BYTES
+
+# A process cannot be started with much more than this in its environment.
+_LARGEST = 1 << 20
+_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
 
 def read_limited(path: str) -> bytes:
@@ -15,24 +23,39 @@ def read_limited(path: str) -> bytes:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
 
 
-def parse_env_file(path: str, data: bytes) -> dict[str, str]:
-    from dotenv import dotenv_values
+def parse_env_file(path: str, data: bytes, outer: Mapping[str, str] = os.environ) -> dict[str, str]:
+    """A ${VAR} is taken from the lines above it, or else from `outer`."""
+    # python-dotenv's own expansion reaches into single quotes, has no bound, and takes quadratic time.
     from dotenv.parser import parse_stream
 
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text or len(data) > MAX_BYTES:
-        raise Invalid(f"{path} is not UTF-8 text of at most {MAX_BYTES >> 20} MiB. Save it as that")
-    for binding in parse_stream(io.StringIO(text, newline=None)):
-        if binding.error or (binding.key and (binding.value is None or "=" in binding.key)):
-            source = binding.original.string
-            line = binding.original.line + source[: -len(source.lstrip())].count("\n")
+    values: dict[str, str] = {}
+    room = _LARGEST
+
+    def fill_in(reference: re.Match[str]) -> str:
+        nonlocal room
+        value = values.get(reference[1], outer.get(reference[1])) or reference[2] or ""
+        if (room := room - len(value)) < 0:
+            raise Invalid(f"the ${{VAR}}s in {path} expand to more than 1 MiB. Use fewer of them")
+        return value
+
+    for name, value, (source, line), error in parse_stream(io.StringIO(_decode(path, data), newline=None)):
+        if error or (name and (value is None or "=" in name)):
+            line += source[: -len(source.lstrip())].count("\n")
             raise Invalid(f"line {line} of {path} is not NAME=value. Check it, and its quotes")
-    values = dotenv_values(stream=io.StringIO(text, newline=None))
-    return {name: value or "" for name, value in values.items()}
+        if name and value is not None:
+            single_quoted = source.partition("=")[2].lstrip().startswith("'")
+            values[name] = value if single_quoted else _REFERENCE.sub(fill_in, value)
+    return values
 
 
-def read_env_file(path: str) -> dict[str, str]:
-    return parse_env_file(path, read_limited(path))
+def read_env_file(path: str, outer: Mapping[str, str] = os.environ) -> dict[str, str]:
+    return parse_env_file(path, read_limited(path), outer)
+
+
+def _decode(path: str, data: bytes) -> str:
+    if len(data) > _LARGEST:
+        raise Invalid(f"{path} is larger than 1 MiB. Keep large values in files of their own")
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in data:
+            return data.decode("utf-8-sig")
+    raise Invalid(f"{path} is not UTF-8 text. Save it as that")

@@ -1,5 +1,7 @@
 """A job and its keys. A new key is one line here."""
 
+from typing import ClassVar
+
 from cronlock.calendar.timing import Timing
 from cronlock.schedule.keys import Section, key, required
 from cronlock.schedule.kinds import (
@@ -72,3 +74,22 @@ class Job(Section):
 
     line: int
     timing: Timing
+
+    known_elsewhere_as: ClassVar = {
+        "schedule": "cron",
+        "run": "command",
+        "exec": "command",
+        "cmd": "command",
+        "interval": "every",
+        "time": "at",
+        "tz": "timezone",
+        "skip": "unless",
+        "then": "after",
+        "environment": "env",
+        "workingdir": "cwd",
+        "workingdirectory": "cwd",
+        "mailto": "email",
+        "appendoutputto": "output",
+        "sendoutputto": "output",
+        "eveninmaintenancemode": "even_when_paused",
+    }

@@ -1,8 +1,8 @@
 """A key is declared once, as a class attribute. Parsing and the JSON Schema both follow from that."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
-from typing import Any, Generic, NamedTuple, Self, TypeVar, overload
+from functools import cache, lru_cache
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 from cronlock.errors import Invalid
 from cronlock.schedule.document import Misplaced, Node
@@ -58,6 +58,9 @@ def required(kind: Kind[T], help: str) -> Key[T]:
 class Section:
     """A mapping with known keys."""
 
+    # What other schedulers call a key, in lower case without underscores. Only for suggestions.
+    known_elsewhere_as: ClassVar[Mapping[str, str]] = {}
+
     def __init__(self, values: Mapping[str, object]) -> None:
         vars(self).update(values)
 
@@ -77,8 +80,7 @@ class Section:
                     continue
                 # Without a space after the colon, the "key" is the whole line, password and all.
                 shown = quoted(name.partition(":")[0])
-                hint = suggestion(name, keys) or f" The keys here are {listed(keys)}"
-                raise Misplaced(node.line_of(name), f"unknown key {shown}.{hint}")
+                raise Misplaced(node.line_of(name), f"unknown key {shown}.{cls._hint(name)}")
             if name not in skip:
                 values[name if hasattr(cls, name) else f"{name}_"] = _parse(name, keys[name], value, context)
         return values
@@ -109,6 +111,13 @@ class Section:
         }
 
     @classmethod
+    @lru_cache(maxsize=256)  # A generated schedule repeats one mistake in thousands of jobs.
+    def _hint(cls, unknown: str) -> str:
+        if key := cls.known_elsewhere_as.get(unknown.lower().replace("_", "")):
+            return f" Did you mean '{key}'?"
+        return suggestion(unknown, cls.keys()) or f" The keys here are {listed(cls.keys())}"
+
+    @classmethod
     @cache
     def _required(cls) -> list[str]:
         return [name for name, declared in cls.keys().items() if declared.required]
@@ -120,6 +129,7 @@ def _parse(name: str, declared: Key[Any], node: Node, context: Context) -> objec
     try:
         return declared.kind.parse(node, context)
     except Invalid as error:
-        shown = f" {quoted(node.text)}" if node.text and not declared.kind.secret else ""
+        hidden = declared.kind.secret or "://" in node.text
+        shown = f" {quoted(node.text)}" if node.text and not hidden else ""
         line = error.line if isinstance(error, Misplaced) else node.line
         raise Misplaced(line, f"{name}{shown}: {error}") from None

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import quote
 
-from cronlock.calendar.words import parse_duration, parse_window
+from cronlock.calendar.words import Window, parse_duration, parse_window
 from cronlock.calendar.zones import find_zone
 from cronlock.errors import Invalid
-from cronlock.schedule.document import Node
+from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.keys import Context, Kind, Schema
 from cronlock.text import listed, quoted, suggestion
 
@@ -37,6 +37,8 @@ def raw_text(node: Node) -> str:
 
 
 def text(node: Node) -> str:
+    if node.is_null:
+        raise Invalid("it needs a value here. If that is meant as text, put it in quotes")
     if value := raw_text(node).strip():
         return value
     raise Invalid("it has no value. Give it one, or remove the key")
@@ -138,11 +140,23 @@ def _path(node: Node, context: Context) -> str:
 
 
 def _variables(node: Node, _: Context) -> dict[str, str]:
-    variables = {name: raw_text(value) for name, value in node.entries().items()}
-    for name in variables:
-        if not name or "=" in name or "\0" in name:
-            raise Invalid(f"{quoted(name.partition('=')[0])} must be written as NAME: value")
+    variables = {}
+    for name, value in node.entries().items():
+        try:
+            if not name or re.search("[=:\0]", name):
+                raise Invalid("write it as NAME: value, with a space after the colon")
+            if value.is_blank or value.is_null:
+                raise Invalid('it has no value. For an empty one, write ""')
+            variables[name] = raw_text(value)
+        except Invalid as error:
+            # What follows an = or a colon is the value, which may be a password.
+            shown = quoted(re.split("[=:]", name)[0])
+            raise Misplaced(node.line_of(name), f"{shown}: {error}") from None
     return variables
+
+
+def _window(node: Node, _: Context) -> Window:
+    return parse_window(" to ".join(texts(node)))
 
 
 TEXT = from_text(str)
@@ -152,7 +166,7 @@ NAME = from_text(parse_name)
 FLAG = from_text(_flag, {"type": "boolean"})
 NUMBER = from_text(_whole_number, {"type": "integer", "minimum": 0, "maximum": 9999})
 ZONE = from_text(find_zone, {"type": "string", "examples": ["UTC", "Europe/Berlin", "local"]})
-WINDOW = from_text(parse_window, {"type": "string", "examples": ["22:00-06:00"]})
+WINDOW = Kind(_window, {"type": ["string", "array"], "examples": ["22:00-06:00"]})
 OVERLAP = from_text(parse_overlap, {"anyOf": [{"type": ["boolean", "number"]}, _DURATION]})
 COMMAND = Kind(_command, _SCALARS, secret=True)
 PATH = Kind(_path, {"type": "string"})

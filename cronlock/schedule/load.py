@@ -7,16 +7,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from cronlock.calendar.cron import Cron
-from cronlock.calendar.every import parse_every
 from cronlock.calendar.timing import Timing
-from cronlock.calendar.zones import Zone
 from cronlock.errors import Invalid
 from cronlock.schedule.document import Misplaced, Node, parse_document
 from cronlock.schedule.env_file import parse_env_file, read_limited
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Context
 from cronlock.schedule.settings import Schedule, Settings
+from cronlock.schedule.timing_keys import parse_timing
 from cronlock.stores import store_module
 from cronlock.text import quoted
 
@@ -91,17 +89,19 @@ def _add_jobs(schedule: Schedule, settings: Settings, context: Context) -> None:
             zone = job.timezone or schedule.timezone
             spelling = (job.cron, job.every, job.at, job.days, zone.name)
             if spelling not in timings:
-                timings[spelling] = _parse_timing(job, zone, node)
+                timings[spelling] = parse_timing(job, zone, node)
             job.line, job.timing, lines[job.name] = node.line, timings[spelling], node.line
             schedule.jobs.append(job)
         except Misplaced as error:
-            name = _name_in(node)
+            name = name_in(node)
             schedule.broken_names.update([name] if name else [])
             if len(schedule.problems) < _MOST_PROBLEMS:
                 label = f"job {quoted(name)}" if name else "a job without a name"
                 schedule.problems.append(f"{schedule.path}:{error.line}: {label}: {error}")
             else:
                 unreported += 1
+    if any(timing.zone.name == "local" for timing in timings.values()):
+        schedule.variables_used.add("TZ")
     if unreported:
         schedule.problems.append(f"{schedule.path}: {unreported:,} more jobs have errors, and do not run")
 
@@ -114,27 +114,12 @@ def _parse_job(node: Node, defaults: Mapping[str, Any], context: Context) -> Job
         for name in ("every", "at", "days") if own.get("cron") else ("cron",):
             if name not in own:
                 values.pop(name, None)
-    if own.get("env") and defaults.get("env"):
+    if own.get("env") is not None and defaults.get("env"):
         values["env"] = ChainMap(own["env"], defaults["env"])
     return Job.complete(values, node.line)
 
 
-def _parse_timing(job: Job, zone: Zone, node: Node) -> Timing:
-    if job.cron and (job.every or job.at or job.days):
-        raise Misplaced(node.line_of("cron"), "'cron' does not go with 'every', 'at' or 'days'. Keep one way")
-    if not job.cron and not job.every:
-        raise Misplaced(node.line, "it does not say when to run. Add 'every: day', or cron: \"0 3 * * *\"")
-    name, text = ("cron", job.cron) if job.cron else ("every", ", ".join(job.every or ()))
-    try:
-        return Cron(text, zone) if job.cron else parse_every(text, job.at, job.days, zone)
-    except Invalid as error:
-        for other in ("at", "days"):
-            if any(quoted(value) in str(error) for value in getattr(job, other)):
-                raise Misplaced(node.line_of(other), f"{other}: {error}") from None
-        raise Misplaced(node.line_of(name), f"{name} {quoted(text)}: {error}") from None
-
-
-def _name_in(node: Node) -> str:
+def name_in(node: Node) -> str:
     with suppress(Misplaced, KeyError):
         return node.entries()["name"].text.strip()
     pairs = zip(node.children[::2], node.children[1::2], strict=False)

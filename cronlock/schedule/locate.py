@@ -24,7 +24,7 @@ def locate(given: str | None) -> str:
         # A dangling link is a broken deploy, not a reason to run some other schedule.
         if os.path.lexists(place):
             return os.path.normpath(place)
-    looked = "".join(f"\n  {os.path.abspath(place)} (or .yml)" for place in places[::2])
+    looked = "".join(f"\n  {place} (or .yml)" for place in places[::2])
     raise NoSchedule(
         f"no schedule file. Looked for:{looked}\nCreate one, or name it with -c PATH or CRONLOCK_SCHEDULE"
     )

@@ -9,10 +9,11 @@ from cronlock.calendar.zones import UTC_ZONE
 from cronlock.errors import Invalid
 from cronlock.machine import state_dir
 from cronlock.schedule import kinds
-from cronlock.schedule.document import Node
+from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Context, Kind, Schema, Section, key, required
 from cronlock.schedule.outlets import SMTP
+from cronlock.schedule.timing_keys import parse_timing
 from cronlock.stores import store_module
 from cronlock.text import quoted, suggestion
 
@@ -28,7 +29,7 @@ def _namespace(node: Node, context: Context) -> str:
 
 
 def _job_list(node: Node, _: Context) -> list[Node]:
-    if node.kind != "list" and not node.is_blank:
+    if node.kind != "list" and not node.is_blank and not node.is_null:
         raise Invalid("expected a list. Start each job with '- name: ...'")
     return node.children
 
@@ -36,10 +37,13 @@ def _job_list(node: Node, _: Context) -> list[Node]:
 def _defaults(node: Node, context: Context) -> dict[str, object]:
     values = Job.parse_values(node, context)
     if "name" in values:
-        raise Invalid("a name cannot be shared. Give each job its own")
+        raise Misplaced(node.line_of("name"), "a name cannot be shared. Give each job its own")
+    if values.get("cron") or values.get("every"):
+        parse_timing(Job(values), UTC_ZONE, node)
     return values
 
 
+_DEFAULTS = Kind(_defaults, {"$ref": "#/$defs/job", "not": {"required": ["name"]}})
 _JOBS = Kind(_job_list, {"type": ["array", "null"], "items": {"$ref": "#/$defs/job", "required": ["name"]}})
 
 
@@ -49,7 +53,7 @@ class Settings(Section):
     namespace = key(Kind(_namespace, kinds.TEXT.schema), "default", "Keeps applications apart on one store.")
     timezone = key(kinds.ZONE, UTC_ZONE, "An IANA name, or local.")
     lease = key(kinds.duration(3), 45.0, "How long an overlap lock survives its dead holder.")
-    defaults = key(Kind(_defaults, {"$ref": "#/$defs/job"}), None, "Job keys that every job inherits.")
+    defaults = key(_DEFAULTS, None, "Job keys that every job inherits.")
     env_file = key(kinds.PATH, None, "A dotenv file for ${VAR} and for the jobs.")
     smtp = key(SMTP, None, "The mail server's URL. Without it, mail goes to sendmail.")
 
@@ -69,6 +73,7 @@ class Schedule:
         self.path = path
         self.folder = os.path.dirname(os.path.abspath(path)) if path else None
         self.backend = backend or settings.backend or f"file://{quote(os.fsencode(state_dir()))}/locks"
+        self.backend_is_from_file = bool(settings.backend and not backend)
         self.namespace = settings.namespace
         self.timezone = settings.timezone
         self.lease = settings.lease

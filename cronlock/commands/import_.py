@@ -1,0 +1,102 @@
+"""`cronlock import`: a crontab becomes a schedule."""
+
+import os
+import sys
+
+import click
+
+from cronlock.cli.options import NAME
+from cronlock.cli.terminal import complain
+from cronlock.crontab.convert import MAX_BYTES, convert
+from cronlock.crontab.passwords import may_hold_password
+from cronlock.crontab.program import owner
+from cronlock.crontab.render import render
+from cronlock.errors import BAD_INPUT, Invalid
+from cronlock.stores import store_module
+
+
+@click.command("import")
+@click.argument("file", required=False, type=click.Path(readable=False, allow_dash=True))
+@click.option(
+    "--system/--user",
+    default=None,
+    help="Whether a user's name stands before each command. The default is --system for /etc/crontab and "
+    "files in cron.d.",
+)
+@click.option("--on-one-server", is_flag=True, help="Turn this lock on for all jobs.")
+@click.option("--without-overlapping", is_flag=True, help="Turn this lock on for all jobs.")
+@click.option("--backend", metavar="URL", help="The schedule's backend. One with a login is left out.")
+@click.option("--namespace", type=NAME, help="The schedule's namespace.")
+@click.option(
+    "-c", "--config", type=click.Path(readable=False), help="Not used: the schedule goes to stdout."
+)
+def command(
+    file: str | None,
+    system: bool | None,
+    backend: str | None,
+    namespace: str | None,
+    config: str | None,
+    on_one_server: bool,
+    without_overlapping: bool,
+) -> int:
+    """Turn a crontab into a schedule, on stdout.
+
+    It reads FILE, or else stdin. What cannot be carried over is named on stderr. After an invalid line the
+    other jobs are still written, and the status is 2.
+
+    \b
+    Examples:
+      crontab -l | cronlock import > schedule.yaml
+      cronlock import /etc/cron.d/shop --on-one-server --backend redis://cache
+    """
+    if file is None and sys.stdin.isatty():
+        raise Invalid("name a crontab file, or pipe one in: crontab -l | cronlock import > schedule.yaml")
+    path = None if file == "-" else file
+    settings = _settings(backend, namespace)
+    if system is None:
+        system = path is not None and _is_system_crontab(path)
+    jobs, notes = convert(_read(path), system=system, owner=_owner_name())
+    locks = {"on_one_server": on_one_server, "without_overlapping": without_overlapping}
+    click.echo(render(jobs, settings, locks).encode(), nl=False)
+
+    for note in notes:
+        complain(f"{path or 'stdin'}:{note.line}: {note.text}")
+    if not jobs:
+        complain("the crontab has no job to import")
+    if config:
+        complain("-c was neither read nor written. To save the schedule, redirect stdout")
+    return BAD_INPUT if any(note.is_error for note in notes) else 0
+
+
+def _settings(backend: str | None, namespace: str | None) -> dict[str, str]:
+    if backend is not None:
+        store_module(backend)
+    if backend and may_hold_password(backend):
+        complain("--backend has a login, so it is left out. Add it as the schedule's first comment shows")
+        backend = None
+    settings = {name: value for name, value in [("backend", backend), ("namespace", namespace)] if value}
+    for name, value in settings.items():
+        if "${" in value or not value.isprintable():
+            raise Invalid(f"--{name} must be plain text. To use a ${{VAR}}, write it into the schedule")
+    return settings
+
+
+def _is_system_crontab(path: str) -> bool:
+    path = os.path.abspath(path)
+    return path.endswith("/etc/crontab") or os.path.dirname(path).endswith("/cron.d")
+
+
+def _owner_name() -> str:
+    try:
+        return owner().pw_name
+    except Invalid:  # A container's user may have no account, and can still convert a file.
+        return "root"
+
+
+def _read(path: str | None) -> bytes:
+    try:
+        with click.open_file("-" if path is None else path, "rb") as file:
+            data: bytes = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise Invalid(f"cannot read {path or 'stdin'}: {error.strerror}") from None
+    return data

@@ -1,0 +1,66 @@
+"""The command that makes cron run a schedule just as this shell would."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import NamedTuple
+
+import cronlock
+from cronlock.crontab.passwords import masked
+from cronlock.crontab.run_line import CARRIED_VARIABLES
+from cronlock.crontab.shell import quote
+from cronlock.machine import state_dir
+
+
+class Invocation(NamedTuple):
+    variables: dict[str, str]
+    words: list[str]
+
+    def text(self) -> str:
+        assignments = [f"{name}={quote(value)}" for name, value in self.variables.items()]
+        return " ".join([*assignments, *map(quote, self.words)])
+
+    def without_password(self) -> "Invocation":
+        shown = {name: masked(v) if name == "CRONLOCK_BACKEND" else v for name, v in self.variables.items()}
+        return self._replace(variables=shown)
+
+
+def invocation(path: str, backend: str | None, namespace: str | None, cron_home: str) -> Invocation:
+    given = {**os.environ, "CRONLOCK_BACKEND": backend or ""}
+    # The default state folder lies under HOME, and cron's HOME need not be this shell's.
+    if named := given.get("CRONLOCK_STATE_DIR"):
+        given["CRONLOCK_STATE_DIR"] = absolute(os.path.expanduser(named))
+    elif not same_file(os.path.expanduser("~"), cron_home):
+        given["CRONLOCK_STATE_DIR"] = state_dir()
+    variables = {name: given[name] for name in CARRIED_VARIABLES if given.get(name)}
+    program = [absolute(sys.argv[0])]
+    if os.path.basename(sys.argv[0]) == "__main__.py":
+        # Without -P, a folder named cronlock in the user's home would be imported instead.
+        program = [sys.executable, "-P", "-m", "cronlock"]
+        variables |= _import_path()
+    return Invocation(
+        variables, [*program, "run", "-c", path, *(["--namespace", namespace] if namespace else [])]
+    )
+
+
+def absolute(path: str) -> str:
+    """Symbolic links stay: a deploy moves `current`, and cron must follow. Only PWD remembers them."""
+    with suppress(OSError, KeyError):
+        logical = os.path.normpath(os.path.join(os.environ["PWD"], path))
+        if os.path.isabs(logical) and same_file(logical, path):
+            return logical
+    plain = os.path.abspath(path)
+    return plain if same_file(plain, path) else os.path.realpath(path)
+
+
+def same_file(one: str, other: str) -> bool:
+    """Also for a file that is gone."""
+    return os.path.realpath(one) == os.path.realpath(other)
+
+
+def _import_path() -> dict[str, str]:
+    """For a package that Python found only through this shell's folder or PYTHONPATH."""
+    for folder in [".", *os.environ.get("PYTHONPATH", "").split(os.pathsep)]:
+        if same_file(os.path.join(folder, "cronlock"), cronlock.__path__[0]):
+            return {"PYTHONPATH": absolute(folder)}
+    return {}

@@ -1,0 +1,137 @@
+"""The keys that make a job behave as its crontab line did."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable
+from typing import Any
+
+from cronlock.calendar.cron import Cron
+from cronlock.calendar.zones import UTC_ZONE, find_zone
+from cronlock.crontab.lines import Entry, Variable, split_input
+from cronlock.errors import Invalid
+from cronlock.schedule.document import Node
+from cronlock.schedule.keys import Context
+from cronlock.schedule.outlets import EMAIL
+from cronlock.text import printable, quoted
+
+Keys = dict[str, Any]
+
+SH = "/bin/sh"
+CRON_VARIABLES = {"SHELL": SH, "PATH": "/usr/bin:/bin"}
+# cron ignores a crontab's LOGNAME, and YAML gives << a meaning of its own.
+_NOT_PASSED_ON = ("LOGNAME", "<<")
+_NOT_TEXT = re.compile("[\ud800-\udfff]")
+_DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
+
+
+def job_keys(entry: Entry, owner: str, remark: Callable[[str], None]) -> Keys:
+    """Everything but the name. Raises `Invalid` for a line that cannot become a job."""
+    _refuse_the_impossible(entry)
+    if _has_backward_range(entry.timing):
+        remark("a range runs backwards. Debian's cron never matches such a range; cronlock wraps around")
+    keys: Keys = {}
+    if entry.comment:
+        keys["description"] = printable(_NOT_TEXT.sub("?", entry.comment))
+    keys["cron"] = entry.timing
+    if zone := entry.variables.get("CRON_TZ"):
+        keys["timezone"] = zone
+    if minutes := _random_delay(entry.variables.get("RANDOM_DELAY", "")):
+        keys["jitter"] = f"{minutes}m"
+    keys["command"] = command_of(entry)
+    if entry.user:
+        keys["user"] = entry.user
+    keys["cwd"] = entry.variables.get("HOME") or _home(entry.user, remark)
+    passed_on = {name: value for name, value in entry.variables.items() if name not in _NOT_PASSED_ON}
+    return {**keys, **_mail(entry, owner), "env": CRON_VARIABLES | passed_on}
+
+
+def command_of(entry: Entry) -> str | list[str]:
+    command, stdin = split_input(entry.text)
+    if not command.rstrip(" \t").endswith("\\"):
+        command = command.rstrip(" \t")
+    shell = entry.variables.get("SHELL") or SH
+    if not stdin:
+        return command if shell == SH else [shell, "-c", command]
+    end = "STDIN"
+    while end in stdin:
+        end += "_END"
+    if shell == SH:
+        return f"exec <<'{end}'\n{stdin}{end}\n{command}\n"
+    return f"exec {shlex.join([shell, '-c', command])} <<'{end}'\n{stdin}{end}\n"
+
+
+def remark_on(variable: Variable) -> str | None:
+    """What to know about a variable that is not carried over just as it worked."""
+    name, value = variable.name, variable.value
+    if name in _NOT_PASSED_ON:
+        return f"{name} is left out: a crontab cannot set it"
+    if name in ("CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"):
+        return f"{name} reaches the jobs, but has no effect on cronlock's mail"
+    if name in ("MAILTO", "MAILFROM") and value and not _are_addresses(value):
+        effect = "The jobs below send no mail" if name == "MAILTO" else "The default sender is used"
+        return f"{name} is not a list of mail addresses. {effect}; see the key 'email'"
+    if name == "RANDOM_DELAY" and value != "0" and not _random_delay(value):
+        return "RANDOM_DELAY is not a number of minutes, so it delays nothing. See the key 'jitter'"
+    if name in ("CRON_TZ", "RANDOM_DELAY") and value:
+        return f"{name} is followed, as cronie does. Debian's cron ignores it: coming from there, remove it"
+    return None
+
+
+def _refuse_the_impossible(entry: Entry) -> None:
+    try:
+        Cron(entry.timing, UTC_ZONE)
+    except Invalid as error:
+        raise Invalid(f"its time: {error}") from None
+    if zone := entry.variables.get("CRON_TZ"):
+        try:
+            find_zone(zone)
+        except Invalid as error:
+            raise Invalid(f"its CRON_TZ {quoted(zone)} is {error}") from None
+    if not split_input(entry.text)[0].strip():
+        raise Invalid("it has no command before the %")
+    if entry.text.startswith("-"):
+        raise Invalid("its command starts with an option. For cronie's -n, drop it and use 'on: failure'")
+    if _NOT_TEXT.search("".join([entry.text, *entry.variables, *entry.variables.values()])):
+        raise Invalid("its command, or a variable above it, is not UTF-8 text. Save the crontab as that")
+
+
+def _has_backward_range(timing: str) -> bool:
+    for number, day in enumerate(_DAYS):
+        timing = timing.lower().replace(day, str(number))
+    return any(int(first) > int(last) for first, last in re.findall(r"(\d+)-(\d+)", timing))
+
+
+def _random_delay(value: str) -> int:
+    return int(value) if re.fullmatch("[0-9]{1,4}", value) else 0
+
+
+def _home(user: str | None, remark: Callable[[str], None]) -> str:
+    if not user:
+        return "~"
+    home = os.path.expanduser(f"~{user}")
+    if home.startswith("~"):
+        remark("its user does not exist on this server. If the line names no user, pass --user")
+    elif not os.path.isdir(home):
+        # cron starts such a job all the same, and cronlock would not.
+        remark(f"{user} has no home folder, so the job starts in /")
+        return "/"
+    return f"~{user}"
+
+
+def _mail(entry: Entry, owner: str) -> Keys:
+    to = entry.variables.get("MAILTO", entry.user or owner)
+    if not to:
+        return {"output": os.devnull}
+    if not _are_addresses(to):
+        return {}
+    sender = entry.variables.get("MAILFROM", "")
+    return {"email": {"to": to, **({"from": sender} if _are_addresses(sender) else {}), "on": "output"}}
+
+
+def _are_addresses(text: str) -> bool:
+    try:
+        EMAIL.parse(Node("text", 1, text), Context("/", os.environ.get))
+    except Invalid:
+        return False
+    return True

@@ -1,0 +1,97 @@
+"""A crontab's lines, read as crontab(5) says. No message quotes one, because it may hold a password."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+_VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s="']+)[ \t]*=(.*)""")
+_VALUE = re.compile(r"""'[^']*'|"[^"]*"|(?!["']).*""")
+_ENTRY = re.compile(r"(@\S+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
+_LONGEST_LINE = 100_000
+_DISABLED = re.compile(r"(@[a-z]+|([\d*][\d*,/-]*\s+){3}\S+\s+\S+)\s|[A-Z_][A-Z\d_]*\s*=")
+# The last lines of the headers that `crontab -e` and the spool folder put on top.
+_BOILERPLATE = re.compile(r"m\s+h\s+dom\s|For more information see the manual pages of cron|\(Cron version")
+
+
+class Entry(NamedTuple):
+    line: int
+    timing: str
+    user: str | None
+    # As written, with cron's escapes and the text for stdin.
+    text: str
+    variables: Mapping[str, str]
+    comment: str
+
+
+class Variable(NamedTuple):
+    line: int
+    name: str
+    value: str
+
+
+class Unreadable(NamedTuple):
+    line: int
+    reason: str
+
+
+def read_lines(text: str, *, system: bool = False) -> Iterator[Entry | Variable | Unreadable]:
+    """In the `system` format, a user's name stands before each command."""
+    variables: dict[str, str] = {}
+    comments: list[str] = []
+    for number, whole in enumerate(text.split("\n"), 1):
+        line = whole.rstrip("\r").lstrip(" \t")
+        if line.startswith("#"):
+            words = line.lstrip("#").strip()
+            if _DISABLED.match(words) or _BOILERPLATE.match(words):
+                comments.clear()
+            else:
+                comments.append(re.sub(r"^[-=*#]{2,}|(?<![-=*#])[-=*#]{2,}$", "", words))
+            continue
+        if len(line) > _LONGEST_LINE:
+            yield Unreadable(number, f"it is longer than {_LONGEST_LINE:,} characters. Move it into a script")
+        elif setting := _VARIABLE.fullmatch(line):
+            yield (variable := _variable(number, setting[1], setting[2].strip(" \t")))
+            if isinstance(variable, Variable):
+                variables = {**variables, variable.name: variable.value}
+        elif line.strip():
+            yield _entry(number, line, system, variables, " ".join(" ".join(comments).split()))
+        comments.clear()
+
+
+def split_input(text: str) -> tuple[str, str]:
+    """The command that the shell gets, and its stdin: what follows the first unescaped %."""
+    command, *lines = _split_at_percent(text)
+    # Debian's cron halves a double backslash in the command, but not in its input.
+    command = re.sub(r"\\([\\%])", r"\1", command)
+    stdin = re.sub(r"(\\\\)|\\(%)", r"\1\2", "\n".join(lines))
+    return command, stdin.removesuffix("\n") + "\n" if stdin else ""
+
+
+def _split_at_percent(text: str) -> list[str]:
+    return re.sub(r"(\\.)|%", lambda found: found[1] or "\n", text).split("\n")
+
+
+def _variable(number: int, name: str, value: str) -> Variable | Unreadable:
+    if not _VALUE.fullmatch(value):
+        return Unreadable(number, "a value that starts with a quote must end at the matching one")
+    return Variable(number, _unquoted(name), _unquoted(value))
+
+
+def _unquoted(text: str) -> str:
+    return text[1:-1] if text.startswith(("'", '"')) else text
+
+
+def _entry(
+    number: int, line: str, system: bool, variables: Mapping[str, str], comment: str
+) -> Entry | Unreadable:
+    found = _ENTRY.fullmatch(line)
+    if not found:
+        return Unreadable(number, "it is neither NAME=value nor five time fields and a command")
+    timing, user, text = " ".join(found[1].split()), None, found[2]
+    if system:
+        if not (parts := re.fullmatch(r"(\w[\w.@-]*\$?)[ \t]+(\S.*)", text)):
+            return Unreadable(
+                number, "a user and a command must follow the time. If it has no user, pass --user"
+            )
+        user, text = parts.groups()
+    return Entry(number, timing, user, text, variables, comment)

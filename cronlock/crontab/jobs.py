@@ -13,7 +13,7 @@ from cronlock.errors import Invalid
 from cronlock.schedule.document import Node
 from cronlock.schedule.keys import Context
 from cronlock.schedule.outlets import EMAIL
-from cronlock.text import printable, quoted
+from cronlock.text import quoted
 
 Keys = dict[str, Any]
 
@@ -32,7 +32,7 @@ def job_keys(entry: Entry, owner: str, remark: Callable[[str], None]) -> Keys:
         remark("a range runs backwards. Debian's cron never matches such a range; cronlock wraps around")
     keys: Keys = {}
     if entry.comment:
-        keys["description"] = printable(_NOT_TEXT.sub("?", entry.comment))
+        keys["description"] = _NOT_TEXT.sub("?", entry.comment)
     keys["cron"] = entry.timing
     if zone := entry.variables.get("CRON_TZ"):
         keys["timezone"] = zone

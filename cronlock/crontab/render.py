@@ -3,6 +3,7 @@
 import os
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -67,13 +68,19 @@ def _system_zone() -> str:
 
 
 def _common(mappings: Sequence[Keys], names: Sequence[str]) -> Keys:
-    first = {name: mappings[0][name] for name in names if mappings and name in mappings[0]}
-    return {name: value for name, value in first.items() if all(m.get(name) == value for m in mappings)}
+    """The most frequent value of each name that all mappings have. The others can then override it."""
+    common = {}
+    for name in names:
+        if mappings and all(name in mapping for mapping in mappings):
+            values = [mapping[name] for mapping in mappings]
+            uses = Counter(map(repr, values))
+            common[name] = max(values, key=lambda value: uses[repr(value)])
+    return common
 
 
 def _without(job: Keys, shared: Keys, variables: Keys) -> Keys:
-    own = {name: value for name, value in job.items() if name not in shared and name != "env"}
-    env = {name: value for name, value in job["env"].items() if name not in variables}
+    own = {name: value for name, value in job.items() if name != "env" and shared.get(name) != value}
+    env = {name: value for name, value in job["env"].items() if variables.get(name) != value}
     return {**own, "env": env} if env else own
 
 

@@ -15,3 +15,14 @@ def state_dir() -> str:
     # XDG_STATE_HOME is ignored: cron does not set it, so a login shell would use other locks than cron.
     folder = os.environ.get("CRONLOCK_STATE_DIR") or "~/.local/state/cronlock"
     return os.path.abspath(os.path.expanduser(folder))
+
+
+def operator_name() -> str:
+    """Who is typing, for the record of a pause, a stop or an unlock."""
+    import getpass
+
+    try:
+        user = os.environ.get("SUDO_USER") or getpass.getuser()
+    except (KeyError, OSError):
+        user = str(os.getuid())
+    return f"{user}@{server_name()}"

@@ -16,6 +16,8 @@ def count(number: int, noun: str) -> str:
 
 def duration(seconds: float) -> str:
     """The two largest units, as a schedule would spell them: 0.25s, 45s, 1m10s, 2d3h."""
+    if 0 < seconds < 0.1:
+        return f"{round(seconds, 3):g}s"
     if seconds < 10:
         return f"{round(seconds, 2):g}s"
     rest = round(seconds)

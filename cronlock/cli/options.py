@@ -86,26 +86,34 @@ def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
         @click.option("--namespace", type=NAME, help="The namespace, instead of the schedule's.")
         @functools.wraps(handler)
         def loaded(config: str | None, backend: str | None, namespace: str | None, **rest: Any) -> int | None:
-            schedule = _find_schedule(config, backend, required)
-            schedule.namespace = namespace or schedule.namespace
-            return handler(schedule, **rest)
+            return handler(_find_schedule(config, backend, namespace, required), **rest)
 
         return loaded
 
     return decorate
 
 
-def _find_schedule(config: str | None, backend: str | None, required: bool) -> Schedule:
+def schedule_loader(path: str | None) -> Callable[[], Schedule]:
+    """Loads that file again, under the present command's options."""
+    given = click.get_current_context().params
+    return functools.partial(_find_schedule, path, given["backend"], given["namespace"], True)
+
+
+def _find_schedule(
+    config: str | None, backend: str | None, namespace: str | None, required: bool
+) -> Schedule:
     if "" in (config, backend):
         # Most likely an unset shell variable. Falling back would lock in the wrong place.
         raise Invalid(f"{'-c' if config == '' else '--backend'} is empty. Give it a value, or leave it out")
     backend = backend or os.environ.get("CRONLOCK_BACKEND")
     try:
-        return load(locate(config), backend)
+        schedule = load(locate(config), backend)
     except NoSchedule:
         if required:
             raise
-        return without_file(backend)
+        schedule = without_file(backend)
+    schedule.namespace = namespace or schedule.namespace
+    return schedule
 
 
 def complete_job_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:

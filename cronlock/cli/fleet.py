@@ -1,0 +1,32 @@
+"""The backend and the job names, for the commands that look at the fleet or steer it."""
+
+from cronlock.fleet.activity import Jobs, read_leases
+from cronlock.fleet.history import RUNS, SKIPS, journals
+from cronlock.fleet.pauses import read_pauses
+from cronlock.fleet.roster import read_exec_names
+from cronlock.locks.backend import Backend
+from cronlock.schedule.job import Job
+from cronlock.schedule.settings import Schedule, unknown_job
+
+
+def connect(schedule: Schedule) -> Backend:
+    return Backend(schedule.backend, schedule.namespace)
+
+
+def find_jobs(schedule: Schedule, backend: Backend, name: str | None = None) -> Jobs:
+    """The named job, or all that are known: the schedule's, and the names given to `exec`."""
+    jobs: dict[str, Job | None] = {job.name: job for job in schedule.jobs}
+    if name not in jobs:
+        others = [*sorted(schedule.broken_names), *read_exec_names(backend)]
+        jobs |= {other: None for other in others if other not in jobs}
+    if name is None:
+        return jobs
+    if name not in jobs and not _has_left_traces(backend, name):
+        raise unknown_job(name, set(jobs))
+    return {name: jobs.get(name)}
+
+
+def _has_left_traces(backend: Backend, name: str) -> bool:
+    """A job that this server's schedule lacks may be in another's, or have been in this one."""
+    recorded = (not journal.is_empty for kind in (RUNS, SKIPS) for journal in journals(backend, kind, [name]))
+    return any(recorded) or bool(read_leases(backend, {name: None})) or name in read_pauses(backend)

@@ -1,0 +1,43 @@
+"""Reading what the fleet has run."""
+
+from collections.abc import Iterator, Sequence
+
+from cronlock.fleet.journal import Journal
+from cronlock.fleet.run import Outcome, Run
+from cronlock.locks.backend import Backend
+
+# Two journals for each job, so that its skips cannot push its runs out.
+RUNS, SKIPS = "runs", "skips"
+
+
+def heartbeat_key(backend: Backend, run_id: str) -> str:
+    return backend.key("alive", run_id)
+
+
+def journals(backend: Backend, kind: str, names: Sequence[str]) -> Iterator[Journal]:
+    return map(Journal, backend.read_each([backend.key(kind, name) for name in names]))
+
+
+def mark_the_dead(backend: Backend, runs: Sequence[Run]) -> None:
+    """A run that has not ended, and whose heartbeat has, never will."""
+    unfinished = [run for run in runs if run.outcome == Outcome.RUNNING]
+    heartbeats = backend.read_each([heartbeat_key(backend, run.run_id) for run in unfinished])
+    for run, heartbeat in zip(unfinished, heartbeats, strict=True):
+        if heartbeat is None:
+            run.outcome, run.reason = (
+                Outcome.DIED,
+                "its runner was killed, or can no longer reach the backend",
+            )
+
+
+def read_runs(backend: Backend, names: Sequence[str], kinds: Sequence[str] = (RUNS, SKIPS)) -> Iterator[Run]:
+    unfinished = []
+    for kind in kinds:
+        for journal in journals(backend, kind, names):
+            for run in journal.entries():
+                if run.outcome == Outcome.RUNNING:
+                    unfinished.append(run)
+                else:
+                    yield run
+    mark_the_dead(backend, unfinished)
+    yield from unfinished

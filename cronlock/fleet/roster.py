@@ -1,0 +1,67 @@
+"""Which servers, and which names given to `exec`, the fleet has seen. Not every store can list its keys."""
+
+import time
+from typing import Any, NamedTuple
+
+from cronlock import __version__
+from cronlock.locks.backend import Backend
+from cronlock.locks.keys import decode, encode
+from cronlock.machine import server_name
+from cronlock.stores import Store
+
+_MOST_BYTES = 100_000
+_SERVER_MEMORY = 30 * 86400
+_EXEC_MEMORY = 400 * 86400
+
+
+class Server(NamedTuple):
+    name: str
+    seen_at: float
+    version: str
+    # The schedule file's digest. None from `exec`.
+    schedule: str | None
+    # Seconds by which its clock is ahead of the store's, if the store tells the time.
+    clock_ahead: float | None
+
+
+def clock_ahead(store: Store) -> float | None:
+    before, theirs = time.time(), store.clock()
+    # Any time between the question and the answer counts as right, so a slow reply is no skew.
+    return None if theirs is None else round(min(max(theirs, before), time.time()) - theirs, 1)
+
+
+def announce_server(backend: Backend, digest: str | None) -> None:
+    facts = {"version": __version__, "clock_ahead": backend.call(clock_ahead)}
+    enter(backend, "servers", server_name(), facts | ({"schedule": digest} if digest else {}), _SERVER_MEMORY)
+
+
+def read_servers(backend: Backend) -> list[Server]:
+    entries = read_entries(backend, "servers")
+    return [Server(name, *map(entries[name].get, Server._fields[1:])) for name in sorted(entries)]
+
+
+def announce_exec(backend: Backend, name: str) -> None:
+    enter(backend, "execs", name, {}, _EXEC_MEMORY)
+
+
+def read_exec_names(backend: Backend) -> list[str]:
+    return sorted(read_entries(backend, "execs"))
+
+
+def enter(backend: Backend, kind: str, name: str, facts: dict[str, Any], memory: float) -> None:
+    """Add or refresh one entry of a list. Old entries leave, the oldest first if there is no room."""
+
+    def change(old: str | None) -> str:
+        entries, now = decode(old).get("entries", {}), time.time()
+        own = entries.pop(name, {}) | facts | {"seen_at": round(now, 3)}
+        # A day's grace, or a server whose clock is ahead would drop all the others.
+        kept = [entry for entry in entries.items() if entry[1]["seen_at"] > now - memory - 86400]
+        while len(new := encode({"entries": dict([*kept, (name, own)])})) > _MOST_BYTES:
+            del kept[: len(kept) // 10 + 1]
+        return new
+
+    backend.update(backend.key(kind), change, memory)
+
+
+def read_entries(backend: Backend, kind: str) -> dict[str, Any]:
+    return dict(decode(backend.read(backend.key(kind))[0]).get("entries", {}))

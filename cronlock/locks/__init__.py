@@ -1,0 +1,1 @@
+"""Claims and leases, written once above every store."""

@@ -1,0 +1,34 @@
+"""The stored format of keys and values. It is a public promise: docs/architecture.md describes it."""
+
+import hashlib
+import json
+from typing import Any
+from urllib.parse import quote
+
+FORMAT = 1
+_LONGEST_PART = 60
+
+
+def make_key(namespace: str, kind: str, *parts: str) -> str:
+    return ":".join(["cronlock", str(FORMAT), _escape(namespace), kind, *map(_escape, parts)])
+
+
+def _escape(text: str) -> str:
+    escaped = quote(text, safe="", errors="surrogatepass")
+    if len(escaped) <= _LONGEST_PART:
+        return escaped
+    # No escaped text has a bare =, so a hashed name cannot meet a short one.
+    return f"{escaped[:19]}={hashlib.sha256(escaped.encode()).hexdigest()[:40]}"
+
+
+def encode(fields: dict[str, Any]) -> str:
+    return json.dumps({**fields, "v": FORMAT}, separators=(",", ":"))
+
+
+def decode(value: str | None) -> dict[str, Any]:
+    """A value's fields. One that is absent, or is not cronlock's, has none."""
+    try:
+        fields = json.loads(value or "{}")
+    except ValueError:
+        return {}
+    return fields if isinstance(fields, dict) else {}

@@ -1,0 +1,1 @@
+"""Starting, watching and ending processes. It knows nothing of schedules or locks."""

@@ -1,0 +1,1 @@
+"""One tick: what is due, and what happens to each slot. Start reading at slot.py."""

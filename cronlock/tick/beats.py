@@ -1,0 +1,48 @@
+"""Turns readings of a clock that may stall or step into plans, with no slot twice and no burst."""
+
+from collections.abc import Callable, Sequence
+
+from cronlock.calendar.timing import MINUTE
+from cronlock.schedule.job import Job
+from cronlock.text import duration, iso
+from cronlock.tick.plan import Plan, make_plan
+
+# A busy machine can hold a process up this long. Slots within it still run, each of them.
+_HICCUP = 5
+_MOST_STRETCHES = 100
+
+
+class Beats:
+    def __init__(self, now: float, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self.next_second = int(now) + 1
+        self._first = True
+        # Stretches, not a high-water mark: after a wrong step far ahead, the right time must work again.
+        self._covered: list[range] = []
+
+    def plan(self, jobs: Sequence[Job], now: float) -> Plan:
+        """What has come due since the last call."""
+        start, end = self.next_second, int(now) + 1
+        if end < start - 1:
+            self._warn(f"the clock went back by {duration(start - end)}. No slot will run again")
+        if jumped := end - start > _HICCUP:
+            self._warn(
+                f"no tick for {duration(end - start)}, since {iso(start)}: the machine slept, or its clock "
+                "was set. Each job runs only its latest slot of the last minute"
+            )
+        start = max(min(start, end), end - MINUTE)
+        whole_minute = self._first or -start % MINUTE < end - start
+        plan = make_plan(
+            jobs if whole_minute else [job for job in jobs if job.timing.under_a_minute], start, end
+        )
+        dues = [due for due in plan.dues if not any(due.slot in stretch for stretch in self._covered)]
+        if jumped:
+            dues = list({due.job.name: due for due in dues}.values())
+        self._cover(start, end)
+        self.next_second, self._first = end, False
+        return Plan(end - 1, dues, plan.catching_up if whole_minute else [])
+
+    def _cover(self, start: int, end: int) -> None:
+        if self._covered and self._covered[-1].stop == start:
+            start = self._covered.pop().start
+        self._covered = [*self._covered[-_MOST_STRETCHES:], range(start, end)]

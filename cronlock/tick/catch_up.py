@@ -1,0 +1,41 @@
+"""Slots that nobody took."""
+
+from cronlock.calendar.timing import DAY
+from cronlock.locks.backend import Backend
+from cronlock.locks.claim import claim_key
+from cronlock.locks.keys import decode, encode
+from cronlock.schedule.job import Job
+from cronlock.tick.plan import Due, Plan, filtered_at, filtered_here
+
+_SEEN_TTL = 400 * DAY
+_RENEW_SEEN_AFTER = 30 * DAY
+
+
+def missed_slots(backend: Backend, plan: Plan) -> list[Due]:
+    """Only a first look. The claim still decides, as for any slot."""
+    jobs = [job for job in plan.catching_up if not filtered_here(job)]
+    due_anyway = {due.job.name for due in plan.dues}
+    candidates = []
+    for job, seen in zip(jobs, backend.read(*(backend.key("seen", job.name) for job in jobs)), strict=True):
+        first_seen = _first_seen(backend, job, seen, plan.start)
+        for slot in [] if job.name in due_anyway else job.timing.latest(plan.start):
+            in_window = max(first_seen, plan.start - job.catch_up) <= slot < plan.start - job.jitter
+            if in_window and not filtered_at(job, slot) and not filtered_at(job, plan.start):
+                candidates.append(Due(job, slot, "catch_up"))
+    claims = backend.read(*(claim_key(backend, due.job.name, due.slot) for due in candidates))
+    return [due for due, claim in zip(candidates, claims, strict=True) if claim is None]
+
+
+def _first_seen(backend: Backend, job: Job, seen: str | None, now: int) -> int:
+    """A job whose timing has changed is new: its last slot under the new timing was never due."""
+    timing = f"{job.timing.text.lower()} in {job.timing.zone.name}"
+
+    def mark(old: str | None) -> str | None:
+        known = decode(old)
+        if known.get("timing") != timing:
+            return encode({"timing": timing, "since": now, "renewed_at": now})
+        return encode(known | {"renewed_at": now}) if now > known["renewed_at"] + _RENEW_SEEN_AFTER else None
+
+    if new := mark(seen):
+        backend.update(backend.key("seen", job.name), mark, _SEEN_TTL)
+    return int(decode(new or seen)["since"])

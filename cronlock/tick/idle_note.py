@@ -1,0 +1,47 @@
+"""What an idle tick leaves for the next ones: the idle minutes ahead, and all that this depends on."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cronlock import idle
+from cronlock.calendar.timing import MINUTE
+from cronlock.schedule.job import Job
+from cronlock.schedule.locate import candidates
+from cronlock.schedule.settings import Schedule
+
+_MINUTES_AHEAD = 60
+_VARIABLES = ["CRONLOCK_BACKEND", "CRONLOCK_SCHEDULE", "HOME", "PYTHONTZPATH", "TZ"]
+# An install from git can change these without changing the version.
+_CODE = ("cronlock.calendar.", "cronlock.schedule.", "cronlock.tick.plan", "cronlock.commands.run")
+
+
+def remember_idle(arguments: list[str], schedule: Schedule, jobs: Sequence[Job], tick: int, at: bool) -> None:
+    """`at`: the arguments, not the clock, gave the tick."""
+    jobs = [job for job in jobs if job.enabled]
+    if schedule.problems or any(job.catch_up for job in jobs):
+        return
+    if any(os.path.abspath(path).startswith("/dev/") for path in schedule.sources):
+        return
+    busy = [False] * (1 if at else _MINUTES_AHEAD)
+    for timing in {job.timing for job in jobs}:
+        for slot in timing.slots(tick, tick + len(busy) * MINUTE):
+            busy[(slot - tick) // MINUTE] = True
+    variables = sorted({*_VARIABLES, *schedule.variables_used})
+    with suppress(OSError):
+        idle.leave_note(arguments, None if at else tick // MINUTE, busy, variables, _files(schedule))
+
+
+def _files(schedule: Schedule) -> idle.Files:
+    # The bytes that were parsed, not the files as they are now: those may have changed since.
+    files: idle.Files = dict(schedule.sources)
+    for zone in {schedule.timezone, *(job.timing.zone for job in schedule.jobs)}:
+        files.update(zone.files)
+    places = list(map(os.path.normpath, candidates(None)))
+    if schedule.path in places:
+        files.update(dict.fromkeys(places[: places.index(schedule.path)]))
+    for name, module in list(sys.modules.items()):
+        if name.startswith(_CODE) and module.__file__:
+            files[module.__file__] = idle.read_if_present(module.__file__)
+    return files

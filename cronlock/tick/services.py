@@ -1,0 +1,64 @@
+"""What all the slots of one runner share."""
+
+from contextlib import suppress
+
+from cronlock.errors import CronlockError
+from cronlock.fleet.pauses import RecentPauses
+from cronlock.fleet.recorder import Recorder
+from cronlock.fleet.roster import announce_exec, announce_server
+from cronlock.locks.backend import Backend
+from cronlock.processes.guard import Guard
+from cronlock.processes.output import STDOUT
+from cronlock.processes.shutdown import Shutdown
+from cronlock.schedule.settings import Schedule
+from cronlock.tick.keeper import Keeper
+from cronlock.tick.listener import Listener
+from cronlock.tick.plan import Clock
+
+_GUARD = Guard()
+
+
+class Services:
+    """Nothing here connects before it is used.
+
+    `stdout` is where foreground jobs' stdout goes. `wrapped` names the one job of `exec`, which gets the
+    caller's own streams.
+    """
+
+    def __init__(
+        self,
+        schedule: Schedule,
+        clock: Clock,
+        listener: Listener,
+        shutdown: Shutdown,
+        stdout: int = STDOUT,
+        wrapped: str | None = None,
+    ) -> None:
+        self.schedule = schedule
+        self.clock = clock
+        self.listener = listener
+        self.shutdown = shutdown
+        self.stdout = stdout
+        self.wrapped = wrapped
+        self.guard = _GUARD
+        self.backend = Backend(schedule.backend, schedule.namespace)
+        self.pauses = RecentPauses(self.backend)
+        self.keeper = Keeper(schedule)
+        self.recorder = Recorder(Backend(schedule.backend, schedule.namespace), schedule.lease, self._chores)
+
+    def warm_up(self) -> None:
+        """Connect now, so that waiting for a dead backend overlaps with other waiting."""
+        with suppress(CronlockError):
+            self.pauses.read()
+
+    def close(self) -> None:
+        self.keeper.close()
+        # The tick has waited for a dead backend once already.
+        self.recorder.close(wait=not self.backend.outage)
+        self.backend.close()
+
+    def _chores(self, backend: Backend) -> None:
+        if self.wrapped:
+            announce_exec(backend, self.wrapped)
+        announce_server(backend, None if self.wrapped else self.schedule.digest)
+        backend.call(lambda store: store.sweep())

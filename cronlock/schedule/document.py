@@ -163,6 +163,10 @@ def _too_much(line: int, nodes: int, expanded: int) -> Misplaced:
 
 def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> Misplaced:
     line = error.problem_mark.line + 1 if error.problem_mark else 1
+    if "nesting depth" in str(
+        error.problem
+    ):  # On one line, libyaml reads ahead and meets its own limit first.
+        return _too_deep(line)
     # The line only chooses the cure. It is never shown, because it may hold a password.
     source = b"".join(data.replace(b"\0", b"").split(b"\n", line)[line - 1 : line])
     if re.search(rb"cron: *[*@]", source):

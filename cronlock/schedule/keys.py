@@ -100,8 +100,10 @@ class Section:
     def schema(cls) -> Schema:
         properties = {}
         for name, declared in cls.keys().items():
-            choices = [declared.kind.schema, *([] if declared.required else [{"type": "null"}])]
-            properties[name] = {"description": declared.help, "anyOf": choices}
+            shape = declared.kind.schema
+            if not declared.required:
+                shape = {"anyOf": [*shape.get("anyOf", [shape]), {"type": "null"}]}
+            properties[name] = {"description": declared.help, **shape}
         return {
             "type": "object",
             "properties": properties,

@@ -83,7 +83,7 @@ def _add_jobs(schedule: Schedule, settings: Settings, context: Context) -> None:
     unreported = 0
     for node in settings.jobs:
         try:
-            job = _parse_job(node, settings.defaults or {}, context)
+            job = _parse_job(node, schedule.defaults, context)
             if job.name in lines:
                 raise Misplaced(node.line, f"the job on line {lines[job.name]} has this name too. Rename one")
             zone = job.timezone or schedule.timezone

@@ -78,6 +78,7 @@ class Schedule:
         self.timezone = settings.timezone
         self.lease = settings.lease
         self.smtp = settings.smtp
+        self.defaults = settings.defaults or {}
         self.jobs: list[Job] = []
         # One message for each job that was left out.
         self.problems: list[str] = []

@@ -101,8 +101,14 @@ def test_a_tick_holds_each_slot_of_a_job_that_counts_seconds(period, seconds):
 
 @pytest.mark.parametrize(
     ("period", "days", "said"),
-    [("month", "31", "no 31st"), ("month", "1,29", "no 29th"), ("quarter", "31", "no 31st")]
-    + [("year", "feb 29", "days: february last"), ("quarter", "30", None), ("6 months", "31", None)],
+    [
+        ("month", "31", "no 31st"),
+        ("month", "1,29", "no 29th"),
+        ("quarter", "31", "no 31st"),
+        ("year", "feb 29", "days: february last"),
+        ("quarter", "30", None),
+        ("6 months", "31", None),
+    ],
 )
 def test_a_day_that_one_of_the_months_lacks_raises_a_doubt(period, days, said):
     assert [said in doubt for doubt in every(period, days=days).doubts()] == ([True] if said else [])

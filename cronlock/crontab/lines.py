@@ -60,15 +60,15 @@ def read_lines(text: str, *, system: bool = False) -> Iterator[Entry | Variable 
 
 def split_input(text: str) -> tuple[str, str]:
     """The command that the shell gets, and its stdin: what follows the first unescaped %."""
-    command, *lines = _split_at_percent(text)
-    # Debian's cron halves a double backslash in the command, but not in its input.
+    command, _, rest = re.sub(r"(\\.)|%.*", _break_at_percent, text).partition("\n")
+    # In Debian's cron a backslash escapes another in the command, but not in the input.
     command = re.sub(r"\\([\\%])", r"\1", command)
-    stdin = re.sub(r"(\\\\)|\\(%)", r"\1\2", "\n".join(lines))
+    stdin = re.sub(r"(?<!\\)%", "\n", rest).replace("\\%", "%")
     return command, stdin.removesuffix("\n") + "\n" if stdin else ""
 
 
-def _split_at_percent(text: str) -> list[str]:
-    return re.sub(r"(\\.)|%", lambda found: found[1] or "\n", text).split("\n")
+def _break_at_percent(found: re.Match[str]) -> str:
+    return found[1] or "\n" + found[0][1:]
 
 
 def _variable(number: int, name: str, value: str) -> Variable | Unreadable:

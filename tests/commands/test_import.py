@@ -73,7 +73,7 @@ PATH=/bin:$PATH
 @pytest.mark.parametrize("shell", ["/bin/sh", "/bin/bash"])
 def test_the_shell_gets_the_command_and_its_input_as_from_cron(site, home, shell):
     lines = [
-        r"cat > letter # a comment%Joe,%%$HOME `id` 'is' 100\% a\b\\%STDIN",
+        r"cat > letter # a comment%Joe,%%$HOME `id` 'is' 100\% a\b\\%c%STDIN",
         r"cat > ended%one%",
         r"cat > empty%",
         r"printf '\%s' 'a\\b\c 5\%' > escapes # > comment",
@@ -82,7 +82,7 @@ def test_the_shell_gets_the_command_and_its_input_as_from_cron(site, home, shell
     ]
     run_imported(site, f'MAILTO=""\nSHELL={shell}\n' + "".join(f"* * * * * {line}\n" for line in lines))
     assert {path.name: path.read_text() for path in home.iterdir()} == {
-        "letter": "Joe,\n\n$HOME `id` 'is' 100% a\\b\\\\\nSTDIN\n",
+        "letter": "Joe,\n\n$HOME `id` 'is' 100% a\\b\\%c\nSTDIN\n",
         "ended": "one\n",
         "empty": "",
         "escapes": r"a\b\c 5%",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from datetime import date
+from functools import lru_cache
 from typing import NamedTuple
 
 from cronlock.calendar.timing import EPOCH, DayRule, is_last_of_month, weekday
@@ -46,7 +47,8 @@ def in_weeks(weeks: int, names: set[int]) -> Days:
     return Days(f"every {weeks} weeks on {weekdays_in_words(names)}", rule)
 
 
-def in_months(months: int, days: Sequence[str]) -> Days:
+@lru_cache(maxsize=2048)  # Jobs that share a rule also share the search for its next day.
+def in_months(months: int, days: tuple[str, ...]) -> Days:
     """Days of a period this many months long. Periods are counted from January 1970."""
     if months > _LONGEST_PERIOD:
         raise Invalid("that is more than ten years. Give a shorter period")

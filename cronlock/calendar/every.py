@@ -31,7 +31,7 @@ def parse_every(every: str, at: Sequence[str], days: Sequence[str], zone: Zone) 
     period = _ADVERBS.get(period, period)
     if months := re.fullmatch(r"(?:([1-9][0-9]{0,8}) ?)?(month|quarter|year)s?", period):
         length = int(months[1] or 1) * _MONTHS_IN[months[2]]
-        return _on_days(day_rules.in_months(length, days), at, zone)
+        return _on_days(day_rules.in_months(length, tuple(days)), at, zone)
     if period[:1].isdigit() or period in _UNITS:
         return _interval(_seconds_in(period), at, days, zone)
     return _on_days(_named_days(period, days), at, zone)

@@ -168,8 +168,13 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> Misplaced:
     ):  # On one line, libyaml reads ahead and meets its own limit first.
         return _too_deep(line)
     # The line only chooses the cure. It is never shown, because it may hold a password.
-    source = b"".join(data.replace(b"\0", b"").split(b"\n", line)[line - 1 : line])
-    if re.search(rb"cron: *[*@]", source):
+    lines = data.replace(b"\0", b"").split(b"\n", line)[:line]
+    source = lines[-1]
+    if any(b":\xc2\xa0" in near for near in lines[-2:]):
+        cure = "A no-break space follows a colon, here or on the line above. Type a plain space"
+    elif source.startswith(b"```"):
+        cure = "Remove the ``` lines, which belong to Markdown"
+    elif re.search(rb"cron: *[*@]", source):
         cure = 'Put the cron expression in quotes: cron: "*/5 * * * *"'
     elif re.match(rb" *\t", source):
         cure = "Indent with spaces, not tabs"

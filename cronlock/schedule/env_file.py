@@ -21,6 +21,8 @@ def read_limited(path: str) -> bytes:
             return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeEncodeError:
+        raise Invalid(f"cannot read {path}: this locale cannot spell the name. Set LC_ALL=C.UTF-8") from None
 
 
 def parse_env_file(path: str, data: bytes, outer: Mapping[str, str] = os.environ) -> dict[str, str]:

@@ -100,8 +100,6 @@ def _add_jobs(schedule: Schedule, settings: Settings, context: Context) -> None:
                 schedule.problems.append(f"{schedule.path}:{error.line}: {label}: {error}")
             else:
                 unreported += 1
-    if any(timing.zone.name == "local" for timing in timings.values()):
-        schedule.variables_used.add("TZ")
     if unreported:
         schedule.problems.append(f"{schedule.path}: {unreported:,} more jobs have errors, and do not run")
 

@@ -1,0 +1,86 @@
+"""The JSON Schema, the example file and the reference all follow the keys' declarations."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from jsonschema import Draft202012Validator
+
+from cronlock.errors import Invalid
+from cronlock.schedule.job import Job
+from cronlock.schedule.outlets import Email, Output, Ping
+from cronlock.schedule.settings import Settings, json_schema
+
+ROOT = Path(__file__).parents[2]
+VALIDATOR = Draft202012Validator(json_schema())
+
+
+def with_job(**keys):
+    return {"jobs": [{"name": "a", "command": "x", "every": "day", **keys}]}
+
+
+def test_the_published_schema_is_what_check_prints_and_needs_no_schedule(site):
+    result = site.cronlock("check", "--schema")
+    assert result.status == 0
+    Draft202012Validator.check_schema(result.json)
+    assert result.out == (ROOT / "schedule.schema.json").read_text(), "cronlock check --schema > that file"
+
+
+def test_the_example_satisfies_the_schema():
+    VALIDATOR.validate(yaml.safe_load((ROOT / "schedule.example.yaml").read_text()))
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"jobs": None, "x-anchors": [1], "lease": "1m 30s", "smtp": "smtps://mail", "timezone": "Asia/Tokyo"},
+        {"defaults": {"command": "x", "every": "day"}, "jobs": [{"name": 7, "timeout": None, "x-team": "a"}]},
+        with_job(every="month", at=["1:00", "5pm"], days=[1, "last"], between="22:00-06:00"),
+        with_job(command=["sleep", 1], when=True, env={"A": 1}, retries=2, retry_delay=0, catch_up="6h"),
+        with_job(without_overlapping=10, overlap_scope="server", output={"path": "log", "append": False}),
+        with_job(
+            without_overlapping="2h", ping={"after": "https://host"}, email={"to": ["root"], "on": "output"}
+        ),
+    ],
+)
+def test_schema_and_loader_both_accept(read, document):
+    VALIDATOR.validate(document)
+    assert read(json.dumps(document)).problems == []
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {},
+        {"jobs": {"a": {}}},
+        {"jobs": [{"command": "x", "every": "day"}]},
+        {"jobs": [], "lease": 45},
+        {"jobs": [], "timezon": "UTC"},
+        {"jobs": [], "defaults": {"name": "a"}},
+        {"jobs": [], "defaults": {"retries": -1}},
+        with_job(onOneServer=True),
+        with_job(on_one_server="maybe"),
+        with_job(command=[]),
+        with_job(command=None),
+        with_job(timeout="soon"),
+        with_job(on_lock_lost="die"),
+        with_job(env={"A": [1]}),
+        with_job(output={"append": True}),
+        with_job(email={"on": "failure"}),
+    ],
+)
+def test_schema_and_loader_both_refuse(read, document):
+    assert not VALIDATOR.is_valid(document)
+    try:
+        assert read(json.dumps(document)).problems
+    except Invalid as error:
+        assert str(error).startswith("schedule.yaml:1: ")
+
+
+def test_the_reference_has_a_row_for_every_key():
+    lines = (ROOT / "docs/schedule.md").read_text().splitlines()
+    first_cells = " ".join(line.split("|")[1] for line in lines if line.startswith("|"))
+    sections = {"": [Settings, Job], "output.": [Output], "ping.": [Ping], "email.": [Email]}
+    names = [prefix + name for prefix, group in sections.items() for cls in group for name in cls.keys()]  # noqa: SIM118
+    assert [name for name in names if f"`{name}`" not in first_cells] == []

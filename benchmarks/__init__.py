@@ -1,0 +1,1 @@
+"""Measurements that are too slow for the tests. Run them from the repository's root, on Linux."""

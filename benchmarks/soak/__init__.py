@@ -1,0 +1,1 @@
+"""Races real runners under faults. `__main__` has the method, and `checker` the rules."""

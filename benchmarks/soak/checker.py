@@ -1,0 +1,243 @@
+"""Counts slots run twice, slots lost and copies that overlapped, and traces each to a fault.
+
+It knows nothing of cronlock, and reads two files. To `marks` each job appends a line as it starts and
+another as it ends: `+ JOB SLOT SERVER PARENT PID`, and the same with `-`. A line's offset is its time.
+`log` is the injector's: the jobs, then each tick and each fault, with its span in seconds and in offsets.
+
+A slot that did not run is skipped, not lost, if an earlier copy of its job ran during its tick.
+A copy without an end mark ran until its parent was killed. Nothing but the following is excused.
+
+Lost:
+- A process was killed in the slot's tick, or its server was cut off for about 5 s. That costs background
+  slots of that tick, but only one foreground slot, and after a kill only one that the victim had not passed.
+- The victim may have held this job's lease, and the tick began before that lease could have run out.
+- The store had been away from every server for about 5 s during the tick.
+Overlapped:
+- The earlier copy's parent had been frozen or cut off for so long that its lease could run out, or the store
+  had just forgotten leases. That copy is then without a lease, so its later overlaps have the same cause.
+Doubled:
+- The store forgot writes during the slot's tick.
+"""
+
+import json
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# A tick waits "some 5 seconds" for the store, and reconnecting takes a part of them.
+PATIENCE = 4
+RECONNECTING = 1
+# Memcached and DynamoDB count in whole seconds, and round up.
+LATE_EXPIRY = 2
+
+
+class Span(NamedTuple):
+    began: float
+    ended: float
+    first_byte: int
+    last_byte: int
+
+    @property
+    def seconds(self):
+        return self.ended - self.began
+
+    def touches(self, began, ended):
+        return self.began <= ended and began <= self.ended
+
+
+class Fault(NamedTuple):
+    name: str
+    span: Span
+    # killed or frozen: the process `pid`, which runs `lane`. unreachable: from `server`, or else from all.
+    effect: str | None = None
+    pid: int | None = None
+    lane: str | None = None
+    server: str | None = None
+    # How many acknowledged writes the store may have lost.
+    forgets: float = 0
+
+    def hit(self, copy):
+        if self.pid:
+            return copy.parent == self.pid and copy.start <= self.span.last_byte + _MARKS_IN_FLIGHT
+        return self.server in (None, copy.server) and copy.start <= self.span.last_byte
+
+    @property
+    def exhausts_patience(self):
+        return self.effect == "unreachable" and self.span.seconds >= PATIENCE
+
+
+# A job may write its start mark just after its parent's death. Much later, the pid is another process's.
+_MARKS_IN_FLIGHT = 100_000
+
+
+@dataclass(eq=False, slots=True)
+class Copy:
+    job: str
+    slot: str
+    server: str
+    parent: int
+    start: int
+    end: int | None = None
+
+
+class Finding(NamedTuple):
+    # doubled, lost, overlapped, or unfinished: a copy that has no end mark although nobody killed it
+    what: str
+    job: str
+    slot: str
+    cause: Fault | None
+
+
+@dataclass
+class Verdict:
+    slots: int
+    faults: list[Fault]
+    ran: int = 0
+    skipped: int = 0
+    findings: list[Finding] = field(default_factory=list)
+
+    def count(self, what):
+        return sum(finding.what == what for finding in self.findings)
+
+    @property
+    def unexplained(self):
+        return [finding for finding in self.findings if not finding.cause]
+
+
+def lane_of(job):
+    return job.rpartition("-")[0]
+
+
+def check(folder):
+    header, *events = map(json.loads, (folder / "log").read_text().splitlines())
+    for event in events:
+        event["span"] = Span(*event["span"])
+    ticks = {event["slot"]: event["span"] for event in events if "slot" in event}
+    faults = [Fault(**event) for event in events if "slot" not in event]
+    return _Check(header["jobs"], header["lease"], ticks, faults, _read_copies(folder / "marks")).verdict()
+
+
+def _read_copies(path):
+    copies, running, offset = [], {}, 0
+    with path.open() as marks:
+        for line in marks:
+            if line.startswith("+"):
+                _, job, slot, server, parent, _ = line.split()
+                copies.append(Copy(job, slot, server, int(parent), offset))
+                running[line[1:]] = copies[-1]
+            else:
+                running.pop(line[1:]).end = offset
+            offset += len(line)
+    return copies
+
+
+def _takes_turns(job):
+    return lane_of(job).endswith("foreground")
+
+
+class _Check:
+    def __init__(self, jobs, lease, ticks, faults, copies):
+        self._places = {job: place for place, job in enumerate(jobs)}
+        self._lease, self._ticks, self._faults, self._copies = lease, ticks, faults, copies
+        self._by_job, self._by_slot = defaultdict(list), defaultdict(list)
+        for copy in copies:
+            self._by_job[copy.job].append(copy)
+            self._by_slot[copy.slot].append(copy)
+        self._verdict = Verdict(len(jobs) * len(ticks), faults)
+        self._charged = Counter()
+
+    def verdict(self):
+        self._end_killed_copies()
+        self._find_doubled()
+        self._find_lost()
+        self._find_overlapped()
+        return self._verdict
+
+    def _found(self, what, job, slot, cause):
+        self._verdict.findings.append(Finding(what, job, slot, cause))
+
+    def _charge(self, account, limit):
+        self._charged[account] += 1
+        return self._charged[account] <= limit
+
+    def _end_killed_copies(self):
+        kills = [fault for fault in self._faults if fault.effect == "killed"]
+        for copy in (copy for copy in self._copies if copy.end is None):
+            kill = next((fault for fault in kills if fault.hit(copy)), None)
+            copy.end = max(copy.start, kill.span.first_byte if kill else 0)
+            if not kill:
+                self._found("unfinished", copy.job, copy.slot, None)
+
+    def _find_doubled(self):
+        for slot, tick in self._ticks.items():
+            runs = Counter(copy.job for copy in self._by_slot[slot])
+            self._verdict.ran += len(runs)
+            during = [fault for fault in self._faults if tick.touches(fault.span.began, fault.span.ended)]
+            for job in (job for job, times in runs.items() if times > 1):
+                causes = (fault for fault in during if self._charge(fault, fault.forgets))
+                self._found("doubled", job, slot, next(causes, None))
+
+    def _find_lost(self):
+        stranded = {fault: self._leases_held_by_victim(fault) for fault in self._faults}
+        for slot, tick in self._ticks.items():
+            ran = {copy.job for copy in self._by_slot[slot]}
+            lingering = self._lease + LATE_EXPIRY
+            recent = [f for f in self._faults if tick.touches(f.span.began, f.span.ended + lingering)]
+            for job in (job for job in self._places if job not in ran):
+                if any(_blocks(copy, slot, tick) for copy in self._by_job[job]):
+                    self._verdict.skipped += 1
+                    continue
+                blocking = [f for f in recent if f.span.began < tick.began and job in stranded[f]]
+                interrupting = [fault for fault in recent if self._interrupts(fault, job, slot)]
+                for fault in interrupting:
+                    stranded[fault].add(job)
+                affordable = (fault for fault in interrupting if self._can_afford(fault, job, slot))
+                self._found("lost", job, slot, blocking[-1] if blocking else next(affordable, None))
+
+    def _leases_held_by_victim(self, fault):
+        if not (fault.effect == "killed" or fault.exhausts_patience or fault.forgets):
+            return set()
+        since = max(tick.first_byte for tick in self._ticks.values() if tick.began <= fault.span.began)
+        copies = [copy for copy in self._copies if copy.end >= since and fault.hit(copy)]
+        # A runner has released each foreground job's lease before it starts the next.
+        latest = {copy.parent: copy.job for copy in copies if _takes_turns(copy.job)}
+        return {*latest.values(), *(copy.job for copy in copies if not _takes_turns(copy.job))}
+
+    def _interrupts(self, fault, job, slot):
+        tick = self._ticks[slot]
+        if fault.effect == "killed":
+            reached = [self._places[copy.job] for copy in self._by_slot[slot] if copy.parent == fault.pid]
+            passed = _takes_turns(job) and max(reached, default=-1) > self._places[job]
+            in_tick = tick.touches(fault.span.began, fault.span.began)
+            return in_tick and fault.lane == lane_of(job) and not passed
+        given_up_at = fault.span.began + PATIENCE
+        return fault.exhausts_patience and tick.touches(given_up_at, fault.span.ended + RECONNECTING)
+
+    def _can_afford(self, fault, job, slot):
+        has_one_victim = fault.pid or fault.server
+        return not (has_one_victim and _takes_turns(job)) or self._charge((fault, slot, lane_of(job)), 1)
+
+    def _find_overlapped(self):
+        for job, copies in self._by_job.items():
+            running, dispossessed = [], {}
+            for copy in copies:
+                running = [earlier for earlier in running if earlier.end > copy.start]
+                for earlier in running:
+                    causes = (fault for fault in self._faults if self._frees_lease(fault, earlier, copy))
+                    dispossessed[earlier] = dispossessed.get(earlier) or next(causes, None)
+                if running:
+                    causes = [dispossessed[earlier] for earlier in running]
+                    self._found("overlapped", job, copy.slot, causes[-1] if all(causes) else None)
+                running.append(copy)
+
+    def _frees_lease(self, fault, holder, newcomer):
+        renewal = self._lease / 4
+        # The last renewal may be a whole period old when the fault begins.
+        silence = 0 if fault.forgets else self._lease - renewal - RECONNECTING
+        silenced = fault.effect in ("frozen", "unreachable") and fault.span.seconds >= silence
+        free = fault.span.began + silence, fault.span.ended + renewal + RECONNECTING
+        return silenced and fault.hit(holder) and self._ticks[newcomer.slot].touches(*free)
+
+
+def _blocks(copy, slot, tick):
+    return copy.slot < slot and copy.start < tick.last_byte and copy.end >= tick.first_byte

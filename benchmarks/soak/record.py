@@ -1,0 +1,45 @@
+"""The two files that the checker reads: the jobs' marks, and the injector's log."""
+
+import json
+import time
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from benchmarks.soak.checker import lane_of
+
+_WHO = "$CRONLOCK_JOB $CRONLOCK_SLOT $CRONLOCK_SERVER $PPID $$"
+START_MARK, END_MARK = (f'echo "{sign} {_WHO}" >> marks' for sign in "+-")
+
+
+class Start(NamedTuple):
+    lane: str
+    slot: str
+    server: str
+    parent: int
+
+
+class Record:
+    def __init__(self, folder, jobs, lease):
+        self._marks, self._log = folder / "marks", folder / "log"
+        self._marks.touch()
+        self._read_up_to = 0
+        self._write(jobs=jobs, lease=lease)
+
+    @contextmanager
+    def span(self, **facts):
+        """Log the facts, with when the block began and ended."""
+        began, first_byte = time.monotonic(), self._marks.stat().st_size
+        yield
+        self._write(**facts, span=[began, time.monotonic(), first_byte, self._marks.stat().st_size])
+
+    def new_starts(self):
+        with self._marks.open("rb") as marks:
+            marks.seek(self._read_up_to)
+            lines = [line for line in marks if line.endswith(b"\n")]
+        self._read_up_to += sum(map(len, lines))
+        starts = (line.decode().split() for line in lines if line.startswith(b"+"))
+        return [Start(lane_of(job), slot, server, int(parent)) for _, job, slot, server, parent, _ in starts]
+
+    def _write(self, **facts):
+        with self._log.open("a") as log:
+            log.write(json.dumps(facts) + "\n")

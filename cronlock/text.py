@@ -33,7 +33,7 @@ def relative(instant: float, now: float) -> str:
     """'in 3 hours' or '2 days ago'."""
     distance = abs(instant - now)
     if distance < 1:
-        return "now"
+        return "now" if instant > now else "just now"
     name, size = next(unit for unit in _UNITS if distance >= unit[1] * (2 if unit[0] == "day" else 1))
     amount = count(round(distance / size), name)
     return f"in {amount}" if instant > now else f"{amount} ago"

@@ -1,12 +1,18 @@
 """The backend and the job names, for the commands that look at the fleet or steer it."""
 
+import click
+
 from cronlock.fleet.activity import Jobs, read_leases
 from cronlock.fleet.history import RUNS, SKIPS, journals
 from cronlock.fleet.pauses import read_pauses
 from cronlock.fleet.roster import read_exec_names
+from cronlock.fleet.run import Run
 from cronlock.locks.backend import Backend
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule, unknown_job
+from cronlock.text import printable, quoted
+
+_OUTPUT_LINES = 10
 
 
 def connect(schedule: Schedule) -> Backend:
@@ -30,3 +36,14 @@ def _has_left_traces(backend: Backend, name: str) -> bool:
     """A job that this server's schedule lacks may be in another's, or have been in this one."""
     recorded = (not journal.is_empty for kind in (RUNS, SKIPS) for journal in journals(backend, kind, [name]))
     return any(recorded) or bool(read_leases(backend, {name: None})) or name in read_pauses(backend)
+
+
+def output_lines(run: Run) -> list[str]:
+    """The end of a failed run's output, safe for a terminal."""
+    lines = click.unstyle(run.output or "").expandtabs().strip("\r\n").splitlines()
+    return [f"    | {printable(line)}" for line in lines[-_OUTPUT_LINES:]]
+
+
+def nothing_recorded(schedule: Schedule, backend: Backend) -> str:
+    where = f"{backend.label}, namespace {quoted(schedule.namespace)}"
+    return f"Nothing is recorded yet in {where}. Runs appear here once `cronlock run` has had a job due."

@@ -1,6 +1,7 @@
 """Which servers, and which names given to `exec`, the fleet has seen. Not every store can list its keys."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cronlock import __version__
@@ -8,10 +9,13 @@ from cronlock.locks.backend import Backend
 from cronlock.locks.keys import decode, encode
 from cronlock.machine import server_name
 from cronlock.stores import Store
+from cronlock.text import duration, listed
 
 _MOST_BYTES = 100_000
 _SERVER_MEMORY = 30 * 86400
 _EXEC_MEMORY = 400 * 86400
+_LATELY = 25 * 3600
+_SKEW_THAT_MATTERS = 5
 
 
 class Server(NamedTuple):
@@ -65,3 +69,30 @@ def enter(backend: Backend, kind: str, name: str, facts: dict[str, Any], memory:
 
 def read_entries(backend: Backend, kind: str) -> dict[str, Any]:
     return dict(decode(backend.read(backend.key(kind))[0]).get("entries", {}))
+
+
+def disagreements(servers: Sequence[Server], now: float) -> list[str]:
+    """Among those seen lately. One that has been retired must not warn for a month."""
+    servers = [server for server in servers if server.seen_at > now - _LATELY]
+    found = []
+    for what, fact in [("schedules", "schedule"), ("versions of cronlock", "version")]:
+        groups: dict[str, list[str]] = {}
+        for server in servers:
+            if value := getattr(server, fact):
+                groups.setdefault(value, []).append(server.name)
+        if len(groups) > 1:
+            sides = "; ".join(f"{value} on {listed(names)}" for value, names in groups.items())
+            found.append(f"the servers' {what} differ: {sides}")
+    for server in servers:
+        ahead, other = server.clock_ahead, "the backend's"
+        if ahead is None:
+            ahead, other = max(0, server.seen_at - now), "this server's"
+        if skew := skew_in_words(ahead):
+            found.append(f"the clock of {server.name} is {skew} {other}")
+    return found
+
+
+def skew_in_words(ahead: float) -> str | None:
+    if abs(ahead) < _SKEW_THAT_MATTERS:
+        return None
+    return f"{duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'}"

@@ -4,8 +4,9 @@ from cronlock.calendar.timing import DAY
 from cronlock.locks.backend import Backend
 from cronlock.locks.claim import claim_key
 from cronlock.locks.keys import decode, encode
+from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.schedule.job import Job
-from cronlock.tick.plan import Due, Plan, filtered_at, filtered_here
+from cronlock.tick.plan import Due, Plan
 
 _SEEN_TTL = 400 * DAY
 _RENEW_SEEN_AFTER = 30 * DAY

@@ -1,6 +1,7 @@
 """The folder, the user and the variables that a run's processes get."""
 
 import os
+from contextlib import suppress
 from functools import cache
 
 from cronlock.errors import Invalid
@@ -21,7 +22,7 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
     user = find_user(job.user) if job.user else None
     if user:
         env |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
-    env |= read_env_file(job.env_file) if job.env_file else {}
+    env |= read_env_file(job.env_file, env) if job.env_file else {}
     env |= job.env or {}
     env |= {"CRONLOCK_JOB": job.name, "CRONLOCK_SLOT": iso(run.slot), "CRONLOCK_RUN_ID": run.run_id}
     return Launch(cwd, env, user if user and user.pw_uid != os.geteuid() else None, keep_stdin)
@@ -29,4 +30,11 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
 
 @cache
 def _inherited() -> dict[str, str]:
-    return dict(os.environ)
+    env = dict(os.environ)
+    # Under cron Python sets LC_CTYPE for itself, and that would change what a job's grep or wc does.
+    with suppress(OSError), open("/proc/self/environ", "rb") as original:
+        env.pop("LC_CTYPE", None)
+        for entry in map(os.fsdecode, original.read().split(b"\0")):
+            if entry.startswith("LC_CTYPE="):
+                env["LC_CTYPE"] = entry.partition("=")[2]
+    return env

@@ -3,13 +3,11 @@
 import hashlib
 import time
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from cronlock.calendar.timing import MINUTE, Timing
-from cronlock.machine import environment_name, server_name
+from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.schedule.job import Job
-from cronlock.text import listed
 
 
 class Clock(NamedTuple):
@@ -82,26 +80,6 @@ def jitter_of(job: Job, slot: int) -> float:
         return 0
     digest = hashlib.sha256(f"{slot} {job.name}".encode()).digest()
     return job.jitter * int.from_bytes(digest[:4]) / 2**32
-
-
-def filtered_here(job: Job) -> tuple[str, str] | None:
-    """The key that rules this server out, and why."""
-    if job.hosts and not any(fnmatchcase(server_name().lower(), glob.lower()) for glob in job.hosts):
-        return "hosts", f"it is for {listed(job.hosts, 'or')}, and this is {server_name()}"
-    if job.environments and environment_name().lower() not in map(str.lower, job.environments):
-        return "environments", f"it is for {listed(job.environments, 'or')}, and this is {environment_name()}"
-    return None
-
-
-def filtered_at(job: Job, instant: int) -> tuple[str, str] | None:
-    """The key that rules this time out, and why."""
-    if job.between or job.unless_between:
-        local = job.timing.zone.local(instant)
-        if job.between and not job.between.holds(local.hour, local.minute):
-            return "between", f"{local:%H:%M} is outside {job.between}"
-        if job.unless_between and job.unless_between.holds(local.hour, local.minute):
-            return "unless_between", f"{local:%H:%M} is within {job.unless_between}"
-    return None
 
 
 def filtered(due: Due) -> tuple[str, str] | None:

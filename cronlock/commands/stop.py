@@ -1,0 +1,61 @@
+import time
+
+import click
+
+from cronlock.cli import options
+from cronlock.cli.fleet import connect, find_jobs
+from cronlock.cli.terminal import complain, say, show_json
+from cronlock.errors import FAILED
+from cronlock.fleet.activity import Jobs, read_activity
+from cronlock.fleet.orders import order_stop
+from cronlock.fleet.run import Run
+from cronlock.locks.backend import Backend
+from cronlock.machine import operator_name
+from cronlock.schedule.job import Job
+from cronlock.schedule.settings import Schedule
+from cronlock.text import duration
+
+
+@click.command("stop")
+@options.name_argument
+@click.option("--wait", is_flag=True, help="Return only once it has ended.")
+@options.json_option
+@options.with_schedule(required=False)
+def command(schedule: Schedule, name: str, wait: bool, as_json: bool) -> int:
+    """End a job's running copies, wherever they are.
+
+    Within one renewal each gets SIGTERM, then SIGKILL after its kill_after. The next slot runs as usual:
+    to prevent that, pause the job.
+
+    \b
+    Example:
+      cronlock stop sync-orders --wait
+    """
+    backend = connect(schedule)
+    jobs = find_jobs(schedule, backend, name)
+    copies = read_activity(backend, jobs).running
+    for run in copies:
+        order_stop(backend, run.run_id, operator_name())
+    if as_json:
+        show_json({"job": name, "stopping": [run.public() for run in copies]})
+    elif not copies:
+        say(f"{name} is not running.")
+    for run in [] if as_json else copies:
+        say(
+            f"Told {run.server} to stop {name} (pid {run.pid}). It looks every {duration(schedule.lease / 4)}."
+        )
+    # A dead runner's copy seems to run for a whole lease.
+    patience = 1.5 * schedule.lease + (jobs[name] or Job({})).kill_after
+    if wait and not _end_within(patience, backend, jobs, copies):
+        complain(f"{name} is still running after {duration(patience)}. See `cronlock status`")
+        return FAILED
+    return 0
+
+
+def _end_within(seconds: float, backend: Backend, jobs: Jobs, copies: list[Run]) -> bool:
+    deadline, ids = time.monotonic() + seconds, {run.run_id for run in copies}
+    while any(run.run_id in ids for run in read_activity(backend, jobs).running):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.25)
+    return True

@@ -1,0 +1,62 @@
+import time
+
+import click
+
+from cronlock.cli import options
+from cronlock.cli.fleet import connect, find_jobs
+from cronlock.cli.terminal import complain, say, show_json
+from cronlock.errors import FAILED
+from cronlock.fleet.activity import read_leases
+from cronlock.fleet.run import Run
+from cronlock.locks.lease import revoke
+from cronlock.machine import operator_name
+from cronlock.schedule.settings import Schedule
+from cronlock.text import duration, printable
+
+
+@click.command("unlock")
+@options.name_argument
+@click.option("-y", "--yes", is_flag=True, help="Do not ask.")
+@options.json_option
+@options.with_schedule(required=False)
+def command(schedule: Schedule, name: str, yes: bool, as_json: bool) -> int:
+    """Take a job's lease away from its holder, for good.
+
+    The next slot then starts beside the old copy, if that still runs; to end it instead, use `stop`.
+    After a crash there is no need: the lease runs out by itself.
+
+    \b
+    Example:
+      cronlock unlock sync-orders --yes
+    """
+    backend = connect(schedule)
+    find_jobs(schedule, backend, name)
+    leases, unlocked = read_leases(backend, {name: None}), []
+    for lease in leases:
+        run = lease.as_run()
+        if yes or _confirmed(run):
+            revoke(backend, lease.key, lease.value, operator_name())
+            unlocked.append(run)
+    if as_json:
+        show_json({"job": name, "unlocked": [run.public() for run in unlocked]})
+    elif not leases:
+        say(f"Nobody holds the lease of {name}.")
+    for run in [] if as_json else unlocked:
+        say(f"Unlocked {name}, which was held by {_holder_in_words(run)}.")
+    if len(unlocked) < len(leases):
+        complain(f"{name} stays locked. To unlock it without being asked, add --yes")
+        return FAILED
+    return 0
+
+
+def _confirmed(run: Run) -> bool:
+    question = f"{run.job} is held by {_holder_in_words(run)}. A second copy could start. Unlock it?"
+    try:
+        return click.confirm(printable(question), err=True)
+    except click.Abort:
+        click.echo(err=True)
+        return False
+
+
+def _holder_in_words(run: Run) -> str:
+    return f"{run.server} (runner {run.pid}, for {duration(max(0, time.time() - run.started_at))})"

@@ -1,0 +1,59 @@
+"""A race between real processes. Run as a module, this is one racer."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import partial
+
+from cronlock.errors import BackendError, CronlockError
+from cronlock.locks.backend import Backend
+from cronlock.locks.holder import Holder, take
+
+RACERS, ROUNDS = 4, 25
+_TTL = 300
+
+
+def race(backend: Backend, prefix: str) -> bool:
+    keys = [f"{prefix}:{number}" for number in range(ROUNDS)]
+    with ExitStack() as stack:
+        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
+        racers = [
+            stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
+            for _ in range(RACERS)
+        ]
+        # Through a pipe, because anyone can read a process's arguments.
+        _ask_all(racers, [backend.url, backend.namespace])
+        wins = [sum(_ask_all(racers, key)) for key in keys]
+    for key, value in zip(keys, backend.read(*keys), strict=True):
+        backend.write(partial(lambda key, value, store: store.delete(key, value), key, value or ""))
+    return wins == [1] * ROUNDS
+
+
+def _ask_all(racers: list[subprocess.Popen[str]], question: object) -> list[bool]:
+    for racer in racers:
+        print(json.dumps(question), file=racer.stdin, flush=True)
+    answers = [
+        json.loads((racer.stdout and racer.stdout.readline()) or '"a racer ended early"') for racer in racers
+    ]
+    if errors := [answer for answer in answers if isinstance(answer, str)]:
+        raise BackendError(errors[0])
+    return answers
+
+
+def _be_a_racer() -> None:
+    backend = Backend(*json.loads(input()))
+    own = Holder(os.urandom(16).hex()).encoded()
+    try:
+        backend.read(backend.key("test"))  # Connected, so that all start level.
+        print("true", flush=True)
+        for line in sys.stdin:
+            other = backend.write(partial(take, key=json.loads(line), value=own, ttl=_TTL))
+            print(json.dumps(other is None), flush=True)
+    except CronlockError as error:
+        print(json.dumps(str(error)), flush=True)
+
+
+if __name__ == "__main__":
+    _be_a_racer()

@@ -1,0 +1,37 @@
+"""What passing the steps does not show: who else is there, and what could still go wrong."""
+
+import statistics
+import time
+
+from cronlock.fleet.roster import clock_ahead, enter, read_entries, skew_in_words
+from cronlock.locks.backend import Backend
+from cronlock.machine import server_name
+
+MARK_SECONDS = 15 * 60
+
+
+def leave_mark(backend: Backend) -> dict[str, float]:
+    """Returns when the other servers left theirs."""
+    enter(backend, "marks", server_name(), {}, MARK_SECONDS)
+    marks = {name: mark["seen_at"] for name, mark in sorted(read_entries(backend, "marks").items())}
+    return {
+        name: at for name, at in marks.items() if name != server_name() and at > time.time() - MARK_SECONDS
+    }
+
+
+def round_trip(backend: Backend) -> float:
+    def once() -> float:
+        began = time.perf_counter()
+        backend.read(backend.key("test"))
+        return time.perf_counter() - began
+
+    return statistics.median(once() for _ in range(9))
+
+
+def warnings(backend: Backend) -> list[str]:
+    found = backend.call(lambda store: store.risks())
+    if not backend.store.shared:
+        found.insert(0, "This backend is local: servers on other machines do not see its locks.")
+    if skew := skew_in_words(backend.call(clock_ahead) or 0):
+        found.append(f"This server's clock is {skew} the backend's. Keep both in time with NTP.")
+    return found

@@ -1,0 +1,101 @@
+import os
+import shutil
+import sys
+import time
+
+import click
+
+from cronlock.calendar.zones import Zone
+from cronlock.cli import options
+from cronlock.cli.fleet import connect, find_jobs
+from cronlock.cli.terminal import say, show_json
+from cronlock.errors import Invalid
+from cronlock.locks.backend import Backend
+from cronlock.schedule.settings import Schedule
+from cronlock.text import duration, listed, quoted, relative
+from cronlock.timeline.chart import Chart, read_chart
+from cronlock.timeline.drawing import Drawing, Piece, since_for_all
+from cronlock.timeline.layout import end_of
+from cronlock.timeline.page import render_page
+
+
+@click.command("timeline")
+@click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=options.complete_job_names)
+@click.option("--since", type=options.DURATION, help="Show this much of the past, up to now.")
+@click.option(
+    "--html",
+    "page_path",
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+    help="Write a self-contained page instead; - for stdout. It holds the output of failed runs.",
+)
+@options.timezone_option
+@options.json_option
+@options.with_schedule(required=False)
+def command(
+    schedule: Schedule,
+    names: tuple[str, ...],
+    since: float | None,
+    page_path: str | None,
+    zone: Zone | None,
+    as_json: bool,
+) -> None:
+    """Draw runs as bars over time, a row for each job and server.
+
+    Without --since it shows the latest activity: some fifteen slots of a typical job. Copies that overlap
+    on one server lie below each other. Where several runs share a column, the worst outcome shows.
+
+    \b
+    Examples:
+      cronlock timeline
+      cronlock timeline sync-orders backup --since 6h --timezone Asia/Tokyo
+      cronlock timeline --html timeline.html
+    """
+    if page_path == "":
+        raise Invalid("--html is empty. Give it a file name, or - for stdout")
+    if page_path == "-" and as_json:
+        raise Invalid("--json and --html - would both print to stdout. Give --html a file name")
+    backend, zone = connect(schedule), zone or schedule.timezone
+    wanted: list[str | None] = [*dict.fromkeys(names)] or [None]
+    jobs = [job for name in wanted for job in find_jobs(schedule, backend, name)]
+    chart = read_chart(backend, jobs, since, time.time())
+
+    if page_path:
+        _write(page_path, render_page(chart, zone, schedule.namespace, with_earlier=not since))
+    if as_json:
+        show_json(chart.public())
+    elif page_path == "-":
+        return
+    elif not chart.rows:
+        say(_why_empty(chart, backend, names, since))
+    elif not page_path:
+        lines = Drawing(chart, zone, shutil.get_terminal_size().columns, sys.stdout.encoding).lines()
+        text = "\n".join("".join(map(_styled, line)) for line in lines)
+        click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+    if page_path and not as_json:
+        say(f"Wrote {page_path}. Open it in a browser; it needs no network.")
+
+
+def _write(path: str, page: str) -> None:
+    try:
+        with click.open_file(path, "wb") as file:
+            file.write(page.encode())
+    except OSError as error:
+        raise Invalid(f"cannot write the page to {quoted(path)}: {error.strerror}") from None
+
+
+def _why_empty(chart: Chart, backend: Backend, names: tuple[str, ...], since: float | None) -> str:
+    runs = f"runs of {listed(map(quoted, names), 'or')}" if names else "runs"
+    if since and chart.runs:
+        latest = relative(max(end_of(run, chart.now) for run in chart.runs), chart.now)
+        cure = f"--since {since_for_all(chart)} shows all of history"
+        return f"No {runs} in the last {duration(since)}. The latest was {latest}; {cure}."
+    return (
+        f"No {runs} are recorded yet in namespace {quoted(backend.namespace)} of {backend.label}. "
+        "They appear once `cronlock run`, `work` or `exec` has had a job due."
+    )
+
+
+def _styled(piece: Piece) -> str:
+    if not (piece.colour or piece.bold or piece.dim):
+        return piece.text
+    return click.style(piece.text, fg=piece.colour, bold=piece.bold or None, dim=piece.dim or None)

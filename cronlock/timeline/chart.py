@@ -1,0 +1,59 @@
+"""The fleet's history, read and laid out for drawing."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cronlock.fleet.history import RUNS, SKIPS, journals, read_runs
+from cronlock.fleet.run import Outcome, Run
+from cronlock.locks.backend import Backend
+from cronlock.text import iso
+from cronlock.timeline.layout import Bar, Row, Window, lay_out, recent_window, window_since, within
+
+
+class Chart(NamedTuple):
+    now: float
+    window: Window
+    jobs: Sequence[str]
+    rows: list[Row]
+    # All that history holds, outside the window too.
+    runs: list[Run]
+    # For each job, the latest slot whose run or skip has left history. A gap before it proves nothing.
+    forgotten: dict[str, int]
+
+    def public(self) -> dict[str, object]:
+        return {
+            "from": iso(self.window.start),
+            "to": iso(math.ceil(self.window.end)),
+            "rows": [
+                {
+                    "job": row.job,
+                    "server": row.server,
+                    "lanes": row.lanes,
+                    "incomplete_until": iso(self.forgotten[row.job]) if row.job in self.forgotten else None,
+                    "runs": [self._public_bar(bar) for bar in row.bars],
+                }
+                for row in self.rows
+            ],
+        }
+
+    def _public_bar(self, bar: Bar) -> dict[str, object]:
+        has_ended = bar.run.outcome not in (Outcome.RUNNING, Outcome.DIED)
+        return bar.run.public() | {
+            "ended_at": iso(bar.end) if has_ended else None,
+            "offset_seconds": round(bar.run.started_at - self.window.start, 3),
+            "lane": bar.lane,
+        }
+
+
+def read_chart(backend: Backend, jobs: Sequence[str], since: float | None, now: float) -> Chart:
+    runs = list(read_runs(backend, jobs))
+    window = window_since(since, runs, now) if since else recent_window(runs, now)
+    rows = lay_out(within(window, runs, now), jobs, now)
+    return Chart(now, window, jobs, rows, runs, _read_forgotten(backend, sorted({run.job for run in runs})))
+
+
+def _read_forgotten(backend: Backend, jobs: Sequence[str]) -> dict[str, int]:
+    both = zip(jobs, journals(backend, RUNS, jobs), journals(backend, SKIPS, jobs), strict=True)
+    slots = {job: max(runs.dropped_through, skips.dropped_through) for job, runs, skips in both}
+    return {job: slot for job, slot in slots.items() if slot}

@@ -1,0 +1,90 @@
+"""The chart as one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+import json
+import re
+from importlib.resources import files
+from string import Template
+
+from cronlock.calendar.zones import Zone
+from cronlock.fleet.run import Outcome
+from cronlock.text import duration, printable
+from cronlock.timeline import axis
+from cronlock.timeline.chart import Chart
+from cronlock.timeline.layout import Bar, Window, end_of, lay_out
+from cronlock.timeline.marks import MARKS, mark_of
+
+MOST_MARKS = 50_000
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def render_page(chart: Chart, zone: Zone, namespace: str, *, with_earlier: bool) -> str:
+    """It opens on the chart's window. `with_earlier` adds the history before that, to zoom out to."""
+    template, style, script = (
+        files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
+    )
+    data = json.dumps(_data(chart, zone, namespace, with_earlier), separators=(",", ":"))
+    return Template(template).substitute(
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        # Without "<", no name or output can end the element that holds the data.
+        data=data.replace("<", "\\u003c"),
+    )
+
+
+def _data(chart: Chart, zone: Zone, namespace: str, with_earlier: bool) -> dict[str, object]:
+    runs = chart.runs if with_earlier else [bar.run for row in chart.rows for bar in row.bars]
+    kept = sorted(runs, key=lambda run: -end_of(run, chart.now))[:MOST_MARKS]
+    earliest = min([chart.window.start, *(run.started_at for run in kept if with_earlier)])
+    extent = Window(earliest, max(chart.window.end, chart.now))
+    servers: dict[str, list[object]] = {}
+    for row in lay_out(kept, chart.jobs, chart.now):
+        bars = [_bar(bar) for bar in row.bars]
+        servers.setdefault(row.job, []).append({"server": printable(row.server), "bars": bars})
+    limit = f"This page holds the newest {len(kept):,} of {len(runs):,} runs and skips."
+    return {
+        "namespace": printable(namespace),
+        "now": chart.now,
+        "window": chart.window,
+        "extent": extent,
+        "offsets": axis.offset_changes(extent, zone),
+        "steps": axis.STEPS,
+        "marks": [{"name": mark.name, "words": mark.words, "rank": mark.rank} for mark in MARKS],
+        "limit": f"{limit} Name some jobs to see further back." if len(kept) < len(runs) else None,
+        "jobs": [
+            {"name": printable(job), "forgotten": chart.forgotten.get(job, 0), "rows": rows}
+            for job, rows in servers.items()
+        ],
+    }
+
+
+def _bar(bar: Bar) -> dict[str, object]:
+    run = bar.run
+    seconds = bar.end - run.started_at if run.outcome == Outcome.RUNNING else run.seconds
+    facts = {
+        "mark": MARKS.index(mark_of(run)),
+        "start": run.started_at,
+        "end": round(bar.end, 3),
+        "lane": bar.lane,
+        "slot": run.slot,
+        "outcome": printable(run.outcome) if mark_of(run).name == "other" else None,
+        "took": None if seconds is None else duration(seconds),
+        "status": run.exit_code,
+        "attempts": run.attempts if run.attempts != 1 else None,
+        "trigger": printable(run.trigger) if run.trigger != "schedule" else None,
+        "reason": run.reason and printable(run.reason),
+        "output": run.output and _readable(run.output),
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _readable(output: str) -> str:
+    lines = _COLOUR_CODE.sub("", output).rstrip().splitlines()
+    return "\n".join(printable(line.expandtabs()) for line in lines)
+
+
+def _hash(source: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()

@@ -29,6 +29,8 @@ PATIENCE = 4
 RECONNECTING = 1
 # Memcached and DynamoDB count in whole seconds, and round up.
 LATE_EXPIRY = 2
+# A job may write its start mark just after its parent's death. Much later, the pid is another process's.
+_BYTES_IN_FLIGHT = 100_000
 
 
 class Span(NamedTuple):
@@ -58,16 +60,12 @@ class Fault(NamedTuple):
 
     def hit(self, copy):
         if self.pid:
-            return copy.parent == self.pid and copy.start <= self.span.last_byte + _MARKS_IN_FLIGHT
+            return copy.parent == self.pid and copy.start <= self.span.last_byte + _BYTES_IN_FLIGHT
         return self.server in (None, copy.server) and copy.start <= self.span.last_byte
 
     @property
     def exhausts_patience(self):
         return self.effect == "unreachable" and self.span.seconds >= PATIENCE
-
-
-# A job may write its start mark just after its parent's death. Much later, the pid is another process's.
-_MARKS_IN_FLIGHT = 100_000
 
 
 @dataclass(eq=False, slots=True)
@@ -187,12 +185,17 @@ class _Check:
                 if any(_blocks(copy, slot, tick) for copy in self._by_job[job]):
                     self._verdict.skipped += 1
                     continue
-                blocking = [f for f in recent if f.span.began < tick.began and job in stranded[f]]
+                blocking = [f for f in recent if job in stranded[f] and self._leases_linger(f, tick)]
                 interrupting = [fault for fault in recent if self._interrupts(fault, job, slot)]
                 for fault in interrupting:
                     stranded[fault].add(job)
                 affordable = (fault for fault in interrupting if self._can_afford(fault, job, slot))
                 self._found("lost", job, slot, blocking[-1] if blocking else next(affordable, None))
+
+    def _leases_linger(self, fault, tick):
+        # Nobody renews a lease in a store that is out of reach. A failover's span begins before that.
+        last_renewal = fault.span.ended if fault.forgets else fault.span.began
+        return fault.span.began < tick.began <= last_renewal + self._lease + LATE_EXPIRY
 
     def _leases_held_by_victim(self, fault):
         if not (fault.effect == "killed" or fault.exhausts_patience or fault.forgets):

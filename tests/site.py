@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import yaml
 
+from cronlock.stores import open_store
 from tests.servers import wait_until
 
 CRONLOCK = str(Path(sys.executable).with_name("cronlock"))
@@ -158,6 +159,14 @@ class Site:
 
     def let_go(self, run=None):
         (self.folder / (f"go-{run.pid}" if run else "go")).touch()
+
+    def stored(self, kind, *parts):
+        """A value, read straight from the store."""
+        with closing(open_store(self.settings["backend"])) as store:
+            return store.read([":".join(["cronlock:1", self.settings["namespace"], kind, *parts])])[0]
+
+    def lease_holder(self, name="job"):
+        return json.loads(self.stored("lease", name) or "{}").get("server")
 
     def descendants(self):
         """The processes that this site started, detached ones too. Needs Linux."""

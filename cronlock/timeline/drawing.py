@@ -71,7 +71,7 @@ class Drawing:
         first_zone = "" if start.tzname() == end.tzname() else f" {start:%Z}"
         ago = f", ending {relative(window.end, now)}" if now - window.end >= 1 else ""
         times = f"{start:%a %Y-%m-%d %H:%M:%S}{first_zone} to {day}{end:%H:%M:%S %Z}"
-        return f"{times} ({duration(round(window.seconds))}{ago})"
+        return f"{times} ({duration(int(window.seconds))}{ago})"
 
     def _row(self, row: Row) -> Iterator[Line]:
         label = self._fitted(row.server, self._label_width)

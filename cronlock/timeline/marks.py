@@ -28,7 +28,7 @@ _KNOWN: dict[str, Mark] = {
     Outcome.SKIPPED_RUNNING: Mark("blocked", "skipped: still running", 3, "yellow", "○", "-"),
     Outcome.SKIPPED_FILTER: Mark("filtered", "skipped: filter", 2, None, "f", "f"),
     Outcome.SKIPPED_PAUSED: Mark("paused", "skipped: paused", 4, "yellow", "p", "p"),
-    Outcome.SKIPPED_LATE: Mark("late", "skipped: late", 7, "yellow", "L", "L"),
+    Outcome.SKIPPED_LATE: Mark("late", "skipped: late", 4, "yellow", "L", "L"),
 }
 # From a server that runs a later release.
 _OTHER = Mark("other", "other outcome", 4, None, "*+", "*+")

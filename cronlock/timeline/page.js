@@ -37,7 +37,8 @@ function axisLabel(instant, step) {
 }
 
 function drawAxis() {
-  const least = ((to - from) * 80) / byId("times").clientWidth;
+  const width = byId("times").clientWidth;
+  const least = ((to - from) * 80) / width;
   const step = data.steps.find((step) => step >= least) ?? Math.ceil(least / DAY) * DAY;
   const offset = zoneAt(from)[1];
   const labels = [];
@@ -47,7 +48,7 @@ function drawAxis() {
     const instant = step > HOUR ? at + offset - zoneAt(at)[1] : at;
     const label = element("span", "", axisLabel(instant, step));
     label.style.left = `${percent(instant)}%`;
-    if (percent(instant) < 97) labels.push(label);
+    if ((1 - percent(instant) / 100) * width > 10) labels.push(label);
     lines.push(`linear-gradient(var(--grid) 0 0) ${percent(instant)}% 0 / 1px 100% no-repeat`);
   }
   byId("times").replaceChildren(...labels);
@@ -98,11 +99,18 @@ function sectionFor(job) {
     row.lanes = [...new Set(row.bars.map((bar) => bar.lane))].sort((a, b) => a - b);
     row.track = element("div", "track");
     row.track.style.setProperty("--lanes", row.lanes.length);
-    section.append(element("div", "row", titled(element("span", "server", row.server)), row.track));
+    section.append(element("div", "row", serverLabel(row.server), row.track));
   }
   jobOfSection.set(section, job);
   nearScreen.observe(section);
   return section;
+}
+
+// In two parts, so that a long name is cut in the middle: names in a fleet often differ only at the end.
+function serverLabel(name) {
+  const letters = [...name];
+  const parts = [letters.slice(0, -3), letters.slice(-3)].map((part) => element("span", "", part.join("")));
+  return titled(element("span", "server", ...parts));
 }
 
 function titled(label) {
@@ -282,6 +290,8 @@ addEventListener("keydown", (event) => {
 addEventListener("scroll", () => showDetails(pinned?.isConnected ? pinned : null));
 addEventListener("resize", drawAxis);
 
+const nameLengths = new Set(data.jobs.flatMap((job) => job.rows.map((row) => row.server.length)));
+document.documentElement.style.setProperty("--longest-server", Math.max(0, ...nameLengths));
 document.title = `${data.namespace}: cronlock timeline`;
 byId("namespace").textContent = data.namespace;
 byId("made").textContent = `As of ${inFull(data.now)}.`;

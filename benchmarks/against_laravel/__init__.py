@@ -1,0 +1,1 @@
+"""Times cronlock beside Laravel's scheduler. `__main__` has the method."""

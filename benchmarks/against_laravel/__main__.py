@@ -1,0 +1,87 @@
+"""The benchmark: python -m benchmarks.against_laravel [CASE]...
+
+Needs Linux, and Debian's redis-server, time, php-cli, php-laravel-framework and php-redis.
+
+It times whole processes: the installed `cronlock`, and `php artisan schedule:run` in the smallest Laravel
+application that has a scheduler. Both get the same jobs with both locks, default settings, one Redis on
+loopback, the real clock, cron's bare environment and a pipe for their output. They take turns, and swap who
+goes first. A ratio is the median of the rounds' own ratios. Claims are deleted before each run; cronlock's
+history stays. Idle jobs have a mix of everyday cron expressions, none due in the next minutes.
+
+An idle tick leaves a note that spares the idle ticks of the next hour the parsing. "No note" is that first
+tick, and every tick after an edit. For background jobs both clocks run until the jobs have ended and their
+locks are released: cronlock gets --wait, and Laravel's descendants, `schedule:finish` among them, inherit a
+pipe that is read to its end.
+
+After every run, the claims in Redis must equal the due jobs, no overlap lock may be left, and Laravel must
+have announced each job. One untimed run with commands that leave a trace shows that those really ran.
+Peak memory is that of the largest single process, from GNU time in a run of its own; it leaves out Laravel's
+background processes. The status is 1 if a "must" or a limit is missed.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+
+from benchmarks.against_laravel import costs, ticks
+from benchmarks.against_laravel.measure import GNU_TIME, NotComparable
+from benchmarks.against_laravel.sides import Sides
+from benchmarks.report import machine, table
+from tests.servers import SERVERS
+
+_TABLES = [
+    (ticks.HEADERS, {name: case.rows for name, case in ticks.CASES.items()}),
+    (costs.HEADERS, costs.CASES),
+]
+_NAMES = [name for _, cases in _TABLES for name in cases]
+
+
+@click.command(help=__doc__, epilog=f"Cases: {', '.join(_NAMES)}.")
+@click.argument("names", metavar="[CASE]...", nargs=-1, type=click.Choice(_NAMES))
+@click.option("--rounds", type=click.IntRange(2), default=15, show_default=True)
+def main(names, rounds):
+    if missing := [program for program in ("php", "redis-server", GNU_TIME) if not shutil.which(program)]:
+        raise click.ClickException(f"not installed: {', '.join(missing)}. See --help")
+    missed = False
+    # Redis's own default: the tests' servers keep a log on disk.
+    with tempfile.TemporaryDirectory() as root, SERVERS["redis"](["appendonly no"]) as redis:
+        sides = Sides(Path(root), redis)
+        print(f"{machine()}, {_peers(sides)}. {rounds} rounds; load {os.getloadavg()[0]:.1f} at the start.")
+        for headers, cases in _TABLES:
+            chosen = [name for name in cases if name in (names or _NAMES)]
+            if rows := [row for name in chosen for row in _measure(name, cases[name], sides, rounds)]:
+                print(f"\n{table(headers, rows)}", flush=True)
+                missed |= any("MISSED" in row for row in rows)
+    sys.exit(int(missed))
+
+
+def _measure(name, case, sides, rounds):
+    click.echo(f"Measuring {name}", err=True)
+    sides.redis.flush()
+    try:
+        return list(case(sides, rounds))
+    except NotComparable as error:
+        raise click.ClickException(f"{name}: {error}") from None
+
+
+def _peers(sides):
+    laravel = sides.laravel([], 0)
+    php, artisan, _ = laravel.words
+    said = [
+        subprocess.check_output(words, env=laravel.env, text=True)
+        for words in ([php, "--version"], [php, artisan, "--version"])
+    ]
+    php_version, laravel_version = (re.search(r"\d+\.\d+\.\d+", text)[0] for text in said)
+    return (
+        f"Laravel {laravel_version}, PHP {php_version}, Redis {sides.redis.primary.info()['redis_version']}"
+    )
+
+
+if __name__ == "__main__":
+    main()

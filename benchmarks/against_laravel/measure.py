@@ -1,0 +1,84 @@
+"""The time and the peak memory of whole processes."""
+
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+GNU_TIME = "/usr/bin/time"
+_KEPT_OUTPUT = 8 << 20
+
+
+class NotComparable(Exception):
+    """A side did not do the work that its figure stands for."""
+
+
+def require(found, expected, what):
+    if found != expected:
+        raise NotComparable(f"{what}: expected {expected}, found {found}")
+
+
+class Finished(NamedTuple):
+    seconds: float
+    output: str
+    output_bytes: int
+
+
+class Command(NamedTuple):
+    words: list
+    folder: object
+    env: dict
+    # Neither is timed.
+    prepare: Callable = lambda: None
+    verify: Callable = lambda finished: None
+
+    def run(self, prefix=()):
+        """Until the process has ended, and every descendant too that keeps what it inherits."""
+        self.prepare()
+        all_ended, inherited = os.pipe()
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        options = {"cwd": self.folder, "env": self.env, "pass_fds": [inherited]}
+        began = time.perf_counter()
+        with (
+            open(all_ended, "rb") as end,
+            subprocess.Popen([*prefix, *self.words], **options, **streams) as it,
+        ):
+            os.close(inherited)
+            output = it.stdout.read(_KEPT_OUTPUT)
+            size = len(output) + sum(map(len, iter(it.stdout.read1, b"")))
+            it.wait()
+            end.read()
+            finished = Finished(time.perf_counter() - began, output.decode(errors="replace"), size)
+        require(it.returncode, 0, f"the status of {self.words}, which said {finished.output[-500:]!r}")
+        self.verify(finished)
+        return finished
+
+    def peak_mib(self):
+        # A child's ru_maxrss starts at the size of whoever forked it, so that must be a tiny program.
+        with tempfile.NamedTemporaryFile("r") as report:
+            self.run([GNU_TIME, "--format=%M", f"--output={report.name}"])
+            return int(report.read()) / 1024
+
+
+class Comparison(NamedTuple):
+    seconds: tuple
+    peak_mib: tuple
+    ratio: float
+    quartiles: tuple
+
+
+def compare(first, second, rounds):
+    # Not counted: these fill the caches, and may compile bytecode.
+    first.run()
+    second.run()
+    peaks = first.peak_mib(), second.peak_mib()
+    times = [], []
+    for number in range(rounds):
+        for side in (0, 1) if number % 2 else (1, 0):
+            times[side].append((first, second)[side].run().seconds)
+    ratios = [one / other for one, other in zip(*times, strict=True)]
+    low, median, high = statistics.quantiles(ratios, method="inclusive")
+    return Comparison(tuple(map(statistics.median, times)), peaks, median, (low, high))

@@ -1,0 +1,28 @@
+"""Steps the wall clock of the processes under test, through libfaketime."""
+
+from pathlib import Path
+
+from tests.servers import MissingProgram
+
+
+class MovedClock:
+    def __init__(self, folder):
+        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
+        if not library:
+            raise MissingProgram("faketime is not installed")
+        self._file = folder / "clock"
+        self.offset = 0
+        self.move(0)
+        self.env = {
+            "LD_PRELOAD": library,
+            "FAKETIME_TIMESTAMP_FILE": self._file,
+            "FAKETIME_NO_CACHE": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+            "NO_FAKE_STAT": "1",
+        }
+
+    def move(self, seconds):
+        self.offset += seconds
+        draft = self._file.with_suffix(".new")
+        draft.write_text(f"{self.offset:+.3f}\n")
+        draft.replace(self._file)

@@ -1,0 +1,101 @@
+import os
+
+import pytest
+from redis import Redis
+
+from tests.servers import wait_until
+from tests.site import BOTH_LOCKS, HOLD, job, minute
+
+PASSWORD = "s3cret-Pa55"
+
+
+def test_a_wrong_password_is_an_error_that_does_not_show_it(site, own_server):
+    server = own_server("redis-acl")
+    url = f"redis://nobody:{PASSWORD}@127.0.0.1:{server.port}"
+    site.write(job(**BOTH_LOCKS), backend=url)
+    assert site.tick().outcomes == ["backend_error"]
+    for command in ["run", "list", "status", "history", "test-lock", "pause", "metrics", "timeline"]:
+        result = site.cronlock(command)
+        assert result.status == 3
+        assert "password" in result.err
+        assert PASSWORD not in result.out + result.err
+
+
+@pytest.mark.parametrize(
+    ("order", "cause"), [("REPLICAOF 127.0.0.1 {port}", "read-only"), ("CONFIG SET maxmemory 1", "full")]
+)
+def test_a_store_that_takes_no_writes_is_never_mistaken_for_another_server(site, own_server, order, cause):
+    server = own_server("redis")
+    with Redis(port=server.port, host="127.0.0.1") as admin:
+        admin.execute_command(*order.format(port=server.reserve_port()).split())
+    site.using(server).write(job("locked", **BOTH_LOCKS), job("free"))
+    result = site.tick()
+    assert (result.status, result.outcomes) == (3, ["backend_error", "succeeded"])
+    assert cause in result.err
+
+
+def test_a_malformed_url_is_status_2_and_unlocked_jobs_still_run(site):
+    site.write(job("locked", **BOTH_LOCKS), job("free"), backend=f"redis://:{PASSWORD}/x@127.0.0.1:1")
+    result = site.tick()
+    assert (result.status, result.outcomes) == (2, ["backend_error", "succeeded"])
+    assert PASSWORD not in result.out + result.err
+
+
+def test_unlocked_jobs_run_quietly_when_the_store_is_down_and_list_still_lists(site, own_server):
+    site.using(own_server("redis")).write(job())
+    site.server.stop()
+    listing = site.start("list", "--json")
+    assert site.cronlock("run") == (0, "", "")
+    assert len(site.runs()) == 1
+    assert (listing.finish().status, listing.finish().json[0]["name"]) == (3, "job")
+
+
+def test_later_jobs_run_once_the_store_is_back(redis_fleet, proxy_to):
+    proxy = proxy_to(redis_fleet.server)
+    proxy.stall()
+    redis_fleet.write(
+        job("lost", **BOTH_LOCKS), job("slow", HOLD), job("late", **BOTH_LOCKS), backend=proxy.url
+    )
+    runner = redis_fleet.start_tick()
+    redis_fleet.wait_for_runs(1)
+    proxy.resume()
+    probes = f"*{redis_fleet.settings['namespace']}:probe:*"
+    with Redis(port=redis_fleet.server.port, host="127.0.0.1") as admin:
+        wait_until(lambda: admin.keys(probes), "the runner to find the store again")
+        wait_until(lambda: not admin.keys(probes), "every probe to have been answered")
+    redis_fleet.let_go()
+    assert runner.finish().outcomes == ["backend_error", "succeeded", "succeeded"]
+
+
+def test_history_that_cannot_be_written_does_not_touch_the_job(site, own_server):
+    server = own_server("redis")
+    with Redis(port=server.port, host="127.0.0.1") as admin:
+        keys = ["~*:claim:*", "~*:lease:*", "~*:pauses"]
+        admin.execute_command("ACL", "SETUSER", "default", "resetkeys", *keys)
+    site.using(server).write(job(**BOTH_LOCKS))
+    assert site.cronlock("run", "--at", minute(0)) == (0, "", "")
+    assert len(site.runs()) == 1
+
+
+def test_a_due_job_costs_few_round_trips_however_long_its_history(redis_fleet, proxy_to):
+    proxy = proxy_to(redis_fleet.server)
+    redis_fleet.write(job(command="true", **BOTH_LOCKS), backend=proxy.url)
+    for number in range(5):
+        before = proxy.round_trips
+        redis_fleet.tick(number)
+        assert proxy.round_trips - before <= 14
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_one_tick_by_root_does_not_lock_the_usual_user_out(site):
+    site.write(job(command="echo ran", run_in_background=True, **BOTH_LOCKS), backend=None)
+    site.state().mkdir()
+    os.chown(site.state(), 65534, 65534)
+    site.tick(0, "--wait")
+    # With the right to read everything, because the checkout and the test's folder may be root's alone.
+    rights = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    result = site.tick(
+        1, "--wait", prefix=["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *rights]
+    )
+    assert (result.outcomes, result.err) == (["succeeded"], "")
+    assert (site.state() / "logs/job.log").read_text() == "ran\nran\n"

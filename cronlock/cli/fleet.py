@@ -44,6 +44,11 @@ def output_lines(run: Run) -> list[str]:
     return [f"    | {printable(line)}" for line in lines[-_OUTPUT_LINES:]]
 
 
+def where(schedule: Schedule, backend: Backend) -> str:
+    """An empty answer names its source, because the likeliest cause is that it is the wrong one."""
+    no_file = "" if schedule.path else " (no schedule file was found)"
+    return f"namespace {quoted(schedule.namespace)} of {backend.label}{no_file}"
+
+
 def nothing_recorded(schedule: Schedule, backend: Backend) -> str:
-    where = f"{backend.label}, namespace {quoted(schedule.namespace)}"
-    return f"Nothing is recorded yet in {where}. Runs appear here once `cronlock run` has had a job due."
+    return f"Nothing is recorded yet in {where(schedule, backend)}. Runs appear once a job has been due."

@@ -1,13 +1,15 @@
 import heapq
+from shlex import quote
 
 import click
 
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, nothing_recorded, output_lines
+from cronlock.cli.fleet import connect, find_jobs, nothing_recorded, output_lines, where
 from cronlock.cli.terminal import local_time, say, show_json, table
 from cronlock.fleet.history import RUNS, SKIPS, read_runs
 from cronlock.fleet.run import FAILURES, Run
+from cronlock.locks.backend import Backend
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration
 
@@ -43,7 +45,8 @@ def command(
       cronlock history weekly-report --failed
     """
     backend = connect(schedule)
-    found = read_runs(backend, list(find_jobs(schedule, backend, name)), [RUNS, SKIPS] if skips else [RUNS])
+    names = list(find_jobs(schedule, backend, name))
+    found = read_runs(backend, names, [RUNS, SKIPS] if skips else [RUNS])
     wanted = (run for run in found if not failed or run.outcome in FAILURES)
     limit = limit or (2**62 if as_json else _SHOWN_BY_DEFAULT)
     runs = heapq.nlargest(limit + 1, wanted, key=lambda run: run.started_at)
@@ -55,13 +58,20 @@ def command(
         for run, line in zip(runs, lines, strict=False):
             click.echo("\n".join([line, *output_lines(run)]))
         if len(runs) > limit:
-            say("There are more: see --limit.")
-    elif failed:
-        say("No failure is on record.")
-    elif name:
-        say(f"No run of {name} is on record. `cronlock why` says what became of its last slot.")
+            say(f"These are the newest {limit}. For more, give --limit.")
     else:
-        say(nothing_recorded(schedule, backend))
+        say(_why_empty(schedule, backend, names, name))
+
+
+def _why_empty(schedule: Schedule, backend: Backend, names: list[str], name: str | None) -> str:
+    of_job = f" of {name}" if name else ""
+    if any(read_runs(backend, names, [RUNS])):
+        return f"No failure{of_job} is on record."
+    if any(read_runs(backend, names, [SKIPS])):
+        return f"No run{of_job} is on record, only skips: see `cronlock history --skips`."
+    if name:
+        return f"No run{of_job} is on record in {where(schedule, backend)}. See `cronlock why {quote(name)}`."
+    return nothing_recorded(schedule, backend)
 
 
 def _row(run: Run, zone: Zone) -> list[str]:

@@ -3,8 +3,8 @@ from datetime import datetime
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs
-from cronlock.cli.terminal import show_json
+from cronlock.cli.fleet import connect, find_jobs, where
+from cronlock.cli.terminal import complain, show_json
 from cronlock.fleet.health import read_health
 from cronlock.schedule.settings import Schedule
 
@@ -35,6 +35,8 @@ def command(schedule: Schedule, at: datetime | None, as_json: bool) -> None:
     """
     backend = connect(schedule)
     jobs = list(read_health(backend, find_jobs(schedule, backend), options.instant_of(at, schedule.timezone)))
+    if not jobs:
+        complain(f"warning: no job is known in {where(schedule, backend)}")
     if as_json:
         show_json([job._asdict() for job in jobs])
         return

@@ -1,15 +1,17 @@
 import time
+from shlex import quote
 
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs
-from cronlock.cli.terminal import complain, say, show_json
-from cronlock.fleet.pauses import Pause, set_pause
+from cronlock.cli.fleet import connect, find_jobs, where
+from cronlock.cli.terminal import complain, local_time, say, show_json
+from cronlock.fleet.activity import read_activity
+from cronlock.fleet.pauses import Pause, read_pauses, set_pause
 from cronlock.locks.backend import Backend
 from cronlock.machine import operator_name
 from cronlock.schedule.settings import Schedule
-from cronlock.text import iso, relative
+from cronlock.text import listed, relative
 
 _LONGEST_REASON = 500
 
@@ -35,19 +37,29 @@ def command(
     if reason and len(reason) > _LONGEST_REASON:
         raise click.UsageError(f"--reason takes at most {_LONGEST_REASON} characters")
     backend = connect(schedule)
-    if name is not None:
-        find_jobs(schedule, backend, name)
-    now = time.time()
+    jobs = find_jobs(schedule, backend, name)
+    earlier, now = read_pauses(backend).get(name), time.time()
     pause = Pause(name, operator_name(), reason, now, seconds and now + seconds)
     set_pause(backend, name, pause)
     warnings = _how_it_may_be_forgotten(backend)
+    if earlier:
+        warnings.insert(0, f"this replaces an earlier pause: {earlier.in_words()}")
     if as_json:
         show_json(pause.public() | {"warnings": warnings})
     else:
-        end = f"{iso(pause.until)} ({relative(pause.until, now)})" if pause.until else "`cronlock resume`"
-        say(f"Paused {name or 'all jobs'} in {backend.label} until {end}.")
+        say(f"Paused {name or 'all jobs'} in {where(schedule, backend)} until {_end(pause, schedule)}.")
+        if name is None and (exempt := [job.name for job in schedule.jobs if job.even_when_paused]):
+            say(f"Not held back, because of even_when_paused: {listed(exempt)}.")
+        if running := read_activity(backend, jobs).running:
+            say(f"Still running: {listed(f'{run.job} on {run.server}' for run in running)}.")
     for warning in warnings:
         complain(f"warning: {warning}")
+
+
+def _end(pause: Pause, schedule: Schedule) -> str:
+    if pause.until:
+        return f"{local_time(pause.until, schedule.timezone)} ({relative(pause.until, pause.since)})"
+    return f"`cronlock resume {quote(pause.job)}`" if pause.job else "`cronlock resume`"
 
 
 def _how_it_may_be_forgotten(backend: Backend) -> list[str]:

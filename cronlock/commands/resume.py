@@ -1,7 +1,7 @@
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs
+from cronlock.cli.fleet import connect, find_jobs, where
 from cronlock.cli.terminal import say, show_json
 from cronlock.fleet.pauses import read_pauses, set_pause
 from cronlock.schedule.settings import Schedule
@@ -34,9 +34,9 @@ def command(schedule: Schedule, name: str | None, as_json: bool) -> None:
         )
         return
     if ended:
-        say(f"Resumed {name or 'all jobs'}.")
+        say(f"Ended the pause of {name or 'all jobs'}.")
     else:
-        say(f"{name} has no pause of its own." if name else "There is no pause of all jobs.")
+        say(f"There is no pause of {name or 'all jobs'} in {where(schedule, backend)}.")
     if None in pauses:
         say("The pause of all jobs still holds. End it with `cronlock resume`.")
     elif pauses and not name:

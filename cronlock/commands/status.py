@@ -2,9 +2,10 @@ import time
 
 import click
 
+from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, nothing_recorded
-from cronlock.cli.terminal import say, show_json, show_table
+from cronlock.cli.terminal import local_time, say, show_json, show_table
 from cronlock.fleet.activity import read_activity
 from cronlock.fleet.pauses import Pause, read_pauses
 from cronlock.fleet.roster import Server, disagreements, read_servers
@@ -40,7 +41,8 @@ def command(schedule: Schedule, as_json: bool) -> None:
         return
 
     if running:
-        show_table(["RUNNING", "SERVER", "PID", "SINCE", "FOR"], (_running_row(run, now) for run in running))
+        rows = (_running_row(run, now, schedule.timezone) for run in running)
+        show_table(["RUNNING", "SERVER", "PID", "SINCE", "FOR"], rows)
     else:
         say("Nothing is running.")
     _section(["PAUSED", "BY", "SINCE", "ENDS", "REASON"], [_pause_row(pause, now) for pause in pauses])
@@ -63,8 +65,9 @@ def _section(headers: list[str], rows: list[list[str]]) -> None:
         show_table(headers, rows)
 
 
-def _running_row(run: Run, now: float) -> list[str]:
-    return [run.job, run.server, str(run.pid), iso(run.started_at), duration(max(0, now - run.started_at))]
+def _running_row(run: Run, now: float, zone: Zone) -> list[str]:
+    since = local_time(run.started_at, zone)
+    return [run.job, run.server, str(run.pid), since, duration(max(0, now - run.started_at))]
 
 
 def _pause_row(pause: Pause, now: float) -> list[str]:
@@ -73,11 +76,9 @@ def _pause_row(pause: Pause, now: float) -> list[str]:
 
 
 def _last_row(name: str, run: Run | None, now: float) -> list[str]:
-    return (
-        [name, relative(run.started_at, now), run.server, run.in_words()]
-        if run
-        else [name, "none yet", "", ""]
-    )
+    if not run:
+        return [name, "none on record", "", ""]
+    return [name, relative(run.started_at, now), run.server, run.in_words()]
 
 
 def _server_row(server: Server, now: float) -> list[str]:

@@ -7,8 +7,9 @@ from cronlock.cli.fleet import connect, find_jobs
 from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED
 from cronlock.fleet.activity import Jobs, read_activity
+from cronlock.fleet.history import RUNS, read_runs
 from cronlock.fleet.orders import order_stop
-from cronlock.fleet.run import Run
+from cronlock.fleet.run import Outcome, Run
 from cronlock.locks.backend import Backend
 from cronlock.machine import operator_name
 from cronlock.schedule.job import Job
@@ -41,15 +42,29 @@ def command(schedule: Schedule, name: str, wait: bool, as_json: bool) -> int:
     elif not copies:
         say(f"{name} is not running.")
     for run in [] if as_json else copies:
-        say(
-            f"Told {run.server} to stop {name} (pid {run.pid}). It looks every {duration(schedule.lease / 4)}."
-        )
+        say(f"Told {run.server} to stop {name} (pid {run.pid}), within {duration(schedule.lease / 4)}.")
+    if not wait:
+        return 0
     # A dead runner's copy seems to run for a whole lease.
     patience = 1.5 * schedule.lease + (jobs[name] or Job({})).kill_after
-    if wait and not _end_within(patience, backend, jobs, copies):
+    if not _end_within(patience, backend, jobs, copies):
         complain(f"{name} is still running after {duration(patience)}. See `cronlock status`")
         return FAILED
-    return 0
+    return _report_ends(backend, name, copies, as_json)
+
+
+def _report_ends(backend: Backend, name: str, copies: list[Run], as_json: bool) -> int:
+    status, ids = 0, {run.run_id for run in copies}
+    for run in (run for run in read_runs(backend, [name], [RUNS]) if run.run_id in ids):
+        if run.outcome == Outcome.DIED:
+            # Without a lease, or cut off from the backend, a job outlives its runner's silence.
+            complain(
+                f"{name} may still be running: its runner went silent. See pid {run.pid} on {run.server}"
+            )
+            status = FAILED
+        elif not as_json:
+            say(f"It has ended on {run.server}.")
+    return status
 
 
 def _end_within(seconds: float, backend: Backend, jobs: Jobs, copies: list[Run]) -> bool:

@@ -30,23 +30,27 @@ def command(schedule: Schedule, name: str, yes: bool, as_json: bool) -> int:
       cronlock unlock sync-orders --yes
     """
     backend = connect(schedule)
-    find_jobs(schedule, backend, name)
+    job = find_jobs(schedule, backend, name)[name]
     leases, unlocked = read_leases(backend, {name: None}), []
     for lease in leases:
         run = lease.as_run()
-        if yes or _confirmed(run):
+        if not (yes or _confirmed(run)):
+            complain(f"{name} stays locked. To unlock it without being asked, add --yes")
+        elif backend.read(lease.key) != [lease.value]:
+            complain(f"nothing was unlocked: that copy on {run.server} no longer holds the lease of {name}")
+        else:
             revoke(backend, lease.key, lease.value, operator_name())
             unlocked.append(run)
     if as_json:
         show_json({"job": name, "unlocked": [run.public() for run in unlocked]})
     elif not leases:
-        say(f"Nobody holds the lease of {name}.")
+        has_none = (
+            " It takes none, without 'without_overlapping'." if job and not job.without_overlapping else ""
+        )
+        say(f"Nobody holds the lease of {name}.{has_none}")
     for run in [] if as_json else unlocked:
         say(f"Unlocked {name}, which was held by {_holder_in_words(run)}.")
-    if len(unlocked) < len(leases):
-        complain(f"{name} stays locked. To unlock it without being asked, add --yes")
-        return FAILED
-    return 0
+    return FAILED if len(unlocked) < len(leases) else 0
 
 
 def _confirmed(run: Run) -> bool:
@@ -59,4 +63,4 @@ def _confirmed(run: Run) -> bool:
 
 
 def _holder_in_words(run: Run) -> str:
-    return f"{run.server} (runner {run.pid}, for {duration(max(0, time.time() - run.started_at))})"
+    return f"{run.server} (runner's pid {run.pid}, for {duration(max(0, time.time() - run.started_at))})"

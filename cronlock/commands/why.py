@@ -1,14 +1,20 @@
+import time
+from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, output_lines
+from cronlock.cli.fleet import connect, find_jobs, output_lines, where
 from cronlock.cli.terminal import local_time, say, show_json
-from cronlock.fleet.explain import explain
+from cronlock.fleet.explain import Explanation, explain
 from cronlock.fleet.pauses import pause_of, read_pauses
+from cronlock.fleet.roster import read_servers, seen_lately
+from cronlock.locks.backend import Backend
+from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import iso
+from cronlock.text import iso, listed, relative
 
 
 @click.command("why")
@@ -26,16 +32,11 @@ def command(schedule: Schedule, name: str, at: datetime | None, as_json: bool) -
     """
     backend = connect(schedule)
     job = find_jobs(schedule, backend, name)[name]
-    found = explain(backend, name, job, options.instant_of(at, schedule.timezone) if at else None)
-    zone = job.timing.zone if job else schedule.timezone
-    sentence = f"{name}{f', for {local_time(found.slot, zone)},' if found.slot else ''} {found.words}."
-    notes = [f"{found.claim.server} has the slot's claim"] if found.claim else []
-    if pause := pause_of(read_pauses(backend), name, bool(job and job.even_when_paused)):
-        notes.append(f"now: {pause.in_words()}")
-    if name in schedule.broken_names and not job:
-        notes.append(
-            "now: it has an error in this server's schedule, so it does not run here. See `cronlock check`"
-        )
+    spell = partial(local_time, zone=job.timing.zone if job else schedule.timezone)
+    instant = options.instant_of(at, schedule.timezone) if at else None
+    found = explain(backend, schedule, name, job, instant, spell)
+    sentence = f"{name}{f', for {spell(found.slot)},' if found.slot else ''} {found.words}."
+    notes = list(_notes(schedule, backend, name, job, found))
     if as_json:
         facts = {"job": name, "slot": found.slot and iso(found.slot), "verdict": found.verdict}
         evidence = [run.public() for run in found.evidence]
@@ -43,8 +44,39 @@ def command(schedule: Schedule, name: str, at: datetime | None, as_json: bool) -
         return
     say(sentence)
     for run in found.evidence:
-        say(f"  {run.server}, at {local_time(int(run.started_at), zone)}: {run.in_words()}")
+        say(f"  {run.server}, at {spell(run.started_at)}: {run.in_words()}")
         for line in output_lines(run):
             say(line)
     for note in notes:
         say(f"  {note}")
+
+
+def _notes(
+    schedule: Schedule, backend: Backend, name: str, job: Job | None, found: Explanation
+) -> Iterator[str]:
+    if found.claim:
+        yield f"{found.claim.server} has the slot's claim"
+    if not found.evidence and not found.claim:
+        yield from _about_the_servers(schedule, backend, found)
+    if pause := pause_of(read_pauses(backend), name, bool(job and job.even_when_paused)):
+        yield f"now: {pause.in_words()}"
+    if not job and name in schedule.broken_names:
+        yield "now: it has an error in this server's schedule, so it does not run here. See `cronlock check`"
+    elif not job:
+        yield "it is not in this server's schedule, so only the slots on record are known"
+
+
+def _about_the_servers(schedule: Schedule, backend: Backend, found: Explanation) -> Iterator[str]:
+    """What bears on a verdict that rests on this server's schedule and on there being no record."""
+    servers, now = read_servers(backend), time.time()
+    if found.verdict == "not_taken":
+        if latest := max(servers, key=lambda server: server.seen_at, default=None):
+            yield f"the last server to have a job due was {latest.name}, {relative(latest.seen_at, now)}"
+        else:
+            yield f"no server has been seen in {where(schedule, backend)}"
+        yield "check that cron runs `cronlock run`, and that the servers reach the backend"
+    others = [each.name for each in seen_lately(servers, now) if each.schedule not in (None, schedule.digest)]
+    if others and schedule.path:
+        yield f"this goes by the schedule here; a different one was last used on {listed(others)}"
+    if found.verdict in ("not_taken", "unknown") and not backend.store.shared:
+        yield "this backend is local, so it knows nothing of other machines"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cronlock.calendar.timing import MINUTE
 from cronlock.fleet.activity import Jobs, read_activity
-from cronlock.fleet.history import RUNS, SKIPS, journals
+from cronlock.fleet.history import RUNS, SKIPS, first_slot, journals
 from cronlock.fleet.journal import Journal
 from cronlock.fleet.pauses import pause_of, read_pauses
 from cronlock.fleet.run import FAILURES, Outcome, Run
@@ -38,7 +38,7 @@ def read_health(backend: Backend, jobs: Jobs, now: float) -> Iterator[Health]:
     copies = Counter(run.job for run in running)
     both = zip(journals(backend, RUNS, list(jobs)), journals(backend, SKIPS, list(jobs)), strict=True)
     for (name, job), (runs, skips) in zip(jobs.items(), both, strict=True):
-        began = min(filter(None, [runs.first_slot, skips.first_slot]), default=None)
+        began = first_slot(runs, skips)
         expected = job if job and job.enabled else None
         yield Health(
             name,

@@ -18,16 +18,19 @@ def journals(backend: Backend, kind: str, names: Sequence[str]) -> Iterator[Jour
     return map(Journal, backend.read_each([backend.key(kind, name) for name in names]))
 
 
+def first_slot(runs: Journal, skips: Journal) -> int | None:
+    """Where a job's record begins. Of earlier slots nothing is known."""
+    return min(filter(None, [runs.first_slot, skips.first_slot]), default=None)
+
+
 def mark_the_dead(backend: Backend, runs: Sequence[Run]) -> None:
     """A run that has not ended, and whose heartbeat has, never will."""
     unfinished = [run for run in runs if run.outcome == Outcome.RUNNING]
     heartbeats = backend.read_each([heartbeat_key(backend, run.run_id) for run in unfinished])
     for run, heartbeat in zip(unfinished, heartbeats, strict=True):
         if heartbeat is None:
-            run.outcome, run.reason = (
-                Outcome.DIED,
-                "its runner was killed, or can no longer reach the backend",
-            )
+            run.outcome = Outcome.DIED
+            run.reason = "its runner was killed, or can no longer reach the backend"
 
 
 def read_runs(backend: Backend, names: Sequence[str], kinds: Sequence[str] = (RUNS, SKIPS)) -> Iterator[Run]:

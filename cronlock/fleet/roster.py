@@ -71,9 +71,13 @@ def read_entries(backend: Backend, kind: str) -> dict[str, Any]:
     return dict(decode(backend.read(backend.key(kind))[0]).get("entries", {}))
 
 
+def seen_lately(servers: Sequence[Server], now: float) -> list[Server]:
+    """One that has been retired must not cause warnings for a month."""
+    return [server for server in servers if server.seen_at > now - _LATELY]
+
+
 def disagreements(servers: Sequence[Server], now: float) -> list[str]:
-    """Among those seen lately. One that has been retired must not warn for a month."""
-    servers = [server for server in servers if server.seen_at > now - _LATELY]
+    servers = seen_lately(servers, now)
     found = []
     for what, fact in [("schedules", "schedule"), ("versions of cronlock", "version")]:
         groups: dict[str, list[str]] = {}

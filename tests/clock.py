@@ -1,15 +1,19 @@
 """Steps the wall clock of the processes under test, through libfaketime."""
 
+import time
+from datetime import datetime
 from pathlib import Path
 
-from tests.servers import MissingProgram
+import pytest
+
+from tests.servers.fixtures import missing
 
 
 class MovedClock:
     def __init__(self, folder):
         library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
         if not library:
-            raise MissingProgram("faketime is not installed")
+            missing("faketime is not installed")
         self._file = folder / "clock"
         self.offset = 0
         self.move(0)
@@ -26,3 +30,12 @@ class MovedClock:
         draft = self._file.with_suffix(".new")
         draft.write_text(f"{self.offset:+.3f}\n")
         draft.replace(self._file)
+
+    def set(self, instant):
+        """The clock runs on from this ISO 8601 time."""
+        self.move(datetime.fromisoformat(instant).timestamp() - time.time() - self.offset)
+
+
+@pytest.fixture
+def moved_clock(tmp_path):
+    return MovedClock(tmp_path)

@@ -1,12 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.clock import MovedClock
-from tests.servers import MissingProgram
-from tests.servers.fixtures import missing
 from tests.site import Site
 
-pytest_plugins = ["tests.servers.fixtures"]
+pytest_plugins = ["tests.servers.fixtures", "tests.clock"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -30,11 +27,3 @@ def fleet(site, backend):
 @pytest.fixture
 def redis_fleet(site, redis):
     return site.using(redis)
-
-
-@pytest.fixture
-def moved_clock(tmp_path):
-    try:
-        return MovedClock(tmp_path)
-    except MissingProgram as error:
-        return missing(error)

@@ -134,6 +134,15 @@ class Site:
         assert "Traceback" not in done.stderr, done.stderr
         return Result(done.returncode, done.stdout, done.stderr)
 
+    def on_terminal(self, *arguments):
+        """What the command shows on a terminal. It must fit the terminal's buffer."""
+        ours, theirs = os.openpty()
+        with open(ours, "rb", buffering=0) as screen:
+            command, streams = [CRONLOCK, *arguments], {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+            subprocess.run(command, cwd=self.folder, env=self.environment(), timeout=200, **streams)
+            os.close(theirs)
+            return screen.read(4096).decode()
+
     def start(self, *arguments, server="a", env=None, prefix=()):
         command = [*prefix, CRONLOCK, *map(str, arguments)]
         self._started.append(Running(command, self.root, cwd=self.folder, env=self.environment(server, env)))

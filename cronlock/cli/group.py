@@ -7,11 +7,12 @@ from contextlib import suppress
 
 import click
 
-from cronlock import __version__, commands
+from cronlock import __version__
 from cronlock.cli.terminal import complain, prepare_streams
 from cronlock.errors import FAILED, CronlockError
 from cronlock.text import quoted, suggestion
 
+_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "commands")
 _NOT_THE_SCRIPT = """\
 This cronlock runs a YAML schedule on several servers. It is not the older shell script of the same name,
 which is used as `cronlock COMMAND...`. To put locks around one command, write
@@ -27,7 +28,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if module := _modules().get(cmd_name):
-            found: click.Command = importlib.import_module(f"{commands.__name__}.{module}").command
+            found: click.Command = importlib.import_module(f"cronlock.commands.{module}").command
             return found
         return None
 
@@ -49,7 +50,7 @@ class _Commands(click.Group):
 
 def _modules() -> dict[str, str]:
     # A trailing underscore lets a command have the name of a Python keyword or builtin.
-    names = (file[:-3] for file in os.listdir(commands.__path__[0]) if file.endswith(".py"))
+    names = (file[:-3] for file in os.listdir(_FOLDER) if file.endswith(".py"))
     return {name.rstrip("_").replace("_", "-"): name for name in names if not name.startswith("_")}
 
 

@@ -56,4 +56,4 @@ def _sharing_in_words(others: dict[str, float]) -> str:
         now = time.time()
         return f"Shared with {listed(f'{name} (tested {relative(at, now)})' for name, at in others.items())}."
     minutes = survey.MARK_SECONDS // 60
-    return f"No other server's mark is here. Run this on another within {minutes} minutes: it must name this one."
+    return f"No other server seen. Run this on another within {minutes} minutes: it must name this one."

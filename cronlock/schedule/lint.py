@@ -4,16 +4,15 @@ import os
 import pwd
 from collections import ChainMap
 from collections.abc import Iterable, Iterator
-from fnmatch import fnmatchcase
 from functools import cached_property
 from itertools import islice, pairwise
 from typing import NamedTuple
 
 from cronlock.calendar.timing import Timing
 from cronlock.errors import Invalid
-from cronlock.machine import environment_name, server_name
 from cronlock.schedule.document import Node, parse_document
 from cronlock.schedule.env_file import read_env_file
+from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.kinds import COMMAND
 from cronlock.schedule.load import name_in
@@ -117,7 +116,7 @@ class _ServerChecks:
         self._env_files: dict[str, dict[str, str]] = {}
 
     def doubts(self, job: Job) -> _Doubts:
-        if not _runs_here(job):
+        if not job.enabled or filtered_here(job):
             return
         if job.user and not _is_user(job.user):
             yield "user", f"there is no user {quoted(job.user)} on this server"
@@ -144,11 +143,6 @@ class _ServerChecks:
             outer = {**os.environ, "PATH": CRON_PATH, **self._schedule.variables}
             self._env_files[path] = read_env_file(path, outer)
         return self._env_files[path]
-
-
-def _runs_here(job: Job) -> bool:
-    on_host = not job.hosts or any(fnmatchcase(server_name().lower(), glob.lower()) for glob in job.hosts)
-    return job.enabled and on_host and (not job.environments or environment_name() in job.environments)
 
 
 def _is_user(name: str) -> bool:

@@ -7,6 +7,9 @@ from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, job, minute
 
 PASSWORD = "s3cret-Pa55"
+# With the right to read everything, because the checkout and the test's folder may be root's alone.
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+AS_NOBODY += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
 
 
 def test_a_wrong_password_is_an_error_that_does_not_show_it(site, own_server):
@@ -87,15 +90,13 @@ def test_a_due_job_costs_few_round_trips_however_long_its_history(redis_fleet, p
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
-def test_one_tick_by_root_does_not_lock_the_usual_user_out(site):
-    site.write(job(command="echo ran", run_in_background=True, **BOTH_LOCKS), backend=None)
-    site.state().mkdir()
-    os.chown(site.state(), 65534, 65534)
-    site.tick(0, "--wait")
-    # With the right to read everything, because the checkout and the test's folder may be root's alone.
-    rights = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
-    result = site.tick(
-        1, "--wait", prefix=["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", *rights]
-    )
-    assert (result.outcomes, result.err) == (["succeeded"], "")
-    assert (site.state() / "logs/job.log").read_text() == "ran\nran\n"
+def test_after_a_tick_by_root_the_usual_user_goes_on_or_is_told_whose_folder_is_in_the_way(site):
+    site.write(job(command="true", **BOTH_LOCKS))
+    site.tick(0)
+    refused = site.tick(1, prefix=AS_NOBODY)
+    assert (refused.status, refused.outcomes) == (3, ["backend_error"])
+    assert f"{site.root / 'locks'}, which belongs to root" in refused.err
+
+    os.chown(site.root / "locks", 65534, 65534)
+    site.tick(2)
+    assert site.tick(3, prefix=AS_NOBODY).outcomes == ["succeeded"]

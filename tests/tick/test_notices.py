@@ -1,0 +1,175 @@
+"""Pings and mail, against real servers."""
+
+import email
+import email.policy
+import socket
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import trustme
+from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
+
+from tests.site import BOTH_LOCKS, job
+
+SECRET = "5ecret-t0ken"
+
+
+@pytest.fixture
+def web():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.paths.append(self.path)
+            server.logins.append(self.headers["Authorization"])
+            self.send_response(500 if "broken" in self.path else 200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.paths, server.logins, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def mute_port():
+    """It accepts connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield listener.getsockname()[1]
+
+
+class Mailbox(Controller):
+    def __init__(self, **options):
+        self.mails, self.recipients = [], []
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        port = self._listener.getsockname()[1]
+        super().__init__(self, "127.0.0.1", port, ready_timeout=60, server_hostname="localhost", **options)
+
+    def _create_server(self):
+        # On the socket that is already bound, so that nobody can take the port in between.
+        return self.loop.create_server(self._factory_invoker, sock=self._listener, ssl=self.ssl_context)
+
+    async def handle_DATA(self, server, session, envelope):
+        self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
+        self.recipients.append(envelope.rcpt_tos)
+        return "250 OK"
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+@pytest.fixture
+def mailbox(site):
+    with Mailbox() as box:
+        site.settings["smtp"] = f"smtp://127.0.0.1:{box.port}"
+        yield box
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_healthcheck_hears_the_start_and_the_exit_status(site, web, background):
+    keys = {"ping": f"{web.url}/${{TOKEN}}?x=1", "run_in_background": background}
+    site.write(job(command='exit "$CODE"', **keys))
+    for code in (0, 3):
+        site.tick(code, env={"TOKEN": SECRET, "CODE": code})
+        site.wait_until_quiet()
+    assert web.paths == [f"/{SECRET}/{end}?x=1" for end in ["start", 0, "start", 3]]
+
+
+def test_each_moment_can_have_a_url_of_its_own_and_a_skip_pings_none(site, web):
+    url = web.url.replace("//", "//user:p%40ss@")
+    pings = {name: f"{url}/{name}" for name in ["before", "after", "on_success", "on_failure"]}
+    site.write(job(command="false", ping=pings, on_one_server=True))
+    for server in "ab":
+        site.tick(server=server)
+    assert web.paths == ["/before", "/on_failure", "/after"]
+    assert set(web.logins) == {"Basic dXNlcjpwQHNz"}
+
+
+def test_a_ping_that_fails_or_hangs_is_reported_without_its_secret(site, web, mute_port):
+    site.write(
+        job("refused", ping=f"{web.url}/broken/{SECRET}"),
+        job("hung", ping=f"http://me:{SECRET}@127.0.0.1:{mute_port}/{SECRET}", hook_timeout="0.5s"),
+        defaults=BOTH_LOCKS,
+    )
+    result = site.tick()
+    assert (result.status, result.outcomes) == (0, ["succeeded"] * 2)
+    assert "refused: its ping to 127.0.0.1" in result.err and "HTTP status 500" in result.err
+    assert "hung: its ping to 127.0.0.1" in result.err
+    others = [site.cronlock(command, "--json") for command in ("list", "history", "check")]
+    assert not any(SECRET in said.out + said.err for said in [result, *others])
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_mail_goes_out_on_failure_or_on_output_as_asked(site, mailbox, background):
+    commands = {"quiet": "true", "talks": "echo words", "fails": "echo words; exit 3"}
+    jobs = [
+        job(f"{name}-{on}", command, email={"to": ["a@example.test", "b@example.test"], "on": on})
+        for name, command in commands.items()
+        for on in ("failure", "output")
+    ]
+    site.write(*jobs, defaults={"run_in_background": background})
+    site.tick()
+    site.wait_until_quiet()
+    assert sorted(mail["Subject"] for mail in mailbox.mails) == [
+        "cronlock: fails-failure failed on a",
+        "cronlock: fails-output failed on a",
+        "cronlock: talks-output succeeded on a",
+    ]
+    assert all("words" in mail.get_content() for mail in mailbox.mails)
+    assert mailbox.recipients == [["a@example.test", "b@example.test"]] * 3
+
+
+def test_neither_a_name_nor_output_can_add_a_header(site, mailbox):
+    name = "é =?utf-8?q?=0D=0ABcc:_x@example.test?="
+    command = r"printf 'Bcc: y@example.test\r\n\r\n.\r\nRCPT TO:<z@example.test>\r\n\377end'; false"
+    site.write(job(name, command, email="a@example.test"))
+    site.tick(env={"CRONLOCK_SERVER": "a\nBcc: w@example.test"})
+    [mail] = mailbox.mails
+    assert (mail["Bcc"], mailbox.recipients) == (None, [["a@example.test"]])
+    assert mail.get_content().rstrip().endswith("end")
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+def test_a_login_goes_over_verified_tls_and_a_wrong_one_is_not_shown(site):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(site.root / "ca.pem")
+    trusting = {"SSL_CERT_FILE": site.root / "ca.pem"}
+
+    def check(server, session, envelope, mechanism, login):
+        return AuthResult(success=login.password == b"p@ss", handled=False)
+
+    with Mailbox(tls_context=context, require_starttls=True, auth_required=True, authenticator=check) as box:
+        url = f"smtp+starttls://me:${{PASSWORD}}@127.0.0.1:{box.port}"
+        site.write(job(command="false", email="a@example.test"), smtp=url)
+        assert "CERTIFICATE_VERIFY_FAILED" in site.tick(env={"PASSWORD": "p@ss"}).err
+        wrong = site.tick(env=trusting | {"PASSWORD": SECRET})
+        assert "refused the login" in wrong.err and SECRET not in wrong.err
+        site.tick(env=trusting | {"PASSWORD": "p@ss"})
+        assert len(box.mails) == 1
+
+
+def test_a_mail_server_that_hangs_changes_nothing(site, mute_port):
+    keys = {"email": {"to": "a@example.test", "on": "always"}, "hook_timeout": "0.5s"}
+    site.write(job(**keys, **BOTH_LOCKS), smtp=f"smtp://127.0.0.1:{mute_port}")
+    result = site.tick()
+    assert (result.status, result.outcomes, site.lease_holder()) == (0, ["succeeded"], None)
+    assert "its mail was not sent" in result.err
+
+
+def test_without_smtp_mail_goes_to_sendmail(site):
+    sendmail = site.root / "sendmail"
+    sendmail.write_text(f'#!/bin/sh\n{{ echo "$@"; cat; }} > {site.folder}/sent\n')
+    sendmail.chmod(0o755)
+    site.write(job(command="echo words; false", email="root"))
+    site.tick(env={"PATH": f"{site.root}:/usr/bin:/bin"})
+    assert site.read("sent").startswith("-i root\nSubject: cronlock: job failed on a\n")

@@ -1,0 +1,44 @@
+"""A recent past, for commands that compare the record with the real clock."""
+
+import time
+from contextlib import closing
+
+from cronlock.fleet.history import RUNS, SKIPS
+from cronlock.fleet.journal import Journal
+from cronlock.fleet.run import Run
+from cronlock.locks.backend import Backend
+from cronlock.text import iso
+from tests.servers import wait_until
+
+# A whole hour, at least five hours ago.
+START = int(time.time()) // 3600 * 3600 - 5 * 3600
+
+
+def slot(minutes):
+    return iso(START + 60 * minutes)
+
+
+def tick(site, minutes, *arguments, **options):
+    return site.cronlock("run", "--json", "--at", slot(minutes), *arguments, **options)
+
+
+def start_tick(site, minutes, **options):
+    """Returns once history has the run, which is a moment after its job has started."""
+    runner = site.start("run", "--json", "--at", slot(minutes), **options)
+    wait_until(lambda: '"running"' in (site.stored(RUNS, "job") or ""), "the run to be recorded")
+    return runner
+
+
+def fill(site, outcome, minutes, **facts):
+    """Records what would take too many real ticks."""
+    runs = [
+        Run("job", at, outcome, server="a", started_at=at, **facts)
+        for at in (START + 60 * m for m in minutes)
+    ]
+    with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
+        key = backend.key(SKIPS if runs[0].is_skip else RUNS, "job")
+        backend.update(key, lambda old: Journal(old).with_runs(runs), 3600)
+
+
+def history(site, *arguments):
+    return site.cronlock("history", "--json", *arguments).json

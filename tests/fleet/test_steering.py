@@ -1,0 +1,113 @@
+import subprocess
+
+import pytest
+
+from tests.fleet.support import history, start_tick, tick
+from tests.servers import wait_until
+from tests.servers.fixtures import kinds
+from tests.site import CRONLOCK, HOLD, is_alive, job
+
+PAUSED, RAN = "skipped_paused", "succeeded"
+
+
+def test_even_when_paused_runs_through_a_pause_of_all_jobs_but_not_through_its_own(site):
+    site.write(job(), job("vital", even_when_paused=True))
+    assert "because of even_when_paused: vital" in site.cronlock("pause", server="b").out
+    assert tick(site, 0).outcomes == [PAUSED, RAN]
+    assert "until `cronlock resume vital`" in site.cronlock("pause", "vital", server="b").out
+    assert tick(site, 1).outcomes == [PAUSED, PAUSED]
+    assert "The pause of all jobs still holds" in site.cronlock("resume", "job").out
+    assert "Still paused by name: vital" in site.cronlock("resume").out
+    assert tick(site, 2).outcomes == [RAN, PAUSED]
+    assert site.cronlock("resume", "vital", "--json").json == {"job": "vital", "resumed": True, "paused": []}
+
+
+def test_a_pause_gives_its_reason_to_each_skip_and_ends_by_itself(site, moved_clock):
+    site.write(job())
+    pause = site.cronlock("pause", "--for", "2h", "--reason", "deploy", "--json", env={"USER": "ops"}).json
+    assert (pause["job"], pause["by"], pause["reason"]) == (None, "ops@a", "deploy")
+    moved_clock.move(7000)
+    skip = site.cronlock("run", "-v", env=moved_clock.env).out
+    assert f"paused by ops@a until {pause['until']} (deploy)" in skip
+    moved_clock.move(201)
+    assert tick(site, 1, env=moved_clock.env).outcomes == [RAN]
+
+
+def test_a_pause_names_what_still_runs_and_the_pause_that_it_replaces(site):
+    site.write(job(command=HOLD))
+    start_tick(site, 0)
+    assert "Still running: job on a." in site.cronlock("pause", "--reason", "incident").out
+    assert "replaces an earlier pause" in site.cronlock("pause", "--for", "1m").err
+
+
+@pytest.mark.parametrize("backend", kinds("memcached", "file"), indirect=True)
+def test_a_pause_that_may_be_forgotten_or_not_be_seen_says_so(fleet):
+    fleet.write(job())
+    result = fleet.cronlock("pause")
+    words = {"memcached": "may forget this pause", "file": "other machines do not see the pause"}
+    assert result.status == 0 and words[fleet.server.kind] in result.err
+
+
+def test_stop_ends_a_job_without_locks_for_good_and_history_says_who_did(site):
+    site.write(job(command=HOLD, retries=2), lease="3s")
+    runner = start_tick(site, 0)
+    [run] = site.wait_for_runs(1)
+    [stopping] = site.cronlock("stop", "job", "--wait", "--json", server="b", env={"USER": "ops"}).json[
+        "stopping"
+    ]
+    assert (stopping["server"], stopping["pid"], is_alive(run.pid)) == ("a", run.pid, False)
+    assert (runner.finish().outcomes, len(site.runs())) == (["failed"], 1)
+    assert history(site)[0]["reason"] == "stopped by ops@b"
+
+
+def test_unlock_needs_a_yes(site):
+    site.write(job(command=HOLD, without_overlapping=True))
+    start_tick(site, 0)
+    unanswered = site.cronlock("unlock", "job", "--json")
+    assert (unanswered.status, unanswered.json["unlocked"], site.lease_holder()) == (1, [], "a")
+    assert "add --yes" in unanswered.err
+    [unlocked] = site.cronlock("unlock", "job", "--yes", "--json").json["unlocked"]
+    assert (unlocked["server"], site.lease_holder()) == ("a", None)
+
+
+def test_unlock_leaves_alone_a_lease_that_changed_hands_while_it_asked(site):
+    site.write(job(command=HOLD, without_overlapping=True))
+    first = start_tick(site, 0)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(
+        [CRONLOCK, "unlock", "job"], cwd=site.folder, env=site.environment(), **pipes
+    ) as unlock:
+        assert b"held by a" in unlock.stderr.read1()
+        site.let_go(site.wait_for_runs(1)[0])
+        first.finish()
+        site.start_tick(1, server="b")
+        wait_until(site.lease_holder, "the next copy")
+        _, complaint = unlock.communicate(b"y\n")
+    assert (unlock.returncode, site.lease_holder()) == (1, "b") and b"nothing was unlocked" in complaint
+
+
+@pytest.mark.parametrize(
+    ("command", "words", "facts"),
+    [
+        ("resume", "There is no pause of job in", {"resumed": False, "paused": []}),
+        ("stop", "job is not running", {"stopping": []}),
+        ("unlock", "Nobody holds the lease of job. It takes none", {"unlocked": []}),
+    ],
+)
+def test_with_nothing_to_do_it_says_so_with_status_0(site, command, words, facts):
+    site.write(job())
+    result = site.cronlock(command, "job")
+    assert result.status == 0 and words in result.out
+    assert site.cronlock(command, "job", "--json").json == {"job": "job", **facts}
+
+
+@pytest.mark.parametrize("command", ["history", "why", "pause", "resume", "stop", "unlock"])
+def test_a_misspelt_name_gets_a_suggestion_and_status_2(site, command):
+    site.write(job("backup"))
+    result = site.cronlock(command, "bakup")
+    assert (result.status, result.out) == (2, "") and "Did you mean 'backup'?" in result.err
+
+
+def test_an_empty_name_does_not_pause_every_job(site):
+    site.write(job())
+    assert site.cronlock("pause", "").status == 2

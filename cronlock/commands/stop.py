@@ -34,13 +34,15 @@ def command(schedule: Schedule, name: str, wait: bool, as_json: bool) -> int:
     """
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, name)
-    copies = read_activity(backend, jobs).running
+    copies, last = read_activity(backend, jobs)
     for run in copies:
         order_stop(backend, run.run_id, operator_name())
     if as_json:
         show_json({"job": name, "stopping": [run.public() for run in copies]})
     elif not copies:
-        say(f"{name} is not running.")
+        say(f"No running copy of {name} is known.")
+    if not copies and name in last and last[name].outcome == Outcome.DIED:
+        _warn_of_orphan(last[name])
     for run in [] if as_json else copies:
         say(f"Told {run.server} to stop {name} (pid {run.pid}), within {duration(schedule.lease / 4)}.")
     if not wait:
@@ -57,14 +59,16 @@ def _report_ends(backend: Backend, name: str, copies: list[Run], as_json: bool) 
     status, ids = 0, {run.run_id for run in copies}
     for run in (run for run in read_runs(backend, [name], [RUNS]) if run.run_id in ids):
         if run.outcome == Outcome.DIED:
-            # Without a lease, or cut off from the backend, a job outlives its runner's silence.
-            complain(
-                f"{name} may still be running: its runner went silent. See pid {run.pid} on {run.server}"
-            )
+            _warn_of_orphan(run)
             status = FAILED
         elif not as_json:
             say(f"It has ended on {run.server}.")
     return status
+
+
+def _warn_of_orphan(run: Run) -> None:
+    # Without a lease, or cut off from the backend, a job can outlive its runner's silence.
+    complain(f"{run.job} may still be running: its runner went silent. See pid {run.pid} on {run.server}")
 
 
 def _end_within(seconds: float, backend: Backend, jobs: Jobs, copies: list[Run]) -> bool:

@@ -44,7 +44,8 @@ def explain(
     """The slot in the minute of `at`, or the latest. `spell` writes a time for the reader."""
     runs, skips = (next(journals(backend, kind, [name])) for kind in (RUNS, SKIPS))
     entries = [*runs.entries(), *skips.entries()]
-    slot = _slot_in_question(job, at, entries)
+    now = time.time()
+    slot = _slot_in_question(job, at, entries, now)
     if slot is None:
         return Explanation("unknown", "has no record, and this server's schedule does not say when it is due")
     evidence = sorted((run for run in entries if run.slot == slot), key=lambda run: run.started_at)
@@ -53,15 +54,15 @@ def explain(
     verdict = (
         _from_runs([run for run in evidence if not run.is_skip])
         or _from_skips(evidence, claim, dropped=runs.dropped_through >= slot)
-        or (job and (_from_timing(job, slot, spell) or _from_queue(backend, schedule, job, slot)))
-        or _from_absence(job, slot, runs, skips, spell)
+        or (job and (_from_timing(job, slot, now, spell) or _from_queue(backend, schedule, job, slot)))
+        or _from_absence(job, slot, now, runs, skips, spell)
     )
     return Explanation(*verdict, slot, tuple(evidence), claim)
 
 
-def _slot_in_question(job: Job | None, at: float | None, entries: list[Run]) -> int | None:
+def _slot_in_question(job: Job | None, at: float | None, entries: list[Run], now: float) -> int | None:
     if job and at is None:
-        return job.timing.latest(time.time())[0]
+        return job.timing.latest(now)[0]
     if at is None:
         return max((run.slot for run in entries), default=None)
     minute = int(at - at % MINUTE)
@@ -108,14 +109,14 @@ def _from_skips(evidence: list[Run], claim: Holder | None, dropped: bool) -> Ver
     return None
 
 
-def _from_timing(job: Job, slot: int, spell: Spelling) -> Verdict | None:
+def _from_timing(job: Job, slot: int, now: float, spell: Spelling) -> Verdict | None:
     # In the present tense: nothing records what the schedule said at the time.
     if not job.enabled:
         return "not_due", "is not due: it has 'enabled: false'"
     if not any(job.timing.slots(slot, slot + 1)):
         nearest = listed(map(spell, filter(None, [*job.timing.latest(slot), job.timing.next_after(slot)])))
         return "not_due", f"is not due: by its schedule, {job.timing.text}, the nearest slots are {nearest}"
-    if slot > (now := time.time()):
+    if slot > now:
         return "not_yet", f"is still to come, {relative(slot, now)}"
     return None
 
@@ -136,8 +137,10 @@ def _takes_turns(job: Job) -> bool:
     return not (job.run_in_background or job.jitter or job.timing.under_a_minute)
 
 
-def _from_absence(job: Job | None, slot: int, runs: Journal, skips: Journal, spell: Spelling) -> Verdict:
-    now, began = time.time(), first_slot(runs, skips)
+def _from_absence(
+    job: Job | None, slot: int, now: float, runs: Journal, skips: Journal, spell: Spelling
+) -> Verdict:
+    began = first_slot(runs, skips)
     if max(runs.dropped_through, skips.dropped_through) >= slot:
         return "unknown", "is too old to know: history has dropped records of that time to make room"
     if not job:

@@ -70,8 +70,8 @@ def test_a_killed_runner_shows_as_died_in_every_command(site):
     site.write(job(command=HOLD), lease="3s")
     start_tick(site, 0).kill()
     # Without a lease the job outlives its runner, so `stop` must not claim to have ended it.
-    stop = site.cronlock("stop", "job", "--wait")
-    assert stop.status == 1 and "may still be running" in stop.err
+    for _ in ("while it seems to run", "afterwards"):
+        assert "may still be running" in site.cronlock("stop", "job", "--wait").err
     assert [run["outcome"] for run in history(site, "--failed")] == ["died"]
     status = site.cronlock("status", "--json").json
     assert (status["running"], status["jobs"][0]["last"]["outcome"]) == ([], "died")

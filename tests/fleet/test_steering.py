@@ -90,7 +90,7 @@ def test_unlock_leaves_alone_a_lease_that_changed_hands_while_it_asked(site):
     ("command", "words", "facts"),
     [
         ("resume", "There is no pause of job in", {"resumed": False, "paused": []}),
-        ("stop", "job is not running", {"stopping": []}),
+        ("stop", "No running copy of job", {"stopping": []}),
         ("unlock", "Nobody holds the lease of job. It takes none", {"unlocked": []}),
     ],
 )

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import signal
 import sys
 from contextlib import suppress
 
@@ -73,6 +74,8 @@ def cronlock() -> None:
 def run_command(started_at: float) -> int:
     """Commands return their exit status, and find the time at which the process started in `ctx.obj`."""
     prepare_streams()
+    # If the caller ignored it, the kernel would discard children's statuses, and every job would succeed.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     try:
         status: int | None = cronlock.main(
             prog_name="cronlock", obj=started_at, standalone_mode=False, help_option_names=["-h", "--help"]

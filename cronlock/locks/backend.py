@@ -103,6 +103,11 @@ class Backend:
                         raise BackendError(message) from None
             raise BackendUnavailable(self.outage)
 
+    def await_recovery(self, seconds: float) -> None:
+        deadline = time.monotonic() + min(seconds, PATIENCE)
+        while self.outage and time.monotonic() < deadline:
+            time.sleep(_PROBE_EVERY / 5)
+
     def close(self) -> None:
         self._closed.set()
         if self._connection:

@@ -10,9 +10,10 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cronlock.processes.guard import Guard
+from cronlock.processes.guard import Guard, Ticket
 from cronlock.processes.launch import Launch
 from cronlock.processes.output import Output
+from cronlock.processes.session import live_groups, signal_session
 
 _CHUNK = 65536
 # The most that a pipe can hold. What comes after it was written after the command ended.
@@ -30,26 +31,31 @@ class Child:
         self._killer: threading.Timer | None = None
         self._pipes: dict[int, int] = {}
         ends = [self._open_pipe(target, launch) for target in output.targets] if output else []
+        self._ticket: Ticket | None = None
         try:
+            self._ticket = guard.admit() if guard else None
             stdout, stderr = (ends[0], ends[-1]) if ends else (None, None)
-            self._process = launch.start(command, stdout, stderr, guard.descriptor() if guard else None)
+            self._process = launch.start(command, stdout, stderr, self._ticket)
         except BaseException:
+            self._leave_guard()
             _close(*self._pipes)
             raise
         finally:
             _close(*ends)
         self.pid = self._process.pid
-        if guard:
-            guard.remember(self.pid)
+        if guard and self._ticket:
+            guard.remember(self._ticket, self.pid)
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
 
     def send(self, number: int) -> None:
-        """Signal the whole process group."""
+        """Signal the whole session."""
         if not self._ended:
             self._signalled = True
             self._killed |= number == signal.SIGKILL
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, number)
-                os.killpg(self.pid, signal.SIGCONT)
+            signal_session(self.pid, number, signal.SIGCONT)
 
     def terminate(self, kill_after: float) -> None:
         if not self._terminated:
@@ -61,22 +67,25 @@ class Child:
 
     def wait(self) -> int:
         """Pass the output on until the command has ended. Death by signal N is status 128 + N."""
-        while self._pipes and self._process.poll() is None:
+        while self._pipes and self.is_running:
             self._pump(_CHECK_EVERY_MS)
         status = self._process.wait()
         # A signal ends the shell of `sh -c` at once, while the real work may still be winding down.
         winding_down = self._terminated or (self._signalled and status < 0)
-        while winding_down and not self._killed and _group_lives(self.pid):
+        while winding_down and not self._killed and live_groups(self.pid):
             self._pump(_CHECK_EVERY_MS // 4)
         if self._killed:
-            _wait_briefly_for_group(self.pid)
+            _wait_briefly_for_session(self.pid)
         self._ended = True
         if self._killer:
             self._killer.cancel()
-        if self._guard:
-            self._guard.forget(self.pid)
+        self._leave_guard()
         self._drain()
         return status if status >= 0 else 128 - status
+
+    def _leave_guard(self) -> None:
+        if self._guard and self._ticket:
+            self._guard.forget(self._ticket)
 
     def _open_pipe(self, target: int, launch: Launch) -> int:
         reading, writing = os.pipe()
@@ -121,29 +130,11 @@ def _copy_for_ever(pipe: int, output: Output) -> None:
     threading.Thread(target=copier.wait, daemon=True).start()
 
 
-def _wait_briefly_for_group(group: int) -> None:
+def _wait_briefly_for_session(session: int) -> None:
     # Not for ever: a process that is stuck in the kernel, or is another user's, survives SIGKILL.
     deadline = time.monotonic() + 2
-    while _group_lives(group) and time.monotonic() < deadline:
+    while live_groups(session) and time.monotonic() < deadline:
         time.sleep(0.01)
-
-
-def _group_lives(group: int) -> bool:
-    try:
-        os.killpg(group, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    if not os.path.isdir("/proc/self"):
-        return subprocess.run(["/usr/bin/pgrep", "-q", "-g", str(group)]).returncode == 0
-    # Zombies count for killpg, and in a container without an init they stay for ever.
-    for pid in filter(str.isdecimal, os.listdir("/proc")):
-        with suppress(OSError, ValueError), open(f"/proc/{pid}/stat", "rb") as file:
-            state, _, its_group = file.read().rpartition(b")")[2].split()[:3]
-            if int(its_group) == group and state != b"Z":
-                return True
-    return False
 
 
 def _close(*descriptors: int) -> None:

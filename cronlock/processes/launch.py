@@ -1,4 +1,4 @@
-"""Starting a command in a process group of its own."""
+"""Starting a command in a session of its own."""
 
 import os
 import pwd
@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from cronlock.errors import Invalid
+from cronlock.processes.guard import Ticket
 from cronlock.text import quoted
 
 _SHELL = ("/bin/sh", "-c")
-_TELL_GUARD = "echo +$$ >&0; exec </dev/null; "
 
 
 class Launch(NamedTuple):
@@ -22,18 +22,20 @@ class Launch(NamedTuple):
     keep_stdin: bool = False
 
     def start(
-        self, command: Sequence[str], stdout: int | None, stderr: int | None, guard: int | None
+        self, command: Sequence[str], stdout: int | None, stderr: int | None, ticket: Ticket | None
     ) -> subprocess.Popen[bytes]:
-        """`guard` is the descriptor on which the process announces itself."""
         options: dict[str, Any] = {"stdin": None if self.keep_stdin else subprocess.DEVNULL}
         if self.user:
             groups = os.getgrouplist(self.user.pw_name, self.user.pw_gid)
             options |= {"user": self.user.pw_uid, "group": self.user.pw_gid, "extra_groups": groups}
-        if guard is not None and tuple(command[:2]) == _SHELL and len(command) == 3 and not self.keep_stdin:
+        if ticket and tuple(command[:2]) == _SHELL and len(command) == 3 and not self.keep_stdin:
             # A shell can announce itself. That spares a full fork of the runner, which costs five times more.
-            command, options["stdin"] = (*_SHELL, _TELL_GUARD + command[2]), guard
-        elif guard is not None:
-            options["preexec_fn"] = lambda: os.write(guard, b"+%d\n" % os.getpid())
+            command = (*_SHELL, f"echo +{ticket.number}:$$ >&0; exec </dev/null; {command[2]}")
+            options["stdin"] = ticket.descriptor
+        elif ticket:
+            options["preexec_fn"] = lambda: os.write(
+                ticket.descriptor, b"+%d:%d\n" % (ticket.number, os.getpid())
+            )
         return subprocess.Popen(
             command,
             stdout=stdout,

@@ -22,6 +22,8 @@ class Shutdown:
         for number in SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, self._handle)
+        # Ctrl-Z would freeze the renewals but not the job. Not SIG_IGN, which jobs would inherit.
+        signal.signal(signal.SIGTSTP, lambda *_: None)
 
     def wait(self, seconds: float) -> bool:
         return self._requested.wait(seconds)

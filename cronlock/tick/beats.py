@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from cronlock.calendar.timing import MINUTE
 from cronlock.schedule.job import Job
-from cronlock.text import duration, iso
-from cronlock.tick.plan import Plan, make_plan
+from cronlock.text import duration, iso, listed
+from cronlock.tick.plan import Due, Plan, make_plan, tick_of
 
 # A busy machine can hold a process up this long. Slots within it still run, each of them.
 _HICCUP = 5
@@ -36,11 +36,24 @@ class Beats:
             jobs if whole_minute else [job for job in jobs if job.timing.under_a_minute], start, end
         )
         dues = [due for due in plan.dues if not any(due.slot in stretch for stretch in self._covered)]
+        if self._first:
+            dues = self._just_missed(jobs, start) + dues
         if jumped:
             dues = list({due.job.name: due for due in dues}.values())
         self._cover(start, end)
         self.next_second, self._first = end, False
         return Plan(end - 1, dues, plan.catching_up if whole_minute else [])
+
+    def _just_missed(self, jobs: Sequence[Job], start: int) -> list[Due]:
+        """A restart across the top of a minute must not lose its slots. Only a claim can make that safe."""
+        jobs = [job for job in jobs if not job.timing.under_a_minute]
+        minute = tick_of(start - 1)
+        dues = make_plan(jobs, minute, start).dues
+        if passed := [due.job.name for due in dues if not due.job.on_one_server and not due.job.catch_up]:
+            names = listed([*passed[:5], *([f"{len(passed) - 5} more"] if passed[5:] else [])])
+            self._warn(f"started after {iso(minute)}, so that slot of {names} is not run")
+        self._cover(minute, start)
+        return [due for due in dues if due.job.on_one_server]
 
     def _cover(self, start: int, end: int) -> None:
         if self._covered and self._covered[-1].stop == start:

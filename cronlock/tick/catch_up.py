@@ -1,11 +1,14 @@
 """Slots that nobody took."""
 
-from cronlock.calendar.timing import DAY
+import time
+
+from cronlock.calendar.timing import DAY, HOUR
 from cronlock.locks.backend import Backend
 from cronlock.locks.claim import claim_key
 from cronlock.locks.keys import decode, encode
 from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.schedule.job import Job
+from cronlock.tick.gates import lease_key_here
 from cronlock.tick.plan import Due, Plan
 
 _SEEN_TTL = 400 * DAY
@@ -24,7 +27,10 @@ def missed_slots(backend: Backend, plan: Plan) -> list[Due]:
             if in_window and not filtered_at(job, slot) and not filtered_at(job, plan.start):
                 candidates.append(Due(job, slot, "catch_up"))
     claims = backend.read(*(claim_key(backend, due.job.name, due.slot) for due in candidates))
-    return [due for due, claim in zip(candidates, claims, strict=True) if claim is None]
+    missed = [due for due, claim in zip(candidates, claims, strict=True) if claim is None]
+    # After a crash the dead copy's lease lasts a while. Claiming the slot now would only use it up.
+    leases = backend.read(*(lease_key_here(backend, due.job) for due in missed))
+    return [due for due, lease in zip(missed, leases, strict=True) if lease is None]
 
 
 def _first_seen(backend: Backend, job: Job, seen: str | None, now: int) -> int:
@@ -33,7 +39,8 @@ def _first_seen(backend: Backend, job: Job, seen: str | None, now: int) -> int:
 
     def mark(old: str | None) -> str | None:
         known = decode(old)
-        if known.get("timing") != timing:
+        # A mark from the future is a trial with --at, and would hold catching up off until then.
+        if known.get("timing") != timing or known["since"] > max(now, time.time()) + HOUR:
             return encode({"timing": timing, "since": now, "renewed_at": now})
         return encode(known | {"renewed_at": now}) if now > known["renewed_at"] + _RENEW_SEEN_AFTER else None
 

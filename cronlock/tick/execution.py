@@ -91,8 +91,10 @@ class Execution:
         overran = threading.Event()
 
         def time_is_up() -> None:
-            overran.set()
-            child.terminate(kill_after)
+            # It may have ended long ago, while its output waits for a slow reader.
+            if child.is_running:
+                overran.set()
+                child.terminate(kill_after)
 
         timer = threading.Timer(limit or 0, time_is_up)
         try:
@@ -102,9 +104,8 @@ class Execution:
             status = child.wait()
         finally:
             timer.cancel()
-            child.send(
-                signal.SIGKILL
-            )  # Only after an error here is it still there, and its lease is about to go.
+            # Only after an error here is it still there, and its lease is about to go.
+            child.send(signal.SIGKILL)
         if overran.is_set():
             return Ending(status, True, f"took longer than {duration(limit or 0)}")
         return Ending(status)

@@ -19,7 +19,8 @@ class Watch(NamedTuple):
     run_id: str
     lease: Lease | None
     on_stop: Callable[[str], None]
-    on_lost: Callable[[str], None]
+    # Why, and whether it is certain: a lease that has only run out may yet be taken again.
+    on_lost: Callable[[str, bool], None]
 
 
 class Keeper:
@@ -71,12 +72,12 @@ class Keeper:
 
     def _renew(self, watch: Watch, revocation: str | None) -> None:
         if watch.lease and revocation:
-            watch.on_lost(revoked_by(revocation))
+            watch.on_lost(revoked_by(revocation), True)
             watch.lease.release(self._backend)
         elif watch.lease and (reason := watch.lease.renew(self._backend)):
-            watch.on_lost(reason)
+            watch.on_lost(reason, True)
 
 
 def _report_lapse(watch: Watch) -> None:
     if watch.lease and (reason := watch.lease.lapse()):
-        watch.on_lost(reason)
+        watch.on_lost(reason, False)

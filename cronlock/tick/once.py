@@ -21,7 +21,7 @@ def run_tick(
     if not plan.is_empty:
         services = Services(schedule, clock, listener, shutdown, stdout)
         if supervisor:
-            services.warm_up()
+            services.reach_backend()  # So that both processes wait for a dead backend at the same time.
             supervisor.wait_until_started(shutdown)
         runner = Runner(services)
         runner.start(plan)

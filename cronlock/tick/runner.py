@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from cronlock.errors import CronlockError
+from cronlock.errors import FAILED, CronlockError
 from cronlock.locks.backend import PATIENCE
 from cronlock.processes.detach import allow_open_files
 from cronlock.tick.catch_up import missed_slots
@@ -77,6 +77,8 @@ class Runner:
             started.wait()
             try:
                 work()
+            except Exception as error:  # Whatever was left to do is lost, and that must not pass for success.
+                self._services.listener.warn(None, f"the tick was cut short: {error!r}", FAILED)
             finally:
                 self._threads.discard(thread)
 

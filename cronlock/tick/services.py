@@ -1,7 +1,5 @@
 """What all the slots of one runner share."""
 
-from contextlib import suppress
-
 from cronlock.errors import CronlockError
 from cronlock.fleet.pauses import RecentPauses
 from cronlock.fleet.recorder import Recorder
@@ -46,10 +44,13 @@ class Services:
         self.keeper = Keeper(schedule)
         self.recorder = Recorder(Backend(schedule.backend, schedule.namespace), schedule.lease, self._chores)
 
-    def warm_up(self) -> None:
-        """Connect now, so that waiting for a dead backend overlaps with other waiting."""
-        with suppress(CronlockError):
+    def reach_backend(self) -> CronlockError | None:
+        """Connect now, and say what went wrong."""
+        try:
             self.pauses.read()
+        except CronlockError as error:
+            return error
+        return None
 
     def close(self) -> None:
         self.keeper.close()

@@ -14,7 +14,8 @@ from cronlock.tick.execution import Ending, Execution
 from cronlock.tick.notify import ping_start
 
 _KEPT_FOR_HOOKS = 64 * 1024
-_NOT_A_COMMAND = (126, 127)
+# Could not be run, or died of a signal.
+_NO_ANSWER = {126, 127, *range(129, 160)}
 Warn = Callable[[str], None]
 
 
@@ -26,7 +27,7 @@ def refusal(execution: Execution, warn: Warn) -> tuple[str, str] | None:
             with closing(FileOutput(os.devnull, True, 200, warn)) as output:
                 ending = execution.hook(command, output, {})
             reason = f"'{name}' {ending.in_words()}"
-            if ending.trouble or ending.status in _NOT_A_COMMAND:
+            if ending.trouble or ending.status in _NO_ANSWER:
                 # That is no answer, and must not look like a quiet "no".
                 warn(f"skipped: {reason}. {output.tail}".strip())
                 return name, reason

@@ -27,7 +27,13 @@ class Supervisor:
 
     def __init__(self, schedule: Schedule, plan: Plan, clock: Clock, listener: Listener) -> None:
         def supervise(pipe: int) -> None:
-            runner = Runner(Services(schedule, clock, _Reporter(pipe), Shutdown()))
+            services = Services(schedule, clock, _Reporter(pipe), Shutdown())
+            # After the jitter, `run` has left and nobody would hear of it.
+            if any(due.delay and due.needs_backend for due in plan.dues) and (
+                error := services.reach_backend()
+            ):
+                services.listener.warn(None, str(error), error.status)
+            runner = Runner(services)
             runner.start(plan)
             runner.finish()
 

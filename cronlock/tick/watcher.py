@@ -48,9 +48,8 @@ class Watcher:
         return new
 
     def _adopt(self, schedule: Schedule, verb: str) -> None:
-        open_store(
-            schedule.backend
-        )  # Checks the URL, and imports the driver before a slot has to wait for it.
+        # Checks the URL, and imports the driver before a slot has to wait for it.
+        open_store(schedule.backend)
         self.schedule = schedule
         for message in [*schedule.problems, f"{verb} {schedule.path}: {count(len(schedule.jobs), 'job')}"]:
             self._listener.warn(None, message)

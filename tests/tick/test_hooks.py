@@ -16,8 +16,10 @@ def test_hooks_run_in_order_around_the_job(site, background, status, hook):
 
 
 def test_a_later_hook_gets_the_jobs_variables_result_and_output(site):
-    facts = "$COLOUR $CRONLOCK_JOB $CRONLOCK_OUTCOME $CRONLOCK_EXIT_CODE $CRONLOCK_DURATION $CRONLOCK_OUTPUT_FILE"
-    hook = f'echo "{facts}" > facts; cp "$CRONLOCK_OUTPUT_FILE" copy'
+    facts = " ".join(
+        f"$CRONLOCK_{name}" for name in ["JOB", "OUTCOME", "EXIT_CODE", "DURATION", "OUTPUT_FILE"]
+    )
+    hook = f'echo "$COLOUR {facts}" > facts; cp "$CRONLOCK_OUTPUT_FILE" copy'
     site.write(job(command="seq 100000; exit 3", after=hook, env={"COLOUR": "red"}, output="/dev/null"))
     [record] = site.tick().records
     *words, seconds, path = site.read("facts").split()
@@ -66,3 +68,10 @@ def test_on_failure_runs_when_the_runner_was_told_to_stop(site):
     runner.terminate()
     wait_until(lambda: runner.poll() is not None, "the runner to end")
     assert len(site.runs()) == 2
+
+
+def test_a_full_disk_that_stops_a_hook_does_not_cost_the_later_jobs_their_run(redis_fleet):
+    redis_fleet.write(job("first", "true", after="true"), job("second", "true"))
+    result = redis_fleet.tick(prefix=["prlimit", "--fsize=0"])
+    assert result.outcomes == ["succeeded", "succeeded"]
+    assert "first: its hooks could not be started" in result.err

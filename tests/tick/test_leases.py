@@ -1,5 +1,7 @@
 import os
 import signal
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +37,47 @@ def test_killing_the_supervisor_ends_its_leased_jobs_only(site, command):
     os.kill(parent_of(free), signal.SIGKILL)
     wait_until(lambda: not any(map(is_alive, pids.values())), "the leased jobs to end")
     assert is_alive(free)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_job_that_made_a_process_group_of_its_own_still_ends_with_its_runner(site, number):
+    (site.folder / "job.sh").write_text(HOLD)
+    site.write(job(command="timeout 1h sh job.sh; true", without_overlapping=True))
+    runner = site.start_tick()
+    [run] = site.wait_for_runs(1)
+    assert os.getpgid(run.pid) != os.getsid(run.pid)
+    runner.send_signal(number)
+    wait_until(lambda: not is_alive(run.pid), "the job to end", 20)
+
+
+def test_killing_every_process_called_cronlock_spares_the_guard(site):
+    site.write(job(command=HOLD, without_overlapping=True, run_in_background=True))
+    site.tick()
+    [run] = site.wait_for_runs(1)
+    for pid in reversed(site.descendants()):
+        with suppress(OSError):
+            if b"cronlock" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: not is_alive(run.pid), "the job to end", 20)
+
+
+def test_the_guard_spares_what_jobs_that_have_ended_left_behind(site):
+    daemon = job("daemon", "sleep 1000 > /dev/null 2>&1 & echo $! > daemon")
+    site.write(job("missing", ["no-such-program"]), daemon, job(command=HOLD), defaults=BOTH_LOCKS)
+    runner = site.start_tick()
+    site.wait_for_runs(1)
+    runner.kill()
+    wait_until(lambda: len(site.descendants()) <= 1, "the guard to have done its work")
+    assert site.descendants() == [int(site.read("daemon"))]
+
+
+def test_ctrl_z_does_not_stop_the_renewals(site):
+    site.write(job(command=HOLD, without_overlapping=True))
+    runner = site.start_tick()
+    site.wait_for_runs(1)
+    runner.send_signal(signal.SIGTSTP)
+    site.let_go()
+    assert runner.wait(20) == 0
 
 
 def test_a_guard_that_was_killed_is_replaced(site):
@@ -105,6 +148,18 @@ def test_a_holder_that_is_cut_off_for_a_whole_lease_says_so_and_takes_it_again_a
     wait_until(lambda: "could not be renewed" in runner.err and not redis_fleet.lease_holder(), "the loss")
     proxy.resume()
     wait_until(redis_fleet.lease_holder, "the lease to be back")
+
+
+def test_a_job_that_should_continue_still_starts_after_an_outage_during_its_before(redis_fleet, proxy_to):
+    site, proxy = redis_fleet, proxy_to(redis_fleet.server)
+    site.write(job(before=HOLD, without_overlapping=True), lease="3s")
+    runner = site.start_tick(0, "--backend", proxy.url)
+    site.wait_for_runs(1)
+    proxy.stall()
+    wait_until(lambda: "could not be renewed" in runner.err, "the loss")
+    proxy.resume()
+    site.let_go()
+    assert runner.finish().outcomes == ["succeeded"]
 
 
 def test_a_lease_survives_a_restart_of_the_store(site, own_server):

@@ -181,3 +181,15 @@ def test_the_lease_is_held_between_attempts_and_a_signal_ends_the_wait(site):
     runner.terminate()
     assert json.loads(runner.finish().out)["attempts"] == 1
     assert site.lease_holder() is None
+
+
+def test_a_job_that_ended_in_time_is_not_repeated_because_its_reader_is_slow(site):
+    site.write(job(command=f"head -c 100000 /dev/zero; {LOG}", timeout="2s", retries=1))
+    slow_reader = '"$@" | { until [ -e runs ]; do sleep 0.05; done; sleep 2.5; cat > /dev/null; }'
+    assert site.cronlock("run", prefix=["sh", "-c", slow_reader, "sh"]).err == ""
+    assert len(site.runs()) == 1
+
+
+def test_a_failure_is_seen_even_if_the_caller_ignores_sigchld(site):
+    site.write(job(command="exit 3"))
+    assert site.tick(prefix=["env", "--ignore-signal=CHLD"]).records[0]["exit_code"] == 3

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.site import BOTH_LOCKS, LOG, job, minute
+from tests.site import BOTH_LOCKS, HOLD, LOG, job, minute
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_a_server_that_is_filtered_out_leaves_the_slot_to_the_others(site, keys)
 
 
 @pytest.mark.parametrize("key", ["when", "unless"])
-@pytest.mark.parametrize("command", ["sleep 1000", "no-such-program"])
+@pytest.mark.parametrize("command", ["sleep 1000", "no-such-program", "kill -9 $$"])
 def test_a_condition_that_gives_no_answer_skips_aloud(site, key, command):
     site.write(job(**{key: command}, hook_timeout="1s"), job("next"))
     result = site.tick()
@@ -73,8 +73,8 @@ def test_a_job_with_jitter_waits_for_its_delay_runs_once_and_holds_no_other_up(s
     began = time.time()
     [late] = [r for r in race(site, minute(0)) if (r["job"], r["outcome"]) == ("late", "succeeded")]
     assert [run.job for run in site.runs()] == ["prompt", "late"]
-    # This job's delay in this slot is part of the contract between servers of different releases.
-    assert datetime.fromisoformat(late["started_at"]).timestamp() + 1 >= began + DELAY
+    # Its delay in this slot is 2.4 s, and the time of the start is cut to whole seconds.
+    assert datetime.fromisoformat(late["started_at"]).timestamp() + 1 >= began + 2.4
 
 
 def test_each_slot_under_a_minute_has_its_own_claim(site):
@@ -116,3 +116,25 @@ def test_moving_a_job_to_an_earlier_time_catches_nothing_up(site):
     at(site, "2026-03-02T02:00Z")
     site.write(job(every="day", at="3:00", catch_up="6h"))
     assert at(site, "2026-03-02T03:20Z").outcomes == []
+
+
+def test_a_catch_up_waits_for_a_lease_to_go_instead_of_using_the_slot_up(site):
+    site.write(job(command=HOLD, every="hour", catch_up="6h", run_in_background=True, **BOTH_LOCKS))
+    assert at(site, "2026-03-02T02:00Z").outcomes == ["started"]
+    assert at(site, "2026-03-02T03:20Z").outcomes == []
+    site.let_go()
+    site.wait_until_quiet()
+    assert at(site, "2026-03-02T03:21Z").outcomes == ["started"]
+
+
+def test_a_trial_in_the_future_does_not_switch_catching_up_off(site):
+    site.write(job(every="day", at="3:00", catch_up="6h"))
+    for moment in ["2099-01-01T02:00Z", "2026-03-02T02:00Z", "2026-03-02T03:20Z"]:
+        at(site, moment)
+    assert len(site.runs()) == 1
+
+
+def test_a_background_job_with_jitter_reports_a_dead_backend_before_run_leaves(site):
+    site.write(job(jitter="1h", run_in_background=True, **BOTH_LOCKS))
+    result = site.tick(0, "--backend", f"redis://127.0.0.1:{site.server.reserve_port()}")
+    assert (result.status, "backend redis://127.0.0.1" in result.err) == (3, True)

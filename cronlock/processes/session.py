@@ -1,0 +1,36 @@
+"""A job's session. Its process group is not enough: GNU timeout, for one, makes a group of its own."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+
+
+def signal_session(session: int, *numbers: int) -> None:
+    for group in [session, *live_groups(session) - {session}]:
+        with suppress(ProcessLookupError, PermissionError):
+            for number in numbers:
+                os.killpg(group, number)
+
+
+def live_groups(session: int) -> set[int]:
+    # Zombies do not count: in a container without an init they stay for ever.
+    members = _from_proc(session) if os.path.isdir("/proc/self") else _from_ps(session)
+    return {int(group) for state, group in members if not state.startswith(b"Z")}
+
+
+def _from_proc(session: int) -> Iterator[tuple[bytes, bytes]]:
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError, ValueError):
+            if os.getsid(int(pid)) == session:
+                with open(f"/proc/{pid}/stat", "rb") as file:
+                    state, _, group = file.read().rpartition(b")")[2].split()[:3]
+                yield state, group
+
+
+def _from_ps(session: int) -> Iterator[tuple[bytes, bytes]]:
+    listing = subprocess.run(["/bin/ps", "-A", "-o", "pid=,stat=,pgid="], capture_output=True).stdout
+    for pid, state, group in map(bytes.split, listing.splitlines()):
+        with suppress(OSError):
+            if os.getsid(int(pid)) == session:
+                yield state, group

@@ -153,6 +153,6 @@ def _from_absence(
         return "not_taken", "has not been taken by any server so far"
     if began is None:
         return "not_taken", "has no record at all: no server took it, or the backend has forgotten it"
-    if job.on_one_server or job.without_overlapping:
+    if job.on_one_server or job.without_overlapping or job.catch_up:
         return "not_taken", "did not run: no server took it"
-    return "not_taken", "has no record: no server took it, unless one that could not reach the backend"
+    return "not_taken", "has no record: no server took it, or one ran it while cut off from the backend"

@@ -96,7 +96,7 @@ def test_a_gap_in_the_record_is_a_slot_that_no_server_took_and_only_a_lock_makes
     site.write(job(on_one_server=True), job("free"))
     tick(site, 0)
     assert why(site, 1) == "not_taken: did not run: no server took it."
-    assert "unless one that could not reach the backend" in why(site, 1, "free")
+    assert "or one ran it while cut off from the backend" in why(site, 1, "free")
     assert why(site) == "not_taken: has not been taken by any server so far."
 
 

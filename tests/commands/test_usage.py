@@ -1,0 +1,71 @@
+import shutil
+from pathlib import Path
+
+import click
+import pytest
+
+from cronlock import __version__
+from cronlock.cli.group import cronlock
+from tests.site import job
+
+ROOT = Path(__file__).parents[2]
+CONTEXT = click.Context(cronlock)
+COMMANDS = {name: cronlock.get_command(CONTEXT, name) for name in cronlock.list_commands(CONTEXT)}
+
+
+def test_version_and_help(site):
+    assert site.cronlock("--version") == (0, f"cronlock {__version__}\n", "")
+    overview = site.cronlock("--help").out
+    assert all(f"\n  {name} " in overview for name in COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_an_example_the_common_options_and_its_place_in_the_manual(name):
+    command = COMMANDS[name]
+    flags = {flag for option in command.params for flag in option.opts if flag.startswith("--")}
+    assert f"cronlock {name}" in command.help.partition("Example")[2]
+    assert {"--config", "--backend"} <= flags
+    manual = (ROOT / "docs/commands.md").read_text()
+    assert f"`{name}" in manual
+    assert [flag for flag in flags if flag not in manual] == []
+
+
+def test_a_user_of_the_older_script_is_pointed_to_exec(site):
+    result = site.cronlock("/usr/bin/backup", "--full")
+    assert (result.status, "older shell script" in result.err, "cronlock exec" in result.err) == (
+        2,
+        True,
+        True,
+    )
+    assert "Did you mean 'list'?" in site.cronlock("lsit").err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["run", "--at", "tomorrow"], "ISO 8601"),
+        (["run", "--force"], "needs the names"),
+        (["run", "--backend", ""], "is empty"),
+        (["list", "--timezone", "Berlin"], "Europe/Berlin"),
+        (["-c", "schedule.yaml", "run"], "after the command"),
+    ],
+)
+def test_bad_usage_is_status_2_and_runs_nothing(site, arguments, cause):
+    site.write(job())
+    result = site.cronlock(*arguments)
+    assert (result.status, cause in result.err, site.runs()) == (2, True, [])
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"), [("cronlock te", ["test-lock"]), ("cronlock why ba", ["backup", "balance"])]
+)
+def test_the_shell_completes_commands_and_job_names(site, typed, offered):
+    site.write(job("backup"), job("balance"), job("report"))
+    asking = {"_CRONLOCK_COMPLETE": "bash_complete", "COMP_WORDS": typed, "COMP_CWORD": typed.count(" ")}
+    assert site.cronlock(env=asking).out.split() == [f"plain,{word}" for word in offered]
+
+
+def test_the_example_runs_as_it_stands(site):
+    shutil.copy(ROOT / "schedule.example.yaml", site.path)
+    result = site.cronlock("run", "--json", "--wait", "--at", "2026-03-06T17:00")
+    assert (result.status, result.outcomes) == (0, ["succeeded"] * 3)

@@ -1,0 +1,161 @@
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.servers import wait_until
+from tests.site import BOTH_LOCKS, HOLD, LOG, WAIT, is_alive, job, minute
+
+
+def each_second(name="job", command=LOG, **keys):
+    return job(name, command, every="1 second", **keys)
+
+
+def start(site, **options):
+    worker = site.start("work", "--json", **options)
+    wait_until(lambda: "ticking for" in worker.err, "work to start")
+    return worker
+
+
+def slots_of(site, name):
+    return [run.slot for run in site.runs() if run.job == name]
+
+
+def wait_for_more(site, name, how_many):
+    wanted = len(slots_of(site, name)) + how_many
+    wait_until(lambda: len(slots_of(site, name)) >= wanted, f"{how_many} more runs of {name}")
+
+
+def test_two_workers_share_the_slots_and_a_slow_job_delays_none(redis_fleet):
+    site = redis_fleet
+    site.write(each_second("slow", HOLD, **BOTH_LOCKS), each_second("quick", on_one_server=True))
+    workers = [start(site, server=server) for server in "ab"]
+    wait_for_more(site, "quick", 4)
+    assert len(slots_of(site, "slow")) == 1
+    assert set(Counter(slots_of(site, "quick")).values()) == {1}
+    for worker in workers:
+        worker.terminate()
+    assert [worker.finish().status for worker in workers] == [0, 0]
+
+
+def test_it_ticks_at_the_top_of_the_minute(site, moved_clock):
+    site.write(job(cron="1 12 * * *"), job("other", cron="2 12 * * *"))
+    moved_clock.set(minute(0))
+    start(site, env=moved_clock.env)
+    moved_clock.set("2026-03-02T12:00:58Z")
+    assert [(run.job, run.slot) for run in site.wait_for_runs(1)] == [("job", minute(1))]
+
+
+def test_a_restart_within_the_minute_neither_loses_nor_repeats_a_claimed_slot(site, moved_clock):
+    site.write(job("claimed", on_one_server=True), job("free"), defaults={"timezone": "UTC"})
+    outcomes = []
+    for _ in range(2):
+        moved_clock.set("2026-03-02T12:00:05Z")
+        worker = start(site, env=moved_clock.env)
+        wait_until(lambda worker=worker: worker.out, "the first tick")
+        worker.terminate()
+        outcomes += worker.finish().outcomes
+        assert f"started after {minute(0)}, so that slot of free is not run" in worker.err
+    assert outcomes == ["succeeded", "skipped_other_server"]
+
+
+def test_it_reads_a_changed_file_and_keeps_the_last_good_one(site):
+    site.write(each_second("old"))
+    worker = start(site)
+    for number, broken in enumerate(["jobs: [", "jobs: [{name: old, command: x, cron: nonsense}]"], 1):
+        site.write_text(broken)
+        wait_until(lambda number=number: worker.err.count("last good schedule") == number, "the complaint")
+        wait_for_more(site, "old", 1)
+    site.write(each_second("new"))
+    wait_for_more(site, "new", 2)
+    assert max(slots_of(site, "old")) < min(slots_of(site, "new"))
+
+
+def test_a_job_keeps_its_lease_through_a_reload(site):
+    site.write(each_second(command=HOLD, without_overlapping=True), lease="3s")
+    start(site)
+    site.wait_for_runs(1)
+    site.write(each_second(command=HOLD, without_overlapping=True), each_second("clock"), lease="3s")
+    wait_for_more(site, "clock", 5)
+    assert len(slots_of(site, "job")) == 1
+
+
+def test_clock_steps_repeat_no_slot_and_fire_no_burst(site, moved_clock):
+    site.write(each_second(), job("minutely"))
+    moved_clock.set(minute(0))
+    worker = start(site, env=moved_clock.env)
+    wait_for_more(site, "job", 3)
+    moved_clock.move(-3)
+    wait_for_more(site, "job", 2)
+    moved_clock.set("2026-03-02T15:00:10Z")
+    wait_until(lambda: slots_of(site, "minutely"), "the latest minute's slot")
+    wait_for_more(site, "job", 1)
+    slots = slots_of(site, "job")
+    assert len(slots) == len(set(slots))
+    assert not [slot for slot in slots if minute(1) <= slot < "2026-03-02T15:00:10Z"]
+    assert slots_of(site, "minutely") == ["2026-03-02T15:00:00Z"]
+    assert "the clock went back" in worker.err and "no tick for" in worker.err
+
+
+def test_on_sigterm_it_starts_nothing_new_passes_the_signal_on_and_releases(site):
+    winding_down = f"trap 'touch stopping; {WAIT}; exit' TERM; {HOLD}"
+    site.write(each_second(command=winding_down, without_overlapping=True, run_in_background=True))
+    worker = start(site)
+    site.wait_for_runs(1)
+    worker.terminate()
+    wait_until((site.folder / "stopping").exists, "the signal to be passed on")
+    assert (worker.poll(), site.lease_holder()) == (None, "a")
+    site.let_go()
+    assert (worker.finish().status, site.lease_holder(), len(site.runs())) == (0, None, 1)
+
+
+def test_it_goes_on_after_an_outage_of_the_backend(site, own_server):
+    site.using(own_server("redis")).write(each_second(on_one_server=True))
+    worker = start(site)
+    site.server.stop()
+    wait_until(lambda: "not run: it needs the backend" in worker.err, "the complaint")
+    site.server.start()
+    wait_for_more(site, "job", 2)
+
+
+def test_as_process_1_it_reaps_orphans_and_passes_signals_on(site):
+    as_init = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+    if not shutil.which("unshare") or subprocess.run([*as_init, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no PID namespace")
+    site.write(each_second(command=f"(true &); {LOG}; exit 3"))
+    outer = start(site, prefix=as_init)
+    wait_for_more(site, "job", 3)
+    init = int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text())
+
+    def children():
+        return Path(f"/proc/{init}/task/{init}/children").read_text().split()
+
+    wait_until(lambda: all(map(is_alive, children())), "the orphans to be reaped", 20)
+    os.kill(init, signal.SIGTERM)
+    assert outer.finish().status == 0
+    assert outer.finish().records[0]["exit_code"] == 3
+
+
+def test_its_memory_stays_flat_over_ten_thousand_runs(redis_fleet, moved_clock):
+    site, per_tick = redis_fleet, 250
+    site.write(*(job(f"job {number}", "true", **BOTH_LOCKS) for number in range(per_tick)))
+    moved_clock.set(minute(0))
+    worker = start(site, env=moved_clock.env)
+
+    def usage_after(ticks):
+        for number in ticks:
+            moved_clock.set(minute(number))
+            done = (number + 1) * per_tick
+            wait_until(lambda done=done: worker.out.count("\n") >= done, "the tick to end")
+        kib = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1])
+        return kib, len(os.listdir(f"/proc/{worker.pid}/fd"))
+
+    (early_kib, early_files), (late_kib, late_files) = usage_after(range(8)), usage_after(range(8, 40))
+    assert worker.out.count('"succeeded"') == 10_000
+    assert late_kib < early_kib * 1.2
+    assert late_files <= early_files + 2

@@ -1,34 +1,37 @@
-"""Steps the wall clock of the processes under test, through libfaketime."""
+"""Steps the wall clock of the processes under test.
+
+Not with libfaketime: under it, Python's `time.sleep` fails unless the monotonic clock moves too.
+"""
 
 import time
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 
-from tests.servers.fixtures import missing
+_AT_START_UP = """
+import os, time
+
+def moved(real=time.time):
+    with open(os.path.join(os.path.dirname(__file__), "offset")) as file:
+        return real() + float(file.read())
+
+time.time = moved
+"""
 
 
 class MovedClock:
     def __init__(self, folder):
-        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-        if not library:
-            missing("faketime is not installed")
-        self._file = folder / "clock"
+        folder.mkdir()
+        (folder / "sitecustomize.py").write_text(_AT_START_UP)
+        self._file = folder / "offset"
+        self.env = {"PYTHONPATH": folder}
         self.offset = 0
         self.move(0)
-        self.env = {
-            "LD_PRELOAD": library,
-            "FAKETIME_TIMESTAMP_FILE": self._file,
-            "FAKETIME_NO_CACHE": "1",
-            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
-            "NO_FAKE_STAT": "1",
-        }
 
     def move(self, seconds):
         self.offset += seconds
         draft = self._file.with_suffix(".new")
-        draft.write_text(f"{self.offset:+.3f}\n")
+        draft.write_text(str(self.offset))
         draft.replace(self._file)
 
     def set(self, instant):
@@ -38,4 +41,4 @@ class MovedClock:
 
 @pytest.fixture
 def moved_clock(tmp_path):
-    return MovedClock(tmp_path)
+    return MovedClock(tmp_path / "clock")

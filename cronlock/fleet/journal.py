@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from cronlock.fleet.run import Outcome, Run
@@ -78,7 +77,8 @@ def _line(run: Run) -> str:
     # Escaped, one character can take twelve bytes.
     while output and len(encode({"": output})) > 2 * OUTPUT_BYTES:
         output = output[len(output) // 4 :]
-    return encode(replace(run, output=output, reason=run.reason and run.reason[:500]).stored())
+    shortened = {"output": output, "reason": run.reason and run.reason[:500]}
+    return encode(run.stored() | {name: text for name, text in shortened.items() if text})
 
 
 def _count(header: dict[str, Any], run: Run) -> None:

@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from cronlock.errors import CronlockError
@@ -40,7 +39,7 @@ class Recorder:
     def record(self, run: Run) -> None:
         with self._turn:
             if len(self._unwritten) < _MOST_UNWRITTEN:
-                self._unwritten[run.run_id] = replace(run)
+                self._unwritten[run.run_id] = run.copy()
             if run.outcome == Outcome.RUNNING:
                 self._heartbeats_due.setdefault(run.run_id, 0)
             else:
@@ -73,13 +72,11 @@ class Recorder:
         by_key: dict[str, list[Run]] = {}
         for run in runs:
             by_key.setdefault(self._backend.key(SKIPS if run.is_skip else RUNS, run.job), []).append(run)
-        for (key, added), old in zip(by_key.items(), self._backend.read_each(list(by_key)), strict=True):
-            if not self._backend.swap(key, old, _with_runs(added, old), LONGEST_AGE):
-                self._backend.update(key, partial(_with_runs, added), LONGEST_AGE)
-            with self._turn:
-                for run in added:
-                    if self._unwritten.get(run.run_id) is run:
-                        del self._unwritten[run.run_id]
+        self._backend.update_each({key: partial(_with_runs, by_key[key]) for key in by_key}, LONGEST_AGE)
+        with self._turn:
+            for run in runs:
+                if self._unwritten.get(run.run_id) is run:
+                    del self._unwritten[run.run_id]
         if runs and time.monotonic() >= self._chores_due:
             self._chores_due = time.monotonic() + _CHORES_EVERY
             self._chores(self._backend)

@@ -4,6 +4,7 @@ import os
 import time
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from cronlock.locks.holder import Holder
@@ -55,6 +56,9 @@ class Run:
     def is_skip(self) -> bool:
         return self.outcome.startswith("skipped") or self.outcome == Outcome.BACKEND_ERROR
 
+    def copy(self) -> "Run":
+        return Run(*_values_of(self))
+
     def as_holder(self) -> Holder:
         return Holder(self.run_id, self.server, os.getpid(), self.slot, self.started_at, self.trigger)
 
@@ -90,3 +94,4 @@ class Run:
 
 
 _FIELDS = [declared.name for declared in fields(Run)]
+_values_of = attrgetter(*_FIELDS)

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from typing import TypeVar
@@ -15,6 +15,7 @@ from cronlock.locks.keys import make_key
 from cronlock.stores import Store
 
 T = TypeVar("T")
+Change = Callable[[str | None], str | None]
 
 PATIENCE = 5.0
 _KEYS_PER_READ = 250
@@ -64,20 +65,26 @@ class Backend:
         """For a key that only ever holds this one value."""
         self.write(lambda store: store.add(key, value, ttl) or store.replace(key, value, value, ttl))
 
-    def update(self, key: str, change: Callable[[str | None], str | None], ttl: float) -> None:
+    def update(self, key: str, change: Change, ttl: float) -> None:
         """Write what `change` makes of the current value, unless that is None.
 
         `change` is asked again after a lost race or a lost reply, so it must recognise its own work.
         """
-        while not self.swap(key, old := self.read(key)[0], change(old), ttl):
-            time.sleep(os.urandom(1)[0] / 25_000)  # Lets racing writers drift apart.
+        self.update_each({key: change}, ttl)
 
-    def swap(self, key: str, old: str | None, new: str | None, ttl: float) -> bool:
-        if new is None:
-            return True
-        if old is None:
-            return self.write(lambda store: store.add(key, new, ttl))
-        return self.write(lambda store: store.replace(key, old, new, ttl))
+    def update_each(self, changes: Mapping[str, Change], ttl: float) -> None:
+        """The same for many keys, with one read for them all."""
+        left = list(changes)
+        while left:
+            keys, left = left[:_KEYS_PER_READ], left[_KEYS_PER_READ:]
+            found = zip(keys, self.read(*keys), strict=True)
+            swaps = [(key, old, new) for key, old in found if (new := changes[key](old)) is not None]
+            won: list[bool] = []
+            while len(won) < len(swaps):
+                won += self.write(partial(_swap_some, swaps[len(won) :], ttl))
+            if lost := [key for (key, _, _), is_won in zip(swaps, won, strict=True) if not is_won]:
+                left += lost
+                time.sleep(os.urandom(1)[0] / 25_000)  # Lets racing writers drift apart.
 
     def write(self, operation: Callable[[Store], T]) -> T:
         with self._turn:
@@ -139,3 +146,13 @@ class Backend:
 
 def _read(keys: Sequence[str], store: Store) -> list[str | None]:
     return store.read(keys)
+
+
+def _swap_some(swaps: Sequence[tuple[str, str | None, str]], ttl: float, store: Store) -> list[bool]:
+    """Several in one call, which spares a change of thread for each, but few enough to meet its deadline."""
+    won, enough_at = [], time.monotonic() + 0.05
+    for key, old, new in swaps:
+        won.append(store.add(key, new, ttl) if old is None else store.replace(key, old, new, ttl))
+        if time.monotonic() > enough_at:
+            break
+    return won

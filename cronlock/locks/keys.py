@@ -2,17 +2,20 @@
 
 import hashlib
 import json
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
 FORMAT = 1
 _LONGEST_PART = 60
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
 def make_key(namespace: str, kind: str, *parts: str) -> str:
     return ":".join(["cronlock", str(FORMAT), _escape(namespace), kind, *map(_escape, parts)])
 
 
+@lru_cache(maxsize=1024)
 def _escape(text: str) -> str:
     escaped = quote(text, safe="", errors="surrogatepass")
     if len(escaped) <= _LONGEST_PART:
@@ -22,7 +25,7 @@ def _escape(text: str) -> str:
 
 
 def encode(fields: dict[str, Any]) -> str:
-    return json.dumps({**fields, "v": FORMAT}, separators=(",", ":"))
+    return _COMPACT.encode({**fields, "v": FORMAT})
 
 
 def decode(value: str | None) -> dict[str, Any]:

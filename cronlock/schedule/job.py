@@ -75,6 +75,10 @@ class Job(Section):
     line: int
     timing: Timing
 
+    @property
+    def has_later_hooks(self) -> bool:
+        return bool(self.on_success or self.on_failure or self.after)
+
     known_elsewhere_as: ClassVar = {
         "schedule": "cron",
         "run": "command",

@@ -116,7 +116,7 @@ class Slot:
         self.settled.set()
 
     def _run_hooks(self) -> None:
-        if self._output:
+        if self._output and self._job.has_later_hooks:
             # A new execution: these run however the job was ended.
             execution = Execution(self._job, self._launch)
             with self._only_a_warning("its hooks"), self._services.shutdown.passed_to(execution.pass_on):

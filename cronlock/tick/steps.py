@@ -37,7 +37,7 @@ def refusal(execution: Execution, warn: Warn) -> tuple[str, str] | None:
 
 
 def open_output(job: Job, stdout: int, warn: Warn) -> Output:
-    keep = _KEPT_FOR_HOOKS if job.email or job.after or job.on_success or job.on_failure else OUTPUT_BYTES
+    keep = _KEPT_FOR_HOOKS if job.email or job.has_later_hooks else OUTPUT_BYTES
     if job.output:
         try:
             return FileOutput(job.output.path, job.output.append, keep, warn)

@@ -123,6 +123,22 @@ def test_it_goes_on_after_an_outage_of_the_backend(site, own_server):
     wait_for_more(site, "job", 2)
 
 
+def test_a_slot_waits_for_the_backend_though_an_earlier_tick_gave_up_on_it(
+    site, redis, proxy_to, moved_clock
+):
+    proxy = proxy_to(redis)
+    proxy.stall()
+    site.write(job("free", cron="1 * * * *"), job("claimed", on_one_server=True), backend=proxy.url)
+    moved_clock.set(minute(0))
+    worker = start(site, env=moved_clock.env)
+    wait_until(lambda: "backend_error" in worker.out, "the first tick to give up")
+    moved_clock.set(minute(1))
+    site.wait_for_runs(1)
+    proxy.resume()
+    wait_until(lambda: worker.out.count("\n") >= 3, "the second tick to end")
+    assert slots_of(site, "claimed") == [minute(1)]
+
+
 def test_as_process_1_it_reaps_orphans_and_passes_signals_on(site):
     as_init = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
     if not shutil.which("unshare") or subprocess.run([*as_init, "true"], capture_output=True).returncode:

@@ -1,5 +1,6 @@
 import os
 import signal
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -78,6 +79,22 @@ def test_ctrl_z_does_not_stop_the_renewals(site):
     runner.send_signal(signal.SIGTSTP)
     site.let_go()
     assert runner.wait(20) == 0
+
+
+def test_a_stalled_reader_of_stderr_does_not_stop_the_renewals(site):
+    os.mkfifo(site.folder / "stderr")
+    with open(os.open(site.folder / "stderr", os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as unread:
+        held = {"command": HOLD, "without_overlapping": True, "every": "1 second"}
+        site.write(job("unlocked", **held), job("other", **held), lease="3s")
+        site.start("work", prefix=["sh", "-c", 'exec "$@" >/dev/null 2>stderr', "sh"])
+        site.wait_for_runs(2)
+        while unread.write(b"x"):
+            pass
+        assert site.cronlock("unlock", "unlocked", "--yes").status == 0
+        holder, two_leases_on = site.stored("lease", "other"), time.monotonic() + 6
+        while time.monotonic() < two_leases_on:
+            assert site.stored("lease", "other") == holder is not None
+            time.sleep(0.2)
 
 
 def test_a_guard_that_was_killed_is_replaced(site):

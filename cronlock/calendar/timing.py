@@ -19,10 +19,6 @@ _LAST_SEARCH = (date(9900, 1, 1) - EPOCH).days * DAY
 DayRule = Callable[[date], bool]
 
 
-def any_day(_: date) -> bool:
-    return True
-
-
 def is_last_of_month(day: date) -> bool:
     return (day + timedelta(days=1)).day == 1
 

@@ -59,7 +59,7 @@ class Job(Section):
     user = key(TEXT, None, "Run as this user. Needs root.")
     output = key(OUTPUT, None, "A file that stdout and stderr are appended to.")
     store_output = key(FLAG, True, "Keep the end of a failed run's output in the backend.")
-    timeout = key(duration(0.1), None, "Send SIGTERM to the job's process group after this long.")
+    timeout = key(duration(0.1), None, "Send SIGTERM to all of the job's processes after this long.")
     kill_after = key(duration(0), 10.0, "How long after cronlock's own SIGTERM a SIGKILL follows.")
     retries = key(NUMBER, 0, "Further attempts after a failure, under the same locks.")
     retry_delay = key(duration(0), 0, "The wait before each further attempt.")

@@ -81,7 +81,8 @@ def _soak(kind, settings):
     folder = Path(tempfile.mkdtemp(prefix="cronlock-soak-"))
     result = soak(kind, settings, folder, show_progress)
     unexplained = result.verdict.unexplained
-    click.echo(f"{kind}: done, {len(unexplained)} unexplained, {result.tracebacks} tracebacks", err=True)
+    harms = ", ".join(f"{result.verdict.count(what):,} {what}" for what in _HARMS)
+    click.echo(f"{kind}: {harms}; {len(unexplained)} unexplained, {result.tracebacks} tracebacks", err=True)
     for finding in unexplained[:10]:
         click.echo(f"  {finding.what}: {finding.job} at {finding.slot}", err=True)
     if result.is_sound:

@@ -52,6 +52,8 @@ def soak(kind, settings, folder, show_progress=lambda slots, seconds: None):
             race, began = Race(folder, fleet, record, injector, Random(settings.seed)), time.monotonic()
             while race.ticks * len(jobs) < settings.slots or not injector.has_tried_each:
                 race.tick()
+                if injector.is_idle and not all(process.running for process in store.processes):
+                    raise RuntimeError(f"the {kind} server ended by itself, so the counts would mean nothing")
                 show_progress(race.ticks * len(jobs), time.monotonic() - began)
                 if time.monotonic() - began > settings.seconds:
                     break

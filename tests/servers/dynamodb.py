@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.servers.base import HOST, MissingProgram, Process, Server, accepts_connections, find_program
 
 _DYNALITE = Path(__file__).parent.parent / "node_modules" / "dynalite" / "cli.js"
+_SURVIVE_RESETS = Path(__file__).with_name("survive_resets.js")
 
 
 class Dynalite(Server):
@@ -31,8 +32,8 @@ class Dynalite(Server):
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "no_proxy": HOST,
         }
-        command = [node, _DYNALITE, "--host", HOST, "--port", self.port, "--path", self.folder / "data"]
-        command += ["--createTableMs", self._creation_ms]
+        command = [node, "--require", _SURVIVE_RESETS, _DYNALITE, "--host", HOST, "--port", self.port]
+        command += ["--path", self.folder / "data", "--createTableMs", self._creation_ms]
         self.processes = [Process(command, self.folder / "log", lambda: accepts_connections(self.port))]
 
     def url_for(self, table):

@@ -137,6 +137,14 @@ def test_a_killed_holder_excuses_only_its_own_job_and_only_while_its_lease_lasts
     assert excused == [(LONG, slot) for slot in range(1, 7)]
 
 
+@pytest.mark.parametrize(("lane", "cause"), [("brief-foreground", "killed"), ("brief-background", None)])
+def test_a_job_that_was_orphaned_as_it_started_counts_as_the_victims(story, lane, cause):
+    story.fault("killed", pid=7, lane=lane)
+    story.run(FIRST, parent=1)
+    story.next_tick()
+    assert story.findings([FIRST]) == [("lost", FIRST, 1, cause)]
+
+
 @pytest.mark.parametrize(("seconds", "excused"), [(1, []), (6, [4, 5, 6, 7])])
 def test_an_outage_excuses_only_the_ticks_that_had_to_give_up(story, seconds, excused):
     story.fault("unreachable", seconds)

@@ -31,6 +31,7 @@ RECONNECTING = 1
 LATE_EXPIRY = 2
 # A job may write its start mark just after its parent's death. Much later, the pid is another process's.
 _BYTES_IN_FLIGHT = 100_000
+_INIT = 1
 
 
 class Span(NamedTuple):
@@ -145,7 +146,9 @@ class _Check:
         self._charged = Counter()
 
     def verdict(self):
-        self._end_killed_copies()
+        kills = [fault for fault in self._faults if fault.effect == "killed"]
+        self._find_parents_of_orphans(kills)
+        self._end_killed_copies(kills)
         self._find_doubled()
         self._find_lost()
         self._find_overlapped()
@@ -158,8 +161,15 @@ class _Check:
         self._charged[account] += 1
         return self._charged[account] <= limit
 
-    def _end_killed_copies(self):
-        kills = [fault for fault in self._faults if fault.effect == "killed"]
+    def _find_parents_of_orphans(self, kills):
+        """A shell whose parent was killed while it was starting names init as its parent."""
+        for copy in (copy for copy in self._copies if copy.parent == _INIT):
+            for kill in kills:
+                just_after = 0 <= copy.start - kill.span.first_byte <= _BYTES_IN_FLIGHT
+                if just_after and kill.lane == lane_of(copy.job):
+                    copy.parent = kill.pid
+
+    def _end_killed_copies(self, kills):
         for copy in (copy for copy in self._copies if copy.end is None):
             kill = next((fault for fault in kills if fault.hit(copy)), None)
             copy.end = max(copy.start, kill.span.first_byte if kill else 0)

@@ -11,6 +11,7 @@ from cronlock.fleet.history import RUNS, read_runs
 from cronlock.fleet.orders import order_stop
 from cronlock.fleet.run import Outcome, Run
 from cronlock.locks.backend import Backend
+from cronlock.locks.lease import RENEWALS_PER_LEASE
 from cronlock.machine import operator_name
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -43,8 +44,9 @@ def command(schedule: Schedule, name: str, wait: bool, as_json: bool) -> int:
         say(f"No running copy of {name} is known.")
     if not copies and name in last and last[name].outcome == Outcome.DIED:
         _warn_of_orphan(last[name])
+    one_renewal = duration(schedule.lease / RENEWALS_PER_LEASE)
     for run in [] if as_json else copies:
-        say(f"Told {run.server} to stop {name} (pid {run.pid}), within {duration(schedule.lease / 4)}.")
+        say(f"Told {run.server} to stop {name} (pid {run.pid}), within {one_renewal}.")
     if not wait:
         return 0
     # A dead runner's copy seems to run for a whole lease.

@@ -134,7 +134,7 @@ def _from_queue(backend: Backend, schedule: Schedule, job: Job, slot: int) -> Ve
 
 
 def _takes_turns(job: Job) -> bool:
-    return not (job.run_in_background or job.jitter or job.timing.under_a_minute)
+    return not (job.run_in_background or job.is_timed)
 
 
 def _from_absence(
@@ -153,6 +153,6 @@ def _from_absence(
         return "not_taken", "has not been taken by any server so far"
     if began is None:
         return "not_taken", "has no record at all: no server took it, or the backend has forgotten it"
-    if job.on_one_server or job.without_overlapping or job.catch_up:
+    if job.needs_backend:
         return "not_taken", "did not run: no server took it"
     return "not_taken", "has no record: no server took it, or one ran it while cut off from the backend"

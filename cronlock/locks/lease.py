@@ -9,6 +9,7 @@ from cronlock.locks.keys import decode, encode
 from cronlock.stores import Store
 from cronlock.text import duration
 
+RENEWALS_PER_LEASE = 4
 # Long enough for a frozen holder to wake up and learn of it.
 _REVOCATION_TTL = 30 * 86400
 

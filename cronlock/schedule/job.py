@@ -76,6 +76,15 @@ class Job(Section):
     timing: Timing
 
     @property
+    def needs_backend(self) -> bool:
+        return bool(self.on_one_server or self.without_overlapping or self.catch_up)
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether its scheduled slots wait for their own moment, not for their turn."""
+        return self.jitter > 0 or self.timing.under_a_minute
+
+    @property
     def has_later_hooks(self) -> bool:
         return bool(self.on_success or self.on_failure or self.after)
 

@@ -42,13 +42,13 @@ class Gates:
     def check_pause(self) -> None:
         if self._forced:
             return
-        if self._due.needs_backend:
+        if self._job.needs_backend:
             # Earlier slots may have used up the patience. This one still gets its own first seconds.
             self._services.backend.await_recovery(self._due.start_at + PATIENCE - self._services.clock.now())
         try:
             pauses = self._services.pauses.read()
         except CronlockError as error:
-            if self._due.needs_backend:
+            if self._job.needs_backend:
                 raise
             if not isinstance(error, BackendError):
                 self._services.listener.warn(None, str(error), error.status)

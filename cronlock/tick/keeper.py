@@ -9,10 +9,8 @@ from typing import NamedTuple
 from cronlock.errors import CronlockError
 from cronlock.fleet.orders import stop_key, stopped_by
 from cronlock.locks.backend import PATIENCE, Backend
-from cronlock.locks.lease import Lease, revocation_key, revoked_by
+from cronlock.locks.lease import RENEWALS_PER_LEASE, Lease, revocation_key, revoked_by
 from cronlock.schedule.settings import Schedule
-
-_RENEWALS_PER_LEASE = 4
 
 
 class Watch(NamedTuple):
@@ -25,7 +23,7 @@ class Watch(NamedTuple):
 
 class Keeper:
     def __init__(self, schedule: Schedule) -> None:
-        self._period = schedule.lease / _RENEWALS_PER_LEASE
+        self._period = schedule.lease / RENEWALS_PER_LEASE
         self._backend = Backend(schedule.backend, schedule.namespace, max(1, min(self._period, PATIENCE)))
         self._watches: dict[str, Watch] = {}
         self._closed = threading.Event()

@@ -31,13 +31,9 @@ class Due(NamedTuple):
         return self.slot + self.delay
 
     @property
-    def needs_backend(self) -> bool:
-        return bool(self.job.on_one_server or self.job.without_overlapping or self.job.catch_up)
-
-    @property
     def is_timed(self) -> bool:
         """Whether it waits for its own moment, not for its turn."""
-        return self.trigger == "schedule" and (self.job.jitter > 0 or self.job.timing.under_a_minute)
+        return self.trigger == "schedule" and self.job.is_timed
 
 
 class Plan(NamedTuple):

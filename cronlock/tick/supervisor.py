@@ -29,9 +29,8 @@ class Supervisor:
         def supervise(pipe: int) -> None:
             services = Services(schedule, clock, _Reporter(pipe), Shutdown())
             # After the jitter, `run` has left and nobody would hear of it.
-            if any(due.delay and due.needs_backend for due in plan.dues) and (
-                error := services.reach_backend()
-            ):
+            needs_it_later = any(due.delay and due.job.needs_backend for due in plan.dues)
+            if needs_it_later and (error := services.reach_backend()):
                 services.listener.warn(None, str(error), error.status)
             runner = Runner(services)
             runner.start(plan)

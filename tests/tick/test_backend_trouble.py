@@ -1,7 +1,6 @@
 import os
 
 import pytest
-from redis import Redis
 
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, job, minute
@@ -29,8 +28,7 @@ def test_a_wrong_password_is_an_error_that_does_not_show_it(site, own_server):
 )
 def test_a_store_that_takes_no_writes_is_never_mistaken_for_another_server(site, own_server, order, cause):
     server = own_server("redis")
-    with Redis(port=server.port, host="127.0.0.1") as admin:
-        admin.execute_command(*order.format(port=server.reserve_port()).split())
+    server.call(*order.format(port=server.reserve_port()).split())
     site.using(server).write(job("locked", **BOTH_LOCKS), job("free"))
     result = site.tick()
     assert (result.status, result.outcomes) == (3, ["backend_error", "succeeded"])
@@ -63,18 +61,15 @@ def test_later_jobs_run_once_the_store_is_back(redis_fleet, proxy_to):
     redis_fleet.wait_for_runs(1)
     proxy.resume()
     probes = f"*{redis_fleet.settings['namespace']}:probe:*"
-    with Redis(port=redis_fleet.server.port, host="127.0.0.1") as admin:
-        wait_until(lambda: admin.keys(probes), "the runner to find the store again")
-        wait_until(lambda: not admin.keys(probes), "every probe to have been answered")
+    wait_until(lambda: redis_fleet.server.call("KEYS", probes), "the runner to find the store again")
+    wait_until(lambda: not redis_fleet.server.call("KEYS", probes), "every probe to have been answered")
     redis_fleet.let_go()
     assert runner.finish().outcomes == ["backend_error", "succeeded", "succeeded"]
 
 
 def test_history_that_cannot_be_written_does_not_touch_the_job(site, own_server):
     server = own_server("redis")
-    with Redis(port=server.port, host="127.0.0.1") as admin:
-        keys = ["~*:claim:*", "~*:lease:*", "~*:pauses"]
-        admin.execute_command("ACL", "SETUSER", "default", "resetkeys", *keys)
+    server.call("ACL", "SETUSER", "default", "resetkeys", "~*:claim:*", "~*:lease:*", "~*:pauses")
     site.using(server).write(job(**BOTH_LOCKS))
     assert site.cronlock("run", "--at", minute(0)) == (0, "", "")
     assert len(site.runs()) == 1

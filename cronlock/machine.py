@@ -17,6 +17,18 @@ def state_dir() -> str:
     return os.path.abspath(os.path.expanduser(folder))
 
 
+def private_folder(*parts: str) -> str:
+    """A folder inside the state folder, made if need be, that only this user can open. Raises `OSError`."""
+    os.makedirs(state_dir(), 0o700, exist_ok=True)
+    if os.stat(state_dir()).st_uid != os.geteuid():
+        # Its owner could steer what is written there, and what root left would stand in the owner's way.
+        raise PermissionError(f"{state_dir()} belongs to another user")
+    folder = state_dir()
+    for part in parts:
+        os.makedirs(folder := os.path.join(folder, part), 0o700, exist_ok=True)
+    return folder
+
+
 def operator_name() -> str:
     """Who is typing, for the record of a pause, a stop or an unlock."""
     import getpass

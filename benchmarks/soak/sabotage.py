@@ -7,7 +7,7 @@ from pathlib import Path
 BREAKS = {
     # Whoever asks for a slot believes that it has won.
     "claim": (
-        "locks/holder.py",
+        "records/holder.py",
         "return Holder.decoded(current)",
         """if ":claim:" in key:
                 return None
@@ -15,7 +15,7 @@ BREAKS = {
     ),
     # A holder releases the lease, whoever has it by now.
     "owner": (
-        "locks/lease.py",
+        "records/leases.py",
         "store.delete(self._key, self._value)",
         'store.delete(self._key, store.read([self._key])[0] or "")',
     ),

@@ -2,12 +2,12 @@
 
 import click
 
-from cronlock.fleet.activity import Jobs, read_leases
-from cronlock.fleet.history import RUNS, SKIPS, journals
-from cronlock.fleet.pauses import read_pauses
-from cronlock.fleet.roster import read_exec_names
-from cronlock.fleet.run import Run
-from cronlock.locks.backend import Backend
+from cronlock.backend.client import Backend
+from cronlock.records.history import RUNS, SKIPS, journals
+from cronlock.records.pauses import read_pauses
+from cronlock.records.run import Run
+from cronlock.records.servers import read_exec_names
+from cronlock.reports.activity import Jobs, read_leases
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule, unknown_job
 from cronlock.text import printable, quoted

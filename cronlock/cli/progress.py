@@ -9,7 +9,7 @@ import click
 
 from cronlock.cli.terminal import complain
 from cronlock.errors import FAILED
-from cronlock.fleet.run import Outcome, Run
+from cronlock.records.run import Outcome, Run
 from cronlock.text import iso, printable
 from cronlock.tick.listener import Listener
 

@@ -8,8 +8,8 @@ from cronlock.calendar.every import parse_every
 from cronlock.cli import options
 from cronlock.cli.progress import Progress
 from cronlock.cli.terminal import complain
-from cronlock.fleet.run import Run
-from cronlock.processes.shutdown import Shutdown
+from cronlock.records.run import Run
+from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.plan import Clock, make_plan, tick_of

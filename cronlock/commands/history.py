@@ -3,13 +3,13 @@ from shlex import quote
 
 import click
 
+from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, nothing_recorded, output_lines, where
 from cronlock.cli.terminal import local_time, say, show_json, table
-from cronlock.fleet.history import RUNS, SKIPS, read_runs
-from cronlock.fleet.run import FAILURES, Run
-from cronlock.locks.backend import Backend
+from cronlock.records.history import RUNS, SKIPS, read_runs
+from cronlock.records.run import FAILURES, Run
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration
 

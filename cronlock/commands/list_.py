@@ -4,14 +4,14 @@ from itertools import islice
 
 import click
 
+from cronlock.backend.client import Backend
 from cronlock.calendar.timing import Timing
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.terminal import complain, local_time, say, show_json, show_table
 from cronlock.errors import BAD_INPUT, CronlockError
-from cronlock.fleet.activity import read_activity
-from cronlock.fleet.pauses import Pauses, pause_of, read_pauses
-from cronlock.locks.backend import Backend
+from cronlock.records.pauses import Pauses, pause_of, read_pauses
+from cronlock.reports.activity import read_activity
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration, iso, relative

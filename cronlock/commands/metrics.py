@@ -5,7 +5,7 @@ import click
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, where
 from cronlock.cli.terminal import complain, show_json
-from cronlock.fleet.health import read_health
+from cronlock.reports.health import read_health
 from cronlock.schedule.settings import Schedule
 
 _HELP = {

@@ -3,13 +3,13 @@ from shlex import quote
 
 import click
 
+from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, where
 from cronlock.cli.terminal import complain, local_time, say, show_json
-from cronlock.fleet.activity import read_activity
-from cronlock.fleet.pauses import Pause, read_pauses, set_pause
-from cronlock.locks.backend import Backend
 from cronlock.machine import operator_name
+from cronlock.records.pauses import Pause, read_pauses, set_pause
+from cronlock.reports.activity import read_activity
 from cronlock.schedule.settings import Schedule
 from cronlock.text import listed, relative
 

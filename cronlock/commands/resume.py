@@ -3,7 +3,7 @@ import click
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, where
 from cronlock.cli.terminal import say, show_json
-from cronlock.fleet.pauses import read_pauses, set_pause
+from cronlock.records.pauses import read_pauses, set_pause
 from cronlock.schedule.settings import Schedule
 from cronlock.text import listed
 

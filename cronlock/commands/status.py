@@ -6,10 +6,10 @@ from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, nothing_recorded
 from cronlock.cli.terminal import local_time, say, show_json, show_table
-from cronlock.fleet.activity import read_activity
-from cronlock.fleet.pauses import Pause, read_pauses
-from cronlock.fleet.roster import Server, disagreements, read_servers
-from cronlock.fleet.run import Run
+from cronlock.records.pauses import Pause, read_pauses
+from cronlock.records.run import Run
+from cronlock.records.servers import Server, disagreements, read_servers
+from cronlock.reports.activity import read_activity
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration, iso, relative
 

@@ -2,17 +2,17 @@ import time
 
 import click
 
+from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs
 from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED
-from cronlock.fleet.activity import Jobs, read_activity
-from cronlock.fleet.history import RUNS, read_runs
-from cronlock.fleet.orders import order_stop
-from cronlock.fleet.run import Outcome, Run
-from cronlock.locks.backend import Backend
-from cronlock.locks.lease import RENEWALS_PER_LEASE
 from cronlock.machine import operator_name
+from cronlock.records.history import RUNS, read_runs
+from cronlock.records.leases import RENEWALS_PER_LEASE
+from cronlock.records.orders import order_stop
+from cronlock.records.run import Outcome, Run
+from cronlock.reports.activity import Jobs, read_activity
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration

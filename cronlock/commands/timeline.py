@@ -5,12 +5,12 @@ import time
 
 import click
 
+from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs
 from cronlock.cli.terminal import say, show_json
 from cronlock.errors import Invalid
-from cronlock.locks.backend import Backend
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration, listed, quoted, relative
 from cronlock.timeline.chart import Chart, read_chart

@@ -6,10 +6,10 @@ from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs
 from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED
-from cronlock.fleet.activity import read_leases
-from cronlock.fleet.run import Run
-from cronlock.locks.lease import revoke
 from cronlock.machine import operator_name
+from cronlock.records.leases import revoke
+from cronlock.records.run import Run
+from cronlock.reports.activity import read_leases
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration, printable
 

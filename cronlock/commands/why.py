@@ -5,13 +5,13 @@ from functools import partial
 
 import click
 
+from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, output_lines, where
 from cronlock.cli.terminal import local_time, say, show_json
-from cronlock.fleet.explain import Explanation, explain
-from cronlock.fleet.pauses import pause_of, read_pauses
-from cronlock.fleet.roster import read_servers, seen_lately
-from cronlock.locks.backend import Backend
+from cronlock.records.pauses import pause_of, read_pauses
+from cronlock.records.servers import read_servers, seen_lately
+from cronlock.reports.explain import Explanation, explain
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso, listed, relative

@@ -5,9 +5,9 @@ import click
 
 from cronlock.cli import options
 from cronlock.cli.progress import Progress
-from cronlock.processes.detach import leave_an_init_behind
+from cronlock.running.detach import leave_an_init_behind
 from cronlock.schedule.settings import Schedule
-from cronlock.tick.work import work
+from cronlock.work.loop import work
 
 
 @click.command("work")

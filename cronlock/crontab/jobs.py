@@ -10,9 +10,9 @@ from cronlock.calendar.cron import Cron
 from cronlock.calendar.zones import UTC_ZONE, find_zone
 from cronlock.crontab.lines import Entry, Variable, split_input
 from cronlock.errors import Invalid
+from cronlock.schedule.destinations import EMAIL
 from cronlock.schedule.document import Node
 from cronlock.schedule.keys import Context
-from cronlock.schedule.outlets import EMAIL
 from cronlock.text import quoted
 
 Keys = dict[str, Any]

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 from cronlock.calendar.timing import Timing
+from cronlock.schedule.destinations import EMAIL, OUTPUT, PING
 from cronlock.schedule.keys import Section, key, required
 from cronlock.schedule.kinds import (
     COMMAND,
@@ -20,7 +21,6 @@ from cronlock.schedule.kinds import (
     choice,
     duration,
 )
-from cronlock.schedule.outlets import EMAIL, OUTPUT, PING
 
 
 class Job(Section):

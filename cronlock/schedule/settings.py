@@ -9,10 +9,10 @@ from cronlock.calendar.zones import UTC_ZONE
 from cronlock.errors import Invalid
 from cronlock.machine import state_dir
 from cronlock.schedule import kinds
+from cronlock.schedule.destinations import SMTP
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Context, Kind, Schema, Section, key, required
-from cronlock.schedule.outlets import SMTP
 from cronlock.schedule.timing_keys import parse_timing
 from cronlock.stores import store_module
 from cronlock.text import quoted, suggestion

@@ -7,9 +7,9 @@ import sys
 from contextlib import ExitStack
 from functools import partial
 
+from cronlock.backend.client import Backend
 from cronlock.errors import BackendError, CronlockError
-from cronlock.locks.backend import Backend
-from cronlock.locks.holder import Holder, take
+from cronlock.records.holder import Holder, take
 
 RACERS, ROUNDS = 4, 25
 _TTL = 300

@@ -4,9 +4,9 @@ import os
 import time
 from collections.abc import Iterator
 
-from cronlock.locks.backend import Backend
-from cronlock.locks.holder import Holder
-from cronlock.locks.lease import Lease
+from cronlock.backend.client import Backend
+from cronlock.records.holder import Holder
+from cronlock.records.leases import Lease
 from cronlock.selftest.race import RACERS, ROUNDS, race
 
 _LONG = 60

@@ -3,9 +3,9 @@
 import statistics
 import time
 
-from cronlock.fleet.roster import clock_ahead, enter, read_entries, skew_in_words
-from cronlock.locks.backend import Backend
+from cronlock.backend.client import Backend
 from cronlock.machine import server_name
+from cronlock.records.servers import clock_ahead, enter, read_entries, skew_in_words
 
 MARK_SECONDS = 15 * 60
 

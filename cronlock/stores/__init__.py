@@ -4,9 +4,9 @@ import importlib
 import os
 
 from cronlock.errors import Invalid
-from cronlock.stores._base import Store
+from cronlock.stores._base import Store, Write, Writes
 
-__all__ = ["Store", "open_store", "store_module"]
+__all__ = ["Store", "Write", "Writes", "open_store", "store_module"]
 
 _OTHER_SPELLINGS = {"rediss": "redis", "postgres": "postgresql", "mariadb": "mysql"}
 

@@ -2,9 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 # Seconds that a driver may wait to connect, and again for each reply.
 TIMEOUT = 2.0
+
+
+class Write(NamedTuple):
+    """Put `new` in place of `old`, if the key holds exactly that. None stands for an absent key."""
+
+    key: str
+    old: str | None
+    new: str | None
+    ttl: float = 0
+
+
+# One write, or two. The second is made only if the first was: a claim, and then its lease.
+Writes = Sequence[Write]
 
 
 class Store(ABC):
@@ -26,6 +40,24 @@ class Store(ABC):
     @abstractmethod
     def read(self, keys: Sequence[str]) -> list[str | None]:
         """The current value of each key (any number, maybe repeated), in few round trips."""
+
+    def write(self, batch: Sequence[Writes]) -> list[int]:
+        """For each item, how many of its writes were made. No key stands twice in a batch.
+
+        Items are independent, and in no order. After an error, any of them may have been made.
+        """
+        made = []
+        for writes in batch:
+            made.append(0)
+            for key, old, new, ttl in writes:
+                if old is None:
+                    won = self.add(key, new or "", ttl)
+                else:
+                    won = self.delete(key, old) if new is None else self.replace(key, old, new, ttl)
+                if not won:
+                    break
+                made[-1] += 1
+        return made
 
     @abstractmethod
     def add(self, key: str, value: str, ttl: float) -> bool:

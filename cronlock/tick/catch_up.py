@@ -2,10 +2,10 @@
 
 import time
 
+from cronlock.backend.client import Backend
+from cronlock.backend.keys import decode, encode
 from cronlock.calendar.timing import DAY, HOUR
-from cronlock.locks.backend import Backend
-from cronlock.locks.claim import claim_key
-from cronlock.locks.keys import decode, encode
+from cronlock.records.claims import claim_key
 from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.schedule.job import Job
 from cronlock.tick.gates import lease_key_here

@@ -2,18 +2,18 @@
 
 import time
 
+from cronlock.backend.client import PATIENCE, Backend
 from cronlock.calendar.timing import DAY, HOUR
 from cronlock.errors import BackendError, CronlockError
-from cronlock.fleet.pauses import pause_of
-from cronlock.fleet.run import Outcome, Run
-from cronlock.locks.backend import PATIENCE, Backend
-from cronlock.locks.claim import take_claim
-from cronlock.locks.lease import Lease, lease_key
 from cronlock.machine import server_name
+from cronlock.records.claims import take_claim
+from cronlock.records.leases import Lease, lease_key
+from cronlock.records.pauses import pause_of
+from cronlock.records.run import Outcome, Run
+from cronlock.running import steps
+from cronlock.running.execution import Execution
 from cronlock.schedule.job import Job
 from cronlock.text import duration
-from cronlock.tick import steps
-from cronlock.tick.execution import Execution
 from cronlock.tick.plan import Due, filtered
 from cronlock.tick.services import Services
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from cronlock.backend.client import PATIENCE, Backend
 from cronlock.errors import CronlockError
-from cronlock.fleet.orders import stop_key, stopped_by
-from cronlock.locks.backend import PATIENCE, Backend
-from cronlock.locks.lease import RENEWALS_PER_LEASE, Lease, revocation_key, revoked_by
+from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, revocation_key, revoked_by
+from cronlock.records.orders import stop_key, stopped_by
 from cronlock.schedule.settings import Schedule
 
 

@@ -1,6 +1,6 @@
 """How a tick tells its caller what happens. Any thread may call."""
 
-from cronlock.fleet.run import Run
+from cronlock.records.run import Run
 from cronlock.tick.plan import Due
 
 

@@ -1,7 +1,7 @@
 """One tick, as `run` does it."""
 
-from cronlock.fleet.run import Outcome, Run
-from cronlock.processes.shutdown import Shutdown
+from cronlock.records.run import Outcome, Run
+from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.listener import Listener
 from cronlock.tick.plan import Clock, Plan, filtered

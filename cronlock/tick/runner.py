@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from cronlock.backend.client import PATIENCE
 from cronlock.errors import FAILED, CronlockError
-from cronlock.locks.backend import PATIENCE
-from cronlock.processes.detach import allow_open_files
+from cronlock.running.detach import allow_open_files
 from cronlock.tick.catch_up import missed_slots
 from cronlock.tick.plan import Due, Plan
 from cronlock.tick.services import Services

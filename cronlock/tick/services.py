@@ -1,13 +1,13 @@
 """What all the slots of one runner share."""
 
+from cronlock.backend.client import Backend
 from cronlock.errors import CronlockError
-from cronlock.fleet.pauses import RecentPauses
-from cronlock.fleet.recorder import Recorder
-from cronlock.fleet.roster import announce_exec, announce_server
-from cronlock.locks.backend import Backend
-from cronlock.processes.guard import Guard
-from cronlock.processes.output import STDOUT
-from cronlock.processes.shutdown import Shutdown
+from cronlock.records.pauses import RecentPauses
+from cronlock.records.recorder import Recorder
+from cronlock.records.servers import announce_exec, announce_server
+from cronlock.running.guard import Guard
+from cronlock.running.output import STDOUT
+from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.keeper import Keeper
 from cronlock.tick.listener import Listener

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 from cronlock.errors import CronlockError, Invalid
-from cronlock.fleet.run import Outcome, Run
-from cronlock.locks.lease import Lease
-from cronlock.processes.output import Output
-from cronlock.tick import steps
-from cronlock.tick.environment import prepare_launch
-from cronlock.tick.execution import Execution
+from cronlock.notices.notify import notify_end
+from cronlock.records.leases import Lease
+from cronlock.records.run import Outcome, Run
+from cronlock.running import steps
+from cronlock.running.environment import prepare_launch
+from cronlock.running.execution import Execution
+from cronlock.running.output import Output
 from cronlock.tick.gates import Gates, NotRun
 from cronlock.tick.keeper import Watch
-from cronlock.tick.notify import notify_end
 from cronlock.tick.plan import Due
 from cronlock.tick.services import Services
 
@@ -71,7 +71,7 @@ class Slot:
                 report.start()
                 reports[reason] = report
 
-        execution.guard = self._services.guard if lease else None
+        execution.ends_with_runner = bool(lease)
         try:
             with self._services.keeper.watching(Watch(self._run.run_id, lease, execution.stop, on_lost)):
                 yield
@@ -89,7 +89,7 @@ class Slot:
 
     def _open_output(self, cleanup: ExitStack) -> None:
         if not self._services.wrapped:
-            output = steps.open_output(self._job, self._services.stdout, self._warn)
+            output = steps.open_output(self._job, self._launch, self._services.stdout, self._warn)
             self._output = cleanup.enter_context(closing(output))
 
     def _on_start(self, pid: int) -> None:

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import Any
 
 from cronlock.errors import FAILED, CronlockError
-from cronlock.fleet.run import FAILURES, Outcome, Run
-from cronlock.processes.detach import detach
-from cronlock.processes.output import append_to_log, log_path
-from cronlock.processes.shutdown import Shutdown
+from cronlock.records.run import FAILURES, Outcome, Run
+from cronlock.running.detach import detach
+from cronlock.running.output import append_to_log, log_path
+from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store
 from cronlock.text import duration, iso, printable

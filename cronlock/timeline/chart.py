@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cronlock.fleet.history import RUNS, SKIPS, journals, read_runs
-from cronlock.fleet.run import Outcome, Run
-from cronlock.locks.backend import Backend
+from cronlock.backend.client import Backend
+from cronlock.records.history import RUNS, SKIPS, journals, read_runs
+from cronlock.records.run import Outcome, Run
 from cronlock.text import iso
 from cronlock.timeline.layout import Bar, Row, Window, lay_out, recent_window, window_since, within
 

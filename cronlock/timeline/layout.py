@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median_high
 from typing import NamedTuple
 
-from cronlock.fleet.run import Outcome, Run
+from cronlock.records.run import Outcome, Run
 
 _SLOTS_TO_SHOW = 15
 _LEAST_LOOK_BACK = 60

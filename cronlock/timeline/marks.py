@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cronlock.fleet.run import Outcome, Run
+from cronlock.records.run import Outcome, Run
 
 
 class Mark(NamedTuple):

@@ -8,7 +8,7 @@ from importlib.resources import files
 from string import Template
 
 from cronlock.calendar.zones import Zone
-from cronlock.fleet.run import Outcome
+from cronlock.records.run import Outcome
 from cronlock.text import duration, printable
 from cronlock.timeline import axis
 from cronlock.timeline.chart import Chart

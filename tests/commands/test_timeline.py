@@ -9,11 +9,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from wcwidth import wcswidth
 
+from cronlock.backend.client import Backend
 from cronlock.calendar.zones import UTC_ZONE, find_zone
-from cronlock.fleet.history import RUNS, SKIPS
-from cronlock.fleet.journal import Journal
-from cronlock.fleet.run import Run
-from cronlock.locks.backend import Backend
+from cronlock.records.history import RUNS, SKIPS
+from cronlock.records.journal import Journal
+from cronlock.records.run import Run
 from cronlock.timeline import axis
 from cronlock.timeline.chart import Chart
 from cronlock.timeline.drawing import Drawing

@@ -3,10 +3,10 @@
 import time
 from contextlib import closing
 
-from cronlock.fleet.history import RUNS, SKIPS
-from cronlock.fleet.journal import Journal
-from cronlock.fleet.run import Run
-from cronlock.locks.backend import Backend
+from cronlock.backend.client import Backend
+from cronlock.records.history import RUNS, SKIPS
+from cronlock.records.journal import Journal
+from cronlock.records.run import Run
 from cronlock.text import iso
 from tests.servers import wait_until
 

@@ -8,8 +8,8 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from cronlock.errors import Invalid
+from cronlock.schedule.destinations import Email, Output, Ping
 from cronlock.schedule.job import Job
-from cronlock.schedule.outlets import Email, Output, Ping
 from cronlock.schedule.settings import Settings, json_schema
 
 ROOT = Path(__file__).parents[2]

@@ -22,7 +22,7 @@ NEVER_NOW = {"cron": "0 0 1 1 *"}
 ALLOWED_WITH_A_NOTE = {"cronlock", "cronlock.__main__", "cronlock.idle", "cronlock.machine"}
 ALLOWED_WITH_A_NOTE |= {"gc", "hashlib", "_hashlib", "_blake2"}
 NEVER_WHEN_IDLE = {"redis", "pymemcache", "sqlite3", "psycopg", "pymysql", "botocore", "tabulate"}
-NEVER_WHEN_IDLE |= {"socket", "ssl", "smtplib", "urllib.request", "cronlock.locks.backend"}
+NEVER_WHEN_IDLE |= {"socket", "ssl", "smtplib", "urllib.request", "cronlock.backend.client"}
 
 
 def imported(err):

@@ -1,1 +1,0 @@
-"""Claims and leases, written once above every store."""

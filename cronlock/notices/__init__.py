@@ -1,0 +1,1 @@
+"""Pings and mail about a run."""

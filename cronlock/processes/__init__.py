@@ -1,1 +1,0 @@
-"""Starting, watching and ending processes. It knows nothing of schedules or locks."""

@@ -1,0 +1,18 @@
+"""The order to stop a run. Its runner looks for one at each renewal."""
+
+from cronlock.backend.client import Backend
+from cronlock.backend.keys import decode, encode
+
+_TTL = 86400
+
+
+def stop_key(backend: Backend, run_id: str) -> str:
+    return backend.key("stop", run_id)
+
+
+def order_stop(backend: Backend, run_id: str, by: str) -> None:
+    backend.put(stop_key(backend, run_id), encode({"by": by}), _TTL)
+
+
+def stopped_by(order: str) -> str:
+    return f"stopped by {decode(order).get('by')}"

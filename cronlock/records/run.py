@@ -1,0 +1,97 @@
+"""What became of one slot on one server."""
+
+import os
+import time
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from operator import attrgetter
+from typing import Any
+
+from cronlock.machine import server_name
+from cronlock.records.holder import Holder
+from cronlock.text import duration, iso
+
+
+class Outcome(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    STARTED = "started"
+    DUE = "due"
+    SKIPPED_OTHER_SERVER = "skipped_other_server"
+    SKIPPED_RUNNING = "skipped_running"
+    SKIPPED_FILTER = "skipped_filter"
+    SKIPPED_PAUSED = "skipped_paused"
+    SKIPPED_LATE = "skipped_late"
+    BACKEND_ERROR = "backend_error"
+    # Only history has these two.
+    RUNNING = "running"
+    DIED = "died"
+
+
+FAILURES = {Outcome.FAILED, Outcome.TIMED_OUT, Outcome.DIED}
+
+
+@dataclass(slots=True)
+class Run:
+    job: str
+    slot: int
+    # Text, so that an outcome from a later release can be read.
+    outcome: str = Outcome.RUNNING
+    # schedule, catch_up or force
+    trigger: str = "schedule"
+    server: str = field(default_factory=server_name)
+    run_id: str = field(default_factory=lambda: os.urandom(16).hex())
+    started_at: float = field(default_factory=lambda: round(time.time(), 3))
+    seconds: float | None = None
+    exit_code: int | None = None
+    attempts: int | None = None
+    pid: int | None = None
+    holder: str | None = None
+    filter: str | None = None
+    reason: str | None = None
+    output: str | None = None
+
+    @property
+    def is_skip(self) -> bool:
+        return self.outcome.startswith("skipped") or self.outcome == Outcome.BACKEND_ERROR
+
+    def copy(self) -> "Run":
+        return Run(*_values_of(self))
+
+    def as_holder(self) -> Holder:
+        return Holder(self.run_id, self.server, os.getpid(), self.slot, self.started_at, self.trigger)
+
+    def stored(self) -> dict[str, Any]:
+        """The outcome comes first, so that history can be searched without being parsed."""
+        values = {name: getattr(self, name) for name in _FIELDS}
+        return {"outcome": self.outcome} | {
+            name: value for name, value in values.items() if value is not None
+        }
+
+    @classmethod
+    def from_stored(cls, values: dict[str, Any]) -> "Run":
+        return cls(**{name: values[name] for name in _FIELDS if name in values})
+
+    def public(self) -> dict[str, Any]:
+        times = {"slot": iso(self.slot), "started_at": iso(self.started_at)}
+        return {name: getattr(self, name) for name in _FIELDS} | times
+
+    def in_words(self) -> str:
+        """What follows the job's name in a message."""
+        words = "skipped" if self.outcome.startswith("skipped") else self.outcome.replace("_", " ")
+        if self.outcome == Outcome.BACKEND_ERROR:
+            words = "not run"
+        elif self.outcome == Outcome.STARTED:
+            words += " in the background"
+        elif self.outcome == Outcome.FAILED and self.exit_code is not None:
+            words += f" with exit status {self.exit_code}"
+        if self.seconds is not None:
+            words += f" {'in' if self.outcome == Outcome.SUCCEEDED else 'after'} {duration(self.seconds)}"
+        if self.attempts and self.attempts > 1:
+            words += f" ({self.attempts} attempts)"
+        return f"{words}: {self.reason}" if self.reason else words
+
+
+_FIELDS = [declared.name for declared in fields(Run)]
+_values_of = attrgetter(*_FIELDS)

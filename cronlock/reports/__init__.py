@@ -1,0 +1,1 @@
+"""What the records say, for the commands and pages that show the fleet."""

@@ -1,0 +1,55 @@
+"""What runs now, and how each job last ended."""
+
+from collections.abc import Mapping
+from itertools import islice
+from typing import NamedTuple
+
+from cronlock.backend.client import Backend
+from cronlock.machine import server_name
+from cronlock.records.history import RUNS, journals, mark_the_dead
+from cronlock.records.holder import Holder
+from cronlock.records.leases import lease_key
+from cronlock.records.run import Outcome, Run
+from cronlock.records.servers import read_servers
+from cronlock.schedule.job import Job
+
+# None for a name that is not in this server's schedule.
+Jobs = Mapping[str, Job | None]
+
+
+class HeldLease(NamedTuple):
+    job: str
+    key: str
+    value: str
+
+    def as_run(self) -> Run:
+        holder = Holder.decoded(self.value)
+        return Run.from_stored({"job": self.job, **holder._asdict()})
+
+
+class Activity(NamedTuple):
+    running: list[Run]
+    last: dict[str, Run]
+
+
+def read_leases(backend: Backend, jobs: Jobs) -> list[HeldLease]:
+    keys = [(name, lease_key(backend, name)) for name in jobs]
+    if per_server := [name for name, job in jobs.items() if not job or job.overlap_scope == "server"]:
+        servers = sorted({server_name(), *(server.name for server in read_servers(backend))})
+        keys += [(name, lease_key(backend, name, server)) for name in per_server for server in servers]
+    values = backend.read_each([key for _, key in keys])
+    return [HeldLease(name, key, value) for (name, key), value in zip(keys, values, strict=True) if value]
+
+
+def read_activity(backend: Backend, jobs: Jobs) -> Activity:
+    # A lease shows a run before history does; history also knows the runs that have no lease.
+    runs = {run.run_id: run for run in map(HeldLease.as_run, read_leases(backend, jobs))}
+    recorded: list[Run] = []
+    for journal in journals(backend, RUNS, list(jobs)):
+        recorded += journal.entries(Outcome.RUNNING)
+        recorded += islice((run for run in journal.entries() if run.outcome != Outcome.RUNNING), 1)
+    mark_the_dead(backend, recorded)
+    runs |= {run.run_id: run for run in recorded if run.outcome != Outcome.DIED or run.run_id not in runs}
+    in_order = sorted(runs.values(), key=lambda run: run.started_at)
+    running = [run for run in in_order if run.outcome == Outcome.RUNNING]
+    return Activity(running, {run.job: run for run in in_order if run.outcome != Outcome.RUNNING})

@@ -1,0 +1,1 @@
+"""The one place that starts processes, passes their output on, and waits for them."""

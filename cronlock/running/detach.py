@@ -1,0 +1,63 @@
+"""Forks: one that outlives its caller, and one that leaves an init behind. Both must precede any thread."""
+
+import os
+import resource
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from cronlock.running.shutdown import SIGNALS
+
+
+def detach(work: Callable[[int], None]) -> int:
+    """Do `work` in a new session that holds none of the caller's streams. Returns a pipe from it."""
+    reading, writing = os.pipe()
+    if os.fork():
+        os.close(writing)
+        return reading
+    try:
+        os.setsid()
+        null = os.open(os.devnull, os.O_RDWR)
+        for descriptor in map(int, os.listdir("/dev/fd")):
+            if descriptor <= 2:
+                os.dup2(null, descriptor)
+            elif descriptor == reading or _was_inherited(descriptor):
+                os.close(descriptor)
+        work(writing)
+    finally:
+        os._exit(0)
+
+
+def _was_inherited(descriptor: int) -> bool:
+    try:
+        return os.get_inheritable(descriptor)  # Python opens nothing that way.
+    except OSError:
+        return False
+
+
+def leave_an_init_behind() -> None:
+    """As process 1, go on in a child, so that reaping orphans cannot take a job's exit status away."""
+    if os.getpid() == 1:
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        if worker := os.fork():
+            _be_init(worker)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+
+
+def _be_init(worker: int) -> NoReturn:
+    for number in SIGNALS:
+        signal.signal(number, lambda received, _: os.kill(worker, received))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+    while True:
+        pid, status = os.wait()
+        if pid == worker:
+            code = os.waitstatus_to_exitcode(status)
+            os._exit(code if code >= 0 else 128 - code)
+
+
+def allow_open_files(needed: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < needed:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard))

@@ -1,0 +1,51 @@
+"""SIGTERM, SIGINT and SIGHUP: start nothing new, and pass the signal on."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from queue import SimpleQueue
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
+
+class Shutdown:
+    """Make it in the main thread."""
+
+    def __init__(self) -> None:
+        self.signal: signal.Signals | None = None
+        self.sigterms = 0
+        self._requested = threading.Event()
+        self._listeners: set[Callable[[int], None]] = set()
+        # A handler may interrupt code that holds a lock, so it only queues. This queue allows that.
+        self._received: SimpleQueue[int] = SimpleQueue()
+        threading.Thread(target=self._pass_on, daemon=True).start()
+        for number in SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, self._handle)
+        # Ctrl-Z would freeze the renewals but not the job. Not SIG_IGN, which jobs would inherit.
+        signal.signal(signal.SIGTSTP, lambda *_: None)
+
+    def wait(self, seconds: float) -> bool:
+        return self._requested.wait(seconds)
+
+    @contextmanager
+    def passed_to(self, listener: Callable[[int], None]) -> Iterator[None]:
+        self._listeners.add(listener)
+        try:
+            yield
+        finally:
+            self._listeners.discard(listener)
+
+    def _handle(self, number: int, _: object) -> None:
+        # A shell's `&` children ignore SIGINT, so a second Ctrl-C insists.
+        self._received.put(signal.SIGTERM if self.signal and number == signal.SIGINT else number)
+        self.signal = signal.Signals(number)
+
+    def _pass_on(self) -> None:
+        while number := self._received.get():
+            self.signal = self.signal or signal.Signals(number)
+            self.sigterms += number == signal.SIGTERM
+            self._requested.set()
+            for listener in list(self._listeners):
+                listener(number)

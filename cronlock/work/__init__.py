@@ -1,0 +1,1 @@
+"""`cronlock work`: ticks without cron."""

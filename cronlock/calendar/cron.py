@@ -54,13 +54,13 @@ class Cron(WallClock):
         fixed = not minutes.startswith("*") and not hours.startswith("*")
         super().__init__(" ".join(text.split()), zone, on_day, times, fixed=fixed)
 
-    def in_words(self) -> str:
+    def _rule_in_words(self) -> str:
         from cronsim import CronSim, CronSimError
 
         try:
             words = CronSim(re.sub(r"\bl(\d)", r"\1l", " ".join(self._fields)), datetime.min).explain()
         except CronSimError:  # It knows no range that wraps around, such as fri-mon.
-            return self.text
+            return self._text
         return words[0].lower() + words[1:]
 
     def doubts(self) -> list[str]:

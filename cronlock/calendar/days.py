@@ -11,7 +11,7 @@ from cronlock.calendar.words import MONTHS, WEEKDAYS, find_name, tidy
 from cronlock.errors import Invalid
 from cronlock.text import count, listed, quoted
 
-_LAST = 32
+LAST = 32
 _LONGEST_PERIOD = 120
 _MONTH_LENGTHS = [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]
 _DATE = r"(last|3[01]|[12][0-9]|0?[1-9])(?:st|nd|rd|th|\.)?"
@@ -53,18 +53,18 @@ def in_months(months: int, days: tuple[str, ...]) -> Days:
     if months > _LONGEST_PERIOD:
         raise Invalid("that is more than ten years. Give a shorter period")
     yearly = months % 12 == 0
-    parse = _day_of_year if yearly else _day_of_month
+    parse = day_of_year if yearly else _day_of_month
     # A number counts in the period's first month, and `last` is the end of the whole period.
-    chosen = {(months - 1, _LAST) if tidy(day) == "last" else parse(day) for day in days} or {(0, 1)}
+    chosen = {(months - 1, LAST) if tidy(day) == "last" else parse(day) for day in days} or {(0, 1)}
 
     def rule(day: date) -> bool:
         month = ((day.year - EPOCH.year) * 12 + day.month - 1) % months
-        return (month, day.day) in chosen or ((month, _LAST) in chosen and is_last_of_month(day))
+        return (month, day.day) in chosen or ((month, LAST) in chosen and is_last_of_month(day))
 
     period = {1: "month", 3: "quarter", 12: "year"}.get(months)
     period = period or (count(months // 12, "year") if yearly else count(months, "month"))
     named = (_ordinal(day) + (f" of {MONTHS[month % 12]}" if yearly else "") for month, day in sorted(chosen))
-    dates = [((month + n * months) % 12, day) for month, day in chosen if day != _LAST for n in range(12)]
+    dates = [((month + n * months) % 12, day) for month, day in chosen if day != LAST for n in range(12)]
     doubts = lacking_dates(dates, "write 'days: february last'" if yearly else "write 'days: last'")
     return Days(f"every {period} on the {listed(named)}", rule, doubts)
 
@@ -77,7 +77,7 @@ def _day_of_month(text: str) -> tuple[int, int]:
     )
 
 
-def _day_of_year(text: str) -> tuple[int, int]:
+def day_of_year(text: str) -> tuple[int, int]:
     words = [word for word in tidy(text).split() if word != "of"]
     for name, number in [words, words[::-1]] if len(words) == 2 else []:
         month, day = find_name(name, MONTHS), re.fullmatch(_DATE, number)
@@ -89,10 +89,10 @@ def _day_of_year(text: str) -> tuple[int, int]:
 
 
 def _number(text: str) -> int:
-    return _LAST if text == "last" else int(text)
+    return LAST if text == "last" else int(text)
 
 
 def _ordinal(day: int) -> str:
-    if day == _LAST:
+    if day == LAST:
         return "last day"
     return f"{day}{'th' if 10 < day < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(day % 10, 'th')}"

@@ -3,11 +3,17 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from datetime import date, timedelta
 from functools import lru_cache
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from cronlock.calendar.zones import Zone
+from cronlock.errors import Invalid
+from cronlock.text import listed
+
+if TYPE_CHECKING:
+    from cronlock.calendar.dates import Dates
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 EPOCH = date(1970, 1, 1)
@@ -33,11 +39,24 @@ def ever_comes(rule: DayRule) -> bool:
 
 
 class Timing(ABC):
+    is_once = False
+
     def __init__(self, text: str, zone: Zone, on_day: DayRule) -> None:
-        self.text = text
+        self._text = text
         self.zone = zone
         self._on_day = on_day
         self._doubts: tuple[str, ...] = ()
+        self.skipped: Dates | None = None
+
+    @property
+    def text(self) -> str:
+        """It is stored, to tell when a job's timing has changed. Keep its spelling as it is."""
+        return self._text + self._exceptions()
+
+    @property
+    @abstractmethod
+    def _slots_a_day(self) -> float:
+        """On a day on which it runs."""
 
     @property
     @abstractmethod
@@ -48,8 +67,27 @@ class Timing(ABC):
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
         """`slots`, for a stretch in which the zone's offset does not change."""
 
-    def in_words(self) -> str:
-        return self.text
+    def in_words(self, most_dates: int | None = None) -> str:
+        return self._rule_in_words() + self._exceptions(most_dates)
+
+    def _rule_in_words(self) -> str:
+        return self._text
+
+    def _exceptions(self, most: int | None = None) -> str:
+        if not self.skipped:
+            return ""
+        words = self.skipped.words
+        return f", except {'on its skip_dates' if most is not None and words[most:] else listed(words)}"
+
+    def skipping(self, dates: "Dates") -> "Timing":
+        """The same timing, without its slots on these dates."""
+        return _skipping(self, dates)
+
+    def has_more_slots(self, limit: int, seconds: float) -> bool:
+        """Whether a stretch of this length holds more slots than that, on average."""
+        if (most := self._slots_a_day * seconds / DAY) <= limit:
+            return False
+        return most * _share_of_days(self._on_day) > limit
 
     def doubts(self) -> list[str]:
         """What is legal, but probably not what was meant."""
@@ -110,6 +148,10 @@ class WallClock(Timing):
     def under_a_minute(self) -> bool:
         return len(self._times) > 1 and self._times[1] % MINUTE != 0
 
+    @property
+    def _slots_a_day(self) -> float:
+        return len(self._times)
+
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
         if self._fixed and (before := _offset(self.zone, start - 1)) < offset:
             skipped = self._wall_times(start + before, start + offset)
@@ -139,12 +181,35 @@ class EvenSpacing(Timing):
     def under_a_minute(self) -> bool:
         return self._step % MINUTE != 0
 
+    @property
+    def _slots_a_day(self) -> float:
+        return DAY / self._step * max(1, len(self._minutes))
+
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
         delays = sorted((minute * MINUTE - offset) % HOUR for minute in self._minutes) or [0]
         for beat in range(start - start % self._step, end, self._step):
             for slot in (beat + delay for delay in delays):
                 if start <= slot < end and self._runs_on((slot + offset) // DAY):
                     yield slot
+
+
+@lru_cache(maxsize=4096)  # Jobs that share a timing and their dates share the result too.
+def _skipping(timing: Timing, dates: "Dates") -> Timing:
+    if timing.skipped and (timing.skipped | dates).words == timing.skipped.words:
+        return timing
+    result, rule = copy(timing), timing._on_day
+    result.skipped = timing.skipped | dates if timing.skipped else dates
+    result._on_day = lambda day: rule(day) and day not in dates
+    yearly = result.skipped.has_every_year
+    if not timing.is_once and not ever_comes(lambda day: rule(day) and not yearly(day)):
+        raise Invalid("they cover every day on which the job could be due. Skip fewer days")
+    return result
+
+
+@lru_cache(maxsize=4096)
+def _share_of_days(rule: DayRule) -> float:
+    days = 4 * 365 + 1
+    return sum(rule(EPOCH + timedelta(days=day)) for day in range(days)) / days
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,11 @@ from cronlock.text import quoted
 T = TypeVar("T")
 Handler = Callable[..., int | None]
 
+_BACKEND_HELP = (
+    "Use this backend instead of the schedule's. Every user of this server can see a password given here, "
+    "with `ps`; keep it in the schedule's secrets_file instead."
+)
+
 
 class Parsed(click.ParamType[Any]):
     """An option's value, read by the parser that the schedule uses for the same thing."""
@@ -59,15 +64,27 @@ def _positive_duration(text: str) -> float:
     return seconds
 
 
+def _duration_or_zero(text: str) -> float:
+    return 0 if text.strip() == "0" else parse_duration(text)
+
+
+def _only_one(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | None:
+    if len(set(paths)) > 1:
+        raise click.UsageError("-c can be given only once. To join several files, list them under 'include'")
+    return paths[0] if paths else None
+
+
 MOMENT = Parsed("time", parse_moment)
 DURATION = Parsed("duration", _positive_duration)
+DURATION_OR_ZERO = Parsed("duration", _duration_or_zero)
 NAME = Parsed("name", parse_name)
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 at_option = click.option(
     "--at",
     type=MOMENT,
-    help="Stand in for the clock: ISO 8601, in the schedule's zone unless it has an offset.",
+    help="Act as if it were this time, for example 2026-03-27T17:00. Add Z for UTC; without it, "
+    "the time is in the schedule's zone.",
 )
 timezone_option = click.option(
     "--timezone", "zone", type=Parsed("zone", find_zone), help="Show times in this zone."
@@ -77,13 +94,23 @@ verbose_option = click.option(
 )
 
 
-def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
-    """Add -c, --backend and --namespace, and hand the command the `schedule` that they lead to."""
+def with_schedule(*, required: bool = True, for_tick: bool = False) -> Callable[[Handler], Handler]:
+    """Add -c, --backend and --namespace, and hand the command the `schedule` that they lead to.
+
+    With `for_tick`, a big schedule that has not changed reads each job only when it is asked for.
+    """
 
     def decorate(handler: Handler) -> Handler:
-        @click.option("-c", "--config", type=click.Path(readable=False), help="The schedule file.")
-        @click.option("--backend", metavar="URL", help="The lock store, instead of the schedule's.")
-        @click.option("--namespace", type=NAME, help="The namespace, instead of the schedule's.")
+        @click.option(
+            "-c",
+            "--config",
+            type=click.Path(readable=False),
+            multiple=True,
+            callback=_only_one,
+            help="The schedule file.",
+        )
+        @click.option("--backend", metavar="URL", help=_BACKEND_HELP)
+        @click.option("--namespace", type=NAME, help="Use this namespace instead of the schedule's.")
         @functools.wraps(handler)
         def loaded(config: str | None, backend: str | None, namespace: str | None, **rest: Any) -> int | None:
             return handler(_find_schedule(config, backend, namespace, required), **rest)
@@ -126,4 +153,8 @@ def complete_job_names(ctx: click.Context, _: click.Parameter, start: str) -> li
 
 
 name_argument = click.argument("name", shell_complete=complete_job_names)
+names_argument = click.argument("names", metavar="[NAME]...", nargs=-1, shell_complete=complete_job_names)
+tag_option = click.option(
+    "--tag", "tags", metavar="TAG", multiple=True, help="Pick the jobs with this tag. It can be repeated."
+)
 optional_name_argument = click.argument("name", required=False, shell_complete=complete_job_names)

@@ -37,8 +37,8 @@ def _addresses(node: Node, _: Context) -> tuple[str, ...]:
     return addresses
 
 
-_HTTP_URL = Kind(_http_url, {"type": "string"}, secret=True)
-_ADDRESSES = Kind(_addresses, kinds.TEXTS.schema)
+HTTP_URL = Kind(_http_url, {"type": "string"}, secret=True)
+ADDRESSES = Kind(_addresses, kinds.TEXTS.schema)
 
 
 class Output(Section):
@@ -47,18 +47,18 @@ class Output(Section):
 
 
 class Ping(Section):
-    before = key(_HTTP_URL, None, "Requested before the job.")
-    after = key(_HTTP_URL, None, "Requested after the job, whatever its outcome.")
-    on_success = key(_HTTP_URL, None, "Requested after a success.")
-    on_failure = key(_HTTP_URL, None, "Requested after a failure.")
+    before = key(HTTP_URL, None, "Requested before the job.")
+    after = key(HTTP_URL, None, "Requested after the job, whatever its outcome.")
+    on_success = key(HTTP_URL, None, "Requested after a success.")
+    on_failure = key(HTTP_URL, None, "Requested after a failure.")
 
     healthcheck: SplitResult | None = None
 
 
 class Email(Section):
-    to = required(_ADDRESSES, "Who gets the mail.")
+    to = required(ADDRESSES, "Who gets the mail.")
     on = key(kinds.choice("failure", "output", "always"), "failure", "Which runs send one.")
-    from_ = key(_ADDRESSES, None, "The sender's address.")
+    from_ = key(ADDRESSES, None, "The sender's address.")
 
 
 def _output(node: Node, context: Context) -> Output:
@@ -80,6 +80,6 @@ def _email(node: Node, context: Context) -> Email:
 
 
 OUTPUT = Kind(_output, {"anyOf": [kinds.PATH.schema, Output.schema()]})
-PING = Kind(_ping, {"anyOf": [_HTTP_URL.schema, Ping.schema()]}, secret=True)
-EMAIL = Kind(_email, {"anyOf": [_ADDRESSES.schema, Email.schema()]})
+PING = Kind(_ping, {"anyOf": [HTTP_URL.schema, Ping.schema()]}, secret=True)
+EMAIL = Kind(_email, {"anyOf": [ADDRESSES.schema, Email.schema()]})
 SMTP = Kind(_smtp_url, {"type": "string"}, secret=True)

@@ -88,13 +88,26 @@ class Node:
 _NO_CHILDREN: list[Node] = []
 
 
-def parse_document(data: bytes) -> Node:
-    if len(data) > MAX_BYTES:
-        raise Misplaced(
-            1, f"the file is larger than {MAX_BYTES >> 20} MiB. Split it, or move long commands out"
-        )
+class Room:
+    """What the files of one schedule have used of the limits so far."""
+
+    def __init__(self) -> None:
+        self.size = self.nodes = self.expanded = 0
+
+    def check_size(self, data: bytes) -> None:
+        if self.size + len(data) > MAX_BYTES:
+            what = "with this file, the schedule" if self.size else "the file"
+            raise Misplaced(
+                1, f"{what} is larger than {MAX_BYTES >> 20} MiB. Move long commands into scripts"
+            )
+
+
+def parse_document(data: bytes, room: Room | None = None) -> Node:
+    room = room or Room()
+    room.check_size(data)
+    room.size += len(data)
     try:
-        documents = [node for node in _compose(data) if not node.is_blank]
+        documents = [node for node in _compose(data, room) if not node.is_blank]
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, data) from None
     except yaml.reader.ReaderError as error:
@@ -105,14 +118,14 @@ def parse_document(data: bytes) -> Node:
     return documents[0] if documents else Node("mapping", 1)
 
 
-def _compose(data: bytes) -> list[Node]:
+def _compose(data: bytes, room: Room) -> list[Node]:
     root = parent = Node("list", 1)
     ancestors: list[tuple[Node, str | None]] = []
     anchors: dict[str | None, tuple[Node, int]] = {}
     depths = [0]  # For each open node, how deep the nesting below it goes.
-    expanded = 0
+    number, expanded = room.nodes, room.expanded
     events: Iterable[Any] = yaml.parse(data, Loader=yaml.CBaseLoader)
-    for number, event in enumerate(events):
+    for number, event in enumerate(events, room.nodes):
         kind, line = type(event), event.start_mark.line + 1
         if kind is yaml.ScalarEvent:
             node, depth, anchor = Node("text", line, event.value, not event.style, event.tag), 0, event.anchor
@@ -144,6 +157,7 @@ def _compose(data: bytes) -> list[Node]:
         parent.size += node.size
         if number > MAX_NODES or expanded > MAX_EXPANDED or len(parent.children) > MAX_JOBS:
             raise _too_much(line, number, expanded)
+    room.nodes, room.expanded = number, expanded
     return root.children
 
 
@@ -154,11 +168,13 @@ def _too_deep(line: int) -> Misplaced:
 def _too_much(line: int, nodes: int, expanded: int) -> Misplaced:
     if nodes > MAX_NODES:
         return Misplaced(
-            line, f"the file has over {MAX_NODES:,} keys and values. Share some under 'defaults'"
+            line, f"the schedule has over {MAX_NODES:,} keys and values. Share some under 'defaults'"
         )
     if expanded > MAX_EXPANDED:
         return Misplaced(line, f"aliases expand the file to over {MAX_EXPANDED >> 20} MiB. Use fewer of them")
-    return Misplaced(line, f"more than {MAX_JOBS:,} jobs, or items in one place. Split the file")
+    return Misplaced(
+        line, f"more than {MAX_JOBS:,} jobs, or items in one place. Split it into separate schedules"
+    )
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> Misplaced:

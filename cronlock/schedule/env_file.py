@@ -3,14 +3,18 @@
 import io
 import os
 import re
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 
 from cronlock.errors import Invalid
 from cronlock.schedule.document import MAX_BYTES
+from cronlock.text import quoted
 
 # A process cannot be started with much more than this in its environment.
 _LARGEST = 1 << 20
+# Linux's limit for one NAME=value, with the NUL that ends it.
+_LARGEST_VARIABLE = 128 << 10
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
 
@@ -51,7 +55,17 @@ def parse_env_file(path: str, data: bytes, outer: Mapping[str, str] = os.environ
 
 
 def read_env_file(path: str, outer: Mapping[str, str] = os.environ) -> dict[str, str]:
-    return parse_env_file(path, read_limited(path), outer)
+    return refuse_oversized(path, parse_env_file(path, read_limited(path), outer))
+
+
+def refuse_oversized(path: str, variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items() if sys.platform == "linux" else ():
+        if len(f"{name}={value}".encode(errors="replace")) >= _LARGEST_VARIABLE:
+            raise Invalid(
+                f"the variable {quoted(name)} in {path} is 128 KiB or larger, and Linux starts no process "
+                "with such a variable. Keep the value in a file of its own"
+            )
+    return variables
 
 
 def _decode(path: str, data: bytes) -> str:

@@ -1,18 +1,26 @@
 """A job and its keys. A new key is one line here."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from cronlock.calendar.timing import Timing
+from cronlock.schedule.catch_up import CATCH_UP
 from cronlock.schedule.destinations import EMAIL, OUTPUT, PING
-from cronlock.schedule.keys import Section, key, required
+from cronlock.schedule.document import Node
+from cronlock.schedule.keys import Context, Key, Section, key, required
 from cronlock.schedule.kinds import (
     COMMAND,
+    DATE_AND_TIME,
+    DATES,
     FLAG,
     NAME,
+    NAMES,
     NOTE,
     NUMBER,
     OVERLAP,
     PATH,
+    RERUNS,
+    STORED_OUTPUT,
+    TAGS,
     TEXT,
     TEXTS,
     VARIABLES,
@@ -24,20 +32,25 @@ from cronlock.schedule.kinds import (
 
 
 class Job(Section):
-    name = required(NAME, "It is the job's identity in locks, logs and history.")
+    name = required(NAME, "It identifies the job in locks, logs and history.")
     command = required(COMMAND, "Text goes to /bin/sh -c; a list is run as it is.")
-    description = key(NOTE, "", "Shown by `list`.")
+    description = key(NOTE, "", "A few words about the job, shown by `list`.")
+    tags = key(TAGS, (), "Words by which commands (--tag) and alerts pick the job.")
     enabled = key(FLAG, True, "With false, the job is never due.")
 
-    cron = key(TEXT, None, "Five fields, or a nickname such as @daily.")
+    cron = key(TEXT, None, "A cron expression of five fields, or a nickname such as @daily.")
     every = key(TEXTS, None, "A period: minute, 5 minutes, hour, day, friday, week, month, quarter, year.")
     at = key(TEXTS, (), "Times of day (17:00, 5pm), or minutes past the hour (:15).")
-    days = key(TEXTS, (), "Days of the week (mon), the month (15, last) or the year (june 1).")
-    timezone = key(ZONE, None, "Overrides the file's time zone.")
-    jitter = key(duration(0), 0, "A delay of up to this long, the same on every server.")
-    catch_up = key(
-        duration(60), 0, "Run the latest slot once if nobody took it and it is no older than this."
-    )
+    days = key(TEXTS, (), "Days of the week (mon), the month (15, last weekday) or the year (june 1).")
+    once = key(DATE_AND_TIME, None, "Run a single time, such as 2027-01-15 03:00.")
+    skip_dates = key(DATES, None, "Days off: 2026-12-24, december 25 or 2026-12-24..2027-01-02.")
+    timezone = key(ZONE, None, "The time zone for this job, instead of the file's.")
+    jitter = key(duration(0), 0, "Start up to this much later, so that jobs do not all start at once.")
+
+    catch_up: Key[float] = key(CATCH_UP, 0, "Run the job late, by up to this long, if its time was missed.")
+    rerun_if_died = key(RERUNS, 0, "Start the command again if its server dies. True allows three reruns.")
+    needs = key(NAMES, (), "Start only after these jobs have succeeded.")
+    pool = key(NAME, None, "Wait for a free place in this pool, one of the top-level `pools`.")
 
     between = key(WINDOW, None, "Run only in this part of the day, both ends included.")
     unless_between = key(WINDOW, None, "Do not run in this part of the day.")
@@ -45,39 +58,68 @@ class Job(Section):
     unless = key(COMMAND, None, "Do not run if this command succeeds.")
     hosts = key(TEXTS, (), "Run only on servers whose name matches one of these globs.")
     environments = key(TEXTS, (), "Run only where CRONLOCK_ENV is one of these.")
-    even_when_paused = key(FLAG, False, "Run through a pause of the whole fleet.")
+    even_when_paused = key(FLAG, False, "Keep running while the whole fleet is paused.")
 
-    on_one_server = key(FLAG, False, "One server takes each slot.")
-    without_overlapping = key(OVERLAP, 0, "No second copy while one lives; a number caps that, in minutes.")
-    overlap_scope = key(choice("fleet", "server"), "fleet", "One copy in the fleet, or one on each server.")
+    on_one_server = key(FLAG, False, "Each time the job is due, only one server runs it.")
+    spread = key(FLAG, False, "Share the job's runs evenly among the servers.")
+    prefer_hosts = key(TEXTS, (), "Give a head start to servers whose name matches one of these globs.")
+    without_overlapping = key(OVERLAP, 0, "Start no second copy while one runs, or for this many minutes.")
+    overlap_scope = key(choice("fleet", "server"), "fleet", "Allow one copy in all, or one on each server.")
+    on_overlap = key(choice("skip", "wait", "replace"), "skip", "What to do if the last copy still runs.")
     on_lock_lost = key(choice("continue", "stop"), "continue", "What a copy does when it loses its lease.")
 
-    run_in_background = key(FLAG, False, "`run` does not wait for the job.")
-    cwd = key(PATH, None, "The working folder. The default is the schedule's.")
+    run_in_background = key(FLAG, False, "With true, `run` does not wait for the job.")
+    cwd = key(PATH, None, "The working folder. The default is the folder of the job's file.")
     env = key(VARIABLES, None, "Environment variables, added to those under `defaults`.")
-    env_file = key(PATH, None, "A dotenv file for this job.")
-    user = key(TEXT, None, "Run as this user. Needs root.")
+    env_file = key(PATH, None, "A dotenv file with variables for this job.")
+    user = key(TEXT, None, "Run as this user. cronlock itself must run as root.")
     output = key(OUTPUT, None, "A file that stdout and stderr are appended to.")
-    store_output = key(FLAG, True, "Keep the end of a failed run's output in the backend.")
+    store_output = key(STORED_OUTPUT, True, "Keep the end of the output: of failed runs, or `always`.")
     timeout = key(duration(0.1), None, "Send SIGTERM to all of the job's processes after this long.")
     kill_after = key(duration(0), 10.0, "How long after cronlock's own SIGTERM a SIGKILL follows.")
-    retries = key(NUMBER, 0, "Further attempts after a failure, under the same locks.")
-    retry_delay = key(duration(0), 0, "The wait before each further attempt.")
+    warn_after = key(duration(0.1), None, "Send the alert `slow` when a run has lasted this long.")
+    on_shutdown = key(choice("stop", "finish"), "stop", "Pass a SIGTERM on to the job, or let it finish.")
+    retries = key(NUMBER, 0, "How many more times to try after a failure.")
+    retry_delay = key(duration(0), 0, "How long to wait before each retry.")
 
-    before = key(COMMAND, None, "Runs first. If it fails, the job does not run.")
-    after = key(COMMAND, None, "Runs last, whatever the outcome.")
-    on_success = key(COMMAND, None, "Runs after a success.")
-    on_failure = key(COMMAND, None, "Runs after a failure or a timeout.")
+    before = key(COMMAND, None, "A command that runs first. If it fails, the job does not run.")
+    after = key(COMMAND, None, "A command that runs last, whatever the outcome. See also `needs`.")
+    on_success = key(COMMAND, None, "A command that runs after a success.")
+    on_failure = key(COMMAND, None, "A command that runs after a failure or a timeout.")
     hook_timeout = key(duration(0.1), 30.0, "The time limit for each hook, `when`, `unless`, ping and mail.")
     ping = key(PING, None, "A Healthchecks URL, or a URL for each of before, after, on_success, on_failure.")
     email = key(EMAIL, None, "Mail the end of the output: {to: [...], on: failure}.")
 
-    line: int
     timing: Timing
+    # False if it took its timing from the first job that it needs.
+    has_own_timing: bool = True
+    # Whether `catch_up` has `slots: all`.
+    catch_up_all: bool = False
+    # The enabled jobs that need this one.
+    needed_by: tuple[str, ...] = ()
+    # Where it is written, and its place in the order of all files. A job of `exec` has no file.
+    path: str = ""
+    folder: str | None = None
+    line: int = 0
+    position: int = 0
+
+    @classmethod
+    def parse_values(cls, node: Node, context: Context, skip: tuple[str, ...] = ()) -> dict[str, Any]:
+        values = super().parse_values(node, context, skip)
+        if "catch_up" in values:
+            given = values["catch_up"]
+            values.update(catch_up=given and given.within, catch_up_all=given and given.slots == "all")
+        return values
+
+    @property
+    def keeps_slots(self) -> bool:
+        """Whether the state of its slots is kept: because one can stay owed, or another job waits for it."""
+        waits = self.on_overlap != "skip" or self.needs or self.pool
+        return bool(self.catch_up or self.rerun_if_died or waits or self.needed_by)
 
     @property
     def needs_backend(self) -> bool:
-        return bool(self.on_one_server or self.without_overlapping or self.catch_up)
+        return bool(self.on_one_server or self.without_overlapping or self.keeps_slots)
 
     @property
     def is_timed(self) -> bool:
@@ -98,6 +140,13 @@ class Job(Section):
         "tz": "timezone",
         "skip": "unless",
         "then": "after",
+        **dict.fromkeys(["dependson", "depends", "dependencies", "requires", "require", "wants"], "needs"),
+        **dict.fromkeys(["runafter", "waitfor", "upstream", "parent", "parentjob", "prerequisites"], "needs"),
+        **dict.fromkeys(["holidays", "excludedates", "except"], "skip_dates"),
+        **dict.fromkeys(["queue", "semaphore", "concurrency", "resourcegroup"], "pool"),
+        "labels": "tags",
+        "runat": "once",
+        "concurrencypolicy": "on_overlap",
         "environment": "env",
         "workingdir": "cwd",
         "workingdirectory": "cwd",

@@ -62,7 +62,8 @@ class Section:
     known_elsewhere_as: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, values: Mapping[str, object]) -> None:
-        vars(self).update(values)
+        # None is what `null` gives. It lets the key's default show.
+        vars(self).update({name: value for name, value in values.items() if value is not None})
 
     @classmethod
     @cache
@@ -127,7 +128,7 @@ class Section:
 
 def _parse(name: str, declared: Key[Any], node: Node, context: Context) -> object:
     if node.is_null and not declared.required:
-        return declared.default
+        return None
     try:
         return declared.kind.parse(node, context)
     except Invalid as error:

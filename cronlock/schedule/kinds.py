@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 from urllib.parse import quote
 
+from cronlock.calendar.dates import Dates, parse_date_and_time, parse_dates
 from cronlock.calendar.words import Window, parse_duration, parse_window
 from cronlock.calendar.zones import find_zone
 from cronlock.errors import Invalid
@@ -17,10 +18,12 @@ T = TypeVar("T")
 Command = tuple[str, ...]
 
 LONGEST_NAME = 200
+_USUAL_RERUNS = 3
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # An editor's YAML parser may turn text such as 17:00 or `true` into a number or a boolean.
 _SCALAR = {"type": ["string", "number", "boolean"]}
 _SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR, "minItems": 1}]}
+_ITEMS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
 _DURATION = {"type": "string", "pattern": r"^([0-9.]+ ?[A-Za-z]+ ?)+$", "examples": ["90s", "10m", "1h30m"]}
 
 
@@ -46,8 +49,8 @@ def text(node: Node) -> str:
 
 def texts(node: Node) -> tuple[str, ...]:
     """A list, or one text with commas."""
-    items = node.children if node.kind == "list" else [node]
-    found = tuple(part.strip() for item in items for part in text(item).split(",") if part.strip())
+    nodes = node.children if node.kind == "list" else [node]
+    found = tuple(part.strip() for item in nodes for part in text(item).split(",") if part.strip())
     if not found:
         raise Invalid("the list is empty. Add an item, or remove the key")
     return found
@@ -105,7 +108,7 @@ def expand(node: Node, context: Context) -> str:
             raise Invalid("write a variable as ${NAME}, with only letters, digits and _ in the braces")
         value = context.variable(match[1])
         if value is None:
-            raise Invalid(f"the variable {match[1]} is not set. Cron passes almost none: use 'env_file'")
+            raise Invalid(f"the variable {match[1]} is not set. Cron passes almost none: use 'secrets_file'")
         # A password is text, not URL syntax, whatever signs it holds.
         return quote(os.fsencode(value), safe="") if login and match.end() < login.end() else value
 
@@ -120,10 +123,44 @@ def _flag(value: str) -> bool:
     return _TRUTH[value.lower()]
 
 
-def _whole_number(value: str) -> int:
+def whole_number(least: int, most: int) -> Kind[int]:
+    def parse(value: str) -> int:
+        if not re.fullmatch("[0-9]{1,9}", value) or not least <= int(value) <= most:
+            raise Invalid(f"expected a whole number from {least} to {most}")
+        return int(value)
+
+    return from_text(parse, {"type": "integer", "minimum": least, "maximum": most})
+
+
+def _reruns(value: str) -> int:
+    if value.lower() in _TRUTH:
+        return _USUAL_RERUNS * _TRUTH[value.lower()]
     if not re.fullmatch("[0-9]{1,4}", value):
-        raise Invalid("expected a whole number from 0 to 9999")
+        raise Invalid("expected true, false, or the most reruns to allow, up to 9999")
     return int(value)
+
+
+def _stored_output(value: str) -> bool | str:
+    if value.lower() not in (*_TRUTH, "always"):
+        raise Invalid("expected true, false or always")
+    return _TRUTH.get(value.lower(), "always")
+
+
+def items(node: Node) -> tuple[str, ...]:
+    """Like `texts`, but a list may be empty, and a comma inside one of its items is text."""
+    return tuple(dict.fromkeys(map(text, node.children) if node.kind == "list" else texts(node)))
+
+
+def _tags(node: Node, _: Context) -> tuple[str, ...]:
+    tags = items(node)
+    for tag in tags:
+        if not re.fullmatch(r"[^\s,]{1,200}", tag) or not tag.isprintable():
+            raise Invalid(f"{quoted(tag)} is not one word. Write several tags like [etl, nightly]")
+    return tags
+
+
+def _dates(node: Node, _: Context) -> Dates | None:
+    return parse_dates(texts(node)) if items(node) else None
 
 
 def _command(node: Node, _: Context) -> Command:
@@ -164,7 +201,13 @@ NOTE = Kind(lambda node, _: " ".join(raw_text(node).split()), _SCALAR)
 TEXTS = Kind(lambda node, _: texts(node), _SCALARS)
 NAME = from_text(parse_name)
 FLAG = from_text(_flag, {"type": "boolean"})
-NUMBER = from_text(_whole_number, {"type": "integer", "minimum": 0, "maximum": 9999})
+NUMBER = whole_number(0, 9999)
+NAMES = Kind(lambda node, _: items(node), _ITEMS)
+TAGS = Kind(_tags, _ITEMS)
+RERUNS = from_text(_reruns, {"anyOf": [{"type": "boolean"}, NUMBER.schema]})
+STORED_OUTPUT = from_text(_stored_output, {"enum": [True, False, "always"]})
+DATE_AND_TIME = from_text(parse_date_and_time, {"type": "string", "examples": ["2027-01-15 03:00"]})
+DATES = Kind(_dates, _ITEMS)
 ZONE = from_text(find_zone, {"type": "string", "examples": ["UTC", "Europe/Berlin", "local"]})
 WINDOW = Kind(_window, {"type": ["string", "array"], "examples": ["22:00-06:00"]})
 OVERLAP = from_text(parse_overlap, {"anyOf": [{"type": ["boolean", "number"]}, _DURATION]})

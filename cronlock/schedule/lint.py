@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from cronlock.calendar.timing import Timing
 from cronlock.errors import Invalid
+from cronlock.schedule.build import name_in
 from cronlock.schedule.document import Node, parse_document
 from cronlock.schedule.env_file import read_env_file
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.kinds import COMMAND
-from cronlock.schedule.load import name_in
 from cronlock.schedule.programs import CRON_PATH, missing_program
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store

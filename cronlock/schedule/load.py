@@ -4,51 +4,29 @@ import os
 import re
 from collections import ChainMap
 from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
 
-from cronlock.calendar.timing import Timing
 from cronlock.errors import Invalid
-from cronlock.schedule.document import Misplaced, Node, parse_document
-from cronlock.schedule.env_file import parse_env_file, read_limited
-from cronlock.schedule.job import Job
+from cronlock.schedule.build import Entry, JobFile, build_jobs
+from cronlock.schedule.document import Misplaced, Node, Room, parse_document
+from cronlock.schedule.env_file import parse_env_file, read_limited, refuse_oversized
+from cronlock.schedule.include import read_included
 from cronlock.schedule.keys import Context
-from cronlock.schedule.settings import Schedule, Settings
-from cronlock.schedule.timing_keys import parse_timing
+from cronlock.schedule.settings import Schedule, Settings, refuse_other_shapes
 from cronlock.stores import store_module
-from cronlock.text import quoted
-
-# Nobody reads more than this, and under cron it is mailed every minute.
-_MOST_PROBLEMS = 200
 
 
 def load(path: str, backend: str | None = None) -> Schedule:
     """`backend` overrides the file's, which is then not even read."""
     if backend:
         store_module(backend)
-    sources = {path: read_limited(path)}
-    variables: dict[str, str] = {}
-    used: set[str] = set()
-
-    def variable(name: str) -> str | None:
-        used.add(name)
-        return variables.get(name, os.environ.get(name))
-
-    context = Context(os.path.dirname(os.path.abspath(path)), variable)
+    sources, room = {path: read_limited(path)}, Room()
     try:
-        document = parse_document(sources[path])
-        _refuse_other_shapes(document)
-        variables.update(_read_env_file(document, context, sources))
-        values = Settings.parse_values(document, context, skip=("backend",) if backend else ())
-        settings = Settings.complete(values, document.line)
+        schedule, main = read_settings(path, parse_document(sources[path], room), backend, sources)
     except Misplaced as error:
         raise Invalid(f"{path}:{error.line}: {error}") from None
-
-    if settings.env_file:  # It may refer to variables too.
-        used.update(name.decode() for name in re.findall(rb"\$\{(\w+)", sources[settings.env_file]))
-    schedule = Schedule(path, settings, backend)
-    schedule.sources, schedule.variables, schedule.variables_used = sources, variables, used
-    _add_jobs(schedule, settings, context)
+    files = [main, *(read_included(schedule, main, room) if schedule.include else ())]
+    nodes = ((file, node) for file in files for node in file.nodes)
+    schedule.jobs = build_jobs(schedule, (Entry(position, *each) for position, each in enumerate(nodes)))
     return schedule
 
 
@@ -58,67 +36,48 @@ def without_file(backend: str | None) -> Schedule:
     return Schedule(None, Settings({}), backend)
 
 
-def _refuse_other_shapes(document: Node) -> None:
-    if document.kind == "list":
-        raise Misplaced(document.line, "the file is a bare list. Put the line 'jobs:' above it")
-    if document.kind == "text":
-        raise Misplaced(document.line, "this is not a schedule. If it is a crontab, see `cronlock import`")
+def read_settings(
+    path: str, document: Node, backend: str | None, sources: dict[str, bytes]
+) -> tuple[Schedule, JobFile]:
+    """The schedule without its jobs. Files that are not in `sources` yet are read, and added to it."""
+    variables: dict[str, str] = {}
+    secrets: dict[str, str] = {}
+    known = ChainMap(secrets, variables, os.environ)
+    used: set[str] = set()
+
+    def variable(name: str) -> str | None:
+        used.add(name)
+        return known.get(name)
+
+    context = Context(os.path.dirname(os.path.abspath(path)), variable)
+    refuse_other_shapes(document)
+    # In this order, so that no secret can reach the jobs through a ${VAR} in the env_file.
+    variables.update(_read_dotenv("env_file", document, context, sources, known))
+    secrets.update(_read_dotenv("secrets_file", document, context, sources, known))
+    values = Settings.parse_values(document, context, skip=("backend",) if backend else ())
+    if values.get("include"):
+        values.setdefault("jobs", [])
+    settings = Settings.complete(values, document.line)
+
+    for dotenv in filter(None, [settings.env_file, settings.secrets_file]):  # They may use variables too.
+        used.update(name.decode() for name in re.findall(rb"\$\{(\w+)", sources[dotenv]))
+    schedule = Schedule(path, settings, backend)
+    schedule.sources, schedule.variables, schedule.variables_used = sources, variables, used
+    schedule.secret_names = frozenset(secrets)
+    return schedule, JobFile(path, context, schedule.defaults, document)
 
 
-def _read_env_file(document: Node, context: Context, sources: dict[str, bytes]) -> dict[str, str]:
-    others = tuple(name for name in Settings.keys() if name != "env_file")  # noqa: SIM118
-    path = Settings.parse_values(document, context, skip=others).get("env_file")
+def _read_dotenv(
+    key: str, document: Node, context: Context, sources: dict[str, bytes], outer: Mapping[str, str]
+) -> dict[str, str]:
+    others = tuple(name for name in Settings.keys() if name != key)  # noqa: SIM118
+    path = Settings.parse_values(document, context, skip=others).get(key)
     if not path:
         return {}
     try:
-        sources[path] = read_limited(path)
-        return parse_env_file(path, sources[path])
+        if path not in sources:
+            sources[path] = read_limited(path)
+        values = parse_env_file(path, sources[path], outer)
+        return refuse_oversized(path, values) if key == "env_file" else values
     except Invalid as error:
-        raise Misplaced(document.line_of("env_file"), f"env_file: {error}") from None
-
-
-def _add_jobs(schedule: Schedule, settings: Settings, context: Context) -> None:
-    lines: dict[str, int] = {}
-    timings: dict[object, Timing] = {}
-    unreported = 0
-    for node in settings.jobs:
-        try:
-            job = _parse_job(node, schedule.defaults, context)
-            if job.name in lines:
-                raise Misplaced(node.line, f"the job on line {lines[job.name]} has this name too. Rename one")
-            zone = job.timezone or schedule.timezone
-            spelling = (job.cron, job.every, job.at, job.days, zone.name)
-            if spelling not in timings:
-                timings[spelling] = parse_timing(job, zone, node)
-            job.line, job.timing, lines[job.name] = node.line, timings[spelling], node.line
-            schedule.jobs.append(job)
-        except Misplaced as error:
-            name = name_in(node)
-            schedule.broken_names.update([name] if name else [])
-            if len(schedule.problems) < _MOST_PROBLEMS:
-                label = f"job {quoted(name)}" if name else "a job without a name"
-                schedule.problems.append(f"{schedule.path}:{error.line}: {label}: {error}")
-            else:
-                unreported += 1
-    if unreported:
-        schedule.problems.append(f"{schedule.path}: {unreported:,} more jobs have errors, and do not run")
-
-
-def _parse_job(node: Node, defaults: Mapping[str, Any], context: Context) -> Job:
-    own = Job.parse_values(node, context)
-    values = {**defaults, **own}
-    if own.get("cron") or own.get("every"):
-        # A job's own way to say when replaces the other way under `defaults`.
-        for name in ("every", "at", "days") if own.get("cron") else ("cron",):
-            if name not in own:
-                values.pop(name, None)
-    if own.get("env") is not None and defaults.get("env"):
-        values["env"] = ChainMap(own["env"], defaults["env"])
-    return Job.complete(values, node.line)
-
-
-def name_in(node: Node) -> str:
-    with suppress(Misplaced, KeyError):
-        return node.entries()["name"].text.strip()
-    pairs = zip(node.children[::2], node.children[1::2], strict=False)
-    return next((value.text.strip() for key, value in pairs if key.text == "name"), "")
+        raise Misplaced(document.line_of(key), f"{key}: {error}") from None

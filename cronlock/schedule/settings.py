@@ -9,13 +9,16 @@ from cronlock.calendar.zones import UTC_ZONE
 from cronlock.errors import Invalid
 from cronlock.machine import state_dir
 from cronlock.schedule import kinds
+from cronlock.schedule.alerts import ALERTS
 from cronlock.schedule.destinations import SMTP
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Context, Kind, Schema, Section, key, required
+from cronlock.schedule.pools import POOLS
+from cronlock.schedule.selection import matching_names
+from cronlock.schedule.selection import unknown_job as unknown_job
 from cronlock.schedule.timing_keys import parse_timing
 from cronlock.stores import store_module
-from cronlock.text import quoted, suggestion
 
 
 def _backend(node: Node, context: Context) -> str:
@@ -38,24 +41,50 @@ def _defaults(node: Node, context: Context) -> dict[str, object]:
     values = Job.parse_values(node, context)
     if "name" in values:
         raise Misplaced(node.line_of("name"), "a name cannot be shared. Give each job its own")
-    if values.get("cron") or values.get("every"):
+    if values.get("cron") or values.get("every") or values.get("once"):
         parse_timing(Job(values), UTC_ZONE, node)
     return values
 
 
+def _include(node: Node, _: Context) -> tuple[str, ...]:
+    patterns = kinds.items(node)
+    if any("**" in pattern for pattern in patterns):
+        raise Invalid("** is not supported. Write one * for each level of folders, like teams/*/*.yaml")
+    return patterns
+
+
+_INCLUDE = Kind(_include, kinds.NAMES.schema)
 _DEFAULTS = Kind(_defaults, {"$ref": "#/$defs/job", "not": {"required": ["name"]}})
 _JOBS = Kind(_job_list, {"type": ["array", "null"], "items": {"$ref": "#/$defs/job", "required": ["name"]}})
 
 
 class Settings(Section):
     jobs = required(_JOBS, "It lists the jobs, each with a unique name.")
-    backend = key(Kind(_backend, {"type": "string"}, secret=True), None, "The URL of the lock store.")
-    namespace = key(Kind(_namespace, kinds.TEXT.schema), "default", "Keeps applications apart on one store.")
-    timezone = key(kinds.ZONE, UTC_ZONE, "An IANA name, or local.")
-    lease = key(kinds.duration(3), 45.0, "How long an overlap lock survives its dead holder.")
+    include = key(_INCLUDE, (), "More files with jobs: paths or globs, such as schedule.d/*.yaml.")
     defaults = key(_DEFAULTS, None, "Job keys that every job inherits.")
-    env_file = key(kinds.PATH, None, "A dotenv file for ${VAR} and for the jobs.")
+    backend = key(Kind(_backend, {"type": "string"}, secret=True), None, "The URL of the lock store.")
+    backend_timeout = key(kinds.duration(1), 5.0, "How long to wait for the backend before giving up.")
+    namespace = key(Kind(_namespace, kinds.TEXT.schema), "default", "Keeps applications apart on one store.")
+    timezone = key(kinds.ZONE, UTC_ZONE, "The time zone of the jobs: a name like Europe/Berlin, or local.")
+    lease = key(kinds.duration(3), 45.0, "How long an overlap lock lasts after its server has died.")
+    head_start = key(kinds.duration(0), 3.0, "How long the other servers wait for a slot's favourite.")
+    pools = key(POOLS, None, "Limits that jobs share: each pool's name, and how many may run at once.")
+    env_file = key(kinds.PATH, None, "A dotenv file for ${VAR}. Every job gets its variables too.")
+    secrets_file = key(kinds.PATH, None, "A dotenv file for ${VAR}. No job gets its variables.")
     smtp = key(SMTP, None, "The mail server's URL. Without it, mail goes to sendmail.")
+    alerts = key(ALERTS, None, "Who is told when a job fails, dies, is slow or misses its time.")
+
+
+class Included(Section):
+    jobs = Settings.jobs
+    defaults = Settings.defaults
+
+
+def refuse_other_shapes(document: Node) -> None:
+    if document.kind == "list":
+        raise Misplaced(document.line, "the file is a bare list. Put the line 'jobs:' above it")
+    if document.kind == "text":
+        raise Misplaced(document.line, "this is not a schedule. If it is a crontab, see `cronlock import`")
 
 
 def json_schema() -> Schema:
@@ -63,6 +92,8 @@ def json_schema() -> Schema:
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "cronlock schedule",
         **Settings.schema(),
+        "required": [],
+        "anyOf": [{"required": ["jobs"]}, {"required": ["include"]}],
         # `defaults` may give any key but the name, so no other is required of a job.
         "$defs": {"job": {**Job.schema(), "required": []}},
     }
@@ -77,35 +108,68 @@ class Schedule:
         self.namespace = settings.namespace
         self.timezone = settings.timezone
         self.lease = settings.lease
+        self.head_start = settings.head_start
+        self.backend_timeout = settings.backend_timeout
+        self.pools = settings.pools or {}
+        self.alerts = settings.alerts or []
         self.smtp = settings.smtp
+        self.include = settings.include
+        self.env_file = settings.env_file
+        self.secrets_file = settings.secrets_file
         self.defaults = settings.defaults or {}
-        self.jobs: list[Job] = []
         # One message for each job that was left out.
         self.problems: list[str] = []
         self.broken_names: set[str] = set()
         self.variables: dict[str, str] = {}
+        self.secret_names: frozenset[str] = frozenset()
         # What it was made from: the files' bytes, and the names of the environment variables consulted.
         self.sources: dict[str, bytes] = {}
         self.variables_used: set[str] = set()
+        # Each absolute pattern of `include`, with the sorted result of `glob.glob`; and the files read.
+        self.globs: dict[str, list[str]] = {}
+        self.included: list[str] = []
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """The jobs without an error, in order. `load` sets them."""
+        return []
 
     @cached_property
     def digest(self) -> str:
         """Tells servers' schedules apart. Line endings do not count."""
         import hashlib
 
-        data = self.sources.get(self.path or "", b"").replace(b"\r\n", b"\n")
-        return hashlib.sha256(data.removeprefix(b"\xef\xbb\xbf")).hexdigest()[:12]
+        digest = hashlib.sha256()
+        for number, path in enumerate([self.path or "", *self.included]):
+            data = self.sources.get(path, b"").replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf")
+            digest.update(b"\0" + data if number else data)
+        return digest.hexdigest()[:12]
 
-    def select(self, names: Sequence[str]) -> list[Job]:
-        """The jobs with these names, in file order; all of them if there are no names."""
-        known = {job.name for job in self.jobs} | self.broken_names
-        for name in names:
-            if name not in known:
-                raise unknown_job(name, known)
-        wanted = set(names)
-        return [job for job in self.jobs if not wanted or job.name in wanted]
+    @property
+    def zone_files(self) -> dict[str, bytes | None]:
+        """The files that its time zones came from, as in `Zone.files`."""
+        zones = {self.timezone, *(job.timing.zone for job in self.jobs)}
+        return {path: data for zone in zones for path, data in zone.files}
 
+    def shown(self, path: str) -> str:
+        """The path of one of its files for a message: relative, if the main file's is."""
+        if path in (self.path, "") or not self.path or not path.startswith(f"{self.folder}/"):
+            return path
+        return os.path.join(os.path.dirname(self.path), path.removeprefix(f"{self.folder}/"))
 
-def unknown_job(name: str, known: set[str]) -> Invalid:
-    hint = suggestion(name, known) or " `cronlock list` shows the jobs"
-    return Invalid(f"there is no job named {quoted(name)}.{hint}")
+    def find(self, name: str) -> Job | None:
+        return self._by_name.get(name)
+
+    def select(self, names: Sequence[str], tags: Sequence[str] = ()) -> list[Job]:
+        """The jobs that these names, globs and tags pick, in order. See `matching_names`."""
+        known: dict[str, Job | None] = {job.name: job for job in self.jobs}
+        known |= dict.fromkeys(self.broken_names - known.keys())
+        return [job for name in matching_names(known, names, tags) if (job := known[name])]
+
+    def jobs_for_tick(self, start: int, end: int) -> list[Job]:
+        """In order, at least the jobs with a slot from `start` up to `end`, and those that keep slots."""
+        return self.jobs
+
+    @cached_property
+    def _by_name(self) -> dict[str, Job]:
+        return {job.name: job for job in self.jobs}

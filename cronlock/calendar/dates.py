@@ -1,0 +1,93 @@
+"""Dates on the calendar: the one of `once`, and those of `skip_dates`."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable
+from datetime import date, datetime, time, timedelta
+from functools import lru_cache
+
+from cronlock.calendar.days import LAST, day_of_year
+from cronlock.calendar.words import MONTHS, parse_time_of_day, tidy
+from cronlock.errors import Invalid
+from cronlock.text import quoted
+
+_DATE = r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})"
+_RANGE = re.compile(" ?\\.\\.\\.? ?| to | - | ?\N{EN DASH} ?")
+
+# A month (January is 0) and a day of it, which may be LAST.
+_Yearly = tuple[int, int]
+
+
+def parse_date(text: str) -> date:
+    if not (parts := re.fullmatch(_DATE, text)):
+        raise Invalid(f"{quoted(text)} is not a date. Write it with the year first, like 2026-12-24")
+    if not 1971 <= int(parts[1]) <= 9000:
+        raise Invalid(f"{quoted(text)}: the year must be from 1971 to 9000")
+    try:
+        return date(*map(int, parts.groups()))
+    except ValueError:
+        raise Invalid(f"there is no such day as {quoted(text)}. The order is year, month, day") from None
+
+
+def parse_date_and_time(text: str) -> datetime:
+    """A time on the clock, without a zone. A date alone means midnight."""
+    day, *rest = re.split(r"(?<=[0-9])t(?=[0-9])|,? (?:at )?", tidy(text), maxsplit=1)
+    midnight = datetime.combine(parse_date(day), time())
+    if rest and re.search(r"(z|utc|[+-][0-9:]+)$", rest[0]):
+        raise Invalid("leave the zone out, and give it in the key 'timezone'")
+    return midnight + timedelta(seconds=parse_time_of_day(rest[0]) if rest else 0)
+
+
+class Dates:
+    """Ranges of dates, both ends included. Some have a year, and some come back every year."""
+
+    def __init__(self, dated: Iterable[tuple[date, date]], yearly: Iterable[tuple[_Yearly, _Yearly]]) -> None:
+        self._dated: list[tuple[date, date]] = []
+        for first, last in sorted(dated):
+            if self._dated and (first - self._dated[-1][1]).days <= 1:
+                earlier = self._dated.pop()
+                first, last = earlier[0], max(last, earlier[1])
+            self._dated.append((first, last))
+        self._yearly = sorted(set(yearly))
+        # In a fixed order and spelling: it is stored, and another text counts as a changed timing.
+        self.words = (
+            *(f"{first}" if first == last else f"{first}..{last}" for first, last in self._dated),
+            *("..".join(map(_yearly_words, dict.fromkeys(ends))) for ends in self._yearly),
+        )
+
+    def __contains__(self, day: date) -> bool:
+        place = bisect_right(self._dated, (day, date.max))
+        return (place > 0 and day <= self._dated[place - 1][1]) or self.has_every_year(day)
+
+    def __or__(self, other: "Dates") -> "Dates":
+        return Dates(self._dated + other._dated, self._yearly + other._yearly)
+
+    def has_every_year(self, day: date) -> bool:
+        earliest = day.month - 1, day.day
+        latest = (day.month - 1, LAST) if (day + timedelta(days=1)).day == 1 else earliest
+        return any(
+            first <= latest and earliest <= last if first <= last else first <= latest or earliest <= last
+            for first, last in self._yearly
+        )
+
+
+@lru_cache(maxsize=256)  # Jobs that share their dates can then share a timing.
+def parse_dates(texts: tuple[str, ...]) -> Dates:
+    dated, yearly = [], []
+    for text in texts:
+        ends = _RANGE.split(tidy(text), maxsplit=1)
+        with_year = [bool(re.search("[0-9]{4}", end)) for end in ends]
+        if not all(ends) or with_year[0] != with_year[-1]:
+            raise Invalid(f"{quoted(text)} is not a range. Write both ends alike: 2026-12-24..2027-01-02")
+        if with_year[0]:
+            first, last = parse_date(ends[0]), parse_date(ends[-1])
+            if last < first:
+                raise Invalid(f"{quoted(text)} ends before it starts. Put the earlier date first")
+            dated.append((first, last))
+        else:
+            yearly.append((day_of_year(ends[0]), day_of_year(ends[-1])))
+    return Dates(dated, yearly)
+
+
+def _yearly_words(day: _Yearly) -> str:
+    return f"{MONTHS[day[0]]} {'last' if day[1] == LAST else day[1]}"

@@ -1,0 +1,71 @@
+"""The top-level key `alerts`: who is told of what."""
+
+import re
+from typing import ClassVar
+
+from cronlock.errors import Invalid
+from cronlock.schedule import kinds
+from cronlock.schedule.destinations import ADDRESSES, HTTP_URL
+from cronlock.schedule.document import Misplaced, Node
+from cronlock.schedule.keys import Context, Kind, Section, key
+from cronlock.text import listed, quoted, suggestion
+
+EVENTS = ("failed", "died", "missed", "slow", "backend_error", "recovered")
+_RECEIVERS = ("webhook", "apprise", "email", "command")
+
+
+def _events(node: Node, _: Context) -> tuple[str, ...]:
+    events = tuple(event.lower() for event in kinds.texts(node))
+    for event in events:
+        if event not in EVENTS:
+            hint = suggestion(event, EVENTS) or f" The events are {listed(EVENTS)}"
+            raise Invalid(f"{quoted(event)} is not an event.{hint}")
+    return events
+
+
+def _apprise_url(node: Node, context: Context) -> str:
+    url = kinds.expand(node, context)
+    if not re.fullmatch(r"[A-Za-z0-9+]+://[^\0-\x1f\x7f]*", url):
+        raise Invalid("not an Apprise URL. Write it like ntfy://host/topic")
+    return url
+
+
+_EVENTS = Kind(_events, {"anyOf": [{"type": "string"}, {"type": "array", "items": {"enum": list(EVENTS)}}]})
+_APPRISE_URL = Kind(_apprise_url, {"type": "string"}, secret=True)
+
+
+class Alert(Section):
+    """Exactly one of `webhook`, `apprise`, `email` and `command` is set."""
+
+    webhook = key(HTTP_URL, None, "A URL that gets the alert as JSON, such as a Slack incoming webhook.")
+    apprise = key(_APPRISE_URL, None, "Any URL that the Apprise library knows. Needs the 'apprise' extra.")
+    email = key(ADDRESSES, None, "The addresses that get the alert by mail.")
+    command = key(kinds.COMMAND, None, "A command that gets the alert as JSON on its stdin.")
+    on = key(_EVENTS, EVENTS, "The events to send. The default is all of them.")
+    tags = key(kinds.TAGS, (), "Send only the alerts of jobs with one of these tags.")
+    jobs = key(kinds.NAMES, (), "Send only the alerts of these jobs. Globs work too.")
+    repeat = key(kinds.duration(60), 6 * 3600.0, "Send a reminder when the trouble has lasted this long.")
+
+    line: int = 0
+
+    known_elsewhere_as: ClassVar = {"url": "webhook", "slack": "webhook", "events": "on", "to": "email"}
+
+
+def _alerts(node: Node, context: Context) -> list[Alert]:
+    if node.kind != "list" and not node.is_blank:
+        raise Invalid("expected a list. Start each alert with a dash, like '- webhook: ...'")
+    alerts = []
+    for item in node.children:
+        alert = Alert.parse(item, context)
+        given = [name for name in _RECEIVERS if getattr(alert, name)]
+        if not given:
+            raise Misplaced(item.line, f"this alert goes nowhere. Give it {listed(_RECEIVERS, 'or')}")
+        if given[1:]:
+            raise Misplaced(item.line, f"this alert has {listed(given)}. Make each an alert of its own")
+        alert.line = item.line
+        alerts.append(alert)
+    return alerts
+
+
+_ALERT = {**Alert.schema(), "oneOf": [{"required": [name]} for name in _RECEIVERS]}
+ALERTS = Kind(_alerts, {"type": "array", "items": _ALERT}, secret=True)

@@ -1,0 +1,49 @@
+"""Which jobs the names, globs and tags of a command line mean."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from cronlock.errors import Invalid
+from cronlock.schedule.job import Job
+from cronlock.text import quoted, suggestion
+
+_SEE_LIST = " `cronlock list` shows the jobs"
+
+
+def matching_names(
+    jobs: Mapping[str, Job | None], names: Sequence[str], tags: Sequence[str] = ()
+) -> list[str]:
+    """The keys of `jobs` that any of the names, globs or tags picks, in the mapping's order.
+
+    With no names and no tags, that is all of them. A name that is a key picks only that key, even if it
+    looks like a glob. A key whose value is None (a broken job, or a name given to `exec`) has no tags.
+    Raises `Invalid`, with a suggestion, for a name, glob or tag that picks nothing.
+    """
+    if not names and not tags:
+        return list(jobs)
+    picked: set[str] = set()
+    for name in names:
+        if not (found := names_like(name, jobs)):
+            raise unknown_job(name, jobs)
+        picked.update(found)
+    for tag in tags:
+        if not (found := [name for name, job in jobs.items() if job and tag in job.tags]):
+            known = {other for job in jobs.values() if job for other in job.tags}
+            raise Invalid(f"no job has the tag {quoted(tag)}.{suggestion(tag, known) or _SEE_LIST}")
+        picked.update(found)
+    return [name for name in jobs if name in picked]
+
+
+def names_like(name: str, jobs: Mapping[str, object]) -> list[str]:
+    if name in jobs:
+        return [name]
+    return [other for other in jobs if fnmatchcase(other, name)] if is_glob(name) else []
+
+
+def is_glob(name: str) -> bool:
+    return any(sign in name for sign in "*?[")
+
+
+def unknown_job(name: str, known: Iterable[str]) -> Invalid:
+    problem = "no job's name matches" if is_glob(name) else "there is no job named"
+    return Invalid(f"{problem} {quoted(name)}.{suggestion(name, known) or _SEE_LIST}")

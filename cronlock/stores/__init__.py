@@ -4,9 +4,9 @@ import importlib
 import os
 
 from cronlock.errors import Invalid
-from cronlock.stores._base import Store, Write, Writes
+from cronlock.stores._base import TIMEOUT, Store, Write, Writes
 
-__all__ = ["Store", "Write", "Writes", "open_store", "store_module"]
+__all__ = ["TIMEOUT", "Store", "Write", "Writes", "open_store", "store_module"]
 
 _OTHER_SPELLINGS = {"rediss": "redis", "postgres": "postgresql", "mariadb": "mysql"}
 
@@ -23,7 +23,8 @@ def store_module(url: str) -> str:
     return name
 
 
-def open_store(url: str) -> Store:
+def open_store(url: str, timeout: float = TIMEOUT) -> Store:
+    """`timeout` is the seconds that the driver may wait to connect, and again for each reply."""
     name = store_module(url)
     try:
         module = importlib.import_module(f"{__name__}.{name}")
@@ -32,5 +33,5 @@ def open_store(url: str) -> Store:
             f"the {name} backend needs a driver that is not installed ({error.name or error}). "
             f"Install cronlock with its '{name}' extra: pip install '.[{name}]' in its source folder"
         ) from None
-    store: Store = module.STORE(url)
+    store: Store = module.STORE(url, timeout)
     return store

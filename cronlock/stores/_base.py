@@ -4,12 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
-# Seconds that a driver may wait to connect, and again for each reply.
+# Seconds that a driver may wait to connect, and again for each reply, unless it is told otherwise.
 TIMEOUT = 2.0
+# Seconds after which a sweep leaves the rest to the next one.
+SWEEP_SECONDS = 1.0
 
 
 class Write(NamedTuple):
-    """Put `new` in place of `old`, if the key holds exactly that. None stands for an absent key."""
+    """Put `new` in place of `old`, if the key holds exactly that, and restart the key's expiry.
+
+    None stands for an absent key: without `old` it is an add, and without `new` a delete. One of the two
+    must be given. If they are equal, it is a renewal.
+    """
 
     key: str
     old: str | None
@@ -31,10 +37,13 @@ class Store(ABC):
     One thread uses an instance at a time. An operation connects if it has to and makes one attempt.
     It raises `BackendUnavailable` if another attempt may succeed, and `BackendError` otherwise; the
     caller then calls `close`, and the next operation connects afresh. No message holds a password.
+
+    A new store needs `__init__`, `read`, `_write_one` and `close`. To save round trips it can provide
+    `_write_each` in place of `_write_one`, or all of `write`.
     """
 
     @abstractmethod
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
         """Check the URL, raising `Invalid`. Must not connect, create files or start threads."""
 
     @abstractmethod
@@ -46,30 +55,27 @@ class Store(ABC):
 
         Items are independent, and in no order. After an error, any of them may have been made.
         """
-        made = []
-        for writes in batch:
-            made.append(0)
-            for key, old, new, ttl in writes:
-                if old is None:
-                    won = self.add(key, new or "", ttl)
-                else:
-                    won = self.delete(key, old) if new is None else self.replace(key, old, new, ttl)
-                if not won:
-                    break
-                made[-1] += 1
+        made = [int(won) for won in self._write_each([writes[0] for writes in batch])]
+        if pairs := [number for number, writes in enumerate(batch) if made[number] and len(writes) > 1]:
+            for number, won in zip(pairs, self._write_each([batch[n][1] for n in pairs]), strict=True):
+                made[number] += won
         return made
 
-    @abstractmethod
+    def _write_each(self, writes: Sequence[Write]) -> list[bool]:
+        return [self._write_one(write) for write in writes]
+
+    def _write_one(self, write: Write) -> bool:
+        """Compare and write in one atomic step. False if the key did not hold `write.old`."""
+        raise NotImplementedError
+
     def add(self, key: str, value: str, ttl: float) -> bool:
-        """Write the key if it is absent."""
+        return self.write([[Write(key, None, value, ttl)]]) == [1]
 
-    @abstractmethod
     def replace(self, key: str, old: str, new: str, ttl: float) -> bool:
-        """Write the key and restart its expiry if it holds `old`, which may equal `new`."""
+        return self.write([[Write(key, old, new, ttl)]]) == [1]
 
-    @abstractmethod
     def delete(self, key: str, old: str) -> bool:
-        """Remove the key if it holds `old`."""
+        return self.write([[Write(key, old, None)]]) == [1]
 
     @abstractmethod
     def close(self) -> None:

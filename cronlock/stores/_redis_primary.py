@@ -4,7 +4,7 @@ These are bare connections, not redis-py's pooled clients: a pool reconnects and
 `WAIT` speaks only for writes on its own connection.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
@@ -13,7 +13,6 @@ from redis.crc import key_slot
 from redis.exceptions import NoPermissionError
 
 from cronlock.errors import BackendError, BackendUnavailable, Invalid
-from cronlock.stores._base import TIMEOUT
 from cronlock.stores._connected import require_readable
 from cronlock.stores._url import Address, Url, parse_url
 
@@ -30,8 +29,8 @@ _SCHEMES = ["redis", "rediss", "redis+unix"]
 _SCHEMES += ["redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"]
 _OPTIONS = {"": ["db"], "unix": ["db"], "sentinel": ["db", "sentinel_username", "sentinel_password"]}
 TLS_FILES = ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"]
-# Short, so that a hung sentinel or seed node leaves time to ask the next.
-_DISCOVERY_TIMEOUT = TIMEOUT / 2
+
+Command = Sequence[str | int]
 
 
 class Node:
@@ -44,12 +43,26 @@ class Node:
         self._connection.send_command(*command)
         return self._connection.read_response()
 
+    def call_together(self, commands: Sequence[Command]) -> list[Any]:
+        """In one round trip. A refusal is returned in place of its reply, and does not stop the rest."""
+        self._connection.send_packed_command([b"".join(self._connection.pack_commands(commands))])
+        replies = []
+        for _ in commands:
+            try:
+                replies.append(self._connection.read_response())
+            except redis.ResponseError as refusal:
+                replies.append(refusal)
+        return replies
+
     def close(self) -> None:
         self._connection.disconnect()
 
 
 class Locator:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, timeout: float) -> None:
+        self._timeout = timeout
+        # Shorter, so that a hung sentinel or seed node leaves time to ask the next.
+        self._discovery_timeout = timeout / 2
         family, _, self.topology = text.partition("://")[0].lower().partition("+")
         self._tls = family == "rediss"
         options = ["replicas", *_OPTIONS.get(self.topology, [])]
@@ -84,13 +97,13 @@ class Locator:
             return self.node_at(self._discover(self._ask_seed))
         return self.node_at(None if self.topology == "unix" else self._addresses[0])
 
-    def node_at(self, address: Address | None, timeout: float = TIMEOUT, **overrides: object) -> Node:
+    def node_at(self, address: Address | None, timeout: float | None = None, **overrides: object) -> Node:
         settings: dict[str, Any] = {
             "username": self.url.user or None,
             "password": self.url.password or None,
             "db": self._database,
-            "socket_timeout": timeout,
-            "socket_connect_timeout": timeout,
+            "socket_timeout": timeout or self._timeout,
+            "socket_connect_timeout": timeout or self._timeout,
             "decode_responses": True,
             "encoding_errors": "replace",
             # These two save the handshake's round trips, which old servers and proxies refuse anyway.
@@ -123,7 +136,7 @@ class Locator:
 
     def _ask_sentinel(self, address: Address) -> Address:
         login = {name: self.url.options.get(f"sentinel_{name}") for name in ("username", "password")}
-        with closing(self.node_at(address, _DISCOVERY_TIMEOUT, db=0, **login)) as sentinel:
+        with closing(self.node_at(address, self._discovery_timeout, db=0, **login)) as sentinel:
             try:
                 primary = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
             except redis.AuthenticationError as error:
@@ -139,7 +152,7 @@ class Locator:
 
     def _ask_seed(self, address: Address) -> Address:
         slot = key_slot(CLUSTER_PREFIX.encode())
-        with closing(self.node_at(address, _DISCOVERY_TIMEOUT)) as seed:
+        with closing(self.node_at(address, self._discovery_timeout)) as seed:
             for first, last, (host, port, *_), *_ in seed.call("CLUSTER", "SLOTS"):
                 if first <= slot <= last:
                     return host or address[0], port

@@ -1,13 +1,18 @@
-"""What the SQL stores share. Each operation is one statement that commits itself."""
+"""What the SQL stores share. Each operation is one request that commits itself.
+
+So a server that freezes, or loses its network, never leaves a row locked.
+"""
 
 import time
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import TIMEOUT
+from cronlock.stores._base import SWEEP_SECONDS, Write, Writes
 from cronlock.stores._connected import ConnectedStore, Connection
+
+T = TypeVar("T")
 
 _READ_BATCH = 5000
 # Small, because an acquire of a row in the batch waits for the whole batch.
@@ -26,9 +31,14 @@ class SqlStore(ConnectedStore[Connection]):
     ADD: str
     REPLACE: str
     DELETE: str
+    _timeout: float
 
     @abstractmethod
     def _execute(self, connection: Connection, statement: str, values: Mapping[str, object]) -> Result: ...
+
+    @abstractmethod
+    def _transact(self, connection: Connection, batch: Sequence[Writes]) -> list[int]:
+        """Make several writes in one transaction, which is rolled back on failure."""
 
     @abstractmethod
     def _sweep_batch(self) -> int:
@@ -48,30 +58,36 @@ class SqlStore(ConnectedStore[Connection]):
             found.update((name, value) for name, value in rows)
         return [found.get(key) for key in keys]
 
-    def add(self, key: str, value: str, ttl: float) -> bool:
-        return self._run(self.ADD, name=key, new=value, ttl=ttl).changed > 0
-
-    def replace(self, key: str, old: str, new: str, ttl: float) -> bool:
-        return self._run(self.REPLACE, name=key, old=old, new=new, ttl=ttl).changed > 0
-
-    def delete(self, key: str, old: str) -> bool:
-        return self._run(self.DELETE, name=key, old=old).changed > 0
+    def write(self, batch: Sequence[Writes]) -> list[int]:
+        if not batch:
+            return []
+        if len(batch) == 1 and len(batch[0]) == 1:
+            return [self._with_table(lambda connection: self._execute_write(connection, batch[0][0]))]
+        return self._with_table(lambda connection: self._transact(connection, batch))
 
     def sweep(self) -> None:
-        deadline = time.monotonic() + TIMEOUT / 2
+        deadline = time.monotonic() + SWEEP_SECONDS
         while self._sweep_batch() == SWEEP_BATCH and time.monotonic() < deadline:
             pass
 
+    def _execute_write(self, connection: Connection, write: Write) -> int:
+        statement = self.ADD if write.old is None else self.DELETE if write.new is None else self.REPLACE
+        values = {"name": write.key, "old": write.old, "new": write.new, "ttl": write.ttl}
+        return int(self._execute(connection, statement, values).changed > 0)
+
     def _run(self, statement: str, **values: object) -> Result:
+        return self._with_table(lambda connection: self._execute(connection, statement, values))
+
+    def _with_table(self, request: Callable[[Connection], T]) -> T:
         with self._connected() as connection:
             try:
-                return self._settle(connection, statement, values)
+                return self._settle(connection, request)
             except Exception as error:
                 if not self._lacks_table(error):
                     raise
             failure = self._create_table(connection)
             try:
-                return self._settle(connection, statement, values)
+                return self._settle(connection, request)
             except Exception as error:
                 raise (failure if failure and self._lacks_table(error) else error) from None
 
@@ -81,21 +97,26 @@ class SqlStore(ConnectedStore[Connection]):
         Despite IF NOT EXISTS, creating it at the same moment as another server can fail in many ways.
         """
         try:
-            self._settle(connection, self.CREATE, {})
+            self._settle(connection, lambda connection: self._execute(connection, self.CREATE, {}))
         except Exception as error:
             if isinstance(self._explain(error), BackendUnavailable):
                 raise
             return error
         return None
 
-    def _settle(self, connection: Connection, statement: str, values: Mapping[str, object]) -> Result:
-        deadline = time.monotonic() + TIMEOUT
+    def _settle(self, connection: Connection, request: Callable[[Connection], T]) -> T:
+        deadline = time.monotonic() + self._timeout
         while True:
             try:
-                return self._execute(connection, statement, values)
+                return request(connection)
             except Exception as error:
                 if not self._was_rolled_back(error) or time.monotonic() > deadline:
                     raise
+
+
+def sorted_keys(batch: Sequence[Writes]) -> list[str]:
+    """The order in which every server locks a batch's rows, so that no two wait for each other."""
+    return sorted(write.key for writes in batch for write in writes)
 
 
 def lacks_right(said: str, create: str, grantee: str) -> BackendError:

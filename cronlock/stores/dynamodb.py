@@ -2,8 +2,10 @@
 
 import json
 import math
+import random
 import re
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -14,15 +16,20 @@ from botocore import exceptions as failures
 from botocore.config import Config
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import TIMEOUT
+from cronlock.stores._base import SWEEP_SECONDS, Write, Writes
 from cronlock.stores._connected import ConnectedStore, unreachable
 from cronlock.stores._url import parse_url
+from cronlock.threads import in_thread
 
 _KEY = "cronlock_key"
 _READ_BATCH = 100  # The most that the API takes.
+# DynamoDB's own batches have no conditions, and its transactions fail as a whole.
+_WRITES_IN_FLIGHT = 16
 # An expired item stays readable for days, so every condition tests the expiry.
 _EXPIRED = "expires_at <= :now"
+_FREE = f"attribute_not_exists({_KEY}) OR {_EXPIRED}"
 _HOLDS_OLD = "lock_value = :old AND expires_at > :now"
+_FIRST_PAUSE = 0.025
 _SWEEP_TURN = "last sweep"  # No caller's key has a space.
 _SWEEP_EVERY = 600
 _THROTTLED = {"ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"}
@@ -30,7 +37,8 @@ _LOGIN_REFUSED = {"UnrecognizedClientException", "InvalidSignatureException", "E
 
 
 class DynamodbStore(ConnectedStore[Any]):
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._timeout = timeout
         example = "dynamodb://TABLE?region=eu-west-1"
         self._url = parts = parse_url(url, example, ["dynamodb"], ["region", "endpoint"])
         if parts.user or parts.password:
@@ -50,26 +58,58 @@ class DynamodbStore(ConnectedStore[Any]):
     def read(self, keys: Sequence[str]) -> list[str | None]:
         found = {}
         waiting = [{_KEY: {"S": key}} for key in dict.fromkeys(keys)]
+        pause = _FIRST_PAUSE
         while waiting:
             batch, waiting = waiting[:_READ_BATCH], waiting[_READ_BATCH:]
             request = {self._table: {"Keys": batch, "ConsistentRead": True}}
             reply = self._call("batch_get_item", RequestItems=request)
-            # Left out of a reply that grew too large, and not absent for all that.
-            waiting += reply.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys", [])
-            for item in reply["Responses"].get(self._table, []):
+            items = reply["Responses"].get(self._table, [])
+            for item in items:
                 if float(item["expires_at"]["N"]) > time.time():
                     found[item[_KEY]["S"]] = item["lock_value"]["S"]
+            # Not absent: the reply grew too large, or the table is throttled.
+            if left_out := reply.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys"):
+                if pause > self._timeout and not items:
+                    raise _throttling("it leaves keys unread")
+                time.sleep(min(pause, self._timeout / 4) * random.uniform(0.5, 1))
+                waiting, pause = waiting + left_out, pause * 2
         return [found.get(key) for key in keys]
 
-    def add(self, key: str, value: str, ttl: float) -> bool:
-        free = f"attribute_not_exists({_KEY}) OR {_EXPIRED}"
-        return self._write_if(free, "put_item", Item=_item(key, value, ttl))
+    def write(self, batch: Sequence[Writes]) -> list[int]:
+        made = [0] * len(batch)
+        waiting = deque(enumerate(batch))
+        errors: list[Exception] = []
 
-    def replace(self, key: str, old: str, new: str, ttl: float) -> bool:
-        return self._write_if(_HOLDS_OLD, "put_item", old, Item=_item(key, new, ttl))
+        def work() -> None:
+            while not errors:
+                try:
+                    number, writes = waiting.popleft()
+                except IndexError:
+                    return
+                try:
+                    (made[number],) = super(DynamodbStore, self).write([writes])
+                except Exception as error:
+                    errors.append(error)
 
-    def delete(self, key: str, old: str) -> bool:
-        return self._write_if(_HOLDS_OLD, "delete_item", old, Key={_KEY: {"S": key}})
+        threads = []
+        # Connected first, so that the threads share one client. If the system allows fewer, those do it all.
+        with self._connected(), suppress(RuntimeError):
+            for _ in range(min(len(batch), _WRITES_IN_FLIGHT) - 1):
+                threads.append(in_thread(work))
+        work()
+        for thread in threads:
+            thread.join()
+        if errors:
+            raise errors[0]
+        return made
+
+    def _write_one(self, write: Write) -> bool:
+        key, old, new, ttl = write
+        if new is None:
+            return self._write_if(_HOLDS_OLD, "delete_item", old, Key={_KEY: {"S": key}})
+        return self._write_if(
+            _FREE if old is None else _HOLDS_OLD, "put_item", old, Item=_item(key, new, ttl)
+        )
 
     def clock(self) -> float | None:
         reply = self._call(
@@ -96,7 +136,7 @@ class DynamodbStore(ConnectedStore[Any]):
 
     def _remove_expired(self) -> bool:
         """False if time ran out first."""
-        deadline = time.monotonic() + TIMEOUT / 2
+        deadline = time.monotonic() + SWEEP_SECONDS
         scan = {
             "FilterExpression": _EXPIRED,
             "ExpressionAttributeValues": _now(),
@@ -134,7 +174,7 @@ class DynamodbStore(ConnectedStore[Any]):
                     return None
                 except client.exceptions.ResourceNotFoundException:
                     if deadline is None:
-                        deadline = time.monotonic() + TIMEOUT
+                        deadline = time.monotonic() + self._timeout
                         with suppress(client.exceptions.ResourceInUseException):  # Another server was first.
                             client.create_table(**self._definition)
                     if time.monotonic() > deadline:
@@ -150,7 +190,12 @@ class DynamodbStore(ConnectedStore[Any]):
             "dynamodb",
             region_name=self._url.options.get("region"),
             endpoint_url=self._url.options.get("endpoint"),
-            config=Config(connect_timeout=TIMEOUT, read_timeout=TIMEOUT, retries=once),
+            config=Config(
+                connect_timeout=self._timeout,
+                read_timeout=self._timeout,
+                retries=once,
+                max_pool_connections=_WRITES_IN_FLIGHT,
+            ),
         )
 
     def _explain(self, error: Exception) -> BackendError:
@@ -167,7 +212,7 @@ class DynamodbStore(ConnectedStore[Any]):
             )
         code = error.response.get("Error", {}).get("Code")
         if code in _THROTTLED:
-            return BackendUnavailable(f"DynamoDB is throttling ({said}). Raise the table's capacity")
+            return _throttling(said)
         if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500:
             return BackendUnavailable(f"DynamoDB failed ({said})")
         if code in _LOGIN_REFUSED:
@@ -179,6 +224,10 @@ class DynamodbStore(ConnectedStore[Any]):
             f"aws dynamodb update-time-to-live --table-name {self._table} "
             "--time-to-live-specification Enabled=true,AttributeName=expires_at"
         )
+
+
+def _throttling(said: str) -> BackendUnavailable:
+    return BackendUnavailable(f"DynamoDB is throttling ({said}). Raise the table's capacity")
 
 
 def _now() -> dict[str, Any]:

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from cronlock.errors import BackendUnavailable
-from cronlock.stores._base import TIMEOUT, Store
+from cronlock.stores._base import SWEEP_SECONDS, Store, Write
 from cronlock.stores._paths import explain_os_error
 from cronlock.stores._url import parse_local_path
 
@@ -25,21 +25,13 @@ _SWEEP_EVERY = 600
 class FileStore(Store):
     shared = False
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._timeout = timeout
         self._folder = parse_local_path(url, "file", "file:///var/lib/cronlock")
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
         with self._explained():
             return [_live_value(self._path(key)) for key in keys]
-
-    def add(self, key: str, value: str, ttl: float) -> bool:
-        return self._swap(key, None, value, ttl)
-
-    def replace(self, key: str, old: str, new: str, ttl: float) -> bool:
-        return self._swap(key, old, new, ttl)
-
-    def delete(self, key: str, old: str) -> bool:
-        return self._swap(key, old, None, 0)
 
     def close(self) -> None:
         pass
@@ -55,7 +47,7 @@ class FileStore(Store):
 
     def _remove_expired(self) -> bool:
         """False if time ran out first."""
-        deadline = time.monotonic() + TIMEOUT / 2
+        deadline = time.monotonic() + SWEEP_SECONDS
         with os.scandir(self._folder) as entries:
             for entry in entries:
                 if time.monotonic() > deadline:
@@ -68,14 +60,15 @@ class FileStore(Store):
                                 _remove(entry.path + _DRAFT, entry.path)
         return True
 
-    def _swap(self, key: str, old: str | None, new: str | None, ttl: float) -> bool:
+    def _write_one(self, write: Write) -> bool:
+        key, old, new, ttl = write
         path = self._path(key)
         with self._explained():
             if _live_value(path) != old:
                 return False
             if not os.path.isdir(self._folder):
                 os.makedirs(self._folder, exist_ok=True)
-            with _locked(path, patience=TIMEOUT):
+            with _locked(path, patience=self._timeout):
                 if _live_value(path) != old:
                     return False
                 if new is None:

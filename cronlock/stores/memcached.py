@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from pymemcache.client.base import Client
+from pymemcache.client.base import Client, check_key_helper
 from pymemcache.exceptions import (
     MemcacheClientError,
     MemcacheError,
@@ -13,7 +13,7 @@ from pymemcache.exceptions import (
 )
 
 from cronlock.errors import BackendError
-from cronlock.stores._base import TIMEOUT
+from cronlock.stores._base import Write
 from cronlock.stores._connected import ConnectedStore, full, unreachable
 from cronlock.stores._url import parse_url
 
@@ -28,7 +28,8 @@ _CLOCK_LAG = 2
 class MemcachedStore(ConnectedStore[Client]):
     volatile = True
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._timeout = timeout
         self._url = parse_url(url, "memcached://host:11211", ["memcached"])
         self._address = self._url.address(11211)
         if self._url.user or self._url.password or self._url.path.strip("/"):
@@ -39,16 +40,6 @@ class MemcachedStore(ConnectedStore[Client]):
             found = client.get_many(list(dict.fromkeys(keys)))
         return [found[key].decode("ascii", "replace") if key in found else None for key in keys]
 
-    def add(self, key: str, value: str, ttl: float) -> bool:
-        with self._connected() as client:
-            return bool(client.add(key, value, self._expiry(ttl)))
-
-    def replace(self, key: str, old: str, new: str, ttl: float) -> bool:
-        return self._swap(key, old, new, self._expiry(ttl))
-
-    def delete(self, key: str, old: str) -> bool:
-        return self._swap(key, old, "", _AT_ONCE)
-
     def clock(self) -> float | None:
         now = self._stats().get(b"time")
         return None if now is None else float(now)
@@ -58,25 +49,36 @@ class MemcachedStore(ConnectedStore[Client]):
             return ["Memcached evicts keys, locks included, when its memory runs out. Start it with -M."]
         return []
 
-    def _swap(self, key: str, old: str, new: str, expiry: int) -> bool:
+    def _write_each(self, writes: Sequence[Write]) -> list[bool]:
+        won = set()
         with self._connected() as client:
-            # A failed `cas` only says that the key was written, perhaps with the same value.
-            while True:
-                value, version = client.gets(key)
-                if value != old.encode():
-                    return False
-                if int(version) == 0:
-                    raise BackendError("Memcached runs with compare-and-swap off. Start it without -C")
-                if client.cas(key, new, version, expiry):
-                    return True
+            waiting = list(zip(writes, self._expiries(writes), strict=True))
+            while waiting:
+                compared = [write.key for write, _ in waiting if write.old is not None]
+                found = client.gets_many(compared) if compared else {}
+                sent, commands = [], []
+                for write, expiry in waiting:
+                    value, version = found.get(write.key, (None, None))
+                    if write.old is None or value == write.old.encode():
+                        sent.append((write, expiry))
+                        commands.append(_command(write, version, expiry))
+                waiting = []
+                for (write, expiry), answer in zip(sent, _send_together(client, commands), strict=True):
+                    if answer == b"STORED":
+                        won.add(write.key)
+                    elif answer == b"EXISTS":  # Written since `gets`, but perhaps with the same value.
+                        waiting.append((write, expiry))
+                    elif answer not in (b"NOT_STORED", b"NOT_FOUND"):
+                        raise MemcacheUnknownError(answer[:32])
+        return [write.key in won for write in writes]
 
-    def _expiry(self, ttl: float) -> int:
-        seconds = math.ceil(ttl) + _CLOCK_LAG
-        if seconds <= _LONGEST_RELATIVE_EXPIRY:
+    def _expiries(self, writes: Sequence[Write]) -> list[int]:
+        # There is no conditional delete, so a delete is a `cas` that expires at once.
+        seconds = [_AT_ONCE if write.new is None else math.ceil(write.ttl) + _CLOCK_LAG for write in writes]
+        if not seconds or max(seconds) <= _LONGEST_RELATIVE_EXPIRY:
             return seconds
-        # Anything longer is read as a Unix time on the server's clock, in 32 bits. Too long beats too short.
         now = self.clock()
-        return _NEVER if now is None or now + seconds > _LAST_32_BIT_TIME else int(now) + seconds
+        return [each if each <= _LONGEST_RELATIVE_EXPIRY else _as_unix_time(each, now) for each in seconds]
 
     def _stats(self, *section: str) -> dict[bytes, Any]:
         with self._connected() as client:
@@ -86,10 +88,7 @@ class MemcachedStore(ConnectedStore[Client]):
                 return {}
 
     def _connect(self) -> Client:
-        # With the default `noreply`, every `add` reports success.
-        return Client(
-            self._address, connect_timeout=TIMEOUT, timeout=TIMEOUT, no_delay=True, default_noreply=False
-        )
+        return Client(self._address, connect_timeout=self._timeout, timeout=self._timeout, no_delay=True)
 
     def _explain(self, error: Exception) -> BackendError:
         if isinstance(error, MemcacheUnexpectedCloseError):
@@ -104,6 +103,26 @@ class MemcachedStore(ConnectedStore[Client]):
         if isinstance(error, MemcacheUnknownError):
             return BackendError(f"the answer is not Memcached's ({said!r}). Check the URL's host and port")
         return BackendError(f"Memcached refused ({said}). It must need no login, and take items of 256 KiB")
+
+
+def _as_unix_time(seconds: int, now: float | None) -> int:
+    # A long expiry is read as a Unix time on the server's clock, in 32 bits. Too long beats too short.
+    return _NEVER if now is None or now + seconds > _LAST_32_BIT_TIME else int(now) + seconds
+
+
+def _command(write: Write, version: bytes | None, expiry: int) -> bytes:
+    key, value = check_key_helper(write.key, False), (write.new or "").encode()
+    if version is None:
+        return b"add %b 0 %d %d\r\n%b\r\n" % (key, expiry, len(value), value)
+    if int(version) == 0:
+        raise BackendError("Memcached runs with compare-and-swap off. Start it without -C")
+    return b"cas %b 0 %d %d %b\r\n%b\r\n" % (key, expiry, len(value), version, value)
+
+
+def _send_together(client: Client, commands: list[bytes]) -> list[bytes]:
+    # The public `add` and `cas` wait for each answer before they send the next command.
+    answers: list[bytes] = client._misc_cmd(commands, b"add", noreply=False) if commands else []
+    return answers
 
 
 STORE = MemcachedStore

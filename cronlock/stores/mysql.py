@@ -1,13 +1,14 @@
 """A table in MySQL or MariaDB."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pymysql
-from pymysql.constants import ER
+from pymysql.constants import CLIENT, ER
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import TIMEOUT
+from cronlock.stores._base import Write, Writes
 from cronlock.stores._connected import (
     bad_tls_file,
     full,
@@ -18,7 +19,7 @@ from cronlock.stores._connected import (
     unreachable,
     untrusted,
 )
-from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right
+from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right, sorted_keys
 from cronlock.stores._url import parse_url
 
 _EXAMPLE = "mysql://user:password@host:3306/database"
@@ -26,6 +27,18 @@ _TLS_FILES = ["ssl_ca", "ssl_cert", "ssl_key"]
 # NOW() is in the session's zone, which differs between clients and jumps twice a year.
 _NOW = "UTC_TIMESTAMP(6)"
 _LATER = f"{_NOW} + INTERVAL CEIL(%(ttl)s * 1000000) MICROSECOND"
+_LONG_AGO = "'1970-01-01'"
+# A batch first locks every row, in one order. Where there is none it makes an expired one, which counts as
+# absent. After that, each of its writes is an UPDATE of a row that it already holds.
+_LOCK_ROWS = (
+    "INSERT INTO cronlock_locks (name, value, expires_at) VALUES {} ON DUPLICATE KEY UPDATE name = name"
+)
+_TAKE_ROW = f"""
+    UPDATE cronlock_locks SET value = %(new)s, expires_at = {_LATER}
+    WHERE name = %(name)s AND expires_at <= {_NOW}"""
+_EXPIRE_ROW = f"""
+    UPDATE cronlock_locks SET value = '', expires_at = {_LONG_AGO}
+    WHERE name = %(name)s AND value = %(old)s AND expires_at > {_NOW}"""
 _FIND_EXPIRED = f"SELECT name FROM cronlock_locks WHERE expires_at <= {_NOW} LIMIT {SWEEP_BATCH}"
 # Through the expiry's index it would take its locks in the opposite order to an acquire, and deadlock.
 _REMOVE_EXPIRED = f"""
@@ -70,7 +83,8 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
         WHERE name = %(name)s AND value = %(old)s AND expires_at > {_NOW}"""
     DELETE = f"DELETE FROM cronlock_locks WHERE name = %(name)s AND value = %(old)s AND expires_at > {_NOW}"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._timeout = timeout
         self._url = parts = parse_url(url, _EXAMPLE, ["mysql", "mariadb"], ["unix_socket", *_TLS_FILES])
         host, port = (None, 0) if "unix_socket" in parts.options else parts.address(3306)
         self._settings: dict[str, Any] = {
@@ -102,11 +116,11 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
         require_readable(self._url.options, _TLS_FILES)
         return pymysql.Connection(
             # FOUND_ROWS must stay off: with it, an upsert that loses is counted like an insert.
-            client_flag=0,
+            client_flag=CLIENT.MULTI_STATEMENTS,
             autocommit=True,
-            connect_timeout=TIMEOUT,
-            read_timeout=TIMEOUT,
-            write_timeout=TIMEOUT,
+            connect_timeout=self._timeout,
+            read_timeout=self._timeout,
+            write_timeout=self._timeout,
             **self._settings,
         )
 
@@ -116,6 +130,34 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
         with connection.cursor() as cursor:
             changed = cursor.execute(statement, values)
             return Result([[_decoded(cell) for cell in row] for row in cursor.fetchall()], changed)
+
+    def _transact(self, connection: "pymysql.Connection[Any]", batch: Sequence[Writes]) -> list[int]:
+        cursor = connection.cursor()
+
+        def update(write: Write) -> str:
+            statement = _TAKE_ROW if write.old is None else _EXPIRE_ROW if write.new is None else self.REPLACE
+            values = {"name": write.key, "old": write.old, "new": write.new, "ttl": write.ttl}
+            return str(cursor.mogrify(statement, values))
+
+        rows = ", ".join(f"({connection.escape(key)}, '', {_LONG_AGO})" for key in sorted_keys(batch))
+        statements = ["START TRANSACTION", _LOCK_ROWS.format(rows)]
+        places = []
+        for first, *second in batch:
+            start = len(statements)
+            statements.append(update(first))
+            if second:
+                statements += ["SET @first_made = ROW_COUNT()", f"{update(second[0])} AND @first_made > 0"]
+            places.append(slice(start, len(statements)))
+        try:
+            changed = [cursor.execute(";".join([*statements, "COMMIT"]))]
+            while cursor.nextset():
+                changed.append(cursor.rowcount)
+        except Exception:
+            # The server stops at an error, and the next START TRANSACTION would commit the first half.
+            with suppress(pymysql.Error):
+                connection.rollback()
+            raise
+        return [sum(changed[place]) for place in places]
 
     def _lacks_table(self, error: Exception) -> bool:
         return _code(error) == ER.NO_SUCH_TABLE

@@ -1,22 +1,41 @@
 """A table in PostgreSQL. Nothing is kept in the session, so a transaction pooler may stand in between."""
 
+import json
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import psycopg
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import TIMEOUT
+from cronlock.stores._base import TIMEOUT, Writes
 from cronlock.stores._connected import full, login_refused, read_only, unreachable, untrusted
-from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right
+from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right, sorted_keys
 from cronlock.stores._url import parse_url
 
 _EXAMPLE = "postgresql://user:password@host:5432/database"
 _OPTIONS = ["host", "options", "passfile", "channel_binding", "sslmode", "sslrootcert", "sslcert", "sslkey"]
-# Without it, each attempt that gave up on a locked row would leave a server process waiting there.
-_GIVE_UP_FIRST = f"SET LOCAL lock_timeout = {int(TIMEOUT * 750)};"
 _LATER = "now() + make_interval(secs => %(ttl)s)"
+# The INSERT locks every row, in one order. Where there is none it makes an expired one, which counts as
+# absent. The UPDATE then sees rows that nobody else can change. It deletes a key by letting it expire.
+# IS TRUE has the planner hash the subquery, which it would otherwise scan once for each row.
+_BATCH = """
+    SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+    INSERT INTO cronlock_locks (name, value, expires_at)
+    SELECT name, '', 'epoch' FROM json_array_elements_text(%(names)s) AS name
+    ON CONFLICT (name) DO UPDATE SET value = '' WHERE false;
+    WITH matching AS (
+        SELECT * FROM json_to_recordset(%(writes)s)
+            AS asked (key text, expected text, wanted text, ttl float8, needs text)
+        WHERE expected IS NOT DISTINCT FROM
+            (SELECT value FROM cronlock_locks WHERE name = key AND expires_at > now())
+    )
+    UPDATE cronlock_locks SET
+        value = coalesce(wanted, ''),
+        expires_at = CASE WHEN wanted IS NULL THEN 'epoch' ELSE now() + make_interval(secs => ttl) END
+    FROM matching WHERE name = key AND (needs IN (SELECT key FROM matching)) IS TRUE
+    RETURNING name"""
 # A sweep that never waits cannot deadlock. FOR UPDATE checks the expiry again on a row that was just taken.
 _SWEEP = f"""
     DELETE FROM cronlock_locks WHERE name = ANY(ARRAY(
@@ -35,9 +54,11 @@ _RISKS = {
 
 
 class _Connection(psycopg.Connection[Any]):
+    reply_timeout = TIMEOUT
+
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         # libpq has no read timeout, and a hung server cannot enforce one of its own.
-        return super().wait(gen, interval, timeout or TIMEOUT)
+        return super().wait(gen, interval, timeout or self.reply_timeout)
 
 
 class PostgresqlStore(SqlStore[_Connection]):
@@ -58,7 +79,10 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
         WHERE name = %(name)s AND value = %(old)s AND expires_at > now()"""
     DELETE = "DELETE FROM cronlock_locks WHERE name = %(name)s AND value = %(old)s AND expires_at > now()"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._timeout = timeout
+        # Without it, each attempt that gave up on a locked row would leave a server process waiting there.
+        self._give_up_first = f"SET LOCAL lock_timeout = {math.ceil(timeout * 750)};"
         self._url = parts = parse_url(url, _EXAMPLE, ["postgresql", "postgres"], _OPTIONS)
         if parts.hosts and "host" in parts.options:
             raise parts.malformed("names its host twice")
@@ -84,20 +108,33 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
         return self._run(_SWEEP).changed
 
     def _connect(self) -> _Connection:
-        return _Connection.connect(
+        connection = _Connection.connect(
             autocommit=True,
-            # It prepares nothing, and can send two statements as one transaction in one round trip.
+            # It prepares nothing, and can send several statements as one transaction in one round trip.
             cursor_factory=psycopg.ClientCursor,
-            connect_timeout=int(TIMEOUT),
+            connect_timeout=math.ceil(self._timeout),
             client_encoding="utf8",
             fallback_application_name="cronlock",
             **self._settings,
         )
+        connection.reply_timeout = self._timeout
+        return connection
 
     def _execute(self, connection: _Connection, statement: str, values: Mapping[str, object]) -> Result:
-        cursor = connection.execute(_GIVE_UP_FIRST + statement, values)
-        cursor.nextset()
+        cursor = connection.execute(self._give_up_first + statement, values)
+        while cursor.nextset():
+            pass
         return Result(cursor.fetchall() if cursor.description else [], cursor.rowcount)
+
+    def _transact(self, connection: _Connection, batch: Sequence[Writes]) -> list[int]:
+        asked = [
+            {"key": key, "expected": old, "wanted": new, "ttl": ttl, "needs": writes[0].key}
+            for writes in batch
+            for key, old, new, ttl in writes
+        ]
+        values = {"names": json.dumps(sorted_keys(batch)), "writes": json.dumps(asked)}
+        written = {name for (name,) in self._execute(connection, _BATCH, values).rows}
+        return [sum(write.key in written for write in writes) for writes in batch]
 
     def _lacks_table(self, error: Exception) -> bool:
         return isinstance(error, psycopg.errors.UndefinedTable)

@@ -4,10 +4,10 @@ import json
 import os
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import TIMEOUT
+from cronlock.stores._base import Writes
 from cronlock.stores._connected import full
 from cronlock.stores._paths import explain_denial, explain_os_error
 from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore
@@ -39,7 +39,8 @@ class SqliteStore(SqlStore[sqlite3.Connection]):
         WHERE name = :name AND value = :old AND expires_at > :now"""
     DELETE = "DELETE FROM cronlock_locks WHERE name = :name AND value = :old AND expires_at > :now"
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, timeout: float) -> None:
+        self._timeout = timeout
         self._path = parse_local_path(url, "sqlite", "sqlite:///var/lib/cronlock/locks.db")
 
     def _sweep_batch(self) -> int:
@@ -48,7 +49,7 @@ class SqliteStore(SqlStore[sqlite3.Connection]):
     def _connect(self) -> sqlite3.Connection:
         if not os.path.exists(folder := os.path.dirname(self._path)):
             os.makedirs(folder, exist_ok=True)
-        return sqlite3.connect(self._path, TIMEOUT, isolation_level=None, check_same_thread=False)
+        return sqlite3.connect(self._path, self._timeout, isolation_level=None, check_same_thread=False)
 
     def _execute(
         self, connection: sqlite3.Connection, statement: str, values: Mapping[str, object]
@@ -61,6 +62,15 @@ class SqliteStore(SqlStore[sqlite3.Connection]):
         names = json.dumps(values.get("names"))
         cursor = connection.execute(statement, {**values, "names": names, "now": time.time()})
         return Result(cursor.fetchall(), cursor.rowcount)
+
+    def _transact(self, connection: sqlite3.Connection, batch: Sequence[Writes]) -> list[int]:
+        made = []
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for first, *second in batch:
+                won = self._execute_write(connection, first)
+                made.append(won + self._execute_write(connection, second[0]) if won and second else won)
+        return made
 
     def _lacks_table(self, error: Exception) -> bool:
         return "no such table: cronlock_locks" in str(error)

@@ -10,11 +10,22 @@ from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis, RedisAcl, RedisTls, RedisUnix
 from tests.servers.redis_groups import RedisCluster, RedisSentinel
 
-__all__ = ["KINDS", "PROXIED_KINDS", "SERVERS", "MissingProgram", "Proxy", "Server", "wait_until"]
+__all__ = [
+    "KINDS",
+    "MAIN_KINDS",
+    "PROXIED_KINDS",
+    "SERVERS",
+    "MissingProgram",
+    "Proxy",
+    "Server",
+    "wait_until",
+]
 
-_BACKENDS = [Folder, Redis, Memcached, Sqlite, Postgresql, Mariadb, Dynalite]
-_BACKENDS += [RedisTls, RedisUnix, RedisAcl, RedisSentinel, RedisCluster]
+_MAIN = [Folder, Redis, Memcached, Sqlite, Postgresql, Mariadb, Dynalite]
+# These differ only in how the store reaches Redis, so the store's own suite is enough for them.
+_REDIS_VARIANTS = [RedisTls, RedisUnix, RedisAcl, RedisSentinel, RedisCluster]
 
-SERVERS = {server.kind: server for server in [*_BACKENDS, Pgbouncer]}
-KINDS = [server.kind for server in _BACKENDS]
-PROXIED_KINDS = [server.kind for server in _BACKENDS if server.can_be_proxied]
+SERVERS = {server.kind: server for server in [*_MAIN, *_REDIS_VARIANTS, Pgbouncer]}
+KINDS = [server.kind for server in [*_MAIN, *_REDIS_VARIANTS]]
+MAIN_KINDS = [server.kind for server in _MAIN]
+PROXIED_KINDS = [server.kind for server in _MAIN if server.can_be_proxied]

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.servers import KINDS, SERVERS, MissingProgram, Proxy
+from tests.servers import MAIN_KINDS, SERVERS, MissingProgram, Proxy
 
 
 def kinds(*names):
@@ -45,9 +45,9 @@ def shared_server():
         yield get
 
 
-@pytest.fixture(params=kinds(*KINDS))
+@pytest.fixture(params=kinds(*MAIN_KINDS))
 def backend(request, shared_server, monkeypatch):
-    """Each kind in turn. For fewer: `parametrize("backend", kinds("file", "redis"), indirect=True)`."""
+    """Each main kind in turn. For others: `parametrize("backend", kinds("file", "redis"), indirect=True)`."""
     return _with_its_environment(shared_server(request.param), monkeypatch)
 
 
@@ -65,11 +65,11 @@ def own_server(monkeypatch):
 
 @pytest.fixture
 def proxy_to():
-    """`proxy_to(server)`: a `Proxy` for this test, whose `url` leads to the server through it."""
+    """`proxy_to(server, delay=0)`: a `Proxy` for this test, whose `url` leads to the server through it."""
     with ExitStack() as stack:
 
-        def start(server):
-            proxy = stack.enter_context(Proxy(server.port))
+        def start(server, delay=0):
+            proxy = stack.enter_context(Proxy(server.port, delay))
             proxy.url = server.url_through(proxy)
             return proxy
 

@@ -1,16 +1,23 @@
-"""A loopback TCP proxy that injects network faults."""
+"""A loopback TCP proxy that injects network faults and latency."""
 
 import socket
 import threading
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
+from queue import SimpleQueue
 
 from tests.servers.base import HOST
 
 
 class Proxy:
-    """`with Proxy(server.port) as proxy:` and then connect to `server.url_through(proxy)`."""
+    """`with Proxy(server.port) as proxy:` and then connect to `server.url_through(proxy)`.
 
-    def __init__(self, target_port):
+    `delay` is the seconds added to each round trip. Requests that are in flight together wait together.
+    TCP's own handshake is not delayed. A new value applies to open connections only if they had a delay.
+    """
+
+    def __init__(self, target_port, delay=0):
+        self.delay = delay
         self.dropped_replies = 0
         self.connections = 0
         self.round_trips = 0
@@ -83,7 +90,7 @@ class Proxy:
                 self._sockets -= {client, server}
 
     def _pass_requests(self, client, server, doomed):
-        with suppress(OSError):
+        with suppress(OSError), self._sender(server) as send:
             while data := client.recv(65536):
                 if self._stalled:
                     continue
@@ -93,8 +100,29 @@ class Proxy:
                     if self._drop_marker is not None and self._drop_marker in data:
                         self._drop_marker = None
                         doomed.set()
-                server.sendall(data)
+                send(data)
         _hang_up(client, server)
+
+    @contextmanager
+    def _sender(self, server):
+        if not self.delay:
+            yield server.sendall
+            return
+        on_the_way = SimpleQueue()
+
+        def deliver():
+            with suppress(OSError):
+                for due, data in iter(on_the_way.get, None):
+                    time.sleep(max(0, due - time.monotonic()))
+                    server.sendall(data)
+
+        deliverer = threading.Thread(target=deliver, daemon=True)
+        deliverer.start()
+        try:
+            yield lambda data: on_the_way.put((time.monotonic() + self.delay, data))
+        finally:
+            on_the_way.put(None)
+            deliverer.join()
 
     def _pass_replies(self, server, client, doomed):
         with suppress(OSError):

@@ -1,8 +1,11 @@
 """What every store must do, against its real server."""
 
+import itertools
+import random
 import string
 import time
 
+from cronlock.stores import Write
 from tests.servers import KINDS, wait_until
 from tests.stores.support import DAY, on, race, retrying
 
@@ -53,6 +56,10 @@ def test_a_key_lasts_for_its_latest_ttl_and_is_then_absent_in_every_operation(st
     for brief in (to_add, to_replace, to_delete):
         store.add(brief, "old", 1.5)
     assert not store.add(to_add, "a loser must not prolong it", 600)
+    in_batch = [key + name for name in ["brief", "lasting", "cut-short", "prolonged"]]
+    store.write([[Write(in_batch[0], None, "old", 1.5), Write(in_batch[1], None, "old", 600)]])
+    store.write([[Write(in_batch[2], None, "old", 600)], [Write(in_batch[3], None, "old", 1.5)]])
+    store.write([[Write(in_batch[2], "old", "old", 1.5)], [Write(in_batch[3], "old", "old", 600)]])
     written = time.monotonic()
     store.add(watched, "old", 1.5)
 
@@ -60,6 +67,11 @@ def test_a_key_lasts_for_its_latest_ttl_and_is_then_absent_in_every_operation(st
 
     assert time.monotonic() - written >= 1.5
     assert store.read([renewed, rewritten, shortened]) == ["old", "new", None]
+    assert store.read(in_batch) == [None, "old", None, "old"]
+    assert store.write([[Write(in_batch[0], "old", "old", 60)], [Write(in_batch[2], None, "next", 60)]]) == [
+        0,
+        1,
+    ]
     assert store.replace(to_replace, "old", "old", 60) is False
     assert store.delete(to_delete, "old") is False
     assert store.add(to_add, "next", 60) is True
@@ -104,6 +116,65 @@ def test_one_read_takes_no_keys_or_thousands_with_repeats(store, key):
     asked = [keys[0], *keys, keys[333]]
     assert store.read(asked) == [written.get(each) for each in asked]
     assert store.read([]) == []
+
+
+def test_a_batch_mixes_every_kind_of_write_and_makes_a_second_only_after_its_first(store, key):
+    # What the key holds, the write's old and new values, and whether it is made.
+    cases = [(None, None, "new", True), ("theirs", None, "new", False), ("", "", "new", True)]
+    for new in ["new", "old", None]:
+        cases += [("old", "old", new, True), ("OLD", "old", new, False), (None, "old", new, False)]
+    cases += [("", None, "new", False), (None, "", "new", False)]
+    items = [[case] for case in cases] + list(itertools.product(cases[:6], cases))
+    items += itertools.product(cases[6:], cases[:2])
+    batch, before, after, made = [], {}, {}, []
+    for number, item in enumerate(items):
+        batch.append([])
+        made.append(len(list(itertools.takewhile(lambda case: case[3], item))))
+        for place, (held, old, new, _) in enumerate(item):
+            name = f"{key}:{number}:{1 - place}"
+            batch[-1].append(Write(name, old, new, 600))
+            before[name], after[name] = held, new if place < made[-1] else held
+    store.write([[Write(name, None, held, 600)] for name, held in before.items() if held is not None])
+
+    assert store.write(batch) == made
+    assert dict(zip(after, store.read(list(after)), strict=True)) == after
+    assert store.write([]) == []
+
+
+def test_a_batch_takes_500_items_and_2_mb_of_any_ascii(backend, store, key):
+    count = 50 if backend.kind == "dynamodb" else 500  # It sends each write by itself, and slowly.
+    value = (string.printable + "\r\nEND\r\n %s ? ';--") * 17
+    pairs = [[f"{key}:{number}{string.punctuation}{half}" for half in "ab"] for number in range(count)]
+    assert store.write([[Write(name, None, value, 60) for name in pair] for pair in pairs]) == [2] * count
+    assert store.read(pairs[0] + pairs[-1]) == [value] * 4
+    assert store.write([[Write(name, value, None) for name in pair] for pair in pairs]) == [2] * count
+
+
+def test_racing_batches_in_any_order_all_succeed_and_each_key_has_one_winner(backend, store, key):
+    rounds, jobs = (2, 10) if backend.kind == "dynamodb" else (8, 30)
+    shared = [f"{key}:{letter}{job}" for job in range(jobs // 2) for letter in "az"]
+    store.write([[Write(name, None, "shared", 600)] for name in shared])
+
+    def take(racer, me):
+        shuffled, won = random.Random(me), []
+        for round_ in range(rounds):
+            batch = []
+            for job, name in enumerate(shuffled.sample(shared, jobs)):
+                renewal, add = (
+                    Write(name, "shared", "shared", 600),
+                    Write(f"{key}:m{round_}:{job}", None, str(me), 600),
+                )
+                batch += shuffled.choice([[[renewal, add]], [[add, renewal]], [[add], [renewal]]])
+            shuffled.shuffle(batch)
+            for writes, made in zip(batch, racer.write(batch), strict=True):
+                assert all(write.old is None for write in writes[made:][:1]), "a renewal failed"
+                won += [write.key for write in writes[:made] if write.old is None]
+        return won
+
+    wins = race(backend.url, take)
+    assert len(set().union(*wins)) == sum(map(len, wins)) == rounds * jobs
+    for number, won in enumerate(wins):
+        assert store.read(won) == [str(number)] * len(won)
 
 
 def test_a_closed_store_connects_again(store, key):

@@ -3,6 +3,7 @@
 import pytest
 
 from cronlock.errors import BackendError, BackendUnavailable
+from cronlock.stores import Write
 from tests.servers import PROXIED_KINDS
 from tests.stores.support import on, processes, retrying
 
@@ -103,3 +104,26 @@ def test_a_read_of_many_keys_and_an_add_take_one_round_trip_each(backend, proxy_
     store.read([f"{key}{number}" for number in range(50)])
     store.add(key, "mine", 60)
     assert proxy.round_trips - before == 2
+
+
+@on("redis", "memcached", "postgresql", "mysql")
+def test_a_batch_takes_one_round_trip_or_on_memcached_two(backend, proxy_to, connect, key):
+    # With a delay, a request has been sent whole before its first answer comes.
+    proxy = proxy_to(backend, delay=0.05)
+    store = connect(proxy.url)
+    store.read([key])
+    names = [f"{key}:{number}" for number in range(60)]
+    adds = [[Write(name, None, "mine", 60)] for name in names]
+    pairs = [[Write(name + half, None, "mine", 60) for half in "ab"] for name in names]
+    changes = [[Write(name, "mine", ["mine", "new", None][n % 3], 60)] for n, name in enumerate(names)]
+    for batch, on_memcached in [(adds, 1), (pairs, 2), (changes, 2)]:
+        before = proxy.round_trips
+        assert store.write(batch) == [len(writes) for writes in batch]
+        assert proxy.round_trips - before == (on_memcached if backend.kind == "memcached" else 1)
+
+
+@on("dynamodb")
+def test_dynamodb_has_several_writes_in_flight(backend, proxy_to, connect, key):
+    proxy = proxy_to(backend, delay=0.2)
+    assert connect(proxy.url).write([[Write(f"{key}{n}", None, "mine", 60)] for n in range(16)]) == [1] * 16
+    assert proxy.connections > 4

@@ -6,6 +6,7 @@ import pytest
 import trustme
 
 from cronlock.errors import BackendError, BackendUnavailable
+from cronlock.stores import Write
 from tests.servers import wait_until
 from tests.servers.base import HOST
 from tests.stores.support import on, refusal, retrying
@@ -20,7 +21,8 @@ def test_with_the_replicas_option_a_write_counts_only_once_a_replica_has_it(own_
 
     server.replica.send_signal(signal.SIGSTOP)
     assert "only 0 of 1 replicas" in refusal(store.add, f"{key}2", "mine", 600)
-    assert store.read([f"{key}2"]) == [None]
+    assert "only 0 of 1 replicas" in refusal(store.write, [[Write(key + n, None, "mine", 600) for n in "34"]])
+    assert store.read([key + n for n in "234"]) == [None] * 3
     # This is how a write whose reply was lost is confirmed.
     assert "only 0 of 1 replicas" in refusal(store.replace, key, "mine", "mine", 600)
     assert "only 0 of 1 replicas" in refusal(store.replace, key, "mine", "new", 600)
@@ -90,6 +92,13 @@ def test_keys_exclude_while_their_slot_moves_to_another_node(own_server, connect
     assert store.read(keys) == ["1", "2", "3"]
     assert store.read([moved, f"{key}:absent"]) == ["1", None]
     assert store.replace(moved, "1", "1", 600) and store.replace(staying, "2", "2", 600)
+    batch = [[Write(staying, "2", "2", 600), Write(moved, "1", "1", 600)]]
+    batch += [
+        [Write(f"{key}:{name}", None, "4", 600) for name in pair] for pair in [("a", "b"), ("new", "c")]
+    ]
+    assert store.write(batch) == [2, 2, 0]
+    assert store.write([[Write(f"{key}:d", None, "5", 600), Write(staying, None, "5", 600)]]) == [1]
+    assert store.read([f"{key}:{name}" for name in "abcd"]) == ["4", "4", None, "5"]
 
     migrate(staying)
     for node in (target, source):

@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from cronlock.errors import BackendUnavailable
+from cronlock.stores import Write
 from tests.servers.base import HOST
 from tests.servers.gate import Gate
 from tests.stores.support import on, race, refusal
@@ -80,11 +81,19 @@ def test_a_read_only_replica_even_for_a_key_that_is_held(own_server, connect, ke
 
 
 def test_a_full_redis_still_renews_and_releases(own_server, connect, key):
-    store = connect(own_server("redis", settings=["maxmemory 3mb"]).url)
-    store.add(key, "mine", 600)
+    server = own_server("redis")
+    store = connect(server.url)
+    store.write([[Write(name, None, "mine", 600)] for name in [key, "renewed", "released"]])
+    server.call("CONFIG", "SET", "maxmemory", 1)
     assert "the store is full" in refusal(fill, store)
     assert store.replace(key, "mine", "mine", 600)
     assert store.delete(key, "mine")
+
+    pair = [Write("claim", None, "mine", 60), Write("lease", None, "mine", 60)]
+    batch = [pair, [Write("renewed", "mine", "mine", 6000)], [Write("released", "mine", None)]]
+    assert "the store is full" in refusal(store.write, batch)
+    assert store.read(["claim", "lease", "released"]) == [None] * 3
+    assert server.call("TTL", "renewed") > 600
 
 
 def test_a_full_memcached_that_may_not_evict(own_server, connect, key):

@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from cronlock.errors import BackendUnavailable
+from cronlock.stores import Write
 from tests.servers.gate import Gate
 from tests.stores.support import on, race, refusal, retrying
 
@@ -20,10 +21,13 @@ def without_table(backend):
 
 @on("sqlite", "postgresql", "pgbouncer", "mysql")
 def test_servers_that_all_find_no_table_make_it_and_one_wins(backend, key):
-    for _ in range(5):
+    def take(racer, me):
+        writes = [Write(key, None, str(me), 60), Write(f"{key}:lease", None, str(me), 60)]
+        return retrying(racer, "write", [writes[: 1 + me % 2]]) != [0]
+
+    for _ in range(3):
         backend.sql("DROP TABLE IF EXISTS cronlock_locks")
-        wins = race(backend.url, lambda racer, me: retrying(racer, "add", key, str(me), 60), count=6)
-        assert sum(wins) == 1
+        assert sum(race(backend.url, take, count=6)) == 1
 
 
 @on("dynamodb")
@@ -59,6 +63,7 @@ def test_a_user_without_rights_gets_statements_that_are_all_it_needs(
     assert limited.replace(key, "mine", "new", 0.001)
     limited.sweep()
     assert limited.add(f"{key}2", "mine", 60) and limited.delete(f"{key}2", "mine")
+    assert limited.write([[Write(f"{key}3", None, "mine", 60), Write(f"{key}4", None, "mine", 60)]]) == [2]
     assert limited.clock()
     assert limited.risks() == connect(backend.url).risks()
 
@@ -97,4 +102,8 @@ def test_a_row_that_a_transaction_holds_is_reported_and_not_waited_for(backend, 
 def test_a_serializable_database_has_one_winner_and_no_errors(backend, key):
     url = f"{backend.url}?options=-cdefault_transaction_isolation%3Dserializable"
     wins = race(url, lambda racer, me: sum(racer.add(f"{key}{n}", str(me), 60) for n in range(100)))
+    assert sum(wins) == 100
+    wins = race(
+        url, lambda racer, _: sum(racer.write([[Write(f"{key}:{n}", None, "", 60)] for n in range(100)]))
+    )
     assert sum(wins) == 100

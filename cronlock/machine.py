@@ -17,15 +17,29 @@ def state_dir() -> str:
     return os.path.abspath(os.path.expanduser(folder))
 
 
-def private_folder(*parts: str) -> str:
-    """A folder inside the state folder, made if need be, that only this user can open. Raises `OSError`."""
+def make_state_dir() -> None:
+    """One that exists keeps its modes: it may be shared on purpose, or hold more than cronlock's files."""
     os.makedirs(state_dir(), 0o700, exist_ok=True)
-    if os.stat(state_dir()).st_uid != os.geteuid():
-        # Its owner could steer what is written there, and what root left would stand in the owner's way.
-        raise PermissionError(f"{state_dir()} belongs to another user")
+
+
+def private_folder(*parts: str) -> str:
+    """A folder inside the state folder, made if need be, that only this user can open. Raises `OSError`.
+
+    One that others can read, as version 0.1 left them, is closed. One that others can also write to has been
+    shared on purpose, and is left as it is.
+    """
+    make_state_dir()
     folder = state_dir()
+    # Another owner could steer what is written there, and what root left would stand in the owner's way.
+    # A container's volume often belongs to root and is open to the container's user.
+    if os.stat(folder).st_uid not in (0, os.geteuid()):
+        raise PermissionError(f"{folder} belongs to another user")
     for part in parts:
         os.makedirs(folder := os.path.join(folder, part), 0o700, exist_ok=True)
+        if (facts := os.lstat(folder)).st_uid != os.geteuid():
+            raise PermissionError(f"{folder} belongs to another user")
+        if facts.st_mode & 0o055 and not facts.st_mode & 0o022:
+            os.chmod(folder, 0o700)
     return folder
 
 

@@ -1,17 +1,22 @@
 """What `run`, `work` and `exec` print as slots are decided, and the exit status that follows."""
 
 import json
+import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import click
 
-from cronlock.cli.terminal import complain
 from cronlock.errors import FAILED
 from cronlock.records.run import Outcome, Run
-from cronlock.text import iso, printable
+from cronlock.running.streams import STDERR, STDOUT, own_stream, wait_until_all_is_written
+from cronlock.text import count, iso, printable
 from cronlock.tick.listener import Listener
+
+if TYPE_CHECKING:
+    from cronlock.running.log_format import RunLog
 
 # These are printed under cron too. A late slot may be a lost one, so it is among them.
 _STATUS_OF_TROUBLE: dict[str, int] = {
@@ -23,21 +28,42 @@ _STATUS_OF_TROUBLE: dict[str, int] = {
 
 
 class Progress(Listener):
-    def __init__(self, *, verbose: bool, as_json: bool = False, stamped: bool = False) -> None:
+    """Only `close` ever waits for whoever reads stdout or stderr."""
+
+    def __init__(
+        self, *, verbose: bool, as_json: bool = False, stamped: bool = False, log_format: str | None = None
+    ) -> None:
         self.status = 0
         self.finished_runs = 0
         self._verbose = verbose
         self._as_json = as_json
         self._stamped = stamped
+        self._log_format = log_format
+        self._logs: dict[str, RunLog] = {}
         self._last_said: str | None = None
+        self._dropped_lines = {STDOUT: 0, STDERR: 0}
         self._turn = threading.RLock()
+        # Also when the command ends with an error.
+        if context := click.get_current_context(silent=True):
+            context.call_on_close(self.close)
+
+    def output_reader(self, run: Run) -> Callable[[str, bytes], None] | None:
+        """With a log format, this prints the run's start and gives a reader for `open_output`."""
+        if not self._log_format:
+            return None
+        from cronlock.running.log_format import RunLog
+
+        log = self._logs[run.run_id] = RunLog(run, self._log_format, lambda text: self.warn(run.job, text))
+        self._print(STDOUT, log.started())
+        return log.print_output
 
     def finished(self, run: Run) -> None:
         with self._turn:
             self.finished_runs += 1
-            if self._as_json:
-                with suppress(OSError):  # A reader that has left must not cost the later jobs their run.
-                    click.echo(json.dumps(run.public()))
+            if log := self._logs.pop(run.run_id, None):
+                self._print(STDOUT, log.ended(run))
+            elif self._as_json:
+                self._print(STDOUT, json.dumps(run.public()))
             words = run.in_words()
             if run.outcome == Outcome.BACKEND_ERROR:
                 words = "not run: it needs the backend"
@@ -45,7 +71,7 @@ class Progress(Listener):
                 words += f" (catching up {iso(run.slot)})"
             if run.outcome in _STATUS_OF_TROUBLE:
                 self.warn(run.job, words, _STATUS_OF_TROUBLE[run.outcome])
-            else:
+            elif not log:
                 self.say(f"{run.job}: {words}")
 
     def warn(self, job: str | None, message: str, status: int = 0) -> None:
@@ -53,13 +79,36 @@ class Progress(Listener):
             self.status = max(self.status, status)
             # One cause that stops many jobs of a tick is spelt out once. In a log it must come again.
             if job or self._stamped or message != self._last_said:
-                complain(f"{self._stamp()}{f'{job}: ' if job else ''}{message}")
+                self.complain(f"{self._stamp()}{f'{job}: ' if job else ''}{message}")
             self._last_said = self._last_said if job else message
 
     def say(self, line: str) -> None:
         if self._verbose:
-            with suppress(OSError):
-                click.echo(self._stamp() + printable(line), err=self._as_json)
+            stdout_is_json = self._as_json or self._log_format == "json"
+            self._print(STDERR if stdout_is_json else STDOUT, self._stamp() + printable(line))
+
+    def complain(self, message: str) -> None:
+        self._print(STDERR, "cronlock: " + "\n".join(map(printable, message.split("\n"))))
+
+    def close(self) -> None:
+        """Wait until the reader has taken every line and all the jobs' output. SIGTERM ends the wait."""
+        wait_until_all_is_written()
+        if dropped := sum(self._dropped_lines.values()):
+            self._dropped_lines = {STDOUT: 0, STDERR: 0}
+            self._report_dropped(dropped)
+            wait_until_all_is_written()
+
+    def _print(self, descriptor: int, line: str) -> None:
+        data = f"{line}\n".encode(sys.stdout.encoding, "backslashreplace")
+        with self._turn:
+            if not own_stream(descriptor).write_line(data):
+                self._dropped_lines[descriptor] += 1
+            elif dropped := self._dropped_lines[descriptor]:
+                self._dropped_lines[descriptor] = 0
+                self._report_dropped(dropped)
+
+    def _report_dropped(self, lines: int) -> None:
+        self.complain(f"{self._stamp()}left out {count(lines, 'line')} while nothing was reading its output")
 
     def _stamp(self) -> str:
         return f"{iso(time.time())} " if self._stamped else ""

@@ -1,104 +1,142 @@
-"""One running command: its output, its signals and its end."""
+"""One running command: its output, its time limit, its signals and its end."""
 
-import errno
 import os
 import select
 import signal
-import subprocess
-import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from math import inf
 
-from cronlock.running.guard import Guard, Ticket
-from cronlock.running.launch import Launch
+from cronlock.running.launch import Launch, failure_to_start
 from cronlock.running.output import Output
 from cronlock.running.session import live_groups, signal_session
+from cronlock.running.watchdog import Watchdog
 
 _CHUNK = 65536
 # The most that a pipe can hold. What comes after it was written after the command ended.
 _PIPE_CAPACITY = 1 << 20
-_CHECK_EVERY_MS = 100
+_CHECK_EVERY = 0.1
+# A process that is stuck in the kernel, or is another user's, survives SIGKILL.
+_WAIT_AFTER_KILL = 2.0
 
 
 class Child:
-    """Without `output`, the command shares this process's streams."""
+    """Without `output`, the command shares this process's streams. Any thread may signal it."""
 
-    def __init__(self, command: Sequence[str], launch: Launch, output: Output | None, guard: Guard | None):
+    def __init__(
+        self, command: Sequence[str], launch: Launch, output: Output | None, watchdog: Watchdog | None
+    ) -> None:
+        self.timed_out = False
+        self.failure_to_start: OSError | None = None
+        # Once this is set, the command is no longer kept waiting for a reader that has stalled.
+        self.must_finish = False
         self._output = output
-        self._guard = guard
-        self._signalled = self._terminated = self._killed = self._ended = False
-        self._killer: threading.Timer | None = None
-        self._pipes: dict[int, int] = {}
-        ends = [self._open_pipe(target, launch) for target in output.targets] if output else []
-        self._ticket: Ticket | None = None
+        self._watchdog = watchdog
+        self._signalled = self._terminated = self._ended = False
+        self._time_is_up_at = self._kill_at = self._killed_at = inf
+        self._kill_after = 0.0
+        self._pipes: dict[int, str] = {}
+        ends: list[int] = []
         try:
-            self._ticket = guard.admit() if guard else None
-            stdout, stderr = (ends[0], ends[-1]) if ends else (None, None)
-            self._process = launch.start(command, stdout, stderr, self._ticket)
+            for stream in output.streams if output else []:
+                reading, writing = os.pipe()
+                self._pipes[reading] = stream
+                ends.append(writing)
+                launch.hand_over(writing)
+            streams = (ends[0], ends[-1]) if ends else (None, None)
+            self._process, self._failures = launch.start(
+                command, streams, watchdog.watch if watchdog else None
+            )
         except BaseException:
-            self._leave_guard()
             _close(*self._pipes)
             raise
         finally:
             _close(*ends)
         self.pid = self._process.pid
-        if guard and self._ticket:
-            guard.remember(self._ticket, self.pid)
-
-    @property
-    def is_running(self) -> bool:
-        return self._process.poll() is None
 
     def send(self, number: int) -> None:
         """Signal the whole session."""
         if not self._ended:
-            self._signalled = True
-            self._killed |= number == signal.SIGKILL
+            self._signalled = self.must_finish = True
+            if number == signal.SIGKILL:
+                self._killed_at = min(self._killed_at, time.monotonic())
             signal_session(self.pid, number, signal.SIGCONT)
 
     def terminate(self, kill_after: float) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic() + kill_after)
         if not self._terminated:
             self._terminated = True
             self.send(signal.SIGTERM)
-            self._killer = threading.Timer(kill_after, self.send, [signal.SIGKILL])
-            self._killer.daemon = True
-            self._killer.start()
 
-    def wait(self) -> int:
+    def wait(self, limit: float | None, kill_after: float, on_start: Callable[[int], None]) -> int:
         """Pass the output on until the command has ended. Death by signal N is status 128 + N."""
-        while self._pipes and self.is_running:
-            self._pump(_CHECK_EVERY_MS)
-        status = self._process.wait()
-        # A signal ends the shell of `sh -c` at once, while the real work may still be winding down.
-        winding_down = self._terminated or (self._signalled and status < 0)
-        while winding_down and not self._killed and live_groups(self.pid):
-            self._pump(_CHECK_EVERY_MS // 4)
-        if self._killed:
-            _wait_briefly_for_session(self.pid)
-        self._ended = True
-        if self._killer:
-            self._killer.cancel()
-        self._leave_guard()
-        self._drain()
+        self._time_is_up_at, self._kill_after = time.monotonic() + (limit or inf), kill_after
+        try:
+            self._wait_for_start()
+            if not self.failure_to_start:
+                on_start(self.pid)
+            status = self._wait_for_exit()
+            # A signal ends the shell of `sh -c` at once, while the real work may still be winding down.
+            if self._terminated or (self._signalled and status < 0):
+                self._wait_for_session()
+        except BaseException:
+            self.send(signal.SIGKILL)  # Its lease is about to go.
+            raise
+        finally:
+            self._ended = self.must_finish = True
+            if self._watchdog:
+                self._watchdog.forget(self.pid)
+            self._drain()
         return status if status >= 0 else 128 - status
 
-    def _leave_guard(self) -> None:
-        if self._guard and self._ticket:
-            self._guard.forget(self._ticket)
+    def _wait_for_start(self) -> None:
+        if self._failures is not None:
+            with open(self._failures, "rb", buffering=0) as failures:
+                while not _ready([self._failures], self._keep_time()):
+                    pass
+                if report := failures.read(_CHUNK):
+                    self.failure_to_start = failure_to_start(report)
 
-    def _open_pipe(self, target: int, launch: Launch) -> int:
-        reading, writing = os.pipe()
-        self._pipes[reading] = target
-        launch.hand_over(writing)
-        return writing
+    def _wait_for_exit(self) -> int:
+        while self._pipes and self._process.poll() is None:
+            self._pass_output_on(self._keep_time())
+        if (status := self._process.poll()) is not None:
+            return status
+        # The pipes usually close a moment before the exit. Where the kernel cannot announce that, look often.
+        exits, pause = _descriptor_of_exit(self.pid), 0.0005
+        try:
+            while (status := self._process.poll()) is None:
+                _ready(exits, min(self._keep_time(), inf if exits else (pause := min(2 * pause, 1))))
+            return status
+        finally:
+            _close(*exits)
 
-    def _pump(self, milliseconds: int) -> bool:
-        poller = select.poll()
-        for pipe in self._pipes:
-            poller.register(pipe, select.POLLIN)
-        ready = poller.poll(milliseconds)
-        for pipe, _ in ready:
+    def _wait_for_session(self) -> None:
+        while live_groups(self.pid) and time.monotonic() < self._killed_at + _WAIT_AFTER_KILL:
+            next_look = time.monotonic() + _CHECK_EVERY / 4
+            while (left := next_look - time.monotonic()) > 0:
+                self._pass_output_on(min(left, self._keep_time()))
+
+    def _keep_time(self) -> float:
+        """Send the signals that are due, and say how long it is until the next look."""
+        now = time.monotonic()
+        if now >= self._time_is_up_at:
+            self._time_is_up_at = inf
+            if self._process.poll() is None:
+                self.timed_out = True
+                self.terminate(self._kill_after)
+        if now >= self._kill_at:
+            self._kill_at = inf
+            self.send(signal.SIGKILL)
+        return max(0, min(_CHECK_EVERY, self._time_is_up_at - now, self._kill_at - now))
+
+    def _pass_output_on(self, seconds: float) -> bool:
+        """Whether there was any, or the end of a pipe."""
+        if self._output and not self._output.wait_for_room(seconds, self.must_finish):
+            return False
+        ready = _ready(list(self._pipes), seconds)
+        for pipe in ready:
             if (data := os.read(pipe, _CHUNK)) and self._output:
                 self._output.write(self._pipes[pipe], data)
             else:
@@ -107,34 +145,38 @@ class Child:
         return bool(ready)
 
     def _drain(self) -> None:
+        if not (output := self._output):
+            return
         for _ in range(_PIPE_CAPACITY // _CHUNK + 1):
-            if not self._pipes or not self._pump(0):
+            _wait_for_room(output)
+            if not self._pipes or not self._pass_output_on(0):
                 break
+        _wait_for_room(output)
+        output.command_ended()
         for pipe in self._pipes:
-            # A descendant lives on and holds the pipe. With nobody reading, its next write would kill it.
-            with suppress(OSError), open(pipe, "rb") as source:
-                if self._output:
-                    _copy_for_ever(source.fileno(), self._output)
+            with suppress(OSError, RuntimeError):
+                output.keep_copying(pipe)
+            os.close(pipe)
 
 
-def status_of_failed_start(error: OSError) -> int:
-    """What a shell would give."""
-    return 127 if error.errno == errno.ENOENT else 126
+def _wait_for_room(output: Output) -> None:
+    while not output.wait_for_room(_CHECK_EVERY, must_finish=True):
+        pass
 
 
-def _copy_for_ever(pipe: int, output: Output) -> None:
-    with output.open_for_stragglers() as file:
-        copier = subprocess.Popen(
-            ["/bin/cat"], stdin=pipe, stdout=file, stderr=subprocess.DEVNULL, cwd="/", start_new_session=True
-        )
-    threading.Thread(target=copier.wait, daemon=True).start()
+def _ready(descriptors: list[int], seconds: float) -> list[int]:
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    return [descriptor for descriptor, _ in poller.poll(seconds * 1000)]
 
 
-def _wait_briefly_for_session(session: int) -> None:
-    # Not for ever: a process that is stuck in the kernel, or is another user's, survives SIGKILL.
-    deadline = time.monotonic() + 2
-    while live_groups(session) and time.monotonic() < deadline:
-        time.sleep(0.01)
+def _descriptor_of_exit(pid: int) -> list[int]:
+    """One that becomes readable when the process ends, on Linux 5.3 and later."""
+    try:
+        return [os.pidfd_open(pid)]
+    except (AttributeError, OSError):
+        return []
 
 
 def _close(*descriptors: int) -> None:

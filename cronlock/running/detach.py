@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from cronlock.running.launch import inherited_descriptors
 from cronlock.running.shutdown import SIGNALS
 
 
@@ -19,21 +20,14 @@ def detach(work: Callable[[int], None]) -> int:
     try:
         os.setsid()
         null = os.open(os.devnull, os.O_RDWR)
-        for descriptor in map(int, os.listdir("/dev/fd")):
+        for descriptor in {0, 1, 2, reading, *inherited_descriptors()}:
             if descriptor <= 2:
                 os.dup2(null, descriptor)
-            elif descriptor == reading or _was_inherited(descriptor):
+            else:
                 os.close(descriptor)
         work(writing)
     finally:
         os._exit(0)
-
-
-def _was_inherited(descriptor: int) -> bool:
-    try:
-        return os.get_inheritable(descriptor)  # Python opens nothing that way.
-    except OSError:
-        return False
 
 
 def leave_an_init_behind() -> None:

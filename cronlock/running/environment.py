@@ -1,13 +1,17 @@
 """The folder, the user and the variables that a run's processes get."""
 
 import os
+import stat
 from contextlib import suppress
 from functools import cache
 
 from cronlock.errors import Invalid
 from cronlock.records.run import Run
-from cronlock.running.launch import Launch, find_user
-from cronlock.schedule.env_file import read_env_file
+from cronlock.running.files import open_file
+from cronlock.running.launch import Launch
+from cronlock.running.user import User, find_user
+from cronlock.schedule.document import MAX_BYTES
+from cronlock.schedule.env_file import parse_env_file, read_env_file
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso
@@ -21,12 +25,26 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
     env = _inherited() | schedule.variables | ({"PWD": os.path.normpath(cwd)} if cwd else {})
     user = find_user(job.user) if job.user else None
     if user:
-        env |= {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
-    env |= read_env_file(job.env_file, env) if job.env_file else {}
+        env |= {"HOME": user.home, "USER": user.name, "LOGNAME": user.name}
+        user = user if user.uid != os.geteuid() else None
+    if job.env_file:
+        env |= _read_for(user, job.env_file, env) if user else read_env_file(job.env_file, env)
     env |= job.env or {}
     env |= {"CRONLOCK_JOB": job.name, "CRONLOCK_SLOT": iso(run.slot), "CRONLOCK_RUN_ID": run.run_id}
     env["CRONLOCK_TRIGGER"] = run.trigger
-    return Launch(cwd, env, user if user and user.pw_uid != os.geteuid() else None, keep_stdin)
+    return Launch(cwd, env, user, keep_stdin)
+
+
+def _read_for(user: User, path: str, outer: dict[str, str]) -> dict[str, str]:
+    try:
+        with open(open_file(path, os.O_RDONLY, user), "rb") as file:
+            # A pipe or a terminal would let the user keep the runner waiting.
+            facts = os.fstat(file.fileno())
+            if not stat.S_ISREG(facts.st_mode) and not os.path.samestat(facts, os.stat(os.devnull)):
+                raise Invalid(f"cannot read {path}: it is not an ordinary file")
+            return parse_env_file(path, file.read(MAX_BYTES + 1), outer)
+    except OSError as error:
+        raise Invalid(f"cannot read {path}: {error.strerror}") from None
 
 
 @cache

@@ -1,19 +1,21 @@
 """The processes of one run, one after another, and the ways to end them early."""
 
+import errno
+import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cronlock.running.child import Child, status_of_failed_start
-from cronlock.running.guard import Guard
+from cronlock.running.child import Child
 from cronlock.running.launch import Launch
 from cronlock.running.output import Output
+from cronlock.running.watchdog import Watchdog
 from cronlock.schedule.job import Job
 from cronlock.text import duration, quoted
 
 _KILL_HOOK_AFTER = 2.0
-_GUARD = Guard()
+_WATCHDOG = Watchdog()
 
 
 class Ending(NamedTuple):
@@ -64,52 +66,51 @@ class Execution:
         return not self._halted.wait(seconds)
 
     def attempt(self, number: int, output: Output | None, on_start: Callable[[int], None]) -> Ending:
-        variables = {"CRONLOCK_ATTEMPT": str(number)}
-        return self._run(self.job.command, output, variables, self.job.timeout, self.job.kill_after, on_start)
+        return self._run(self.job.command, output, {"CRONLOCK_ATTEMPT": str(number)}, on_start)
 
     def hook(self, command: Sequence[str], output: Output | None, variables: dict[str, str]) -> Ending:
-        return self._run(command, output, variables, self.job.hook_timeout, _KILL_HOOK_AFTER, lambda _: None)
+        return self._run(command, output, variables, lambda _: None, is_hook=True)
 
     def _run(
         self,
         command: Sequence[str],
         output: Output | None,
         variables: dict[str, str],
-        limit: float | None,
-        kill_after: float,
         on_start: Callable[[int], None],
+        is_hook: bool = False,
     ) -> Ending:
-        launch = self.launch._replace(env=self.launch.env | variables)
+        job, launch = self.job, self.launch._replace(env=self.launch.env | variables)
+        limit, kill_after = (job.hook_timeout, _KILL_HOOK_AFTER) if is_hook else (job.timeout, job.kill_after)
         with self._turn:
             if self.halted_because:
                 return Ending(None, trouble=f"did not start: {self.halted_because}")
             try:
                 child = self._child = Child(
-                    command, launch, output, _GUARD if self.ends_with_runner else None
+                    command, launch, output, _WATCHDOG if self.ends_with_runner else None
                 )
             except OSError as error:
-                culprit = quoted(str(error.filename or command[0]))
-                return Ending(
-                    status_of_failed_start(error), trouble=f"could not start {culprit}: {error.strerror}"
-                )
-        overran = threading.Event()
-
-        def time_is_up() -> None:
-            # It may have ended long ago, while its output waits for a slow reader.
-            if child.is_running:
-                overran.set()
-                child.terminate(kill_after)
-
-        timer = threading.Timer(limit or 0, time_is_up)
-        try:
-            if limit:
-                timer.start()
-            on_start(child.pid)
-            status = child.wait()
-        finally:
-            timer.cancel()
-            # Only after an error here is it still there, and its lease is about to go.
-            child.send(signal.SIGKILL)
-        if overran.is_set():
+                return _failed_start(error, command, launch)
+        child.must_finish |= is_hook
+        status = child.wait(limit, kill_after, on_start)
+        if child.failure_to_start:
+            return _failed_start(child.failure_to_start, command, launch)
+        if child.timed_out:
             return Ending(status, True, f"took longer than {duration(limit or 0)}")
         return Ending(status)
+
+
+def _failed_start(error: OSError, command: Sequence[str], launch: Launch) -> Ending:
+    """With the status that a shell would give."""
+    culprit = quoted(os.fsdecode(error.filename or command[0]))
+    cause = _what_is_too_large(command, launch.env) if error.errno == errno.E2BIG else error.strerror
+    return Ending(127 if error.errno == errno.ENOENT else 126, trouble=f"could not start {culprit}: {cause}")
+
+
+def _what_is_too_large(command: Sequence[str], env: dict[str, str]) -> str:
+    sizes = {f"the variable {quoted(name)}": len(os.fsencode(value)) for name, value in env.items()}
+    sizes["the command"] = sum(len(os.fsencode(word)) for word in command)
+    largest = max(sizes, key=sizes.__getitem__)
+    return (
+        f"its environment and command are too large for this system ({sum(sizes.values()):,} bytes, "
+        f"of which {largest} has {sizes[largest]:,}). Keep large values in files, and pass their paths"
+    )

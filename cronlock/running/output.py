@@ -1,110 +1,159 @@
 """Where a run's output goes. It is streamed; only its end is kept."""
 
-import hashlib
 import os
 import select
-from collections.abc import Callable
-from contextlib import suppress
-from typing import BinaryIO
+import stat
+import subprocess
+import time
+from collections.abc import Callable, Sequence
 
-from cronlock.machine import state_dir
+from cronlock.running import programs
+from cronlock.running.log import append_to_log as append_to_log
+from cronlock.running.log import log_path as log_path
+from cronlock.running.streams import STALLED_AFTER, OnLoss, OwnStream, own_stream
+from cronlock.running.streams import STDOUT as STDOUT
+from cronlock.threads import in_thread
 
-LOG_LIMIT = 5 << 20
-_LONGEST_LOG_NAME = 240
-STDOUT, STDERR = 1, 2
+# Gets "stdout" or "stderr" and a chunk, or an empty chunk when a command has ended. It must not block.
+Reader = Callable[[str, bytes], None]
+
+
+class Destination:
+    """This one discards what it gets."""
+
+    def write(self, data: bytes, on_loss: OnLoss) -> None:
+        """Never waits for a reader. Call `wait_for_room` first."""
+
+    def wait_for_room(self, seconds: float, must_finish: bool) -> bool:
+        """With `must_finish`, a reader that has stalled is no reason to wait."""
+        return True
+
+    def close(self) -> None:
+        pass
+
+
+class Log(Destination):
+    def __init__(self, job: str) -> None:
+        self._job = job
+
+    def write(self, data: bytes, on_loss: OnLoss) -> None:
+        try:
+            append_to_log(log_path(self._job), data)
+        except OSError as error:
+            on_loss(error.strerror or str(error))
+
+
+class File(Destination):
+    """The job's `output`. It may be a pipe or a terminal, so the descriptor does not block."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self._unsent = b""
+        self._moved_at = time.monotonic()
+        self._on_loss: OnLoss = lambda _: None
+
+    @property
+    def never_stalls(self) -> bool:
+        facts = os.fstat(self.descriptor)
+        return stat.S_ISREG(facts.st_mode) or os.path.samestat(facts, os.stat(os.devnull))
+
+    def write(self, data: bytes, on_loss: OnLoss) -> None:
+        self._unsent, self._on_loss = self._unsent + data, on_loss
+        self._send()
+
+    def wait_for_room(self, seconds: float, must_finish: bool) -> bool:
+        if self._unsent and must_finish and time.monotonic() - self._moved_at > STALLED_AFTER:
+            self._drop("nothing is reading its 'output'")
+        if self._unsent:
+            poller = select.poll()
+            poller.register(self.descriptor, select.POLLOUT)
+            poller.poll(seconds * 1000)
+            self._send()
+        return not self._unsent
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+    def _send(self) -> None:
+        try:
+            while self._unsent:
+                self._unsent = self._unsent[os.write(self.descriptor, self._unsent) :]
+                self._moved_at = time.monotonic()
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            self._drop(str(error.strerror))
+
+    def _drop(self, cause: str) -> None:
+        self._unsent = b""
+        self._on_loss(cause)
 
 
 class Output:
-    """To descriptors that belong to somebody else: one for both streams, or one for each."""
+    """`destinations` has one for each stream. If it has only "stdout", both streams share one pipe."""
 
-    def __init__(self, targets: list[int], log: str, keep: int, complain: Callable[[str], None]) -> None:
-        self.targets = targets
+    def __init__(
+        self,
+        job: str | None,
+        destinations: dict[str, Destination | OwnStream],
+        keep: int,
+        warn: Callable[[str], None],
+        readers: Sequence[Reader] = (),
+        readers_print: bool = False,
+    ) -> None:
+        self.streams = list(destinations)
         self.size = 0
-        self._log = log
+        self._job = job
+        self._destinations = destinations
         self._keep = keep
-        self._complain = complain
+        self._warn = warn
+        self._readers = readers
+        self._pace_setters = {*destinations.values(), *([own_stream(STDOUT)] if readers_print else [])}
         self._tail = b""
-        self._failed = False
+        self._has_warned = False
 
     @property
     def tail(self) -> str:
         return self._tail.decode(errors="replace")
 
-    def write(self, target: int, data: bytes) -> None:
+    def write(self, stream: str, data: bytes) -> None:
         self.size += len(data)
         self._tail = (self._tail + data[-self._keep :])[-self._keep :]
-        try:
-            self._send(target, data)
-        except OSError as error:
-            # A full disk or a reader that has left must not end the job.
-            if not self._failed:
-                self._failed = True
-                self._complain(f"some of its output is lost: {error.strerror}")
+        self._destinations[stream].write(data, self._report_loss)
+        for reader in self._readers:
+            reader(stream, data)
 
-    def open_for_stragglers(self) -> BinaryIO:
-        # Not the caller's streams: cron waits for whoever holds them.
-        try:
-            return open(open_file(self._log, os.O_APPEND), "wb")
-        except OSError:
-            return open(os.devnull, "wb")
+    def wait_for_room(self, seconds: float, must_finish: bool) -> bool:
+        return all(place.wait_for_room(seconds, must_finish) for place in self._pace_setters)
 
-    def close(self) -> None:
-        pass
+    def command_ended(self) -> None:
+        for reader in self._readers:
+            for stream in self.streams:
+                reader(stream, b"")
 
-    def _send(self, target: int, data: bytes) -> None:
-        while data:
-            try:
-                data = data[os.write(target, data) :]
-            except BlockingIOError:
-                poller = select.poll()
-                poller.register(target, select.POLLOUT)
-                poller.poll()
-
-
-class FileOutput(Output):
-    def __init__(self, path: str, append: bool, keep: int, complain: Callable[[str], None]) -> None:
-        super().__init__([open_file(path, os.O_APPEND | (0 if append else os.O_TRUNC))], path, keep, complain)
+    def keep_copying(self, pipe: int) -> None:
+        """For a process that the job left running. With nobody reading, its next write would kill it."""
+        file, quiet = self._destinations["stdout"], subprocess.DEVNULL
+        command, target = ["/bin/cat"], quiet
+        if isinstance(file, File) and file.never_stalls:
+            target = file.descriptor
+        elif self._job:  # Never the runner's own streams: cron waits for whoever holds them.
+            command = programs.command_line("copy_to_log", log_path(self._job))
+        copier = subprocess.Popen(
+            command, stdin=pipe, stdout=target, stderr=quiet, cwd="/", start_new_session=True
+        )
+        in_thread(copier.wait)
 
     def close(self) -> None:
-        os.close(self.targets[0])
+        if isinstance(destination := self._destinations["stdout"], Destination):
+            destination.close()
+
+    def _report_loss(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._warn(f"some of its output is lost: {cause}")
 
 
-class LogOutput(Output):
-    def __init__(self, path: str, keep: int, complain: Callable[[str], None]) -> None:
-        super().__init__([STDOUT], path, keep, complain)
-
-    def _send(self, target: int, data: bytes) -> None:
-        append_to_log(self._log, data)
-
-
-def log_path(job: str) -> str:
-    name = job.replace("%", "%25").replace("/", "%2F")
-    if len(encoded := os.fsencode(name)) > _LONGEST_LOG_NAME:
-        name = f"{name[:40]}-{hashlib.sha256(encoded).hexdigest()[:16]}"
-    return os.path.join(state_dir(), "logs", f"{name}.log")
-
-
-def append_to_log(path: str, data: bytes) -> None:
-    """At its limit the log becomes NAME.log.1. It is opened for each write, so that copies can share it."""
-    with suppress(FileNotFoundError):
-        if os.stat(path).st_size + len(data) > LOG_LIMIT:
-            os.replace(path, f"{path}.1")
-    with open(open_file(path, os.O_APPEND), "wb") as file:
-        file.write(data)
-
-
-def own_streams(stdout: int) -> list[int]:
-    """One target if both streams lead to the same place, so that their lines stay in order."""
-    return [STDERR] if os.path.samestat(os.fstat(stdout), os.fstat(STDERR)) else [stdout, STDERR]
-
-
-def open_file(path: str, flags: int) -> int:
-    # O_NONBLOCK: opening a pipe that nobody reads would hang the tick.
-    flags |= os.O_WRONLY | os.O_CREAT | os.O_NONBLOCK
-    try:
-        descriptor = os.open(path, flags, 0o666)
-    except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        descriptor = os.open(path, flags, 0o666)
-    os.set_blocking(descriptor, True)
-    return descriptor
+def discarded_output() -> Output:
+    """Only its last words are kept, for a message."""
+    return Output(None, {"stdout": Destination()}, 200, lambda _: None)

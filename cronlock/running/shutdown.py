@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 
+from cronlock.running.streams import note_shutdown_signal
+from cronlock.threads import in_thread
+
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
@@ -19,7 +22,7 @@ class Shutdown:
         self._listeners: set[Callable[[int], None]] = set()
         # A handler may interrupt code that holds a lock, so it only queues. This queue allows that.
         self._received: SimpleQueue[int] = SimpleQueue()
-        threading.Thread(target=self._pass_on, daemon=True).start()
+        in_thread(self._pass_on)
         for number in SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, self._handle)
@@ -47,5 +50,6 @@ class Shutdown:
             self.signal = self.signal or signal.Signals(number)
             self.sigterms += number == signal.SIGTERM
             self._requested.set()
+            note_shutdown_signal()
             for listener in list(self._listeners):
                 listener(number)

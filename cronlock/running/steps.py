@@ -2,16 +2,17 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cronlock.notices.notify import ping_start
 from cronlock.records.journal import OUTPUT_BYTES
 from cronlock.records.run import Outcome, Run
 from cronlock.running.execution import Ending, Execution
+from cronlock.running.files import open_file
 from cronlock.running.launch import Launch
-from cronlock.running.output import FileOutput, LogOutput, Output, log_path, own_streams
+from cronlock.running.output import Destination, File, Log, Output, Reader, discarded_output
+from cronlock.running.streams import STDERR, STDOUT, OwnStream, own_stream
 from cronlock.schedule.job import Job
 
 _KEPT_FOR_HOOKS = 64 * 1024
@@ -32,8 +33,8 @@ def refusal(execution: Execution, warn: Warn) -> Refusal | None:
     job = execution.job
     for name, command, wanted in [("when", job.when, True), ("unless", job.unless, False)]:
         if command:
-            with closing(FileOutput(os.devnull, True, 200, warn)) as output:
-                ending = execution.hook(command, output, {})
+            output = discarded_output()
+            ending = execution.hook(command, output, {})
             reason = f"'{name}' {ending.in_words()}"
             if ending.trouble or ending.status in _NO_ANSWER:
                 warn(f"skipped: {reason}. {output.tail}".strip())
@@ -43,17 +44,49 @@ def refusal(execution: Execution, warn: Warn) -> Refusal | None:
     return None
 
 
-def open_output(job: Job, launch: Launch, stdout: int | None, warn: Warn) -> Output:
-    """`stdout` is where a foreground job's goes. It is None if nobody reads this process's streams."""
+def open_output(
+    job: Job,
+    launch: Launch,
+    stdout: int | None,
+    warn: Warn,
+    readers: Sequence[Reader] = (),
+    to_own_streams: bool = True,
+) -> Output:
+    """`stdout` is where a foreground job's goes. It is None if nobody reads this process's streams.
+
+    Without `to_own_streams`, one of the `readers` prints the output on stdout instead. The job then keeps the
+    pace of whoever reads that, and its two streams are told apart wherever else they go.
+    """
+    destinations: list[Destination | OwnStream]
+    if file := _open_output_file(job, launch, warn):
+        destinations = [file]
+    elif job.run_in_background or stdout is None:
+        destinations = [Log(job.name)]
+    else:
+        destinations = [own_stream(stdout), own_stream(STDERR)]
+    first, second = destinations[0], destinations[-1]
+    if not to_own_streams and isinstance(first, OwnStream):
+        first = second = Destination()
+    # One pipe for both streams keeps their lines in order.
+    by_stream = {"stdout": first} | ({} if first is second and to_own_streams else {"stderr": second})
     keep = _KEPT_FOR_HOOKS if job.email or job.has_later_hooks else OUTPUT_BYTES
-    if job.output:
-        try:
-            return FileOutput(job.output.path, job.output.append, keep, warn)
-        except OSError as error:
-            warn(f"cannot write to {job.output.path} ({error.strerror}), so it runs without 'output'")
-    if job.run_in_background or stdout is None:
-        return LogOutput(log_path(job.name), keep, warn)
-    return Output(own_streams(stdout), log_path(job.name), keep, warn)
+    return Output(job.name, by_stream, keep, warn, readers, readers_print=not to_own_streams)
+
+
+def _open_output_file(job: Job, launch: Launch, warn: Warn) -> File | OwnStream | None:
+    if not job.output:
+        return None
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if job.output.append else os.O_TRUNC)
+    try:
+        file = File(open_file(job.output.path, flags, launch.user, warn))
+    except OSError as error:
+        warn(f"cannot write to {job.output.path} ({error.strerror}), so it runs without 'output'")
+        return None
+    for descriptor in (STDOUT, STDERR):  # As with `output: /dev/stdout`.
+        if not file.never_stalls and os.path.sameopenfile(file.descriptor, descriptor):
+            file.close()
+            return own_stream(descriptor)
+    return file
 
 
 def perform(
@@ -86,7 +119,9 @@ def run_hooks(execution: Execution, run: Run, output: Output, warn: Warn) -> Non
         ("on_success", job.on_success) if run.outcome == Outcome.SUCCEEDED else ("on_failure", job.on_failure)
     )
     if hooks := [(name, command) for name, command in [first, ("after", job.after)] if command]:
-        with _file_with(output.tail, execution.launch) as path:
+        from cronlock.running.hook_file import file_for_hooks
+
+        with file_for_hooks(output.tail, execution, warn) as path:
             variables = {
                 "CRONLOCK_OUTCOME": run.outcome,
                 "CRONLOCK_EXIT_CODE": str(1 if run.exit_code is None else run.exit_code),
@@ -96,17 +131,3 @@ def run_hooks(execution: Execution, run: Run, output: Output, warn: Warn) -> Non
             for name, command in hooks:
                 if not (ending := execution.hook(command, output, variables)).is_success:
                     warn(f"'{name}' {ending.in_words()}")
-
-
-@contextmanager
-def _file_with(text: str, launch: Launch) -> Iterator[str]:
-    import tempfile
-
-    # A hook may move or remove the file, so it gets a folder around it.
-    with tempfile.TemporaryDirectory(prefix="cronlock-", ignore_cleanup_errors=True) as folder:
-        with open(path := os.path.join(folder, "output"), "w", encoding="utf-8") as file:
-            file.write(text)
-        if launch.user:
-            for owned in (path, folder):
-                os.chown(owned, launch.user.pw_uid, launch.user.pw_gid)
-        yield path

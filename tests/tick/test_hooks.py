@@ -70,8 +70,15 @@ def test_on_failure_runs_when_the_runner_was_told_to_stop(site):
     assert len(site.runs()) == 2
 
 
-def test_a_full_disk_that_stops_a_hook_does_not_cost_the_later_jobs_their_run(redis_fleet):
-    redis_fleet.write(job("first", "true", after="true"), job("second", "true"))
-    result = redis_fleet.tick(prefix=["prlimit", "--fsize=0"])
-    assert result.outcomes == ["succeeded", "succeeded"]
-    assert "first: its hooks could not be started" in result.err
+@pytest.mark.parametrize("room", [0, 8192])
+def test_hooks_run_on_a_full_disk_with_the_end_of_the_output_that_fits(redis_fleet, room):
+    hooks = {"on_failure": 'wc -c < "$CRONLOCK_OUTPUT_FILE"', "after": 'tail -n 1 "$CRONLOCK_OUTPUT_FILE"'}
+    redis_fleet.write(job(command="seq 20000; echo end; exit 1", **hooks))
+    result = redis_fleet.cronlock("run", prefix=["prlimit", f"--fsize={room}"])
+    assert result.out.split()[20001:] == (["8192", "end"] if room else ["0"])
+    assert "only as much of its output as fits" in result.err
+
+
+def test_a_temporary_folder_that_cannot_be_used_does_not_stop_the_hooks(site):
+    site.write(job(command="echo words", after='cat "$CRONLOCK_OUTPUT_FILE"'))
+    assert site.cronlock("run", env={"TMPDIR": site.root / "absent"}) == (0, "words\nwords\n", "")

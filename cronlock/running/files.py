@@ -1,0 +1,92 @@
+"""Opens the files that a job names, so that its user gains nothing from cronlock being root."""
+
+import errno
+import os
+import stat
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+
+from cronlock.running import programs
+from cronlock.running.paths import can_change, followed_by_root, is_in_proc, only_root_can_change
+from cronlock.running.user import User
+
+# Opening a pipe with nobody at its other end must not hang, and a terminal must not become the runner's.
+_ALWAYS = os.O_NONBLOCK | os.O_NOCTTY
+_LONGEST_WAIT = 60
+
+
+def open_file(path: str, flags: int, user: User | None, warn: Callable[[str], None] = lambda _: None) -> int:
+    """With O_CREAT, missing folders are made too. The descriptor does not block."""
+    flags |= _ALWAYS
+    if not user:
+        try:
+            return os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            if not flags & os.O_CREAT:
+                raise
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return os.open(path, flags, 0o666)
+    while True:
+        with followed_by_root(path, user, to_file=True) as (folder, rest):
+            if not can_change(user, folder):
+                with suppress(OSError):  # The user may still be allowed, as on NFS.
+                    if "/" not in rest:
+                        return _open_as_root(folder, rest, flags)
+                    if flags & os.O_CREAT:
+                        os.mkdir(rest.partition("/")[0], dir_fd=folder)
+                        continue
+            descriptor, suffix = open_as_user(user, folder, rest or ".", flags, 0o666)
+        if suffix:
+            warn(f"{path} belonged to root. It is now {path}{suffix}, and a new file belongs to {user.name}")
+        return descriptor
+
+
+def _open_as_root(folder: int, name: str, flags: int) -> int:
+    if only_root_can_change(folder):
+        return os.open(name, flags | (0 if is_in_proc(folder) else os.O_NOFOLLOW), 0o666, dir_fd=folder)
+    # A third user can write here, and could have made a hard link to any file.
+    descriptor = os.open(name, flags & ~os.O_TRUNC | os.O_NOFOLLOW, 0o666, dir_fd=folder)
+    try:
+        facts = os.fstat(descriptor)
+        if facts.st_nlink != 1 or not os.path.samestat(facts, os.lstat(name, dir_fd=folder)):
+            raise PermissionError
+        if flags & os.O_TRUNC and stat.S_ISREG(facts.st_mode):
+            os.ftruncate(descriptor, 0)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def open_as_user(user: User, folder: int, path: str, flags: int, mode: int) -> tuple[int, str]:
+    """The kernel decides. Also gives the suffix with which a log of root's was moved aside, if one was."""
+    import socket
+
+    numbers = [folder, flags, mode, user.uid, user.gid, *user.groups]
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            opener = subprocess.Popen(
+                programs.command_line("open_as_user", path, *map(str, numbers)),
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[folder],
+                start_new_session=True,
+            )
+        try:
+            ours.settimeout(_LONGEST_WAIT)
+            answer, descriptors = socket.recv_fds(ours, 100, 1)[:2]
+        except TimeoutError:
+            answer, descriptors = b"%d" % errno.ETIMEDOUT, []
+        finally:
+            opener.kill()
+            with suppress(subprocess.TimeoutExpired):
+                opener.wait(2)
+    code, _, suffix = answer.decode().partition(" ")
+    if not descriptors:
+        number = int(code or 0) or errno.EIO
+        raise OSError(number, f"{os.strerror(number)} for the user {user.name}")
+    os.set_inheritable(descriptors[0], False)
+    return descriptors[0], suffix

@@ -1,0 +1,81 @@
+"""The lines of `work --log-format`: each says when it was written, and by which job."""
+
+import codecs
+import json
+import time
+from collections.abc import Callable, Iterator
+
+from cronlock.records.run import Run
+from cronlock.running.streams import STDOUT, own_stream
+from cronlock.text import iso, printable
+
+# A longer line is cut into several, so that one without an end takes no more memory than this.
+LONGEST_LINE = 16 * 1024
+_LINES_PER_WRITE = 200
+
+
+class RunLog:
+    """The events of one run, as "text" or "json"."""
+
+    def __init__(self, run: Run, log_format: str, warn: Callable[[str], None]) -> None:
+        self._as_json = log_format == "json"
+        self._facts = {"job": run.job, "slot": iso(run.slot), "run_id": run.run_id}
+        self._warn = warn
+        self._has_warned = False
+        self._splitters = {"stdout": _LineSplitter(), "stderr": _LineSplitter()}
+
+    def started(self) -> str:
+        return self._event(time.time(), "started", {}, f"started for {self._facts['slot']}")
+
+    def ended(self, run: Run) -> str:
+        return self._event(time.time(), "ended", run.public(), run.in_words())
+
+    def print_output(self, stream: str, data: bytes) -> None:
+        # With its prefix, a short line grows a hundredfold. So lines are made only when they can be written.
+        own_stream(STDOUT).write_later(self._lines(time.time(), stream, data), len(data), self._report_loss)
+
+    def _event(self, now: float, event: str, fields: dict[str, object], words: str) -> str:
+        if self._as_json:
+            return json.dumps({"time": iso(now), "event": event, **self._facts, **fields})
+        return printable(f"{iso(now)} {self._facts['job']}: {words}")
+
+    def _lines(self, now: float, stream: str, data: bytes) -> Iterator[bytes]:
+        if self._as_json:
+            start = self._event(now, "output", {"stream": stream}, "").removesuffix("}") + ', "line": '
+        else:
+            start = printable(f"{iso(now)} {self._facts['job']} {stream}: ")
+        spell, end = (json.dumps, "}\n") if self._as_json else (_harmless, "\n")
+        lines = self._splitters[stream].split(data)
+        for first in range(0, len(lines), _LINES_PER_WRITE):
+            some = map(spell, lines[first : first + _LINES_PER_WRITE])
+            yield (start + (end + start).join(some) + end).encode(errors="backslashreplace")
+
+    def _report_loss(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            self._warn(f"some of its output is lost: {cause}")
+
+
+class _LineSplitter:
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._unfinished = ""
+
+    def split(self, data: bytes) -> list[str]:
+        """An empty chunk ends the last line."""
+        text = self._unfinished + self._decoder.decode(data, final=not data)
+        lines = text.replace("\r\n", "\n").split("\n")
+        if max(map(len, lines)) > LONGEST_LINE:
+            lines = [
+                line[at : at + LONGEST_LINE]
+                for line in lines
+                for at in range(0, len(line) or 1, LONGEST_LINE)
+            ]
+        self._unfinished = lines.pop() if data or not lines[-1] else ""
+        return lines
+
+
+def _harmless(line: str) -> str:
+    """A job must not be able to move the cursor and write over the start of its line."""
+    # `repr` escapes as `printable` does, and is fast enough for a gigabyte of binary data.
+    return line if line.replace("\t", " ").isprintable() else repr(line)[1:-1]

@@ -1,0 +1,58 @@
+"""Ends jobs whose runner is killed outright, so that they cannot outlive their leases.
+
+The watchdog is a shell that reads "+SESSION" and "-SESSION" from a pipe. However the runner dies, the kernel
+closes the pipe, and the shell kills the sessions that it still knows.
+"""
+
+import os
+import subprocess
+import threading
+
+# The program's name must not appear here, or `pkill -9 -f` with it would take the watchdog as well.
+_SCRIPT = """trap '' HUP INT TERM
+known=' '
+while read -r change; do
+  session=${change#?}
+  case $known in *" $session "*) known="${known%% $session *} ${known#* $session }" ;; esac
+  case $change in +*) known="$known$session " ;; esac
+done
+[ "$known" = ' ' ] && exit
+for session in $known; do kill -s KILL -- "-$session"; done
+for file in /proc/[0-9]*/stat; do
+  read -r facts <"$file" || continue
+  set -- ${facts##*) }
+  case $known in *" $4 "*) kill -s KILL -- "-$3" ;; esac
+done
+"""
+
+
+class Watchdog:
+    def __init__(self) -> None:
+        self._pipe: tuple[int, int] | None = None
+        self._shell: subprocess.Popen[bytes] | None = None
+        self._sessions: set[int] = set()
+        self._turn = threading.Lock()
+
+    def watch(self, session: int) -> None:
+        with self._turn:
+            # The reading end stays open here too, for a new shell if somebody kills this one.
+            reading, writing = self._pipe = self._pipe or os.pipe()
+            if not self._shell or self._shell.poll() is not None:
+                self._shell = _start_shell(reading)
+                for known in self._sessions:
+                    os.write(writing, b"+%d\n" % known)
+            self._sessions.add(session)
+            os.write(writing, b"+%d\n" % session)
+
+    def forget(self, session: int) -> None:
+        with self._turn:
+            if self._pipe and session in self._sessions:
+                self._sessions.remove(session)
+                os.write(self._pipe[1], b"-%d\n" % session)
+
+
+def _start_shell(pipe: int) -> subprocess.Popen[bytes]:
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(
+        ["/bin/sh", "-c", _SCRIPT], stdin=pipe, stdout=quiet, stderr=quiet, cwd="/", start_new_session=True
+    )

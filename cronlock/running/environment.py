@@ -19,7 +19,7 @@ from cronlock.text import iso
 
 def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> Launch:
     """Raises `Invalid` if this server cannot run the job."""
-    cwd = job.cwd or schedule.folder
+    cwd = job.cwd or job.folder or schedule.folder
     if cwd and not os.path.isdir(cwd):
         raise Invalid(f"its working folder {cwd} does not exist on this server")
     env = _inherited() | schedule.variables | ({"PWD": os.path.normpath(cwd)} if cwd else {})

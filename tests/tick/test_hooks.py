@@ -74,7 +74,9 @@ def test_on_failure_runs_when_the_runner_was_told_to_stop(site):
 def test_hooks_run_on_a_full_disk_with_the_end_of_the_output_that_fits(redis_fleet, room):
     hooks = {"on_failure": 'wc -c < "$CRONLOCK_OUTPUT_FILE"', "after": 'tail -n 1 "$CRONLOCK_OUTPUT_FILE"'}
     redis_fleet.write(job(command="seq 20000; echo end; exit 1", **hooks))
-    result = redis_fleet.cronlock("run", prefix=["prlimit", f"--fsize={room}"])
+    # Under this limit Python would cut its cached bytecode short, for every later test.
+    no_cache = {"PYTHONDONTWRITEBYTECODE": 1}
+    result = redis_fleet.cronlock("run", prefix=["prlimit", f"--fsize={room}"], env=no_cache)
     assert result.out.split()[20001:] == (["8192", "end"] if room else ["0"])
     assert "only as much of its output as fits" in result.err
 

@@ -1,93 +1,138 @@
 """The `cronlock` command. It imports only the subcommand that is asked for."""
 
 import importlib
-import os
 import signal
 import sys
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
 from cronlock import __version__
-from cronlock.cli.terminal import complain, prepare_streams
+from cronlock.cli.overview import groups, modules, summary
+from cronlock.cli.streams import flush_stdout, prepare_streams
+from cronlock.cli.terminal import complain
 from cronlock.errors import FAILED, CronlockError
 from cronlock.text import quoted, suggestion
 
-_FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "commands")
-_NOT_THE_SCRIPT = """\
-This cronlock runs a YAML schedule on several servers. It is not the older shell script of the same name,
-which is used as `cronlock COMMAND...`. To put locks around one command, write
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
-  cronlock exec --name NAME --on-one-server --without-overlapping -- COMMAND...
+# Their status says how the jobs went, whatever became of their own output.
+_JOB_RUNNERS = {"run", "work", "exec"}
+_NOT_THE_SCRIPT = """
 
-To start on a schedule, see `cronlock --help`."""
+This cronlock runs a YAML schedule on several servers. It is not the
+older shell script of the same name, which is called as `cronlock COMMAND...`.
+To put locks around one command, write
+
+  cronlock exec --name NAME --on-one-server --without-overlapping -- COMMAND..."""
+_EPILOG = """\
+`cronlock COMMAND --help` explains a command and shows examples.
+
+\b
+Exit statuses:
+  0  All went well. A job that was skipped is no failure.
+  1  A job or a test failed, or the output could not be written.
+  2  The command line or the schedule has a mistake.
+  3  The backend, which holds the locks, could not be used.
+"""
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_modules())
+        return sorted(modules())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if module := _modules().get(cmd_name):
+        if module := modules().get(cmd_name):
             found: click.Command = importlib.import_module(f"cronlock.commands.{module}").command
             return found
         return None
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        longest = max(map(len, modules()))
+        for heading, names in groups():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(longest), summary(name)) for name in names])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in self.list_commands(ctx) if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=summary(name)) for name in names), *options]
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        name = args[0]
-        if name in _modules() or ctx.resilient_parsing:
+        if args[0] in modules() or ctx.resilient_parsing:
             return super().resolve_command(ctx, args)
-        if name.startswith("-"):
-            option = quoted(name.partition("=")[0])
-            raise click.UsageError(
-                f"{option} is not known here. Options go after the command: run -c FILE", ctx
-            )
-        shown = quoted(name.partition("://")[0])
-        hint = suggestion(name, _modules())
-        raise click.UsageError(f"there is no command {shown}.{hint}\n\n{_NOT_THE_SCRIPT}", ctx)
+        raise click.UsageError(_not_a_command(args[0]), ctx)
 
 
-def _modules() -> dict[str, str]:
-    # A trailing underscore lets a command have the name of a Python keyword or builtin.
-    names = (file[:-3] for file in os.listdir(_FOLDER) if file.endswith(".py"))
-    return {name.rstrip("_").replace("_", "-"): name for name in names if not name.startswith("_")}
+def _not_a_command(word: str) -> str:
+    from shutil import which
+
+    if word.startswith("-"):
+        return (
+            f"{quoted(word.partition('=')[0])} is not known here. Options go after the command: run -c FILE"
+        )
+    if "://" in word:
+        return "a URL is not a command. Give it after the command: run --backend URL"
+    message = f"there is no command {quoted(word)}."
+    if word.endswith((".yaml", ".yml")):
+        return f"{message} Name the schedule after the command: run -c FILE"
+    if word in ("help", "version"):
+        return f"{message} Did you mean '--{word}'?"
+    is_a_program = "/" in word or which(word)
+    return message + suggestion(word, modules()) + (_NOT_THE_SCRIPT if is_a_program else "")
 
 
-@click.group(cls=_Commands, context_settings={"ignore_unknown_options": True})
+@click.group(cls=_Commands, context_settings={"ignore_unknown_options": True}, epilog=_EPILOG)
 @click.version_option(__version__, prog_name="cronlock", message="%(prog)s %(version)s")
 def cronlock() -> None:
     """Run one schedule on many servers: each job once, and never on top of itself.
 
     \b
-    Write schedule.yaml (or make one with `import`), then on each server:
-      cronlock check        is the file right?
-      cronlock test-lock    does the backend work, and is it shared?
-      cronlock install      add `* * * * * cronlock run` to the crontab
-
-    `cronlock COMMAND --help` shows examples. Exit statuses: 0 fine, skips included; 1 a job or a test
-    failed; 2 usage or schedule; 3 the backend.
+    Write schedule.yaml, or make one with `import`. Then, on each server:
+      cronlock check        Is the file right?
+      cronlock test-lock    Do the locks work, and do the servers share them?
+      cronlock install      Let cron start `cronlock run` every minute.
     """
 
 
 def run_command(started_at: float) -> int:
     """Commands return their exit status, and find the time at which the process started in `ctx.obj`."""
-    prepare_streams()
+    stdout = prepare_streams()
     # If the caller ignored it, the kernel would discard children's statuses, and every job would succeed.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        status = _status_of_command(started_at)
+    except (OSError, SystemExit):  # click turns a broken pipe into SystemExit.
+        if not stdout.failure:
+            raise
+        status = FAILED
+    flush_stdout()
+    if not stdout.failure:
+        return status
+    # A reader that leaves, as `head` does, has all that it wanted.
+    if not isinstance(stdout.failure, BrokenPipeError):
+        complain(f"cannot write to stdout: {stdout.failure.strerror}")
+    return status if _JOB_RUNNERS.intersection(sys.argv[1:2]) else status or FAILED
+
+
+def _status_of_command(started_at: float) -> int:
     try:
         status: int | None = cronlock.main(
             prog_name="cronlock", obj=started_at, standalone_mode=False, help_option_names=["-h", "--help"]
         )
     except click.ClickException as error:
-        error.show()
-        status = error.exit_code
+        with suppress(OSError):
+            error.show()
+        return error.exit_code
     except click.Abort:
-        status = FAILED
+        return FAILED
     except CronlockError as error:
         complain(str(error))
-        status = error.status
-    with suppress(OSError):
-        sys.stdout.flush()
+        return error.status
     return status or 0

@@ -1,8 +1,6 @@
 """Writing for people and for programs."""
 
-import io
 import json
-import os
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,17 +9,6 @@ import click
 
 from cronlock.calendar.zones import Zone
 from cronlock.text import printable
-
-
-def prepare_streams() -> None:
-    for descriptor, name in enumerate(["stdin", "stdout", "stderr"]):
-        stream = getattr(sys, name)
-        if stream is None:
-            # Started with this stream closed. A socket must not get its number, and with it jobs' output.
-            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
-            setattr(sys, name, open(descriptor, "w" if descriptor else "r"))  # noqa: SIM115
-        elif descriptor and isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
 
 
 def complain(message: str) -> None:
@@ -38,14 +25,19 @@ def show_json(value: object) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """A line for the headers, then one for each row. Columns that are empty throughout are left out."""
-    from tabulate import tabulate
+    """A string for the headers, then one for each row. Columns that are empty throughout are left out.
+
+    On a terminal a row may take several lines, so that it fits. In a pipe each row is one line.
+    """
+    from shutil import get_terminal_size
+
+    from cronlock.cli.columns import lay_out
 
     cells = [[printable(cell) for cell in row] for row in rows]
-    used = [column for column in range(len(headers)) if any(row[column] for row in cells)]
-    kept = [[row[column] for column in used] for row in [headers, *cells]]
-    lines = tabulate(kept, tablefmt="plain", disable_numparse=True).split("\n")
-    return [click.style(lines[0], bold=True), *lines[1:]]
+    used = [column for column in range(len(headers)) if any(row[column] for row in cells)] or [0]
+    kept_headers, *kept = [[row[column] for column in used] for row in [headers, *cells]]
+    header, *lines = lay_out(kept_headers, kept, get_terminal_size().columns if sys.stdout.isatty() else None)
+    return [click.style(header, bold=True), *lines]
 
 
 def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -13,10 +13,24 @@ CONTEXT = click.Context(cronlock)
 COMMANDS = {name: cronlock.get_command(CONTEXT, name) for name in cronlock.list_commands(CONTEXT)}
 
 
-def test_version_and_help(site):
+def test_version(site):
     assert site.cronlock("--version") == (0, f"cronlock {__version__}\n", "")
-    overview = site.cronlock("--help").out
-    assert all(f"\n  {name} " in overview for name in COMMANDS)
+
+
+def test_help_gives_each_commands_whole_summary_and_imports_none_of_them(site):
+    result = site.cronlock("--help", env={"PYTHONVERBOSE": 1})
+    overview = " ".join(result.out.split())
+    for name, command in COMMANDS.items():
+        summary = command.help.partition("\n\n")[0]
+        assert " ".join([name, *summary.split()]) in overview
+    assert "import 'cronlock.cli.group'" in result.err
+    assert "import 'cronlock.commands." not in result.err
+
+
+def test_a_new_command_is_one_new_file(tmp_path, monkeypatch):
+    (tmp_path / "brand_new.py").write_text('def command():\n    """Do a new thing."""\n')
+    monkeypatch.setattr("cronlock.cli.overview._FOLDER", tmp_path)
+    assert "Other commands:\n  brand-new  Do a new thing." in cronlock.get_help(CONTEXT)
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -37,7 +51,20 @@ def test_a_user_of_the_older_script_is_pointed_to_exec(site):
         True,
         True,
     )
-    assert "Did you mean 'list'?" in site.cronlock("lsit").err
+    assert "older shell script" in site.cronlock("tar", "cf", "x").err
+
+
+@pytest.mark.parametrize(
+    ("word", "hint"),
+    [
+        ("lsit", "Did you mean 'list'?"),
+        ("./jobs.yaml", "-c FILE"),
+        ("redis://:hunter2@host", "--backend URL"),
+    ],
+)
+def test_another_mistake_gets_its_own_hint(site, word, hint):
+    said = site.cronlock(word).err
+    assert (hint in said, "script" in said, "hunter2" in said) == (True, False, False)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +84,7 @@ def test_bad_usage_is_status_2_and_runs_nothing(site, arguments, cause):
 
 
 @pytest.mark.parametrize(
-    ("typed", "offered"), [("cronlock te", ["test-lock"]), ("cronlock why ba", ["backup", "balance"])]
+    ("typed", "offered"), [("cronlock test-l", ["test-lock"]), ("cronlock why ba", ["backup", "balance"])]
 )
 def test_the_shell_completes_commands_and_job_names(site, typed, offered):
     site.write(job("backup"), job("balance"), job("report"))

@@ -20,15 +20,20 @@ from cronlock.stores import store_module
 @click.option(
     "--system/--user",
     default=None,
-    help="Whether a user's name stands before each command. The default is --system for /etc/crontab and "
-    "files in cron.d.",
+    help="With --system, a user's name stands before each command. That is the default for /etc/crontab and "
+    "for files in cron.d.",
 )
-@click.option("--on-one-server", is_flag=True, help="Turn this lock on for all jobs.")
-@click.option("--without-overlapping", is_flag=True, help="Turn this lock on for all jobs.")
-@click.option("--backend", metavar="URL", help="The schedule's backend. One with a login is left out.")
-@click.option("--namespace", type=NAME, help="The schedule's namespace.")
+@click.option("--on-one-server", is_flag=True, help="Run each job on only one of the servers.")
+@click.option("--without-overlapping", is_flag=True, help="Skip a job while its last run is still going.")
 @click.option(
-    "-c", "--config", type=click.Path(readable=False), help="Not used: the schedule goes to stdout."
+    "--backend",
+    metavar="URL",
+    help="Write this backend into the schedule. A URL with a login is left out. A password that you type "
+    "here shows in `ps`.",
+)
+@click.option("--namespace", type=NAME, help="Write this namespace into the schedule.")
+@click.option(
+    "-c", "--config", type=click.Path(readable=False), help="Has no effect here: the schedule goes to stdout."
 )
 def command(
     file: str | None,
@@ -39,10 +44,10 @@ def command(
     on_one_server: bool,
     without_overlapping: bool,
 ) -> int:
-    """Turn a crontab into a schedule, on stdout.
+    """Turn a crontab into a schedule, and print it.
 
-    It reads FILE, or else stdin. What cannot be carried over is named on stderr. After an invalid line the
-    other jobs are still written, and the status is 2.
+    It reads FILE, or else stdin. If a line cannot be carried over exactly, a note on stderr says so. An
+    invalid line is left out: you still get the other jobs, but the exit status is 2.
 
     \b
     Examples:
@@ -72,7 +77,10 @@ def _settings(backend: str | None, namespace: str | None) -> dict[str, str]:
     if backend is not None:
         store_module(backend)
     if backend and may_hold_password(backend):
-        complain("--backend has a login, so it is left out. Add it as the schedule's first comment shows")
+        complain(
+            "--backend has a login, so it is left out. Add it to the schedule with the password in a "
+            "'secrets_file', as the comment at the top shows"
+        )
         backend = None
     settings = {name: value for name, value in [("backend", backend), ("namespace", namespace)] if value}
     for name, value in settings.items():

@@ -68,7 +68,7 @@ def _job(entry: Entry, owner: str, notes: list[Note]) -> Keys | None:
 def _starts_with_a_user(entry: Entry) -> bool:
     first, *others = entry.text.split() or [""]
     try:
-        pwd.getpwnam(first)
+        pwd.getpwnam(first.partition(":")[0])
     except KeyError:
         return False
     # Some programs have a user of the same name: mail, mysql, sync.

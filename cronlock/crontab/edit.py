@@ -1,5 +1,6 @@
 """Adding, updating and removing one schedule's line. Every other line stays byte for byte."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 from cronlock.crontab.invocation import Invocation, same_file
@@ -9,21 +10,26 @@ from cronlock.errors import Invalid
 
 
 class Crontab:
-    """A user's crontab, and in it the lines that run the schedule at one of `paths`."""
+    """A crontab, and in it the lines that run the schedule at one of `paths`.
 
-    def __init__(self, text: str, paths: Sequence[str], home: str) -> None:
+    `home` is its owner's. A system crontab has None, because each of its lines names a user.
+    """
+
+    def __init__(self, text: str, paths: Sequence[str], home: str | None) -> None:
         self.text = text
         self.entries: list[Entry] = []
         self.runs: list[Run] = []
         at_the_end = {}
-        for item in read_lines(text):
+        for item in read_lines(text, system=home is None):
             if isinstance(item, Variable):
                 at_the_end[item.name] = item.value
             elif isinstance(item, Entry):
                 self.entries.append(item)
                 run = find_run(item)
-                if run and run.is_tick and any(same_file(run.schedule(home), path) for path in paths):
-                    self.runs.append(run)
+                if run and run.is_tick:
+                    schedule = run.schedule(os.path.expanduser(f"~{item.user}") if home is None else home)
+                    if any(same_file(schedule, path) for path in paths):
+                        self.runs.append(run)
         # What the crontab sets for the schedule's line, where it stands or will stand.
         self.variables: Mapping[str, str] = self.runs[0].entry.variables if self.runs else at_the_end
 
@@ -31,7 +37,7 @@ class Crontab:
         """The line for messages. What a person put around it may hold a password, and is left out."""
         old = self.runs[0] if self.runs else None
         before, after = ("... " if old and old.before else ""), (" ..." if old and old.after else "")
-        return f"* * * * * {before}{invocation.without_password().text()}{after}"
+        return f"* * * * * {before}{invocation.text()}{after}"
 
     def _line(self, invocation: Invocation) -> str:
         if not self.runs:
@@ -39,7 +45,8 @@ class Crontab:
         old = self.runs[0]
         # After a wrapper such as `nice`, the shell no longer takes NAME=value for a variable.
         env = "env " if old.before and invocation.variables else ""
-        return f"* * * * * {old.before}{env}{' '.join([invocation.text(), *old.flags])}{old.after}"
+        command = f"{old.before}{env}{' '.join([invocation.text(), *old.flags])}{old.after}"
+        return f"{'-' if old.entry.is_unlogged else ''}* * * * * {command}"
 
     def with_line(self, invocation: Invocation) -> str:
         """What a person put around an existing line is kept."""

@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import cronlock
-from cronlock.crontab.passwords import masked
 from cronlock.crontab.run_line import CARRIED_VARIABLES
 from cronlock.crontab.shell import quote
 from cronlock.machine import state_dir
@@ -19,10 +18,6 @@ class Invocation(NamedTuple):
     def text(self) -> str:
         assignments = [f"{name}={quote(value)}" for name, value in self.variables.items()]
         return " ".join([*assignments, *map(quote, self.words)])
-
-    def without_password(self) -> "Invocation":
-        shown = {name: masked(v) if name == "CRONLOCK_BACKEND" else v for name, v in self.variables.items()}
-        return self._replace(variables=shown)
 
 
 def invocation(path: str, backend: str | None, namespace: str | None, cron_home: str) -> Invocation:

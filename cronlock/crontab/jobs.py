@@ -8,6 +8,7 @@ from typing import Any
 
 from cronlock.calendar.cron import Cron
 from cronlock.calendar.zones import UTC_ZONE, find_zone
+from cronlock.crontab.dialects import differences
 from cronlock.crontab.lines import Entry, Variable, split_input
 from cronlock.errors import Invalid
 from cronlock.schedule.destinations import EMAIL
@@ -22,14 +23,13 @@ CRON_VARIABLES = {"SHELL": SH, "PATH": "/usr/bin:/bin"}
 # cron ignores a crontab's LOGNAME, and YAML gives << a meaning of its own.
 _NOT_PASSED_ON = ("LOGNAME", "<<")
 _NOT_TEXT = re.compile("[\ud800-\udfff]")
-_DAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
 
 
 def job_keys(entry: Entry, owner: str, remark: Callable[[str], None]) -> Keys:
     """Everything but the name. Raises `Invalid` for a line that cannot become a job."""
     _refuse_the_impossible(entry)
-    if _has_backward_range(entry.timing):
-        remark("a range runs backwards. Debian's cron never matches such a range; cronlock wraps around")
+    for difference in differences(entry):
+        remark(difference)
     keys: Keys = {}
     if entry.comment:
         keys["description"] = _NOT_TEXT.sub("?", entry.comment)
@@ -79,6 +79,11 @@ def remark_on(variable: Variable) -> str | None:
 
 
 def _refuse_the_impossible(entry: Entry) -> None:
+    if "~" in entry.timing:
+        raise Invalid(
+            "its time has a ~, for which cronie picks a value at random, and each server would pick another. "
+            "Write a fixed time. For 0~30, write 0 and give the job 'jitter: 30m'"
+        )
     try:
         Cron(entry.timing, UTC_ZONE)
     except Invalid as error:
@@ -94,12 +99,6 @@ def _refuse_the_impossible(entry: Entry) -> None:
         raise Invalid("its command starts with an option. For cronie's -n, drop it and use 'on: failure'")
     if _NOT_TEXT.search("".join([entry.text, *entry.variables, *entry.variables.values()])):
         raise Invalid("its command, or a variable above it, is not UTF-8 text. Save the crontab as that")
-
-
-def _has_backward_range(timing: str) -> bool:
-    for number, day in enumerate(_DAYS):
-        timing = timing.lower().replace(day, str(number))
-    return any(int(first) > int(last) for first, last in re.findall(r"(\d+)-(\d+)", timing))
 
 
 def _random_delay(value: str) -> int:

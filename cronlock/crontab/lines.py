@@ -6,7 +6,12 @@ from typing import NamedTuple
 
 _VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s="']+)[ \t]*=(.*)""")
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|(?!["']).*""")
-_ENTRY = re.compile(r"(@\S+|[\d*]\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
+_ENTRY = re.compile(r"(-?)(@\S+|(?:[\d*?~]|H\b)\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
+_USER_AND_COMMAND = re.compile(r"(\w[\w.@-]*\$?)(?::([\w./-]+))?[ \t]+(\S.*)")
+# A weekday or a year, where the command or its user should begin.
+_NUMBER = r"(\d+|(?i:sun|mon|tue|wed|thu|fri|sat))"
+_TERM = rf"([*?L]|{_NUMBER}(-{_NUMBER})?)([/#]\d+|L)?"
+_SIXTH_FIELD = re.compile(rf"{_TERM}(,{_TERM})*(\s|$)")
 _LONGEST_LINE = 100_000
 _DISABLED = re.compile(r"(@[a-z]+|([\d*][\d*,/-]*\s+){3}\S+\s+\S+)\s|[A-Z_][A-Z\d_]*\s*=")
 # The last lines of the headers that `crontab -e` and the spool folder put on top.
@@ -21,6 +26,9 @@ class Entry(NamedTuple):
     text: str
     variables: Mapping[str, str]
     comment: str
+    # cronie's leading -, and FreeBSD's user:group.
+    is_unlogged: bool
+    group: str | None
 
 
 class Variable(NamedTuple):
@@ -72,6 +80,12 @@ def _break_at_percent(found: re.Match[str]) -> str:
 
 
 def _variable(number: int, name: str, value: str) -> Variable | Unreadable:
+    if _unquoted(name) in ("CRON_TZ", "TZ") and _ENTRY.fullmatch("".join(value.split(None, 1)[1:])):
+        return Unreadable(
+            number,
+            f"{name}= and a job share the line, so cron takes it all for the variable and runs nothing. "
+            "Put CRON_TZ= on a line of its own, above the job",
+        )
     if not _VALUE.fullmatch(value):
         return Unreadable(number, "a value that starts with a quote must end at the matching one")
     return Variable(number, _unquoted(name), _unquoted(value))
@@ -87,11 +101,18 @@ def _entry(
     found = _ENTRY.fullmatch(line)
     if not found:
         return Unreadable(number, "it is neither NAME=value nor five time fields and a command")
-    timing, user, text = " ".join(found[1].split()), None, found[2]
+    timing, user, group, text = " ".join(found[2].split()), None, None, found[3]
+    may_be_a_user = system and re.match(r"[a-z]+\s", text)
+    if not timing.startswith("@") and not may_be_a_user and _SIXTH_FIELD.match(text):
+        return Unreadable(
+            number,
+            "it has more than five time fields, like a line with seconds or years for Quartz or supercronic. "
+            "Keep minute, hour, day, month and weekday. For seconds, give the job 'every: 10 seconds'",
+        )
     if system:
-        if not (parts := re.fullmatch(r"(\w[\w.@-]*\$?)[ \t]+(\S.*)", text)):
+        if not (parts := _USER_AND_COMMAND.fullmatch(text)):
             return Unreadable(
                 number, "a user and a command must follow the time. If it has no user, pass --user"
             )
-        user, text = parts.groups()
-    return Entry(number, timing, user, text, variables, comment)
+        user, group, text = parts.groups()
+    return Entry(number, timing, user, text, variables, comment, bool(found[1]), group)

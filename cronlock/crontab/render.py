@@ -17,7 +17,7 @@ _SHAREABLE = ("user", "cwd", "timezone", "jitter", "email", "output")
 _BACKEND_HINT = """\
 # The locks hold between servers only with a backend that they all reach:
 # backend: redis://:${REDIS_PASSWORD}@cache.internal:6379/0
-# env_file: .env
+# secrets_file: secrets.env   # has the line REDIS_PASSWORD=..., which no job gets to see
 """
 
 

@@ -151,7 +151,7 @@ def test_a_system_crontab_gives_each_job_its_user_and_that_users_home(site, path
 
 
 def test_a_system_crontab_read_as_a_users_is_pointed_out(site):
-    _, result = imported(site, "@daily root /bin/true\n@daily sync /data\n")
+    _, result = imported(site, "@daily root:wheel /bin/true\n@daily sync /data\n")
     assert result.err.count("--system") == 1
     assert "stdin:1:" in result.err
 
@@ -249,6 +249,50 @@ def test_each_invalid_line_is_named_and_the_others_are_imported(site):
     left_out = [int(line.split(":")[2]) for line in result.err.splitlines() if "left out" in line]
     assert left_out == [*range(1, 11), 14]
     assert "hunter2" not in result.err
+
+
+def notes_by_line(result):
+    return {int(line.split(":")[2]): line for line in result.err.splitlines()}
+
+
+def test_a_line_for_another_scheduler_is_left_out_with_the_real_cause(site):
+    causes = {
+        "*/6 * * * * * echo hi": "seconds or years",
+        "0 0 12 * * ? report": "seconds or years",
+        "0 15 10 ? * MON-FRI report": "seconds or years",
+        "0 15 10 ? * 6L 2030 report": "seconds or years",
+        "0 3 * * * 2030-2035 report": "seconds or years",
+        "0~30 3 * * * report": "at random",
+        "~ * * * * report": "at random",
+        "H 3 * * * report": "random",
+        "CRON_TZ=Asia/Tokyo 0 6 * * * report": "a line of its own",
+        "TZ=UTC @daily report": "a line of its own",
+    }
+    programs = ["7z a", "w", "monit", "mon2", "2>/dev/null sync", "sunrise", "ll"]
+    crontab = "\n".join([*causes, *(f"0 3 ? * * {program}" for program in programs)])
+    schedule, result = imported(site, crontab, status=2)
+    assert [job.command[-1] for job in schedule.jobs] == programs
+    assert "TZ" not in result.out
+    notes = notes_by_line(result).values()
+    assert [cause for cause, note in zip(causes.values(), notes, strict=True) if cause not in note] == []
+
+
+def test_a_line_that_crons_read_differently_is_imported_with_a_note(site):
+    crontab = r"""0 3 * * * root tar cf /b/$(date +%F).tar /x
+0 3 * * * root grep 'a\\.b' log
+-0 3 * * * root quiet
+0 3 * * * root:wheel rotate
+0 3 * * * root date +\%F 'a\.b'
+"""
+    schedule, result = imported(site, crontab, "--system")
+    assert [(job.user, job.command[-1]) for job in schedule.jobs[2:4]] == [
+        ("root", "quiet"),
+        ("root", "rotate"),
+    ]
+    expected = {1: "BusyBox", 2: "cronie and BusyBox keep both", 3: "leading -", 4: "group"}
+    notes = notes_by_line(result)
+    assert notes.keys() == expected.keys()
+    assert all(words in notes[line] for line, words in expected.items())
 
 
 def test_text_that_means_something_in_yaml_arrives_unchanged(site):

@@ -5,57 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from cronlock.crontab.lines import split_input
+from tests.commands.cron import StandIn
 from tests.site import CRONLOCK, job
 
-# Shell built-ins and cat only: the tests' PATH has no real crontab to fall back on.
-STAND_IN = """#!/bin/sh
-folder=${0%/*}
-if [ -e "$folder/fail$1" ]; then /bin/cat "$folder/fail$1" >&2; exit 1; fi
-case $1 in
-  -l) [ -e "$folder/table" ] || { echo "no crontab for someone" >&2; exit 1; }; /bin/cat "$folder/table" ;;
-  -) /bin/cat > "$folder/table"; echo >> "$folder/writes" ;;
-  *) exit 9 ;;
-esac
-"""
 OTHERS = b"# caf\xe9 \r\nMAILTO = ''\n\n\t@daily  backup 100\\% \n* * * * * cronlock run -c /srv/other.yaml\n"
 SECRET_URL = "redis://:hunter2@127.0.0.1:1/0"
 
 
-class StandIn:
-    def __init__(self, folder):
-        self.folder = folder
-        self.file = folder / "table"
-        folder.mkdir()
-        (folder / "crontab").write_text(STAND_IN)
-        (folder / "crontab").chmod(0o755)
-
-    @property
-    def text(self):
-        return self.file.read_text()
-
-    @property
-    def writes(self):
-        path = self.folder / "writes"
-        return len(path.read_text()) if path.exists() else 0
-
-    def fail(self, argument, message):
-        (self.folder / f"fail{argument}").write_text(message)
-
-    def run_as_cron(self, home):
-        *_, text = self.text.splitlines()[-1].split(" ", 5)
-        command, stdin = split_input(text)
-        assert not stdin
-        environment = {"PATH": "/usr/bin:/bin", "HOME": str(home), "TEST_SITE": str(home)}
-        subprocess.run(["/bin/sh", "-c", command], env=environment, cwd=home, check=True, timeout=100)
-
-
 @pytest.fixture(autouse=True)
 def crontab(site):
-    stand_in = StandIn(site.root / "bin")
-    site.variables["PATH"] = stand_in.folder
     site.write(job())
-    return stand_in
+    return StandIn(site)
 
 
 @pytest.fixture
@@ -170,19 +130,105 @@ def test_the_state_folder_is_named_when_cron_has_another_home(site, crontab, sam
     assert (f"CRONLOCK_STATE_DIR={site.root}/home/.local/state/cronlock " in crontab.text) != same_home
 
 
-@pytest.mark.parametrize("flags", [[], ["--json"]])
-def test_a_password_reaches_the_crontab_but_is_never_printed(site, crontab, flags):
-    result = site.cronlock("install", "--backend", SECRET_URL, *flags)
-    assert f"CRONLOCK_BACKEND={SECRET_URL} " in crontab.text
+def saved_urls(site):
+    return [path.read_text().strip() for path in site.state().glob("backend-urls/*")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "env"), [(["--backend", SECRET_URL], {}), (["--json"], {"CRONLOCK_BACKEND": SECRET_URL})]
+)
+def test_a_password_is_kept_in_a_private_file_until_the_line_is_removed(site, crontab, flags, env):
+    result = site.cronlock("install", *flags, env=env, umask=0)
+    assert "hunter2" not in result.out + result.err + crontab.text
+    assert "secrets_file" in result.err
+    (file,) = site.state().glob("backend-urls/*")
+    assert (saved_urls(site), file.stat().st_mode & 0o777) == ([SECRET_URL], 0o600)
+    site.cronlock("install", "--remove", "--dry-run")
+    assert file.exists()
+    site.cronlock("install", "--remove")
+    assert (crontab.text, saved_urls(site)) == ("", [])
+
+
+def test_cron_locks_in_the_backend_that_the_file_names_and_in_no_other(site, crontab):
+    site.write(job(on_one_server=True))
+    site.cronlock("install", "--backend", f"file://{site.root}/with@login")
+    crontab.run_as_cron(site.root)
+    assert (len(site.runs()), (site.root / "with@login").is_dir()) == (1, True)
+    next(site.state().glob("backend-urls/*")).unlink()
+    with pytest.raises(subprocess.CalledProcessError):
+        crontab.run_as_cron(site.root)
+    assert len(site.runs()) == 1
+
+
+def test_a_new_password_is_an_update_unless_the_crontab_is_refused(site, crontab):
+    def install(url, *flags):
+        return site.cronlock("install", "--json", "--backend", url, *flags)
+
+    other = SECRET_URL.replace("hunter2", "hunter3")
+    actions = [install(url).json["action"] for url in (SECRET_URL, SECRET_URL, other)]
+    assert (actions, saved_urls(site)) == (["added", "unchanged", "updated"], [other])
+    crontab.fail("-", "disk full")
+    assert (install(SECRET_URL, "--namespace", "new").status, saved_urls(site)) == (2, [other])
+
+
+@pytest.mark.parametrize("old", ["CRONLOCK_BACKEND={} cronlock run", "nice cronlock run --backend '{}'"])
+def test_installing_again_moves_an_old_lines_password_into_the_file(site, crontab, old):
+    site.write(job(), backend=None)
+    crontab.file.write_text(f"* * * * * {old.format(SECRET_URL)} -c {site.path}\n")
+    actions = [site.cronlock("install", "--json").json["action"] for _ in range(2)]
+    assert (actions, saved_urls(site)) == (["updated", "unchanged"], [SECRET_URL])
+    assert "hunter2" not in crontab.text
+    site.write(job())
+    assert "loses its CRONLOCK_BACKEND" in site.cronlock("install").err
+    assert saved_urls(site) == []
+
+
+def test_it_warns_of_what_a_persons_own_part_of_the_line_does_to_a_password(site, crontab):
+    crontab.file.write_text(f"* * * * * CRONLOCK_BACKEND={SECRET_URL} sudo cronlock run -c {site.path}\n")
+    result = site.cronlock("install", "--backend", SECRET_URL)
+    assert "line 1 has a password" in result.err
+    assert "as another user" in result.err
     assert "hunter2" not in result.out + result.err
-    assert "cron logs" in result.err
+
+
+@pytest.mark.parametrize("name", ["crontab", "cron.d/shop"])
+def test_a_schedule_that_the_system_runs_gets_no_second_line(site, crontab, name):
+    (crontab.etc / name).write_text(f"# Shop\n* * * * * root cd {site.folder} && /opt/bin/cronlock run\n")
+    result = site.cronlock("install", "--json", "--backend", SECRET_URL)
+    assert (result.status, result.json["action"], crontab.writes, saved_urls(site)) == (0, "unchanged", 0, [])
+    where = f"line 2 of {crontab.etc / name} runs this schedule as root"
+    assert where in result.err
+    assert where in site.cronlock("install", "--remove").err
+
+
+def test_a_system_line_that_may_not_start_every_tick_is_only_warned_of(site, crontab):
+    tick = f"root cronlock run -c {site.path}\n"
+    files = {
+        "hourly": f"@hourly {tick}",
+        "other": "* * * * * root cronlock run -c /srv/other.yaml\n@daily root backup --all\n",
+        "shop.cron": f"* * * * * {tick}",
+        "shop.dpkg-old": f"* * * * * {tick}",
+    }
+    for name, text in files.items():
+        (crontab.etc / "cron.d" / name).write_text(text)
+    os.mkfifo(crontab.etc / "cron.d/pipe")
+    site.write(job(command="backup --all"))
+    result = site.cronlock("install", "--json").json
+    named = [Path(warning.split()[3]).name for warning in result["warnings"]]
+    assert (result["action"], named) == ("added", ["hourly", "shop.cron", "other"])
+
+
+def test_a_line_that_cronie_does_not_log_stays_so(site, crontab, line):
+    crontab.file.write_text(f"-* * * * * cronlock run -c {site.path}\n")
+    site.cronlock("install")
+    assert crontab.text == f"-{line}\n"
 
 
 def test_a_refused_write_is_reported_without_the_password(site, crontab):
     crontab.fail("-", f"disk full at {SECRET_URL}")
     result = site.cronlock("install", "--backend", SECRET_URL)
     assert (result.status, result.out) == (2, "")
-    assert "disk full" in result.err
+    assert ("disk full" in result.err, saved_urls(site)) == (True, [])
     assert "hunter2" not in result.err
 
 
@@ -219,7 +265,8 @@ def test_a_dry_run_writes_nothing(site, crontab, line):
     assert site.cronlock("install", "--dry-run").out == f"{line}\n"
     crontab.file.write_text(f"{line}\n")
     assert "Would remove" in site.cronlock("install", "--dry-run", "--remove").out
-    assert crontab.writes == 0
+    assert "Would update" in site.cronlock("install", "--dry-run", "--backend", SECRET_URL).err
+    assert (crontab.writes, site.state().exists()) == (0, False)
 
 
 @pytest.mark.parametrize("flags", [["-c", "schedule.yaml"], []])

@@ -5,7 +5,6 @@ import os
 import sys
 import time
 
-from cronlock.errors import BAD_INPUT
 from cronlock.idle import nothing_is_due, read_if_present
 
 
@@ -36,6 +35,8 @@ def _read_backend_from_file() -> None:
     except (OSError, ValueError):
         url, cause = "", "cannot be read"
     if not url:
+        from cronlock.errors import BAD_INPUT
+
         # To go on with another backend would run the jobs a second time.
         message = f"the file in CRONLOCK_BACKEND={given!r} {cause}, so nothing was run"
         try:

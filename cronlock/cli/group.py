@@ -1,6 +1,7 @@
 """The `cronlock` command. It imports only the subcommand that is asked for."""
 
 import importlib
+import os
 import signal
 import sys
 from contextlib import suppress
@@ -106,6 +107,10 @@ def run_command(started_at: float) -> int:
     stdout = prepare_streams()
     # If the caller ignored it, the kernel would discard children's statuses, and every job would succeed.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if "_CRONLOCK_COMPLETE" in os.environ:
+        from cronlock.cli.completion import correct_completion
+
+        correct_completion()
     try:
         status = _status_of_command(started_at)
     except (OSError, SystemExit):  # click turns a broken pipe into SystemExit.

@@ -43,7 +43,7 @@ def doubled_jobs(schedule: Schedule, crontab: Crontab, file: str | None = None) 
 
 
 def _missing_variables(schedule: Schedule, crontab: Crontab, invocation: Invocation) -> Iterator[str]:
-    in_files = {*schedule.variables, *getattr(schedule, "secret_names", ())}
+    in_files = {*schedule.variables, *schedule.secret_names}
     known = {*_SET_BY_CRON, *in_files, *crontab.variables, *invocation.variables}
     for name in sorted(schedule.variables_used - known):
         if name in os.environ and not any(f"{name}=" in run.before for run in crontab.runs[:1]):

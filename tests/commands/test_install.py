@@ -282,9 +282,11 @@ def test_the_line_of_a_schedule_that_is_gone_can_be_removed(site, crontab, line,
 def test_it_warns_only_of_the_variable_that_cron_will_lack(site, crontab):
     (site.folder / ".env").write_text("IN_FILE=a\n")
     crontab.file.write_text("IN_CRONTAB=b\n")
-    site.write(job(), namespace="${IN_FILE}${IN_CRONTAB}${IN_SHELL}${CRONLOCK_SERVER}", env_file=".env")
+    (site.folder / "secrets").write_text("SECRET=c\n")
+    namespace = "${IN_FILE}${SECRET}${IN_CRONTAB}${IN_SHELL}${CRONLOCK_SERVER}"
+    site.write(job(), namespace=namespace, env_file=".env", secrets_file="secrets")
     result = site.cronlock(
-        "install", "--json", env={"IN_FILE": "a", "IN_CRONTAB": "b", "IN_SHELL": "hunter2"}
+        "install", "--json", env={"IN_FILE": "a", "SECRET": "c", "IN_CRONTAB": "b", "IN_SHELL": "hunter2"}
     )
     (warning,) = result.json["warnings"]
     assert "${IN_SHELL}" in warning

@@ -84,12 +84,12 @@ def test_bad_usage_is_status_2_and_runs_nothing(site, arguments, cause):
 
 
 @pytest.mark.parametrize(
-    ("typed", "offered"), [("cronlock test-l", ["test-lock"]), ("cronlock why ba", ["backup", "balance"])]
+    ("typed", "offered"), [("cronlock test-l", ["test-lock"]), ("cronlock why ba", ["backup", "'bad debts'"])]
 )
 def test_the_shell_completes_commands_and_job_names(site, typed, offered):
-    site.write(job("backup"), job("balance"), job("report"))
+    site.write(job("backup"), job("bad debts"), job("report"))
     asking = {"_CRONLOCK_COMPLETE": "bash_complete", "COMP_WORDS": typed, "COMP_CWORD": typed.count(" ")}
-    assert site.cronlock(env=asking).out.split() == [f"plain,{word}" for word in offered]
+    assert site.cronlock(env=asking).out.splitlines() == [f"plain,{word}" for word in offered]
 
 
 def test_the_example_runs_as_it_stands(site):

@@ -1,4 +1,4 @@
-"""Cron expressions. croniter parses each term; the matching is Debian cron's, which croniter's is not."""
+"""Cron expressions. croniter parses the terms; the matching is Debian cron's, which croniter's is not."""
 
 import re
 from array import array
@@ -8,12 +8,12 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from cronlock.calendar.days import lacking_dates
+from cronlock.calendar.days import DayOfMonth, find_day_of_month, lacking_dates
 from cronlock.calendar.timing import HOUR, MINUTE, DayRule, WallClock, ever_comes, is_last_of_month, weekday
 from cronlock.calendar.words import MONTHS, WEEKDAYS, find_name
 from cronlock.calendar.zones import Zone
 from cronlock.errors import Invalid
-from cronlock.text import quoted
+from cronlock.text import listed, quoted
 
 _LONGEST = 1000
 _NICKNAMES = {
@@ -26,8 +26,8 @@ _NICKNAMES = {
     "@annually": "0 0 1 1 *",
 }
 _LAST = "l"
-# A number, _LAST, or a weekday with its place in the month.
-_Value = int | str | tuple[int, int | str]
+# A number, _LAST, a weekday with its place in the month, or a day such as 15W.
+_Value = int | str | tuple[int, int | str] | DayOfMonth
 
 
 class _Field(NamedTuple):
@@ -39,7 +39,7 @@ class _Field(NamedTuple):
 
 _MINUTES = _Field(0, "minute", range(60), "0-59")
 _HOURS = _Field(1, "hour", range(24), "0-23")
-_DATES = _Field(2, "day of the month", range(1, 32), "1-31 or L")
+_DATES = _Field(2, "day of the month", range(1, 32), "1-31, L, 15W or LW")
 _MONTHS = _Field(3, "month", range(1, 13), "1-12 or jan-dec")
 _WEEKDAYS = _Field(4, "day of the week", range(7), "0-7, sun-sat, mon#2 or 5L")
 
@@ -57,10 +57,17 @@ class Cron(WallClock):
     def _rule_in_words(self) -> str:
         from cronsim import CronSim, CronSimError
 
+        minutes, hours, dates, months, weekdays = self._fields
+        days = [find_day_of_month("last" if term == _LAST else term) for term in dates.split(",")]
+        # cronsim knows no 15W. It is asked about the last day instead, and those words are replaced.
+        stand_in = _LAST if "w" in dates and all(days) else dates
+        fields = [minutes, hours, stand_in, months, re.sub(r"\bl(\d)", r"\1l", weekdays)]
         try:
-            words = CronSim(re.sub(r"\bl(\d)", r"\1l", " ".join(self._fields)), datetime.min).explain()
-        except CronSimError:  # It knows no range that wraps around, such as fri-mon.
+            words = CronSim(" ".join(fields), datetime.min).explain()
+        except CronSimError:  # Nor does it know a range that wraps around, such as fri-mon.
             return self._text
+        if stand_in != dates:
+            words = words.replace("last day", listed(map(str, days)), 1)
         return words[0].lower() + words[1:]
 
     def doubts(self) -> list[str]:
@@ -82,8 +89,9 @@ class Cron(WallClock):
             found.append("it is due every minute of those hours. For once in each, make the first field 0")
         if not dates.startswith("*") and not weekdays.startswith("*"):
             found.append("it is due when either day field matches, not only when both do. See also mon#1")
-        if re.fullmatch(r"[\d,]+", dates):
-            days = product([month - 1 for month in _numbers(_MONTHS, months)], _numbers(_DATES, dates))
+        if re.fullmatch(r"[\d,w]+", dates):
+            numbers = _numbers(_DATES, dates.replace("w", ""))
+            days = product([month - 1 for month in _numbers(_MONTHS, months)], numbers)
             found += lacking_dates(days, "use L as the day")
         return found
 
@@ -121,6 +129,7 @@ def _times(minutes: str, hours: str) -> Sequence[int]:
 def _day_rule(dates_text: str, months_text: str, weekdays_text: str) -> DayRule:
     dates, months = _expand(_DATES, dates_text), _expand(_MONTHS, months_text)
     weekdays = _expand(_WEEKDAYS, weekdays_text)
+    moved = [value for value in dates if isinstance(value, DayOfMonth)]
     both_must_match = dates_text.startswith("*") or weekdays_text.startswith("*")
 
     def on_day(day: date) -> bool:
@@ -128,6 +137,7 @@ def _day_rule(dates_text: str, months_text: str, weekdays_text: str) -> DayRule:
             return False
         name = weekday(day)
         by_date = day.day in dates or (_LAST in dates and is_last_of_month(day))
+        by_date = by_date or (bool(moved) and any(value.falls_on(day) for value in moved))
         by_weekday = (
             name in weekdays
             or (name, (day.day + 6) // 7) in weekdays
@@ -149,8 +159,12 @@ def _expand(field: _Field, text: str) -> frozenset[_Value]:
         return frozenset(field.values)
     if "," in text:
         return frozenset().union(*(_expand(field, term) for term in text.split(",")))
-    if re.fullmatch(r"\d*w|lw|w\d+", text):
-        raise Invalid(f"{quoted(text)}: W (the nearest weekday) is not supported. Use a 'when' command")
+    if plain := _plain_numbers(field, text):
+        return frozenset(plain)
+    if field is _DATES and "w" in text:  # croniter would drop the W.
+        if day := find_day_of_month(text):
+            return frozenset([day])
+        raise Invalid(f"{quoted(text)}: a W follows a single day from 1 to 31, or L. Write 15W or LW")
     if re.match(r"[rh]\b", text):
         raise Invalid(f"{quoted(text)}: servers would not agree on a random {field.name}. Use 'jitter'")
     values = _ask_croniter(field, text)
@@ -160,6 +174,16 @@ def _expand(field: _Field, text: str) -> frozenset[_Value]:
         if first == _expand(field, ends[2]) and not whole_week:
             return _expand(field, ends[1] + ends[3]) if "#" in text else first
     return values
+
+
+def _plain_numbers(field: _Field, term: str) -> range | None:
+    """5, 1-5 and */5, the commonest terms. They spare a tick the slow import of croniter."""
+    if step := re.fullmatch(r"\*/([1-9][0-9]?)", term):
+        return field.values[:: int(step[1])]
+    if ends := re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", term):
+        first, last = int(ends[1]), int(ends[2] or ends[1])
+        return range(first, last + 1) if first in field.values and last in field.values else None
+    return None
 
 
 def _ask_croniter(field: _Field, term: str) -> frozenset[_Value]:

@@ -7,6 +7,7 @@ from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
 from cronlock.calendar.days import LAST, day_of_year
+from cronlock.calendar.timing import is_last_of_month
 from cronlock.calendar.words import MONTHS, parse_time_of_day, tidy
 from cronlock.errors import Invalid
 from cronlock.text import quoted
@@ -63,12 +64,13 @@ class Dates:
         return Dates(self._dated + other._dated, self._yearly + other._yearly)
 
     def has_every_year(self, day: date) -> bool:
-        earliest = day.month - 1, day.day
-        latest = (day.month - 1, LAST) if (day + timedelta(days=1)).day == 1 else earliest
-        return any(
-            first <= latest and earliest <= last if first <= last else first <= latest or earliest <= last
-            for first, last in self._yearly
-        )
+        today, last_of_month = (day.month - 1, day.day), is_last_of_month(day)
+        for first, last in self._yearly:
+            begun = first <= today or (last_of_month and first == (today[0], LAST))
+            # A range that ends before it starts runs across New Year.
+            if (begun and today <= last) if first <= last else (begun or today <= last):
+                return True
+        return False
 
 
 @lru_cache(maxsize=256)  # Jobs that share their dates can then share a timing.
@@ -85,8 +87,17 @@ def parse_dates(texts: tuple[str, ...]) -> Dates:
                 raise Invalid(f"{quoted(text)} ends before it starts. Put the earlier date first")
             dated.append((first, last))
         else:
-            yearly.append((day_of_year(ends[0]), day_of_year(ends[-1])))
+            yearly.append((_parse_yearly(ends[0]), _parse_yearly(ends[-1])))
     return Dates(dated, yearly)
+
+
+def _parse_yearly(text: str) -> _Yearly:
+    if not re.search("[a-z]", text):
+        raise Invalid(f"{quoted(text)} is not a date. Write 2026-12-24, or december 24 for every year")
+    month, day = day_of_year(text)
+    if day.to_weekday:
+        raise Invalid(f"{quoted(text)} is not a fixed date. List the date for each year, like 2026-12-24")
+    return month, day.number
 
 
 def _yearly_words(day: _Yearly) -> str:

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from datetime import date
+from datetime import date, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from cronlock.calendar.timing import EPOCH, DayRule, is_last_of_month, weekday
+from cronlock.calendar.timing import EPOCH, DayRule, weekday
 from cronlock.calendar.words import MONTHS, WEEKDAYS, find_name, tidy
 from cronlock.errors import Invalid
 from cronlock.text import count, listed, quoted
@@ -22,6 +22,40 @@ class Days(NamedTuple):
     words: str
     rule: DayRule
     doubts: Sequence[str] = ()
+
+
+class DayOfMonth(NamedTuple):
+    # From 1 to 31, or LAST.
+    number: int
+    # Whether a Saturday or Sunday moves to the nearest Monday to Friday inside the month.
+    to_weekday: bool = False
+
+    def falls_on(self, day: date) -> bool:
+        if self.number != LAST and abs(day.day - self.number) > 2:
+            return False
+        length = ((day.replace(day=28) + timedelta(days=4)).replace(day=1) - timedelta(days=1)).day
+        number = length if self.number == LAST else self.number
+        if number > length or not self.to_weekday:
+            return day.day == number
+        saturday, sunday = 2 if number == 1 else -1, -2 if number == length else 1
+        return day.day == number + {6: saturday, 0: sunday}.get(weekday(day.replace(day=number)), 0)
+
+    def __str__(self) -> str:
+        if not self.to_weekday:
+            return _ordinal(self.number)
+        ends = {1: "first weekday", LAST: "last weekday"}
+        return ends.get(self.number) or f"weekday nearest the {_ordinal(self.number)}"
+
+
+def find_day_of_month(text: str) -> DayOfMonth | None:
+    """15, 15th, last; 15W, LW, first weekday, last weekday."""
+    if plain := re.fullmatch(_DATE, text):
+        return DayOfMonth(_number(plain[1]))
+    if end := re.fullmatch(r"(first|1st|last) week ?day", text):
+        return DayOfMonth(LAST if end[1] == "last" else 1, True)
+    if moved := re.fullmatch(r"(l|3[01]|[12][0-9]|0?[1-9])w", text):
+        return DayOfMonth(LAST if moved[1] == "l" else int(moved[1]), True)
+    return None
 
 
 def lacking_dates(dates: Iterable[tuple[int, int]], cure: str) -> list[str]:
@@ -53,38 +87,44 @@ def in_months(months: int, days: tuple[str, ...]) -> Days:
     if months > _LONGEST_PERIOD:
         raise Invalid("that is more than ten years. Give a shorter period")
     yearly = months % 12 == 0
-    parse = day_of_year if yearly else _day_of_month
-    # A number counts in the period's first month, and `last` is the end of the whole period.
-    chosen = {(months - 1, LAST) if tidy(day) == "last" else parse(day) for day in days} or {(0, 1)}
+    chosen = {_day_of_period(day, months) for day in days} or {(0, DayOfMonth(1))}
 
     def rule(day: date) -> bool:
         month = ((day.year - EPOCH.year) * 12 + day.month - 1) % months
-        return (month, day.day) in chosen or ((month, LAST) in chosen and is_last_of_month(day))
+        return any(wanted == month and its_day.falls_on(day) for wanted, its_day in chosen)
 
     period = {1: "month", 3: "quarter", 12: "year"}.get(months)
     period = period or (count(months // 12, "year") if yearly else count(months, "month"))
-    named = (_ordinal(day) + (f" of {MONTHS[month % 12]}" if yearly else "") for month, day in sorted(chosen))
-    dates = [((month + n * months) % 12, day) for month, day in chosen if day != LAST for n in range(12)]
+    named = (str(day) + (f" of {MONTHS[month % 12]}" if yearly else "") for month, day in sorted(chosen))
+    numbered = [(month, day.number) for month, day in chosen if day.number != LAST]
+    dates = [((month + n * months) % 12, number) for month, number in numbered for n in range(12)]
     doubts = lacking_dates(dates, "write 'days: february last'" if yearly else "write 'days: last'")
     return Days(f"every {period} on the {listed(named)}", rule, doubts)
 
 
-def _day_of_month(text: str) -> tuple[int, int]:
-    if day := re.fullmatch(_DATE, tidy(text)):
-        return 0, _number(day[1])
+def _day_of_period(text: str, months: int) -> tuple[int, DayOfMonth]:
+    """A number counts in the period's first month, and `last` is the end of the whole period."""
+    day = find_day_of_month(tidy(text))
+    if day and day.number == LAST:
+        return months - 1, day
+    if months % 12 == 0 and day != DayOfMonth(1, True):
+        return day_of_year(text)
+    if day:
+        return 0, day
     raise Invalid(
-        f"{quoted(text)} is not a day of the month. Use 1 to 31 or last; for weekdays, write 'every: week'"
+        f"{quoted(text)} is not a day of the month. Use 1 to 31, last, first weekday, last weekday or 15W; "
+        "for days of the week, write 'every: week'"
     )
 
 
-def day_of_year(text: str) -> tuple[int, int]:
+def day_of_year(text: str) -> tuple[int, DayOfMonth]:
     words = [word for word in tidy(text).split() if word != "of"]
-    for name, number in [words, words[::-1]] if len(words) == 2 else []:
-        month, day = find_name(name, MONTHS), re.fullmatch(_DATE, number)
+    for name, rest in [(words[0], words[1:]), (words[-1], words[:-1])] if words else []:
+        month, day = find_name(name, MONTHS), find_day_of_month(" ".join(rest))
         if month is not None and day:
-            if day[1] != "last" and int(day[1]) > _MONTH_LENGTHS[month]:
-                raise Invalid(f"{MONTHS[month]} has no day {day[1]}. For its end, write '{name} last'")
-            return month, _number(day[1])
+            if LAST != day.number > _MONTH_LENGTHS[month]:
+                raise Invalid(f"{MONTHS[month]} has no day {day.number}. For its end, write '{name} last'")
+            return month, day
     raise Invalid(f"{quoted(text)} is not a day of the year. Write it like june 1")
 
 

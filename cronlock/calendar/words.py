@@ -68,6 +68,8 @@ def parse_weekdays(text: str) -> set[int]:
     spelling = tidy(text)
     if group := {"weekday": {1, 2, 3, 4, 5}, "weekend": {6, 0}}.get(spelling.removesuffix("s")):
         return group
+    if re.fullmatch(r"(first|last) weekday|(l|[0-9]+)w", spelling):
+        raise Invalid(f"{quoted(text)} is a day of the month. Write 'every: month' with 'days'")
     ends = [find_name(end, WEEKDAYS) for end in re.split(" ?- ?| to ", spelling, maxsplit=1)]
     first, last = ends[0], ends[-1]
     if first is None or last is None:

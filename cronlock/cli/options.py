@@ -11,6 +11,7 @@ import click
 from cronlock.calendar.words import parse_duration
 from cronlock.calendar.zones import Zone, find_zone
 from cronlock.errors import CronlockError, Invalid
+from cronlock.schedule.for_tick import load_for_tick
 from cronlock.schedule.kinds import parse_name
 from cronlock.schedule.load import load, without_file
 from cronlock.schedule.locate import NoSchedule, locate
@@ -113,7 +114,7 @@ def with_schedule(*, required: bool = True, for_tick: bool = False) -> Callable[
         @click.option("--namespace", type=NAME, help="Use this namespace instead of the schedule's.")
         @functools.wraps(handler)
         def loaded(config: str | None, backend: str | None, namespace: str | None, **rest: Any) -> int | None:
-            return handler(_find_schedule(config, backend, namespace, required), **rest)
+            return handler(_find_schedule(config, backend, namespace, required, for_tick), **rest)
 
         return loaded
 
@@ -127,14 +128,14 @@ def schedule_loader(path: str | None) -> Callable[[], Schedule]:
 
 
 def _find_schedule(
-    config: str | None, backend: str | None, namespace: str | None, required: bool
+    config: str | None, backend: str | None, namespace: str | None, required: bool, for_tick: bool = False
 ) -> Schedule:
     if "" in (config, backend):
         # Most likely an unset shell variable. Falling back would lock in the wrong place.
         raise Invalid(f"{'-c' if config == '' else '--backend'} is empty. Give it a value, or leave it out")
     backend = backend or os.environ.get("CRONLOCK_BACKEND")
     try:
-        schedule = load(locate(config), backend)
+        schedule = (load_for_tick if for_tick else load)(locate(config), backend)
     except NoSchedule:
         if required:
             raise

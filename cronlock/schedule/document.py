@@ -6,7 +6,7 @@ before any limit could be checked. Scalars stay text: `17:00` and `no` are for e
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -19,6 +19,7 @@ MAX_DEPTH = 32
 MAX_NODES = 1_500_000
 MAX_EXPANDED = 4 * MAX_BYTES
 _NODE_SIZE = 8
+_DEPTH_OF_JOBS = 2
 
 
 class Misplaced(Invalid):
@@ -29,10 +30,21 @@ class Misplaced(Invalid):
         self.line = line
 
 
+class Span(NamedTuple):
+    """Where a job's mapping stands in the file, counted in characters."""
+
+    start: int
+    end: int
+    indent: int
+    end_line: int
+    end_column: int
+    has_anchor: bool
+
+
 class Node:
     """Text, a list or a mapping. A mapping's children are its keys and values in turn."""
 
-    __slots__ = ("children", "kind", "line", "plain", "size", "tag", "text")
+    __slots__ = ("children", "kind", "line", "plain", "size", "span", "tag", "text")
 
     def __init__(self, kind: str, line: int, text: str = "", plain: bool = False, tag: str | None = None):
         self.kind = kind
@@ -42,6 +54,7 @@ class Node:
         self.tag = tag
         self.children: list[Node] = _NO_CHILDREN if kind == "text" else []
         self.size = _NODE_SIZE + len(text)
+        self.span: Span | None = None
 
     @property
     def is_blank(self) -> bool:
@@ -86,6 +99,8 @@ class Node:
 
 
 _NO_CHILDREN: list[Node] = []
+# Each anchor's node, and how deep the nesting in it goes.
+Anchors = dict[str | None, tuple[Node, int]]
 
 
 class Room:
@@ -101,13 +116,19 @@ class Room:
                 1, f"{what} is larger than {MAX_BYTES >> 20} MiB. Move long commands into scripts"
             )
 
+    def take(self, data: bytes) -> None:
+        self.check_size(data)
+        self.size += len(data)
 
-def parse_document(data: bytes, room: Room | None = None) -> Node:
+
+def parse_document(data: bytes, room: Room | None = None, anchors: Anchors | None = None) -> Node:
+    """With `anchors`, the text may use those, and its own are added to them."""
     room = room or Room()
-    room.check_size(data)
-    room.size += len(data)
+    room.take(data)
     try:
-        documents = [node for node in _compose(data, room) if not node.is_blank]
+        documents = [
+            node for node in _compose(data, room, {} if anchors is None else anchors) if not node.is_blank
+        ]
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, data) from None
     except yaml.reader.ReaderError as error:
@@ -118,10 +139,11 @@ def parse_document(data: bytes, room: Room | None = None) -> Node:
     return documents[0] if documents else Node("mapping", 1)
 
 
-def _compose(data: bytes, room: Room) -> list[Node]:
+def _compose(data: bytes, room: Room, anchors: Anchors) -> list[Node]:
     root = parent = Node("list", 1)
-    ancestors: list[tuple[Node, str | None]] = []
-    anchors: dict[str | None, tuple[Node, int]] = {}
+    ancestors: list[tuple[Node, Any, int]] = []  # With the opening event, and the anchors defined before it.
+    spans: list[tuple[Node, Span]] = []
+    defined = len(anchors)
     depths = [0]  # For each open node, how deep the nesting below it goes.
     number, expanded = room.nodes, room.expanded
     events: Iterable[Any] = yaml.parse(data, Loader=yaml.CBaseLoader)
@@ -133,13 +155,16 @@ def _compose(data: bytes, room: Room) -> list[Node]:
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if len(ancestors) >= MAX_DEPTH:
                 raise _too_deep(line)
-            ancestors.append((parent, event.anchor))
+            ancestors.append((parent, event, defined))
             depths.append(0)
             parent = Node("mapping" if kind is yaml.MappingStartEvent else "list", line)
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             node, depth = parent, depths.pop() + 1
-            parent, anchor = ancestors.pop()
+            parent, opening, defined_before = ancestors.pop()
+            anchor = opening.anchor
+            if len(ancestors) == _DEPTH_OF_JOBS and parent.kind == "list":
+                spans.append((node, _span(opening, event, bool(anchor) or defined > defined_before)))
         elif kind is yaml.AliasEvent:
             if event.anchor not in anchors:
                 raise Misplaced(line, "no complete &anchor of this name stands above. If * is text, quote it")
@@ -150,7 +175,7 @@ def _compose(data: bytes, room: Room) -> list[Node]:
         else:
             continue
         if anchor:
-            anchors[anchor] = node, depth
+            anchors[anchor], defined = (node, depth), defined + 1
         if depth > depths[-1]:
             depths[-1] = depth
         parent.children.append(node)
@@ -158,7 +183,16 @@ def _compose(data: bytes, room: Room) -> list[Node]:
         if number > MAX_NODES or expanded > MAX_EXPANDED or len(parent.children) > MAX_JOBS:
             raise _too_much(line, number, expanded)
     room.nodes, room.expanded = number, expanded
+    # Where a name is given to two anchors, a job's meaning depends on its place, so none can be read alone.
+    for node, span in spans if defined == len(anchors) else ():
+        node.span = span
     return root.children
+
+
+def _span(opening: Any, closing: Any, has_anchor: bool) -> Span:
+    start, end = opening.start_mark, closing.end_mark
+    indent = 0 if opening.flow_style else start.column
+    return Span(start.index, end.index, indent, end.line + 1, end.column, has_anchor)
 
 
 def _too_deep(line: int) -> Misplaced:

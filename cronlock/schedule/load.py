@@ -17,9 +17,12 @@ from cronlock.stores import store_module
 
 def load(path: str, backend: str | None = None) -> Schedule:
     """`backend` overrides the file's, which is then not even read."""
-    if backend:
-        store_module(backend)
-    sources, room = {path: read_limited(path)}, Room()
+    return load_whole(path, backend, {path: read_limited(path)})[0]
+
+
+def load_whole(path: str, backend: str | None, sources: dict[str, bytes]) -> tuple[Schedule, list[JobFile]]:
+    """`sources` has the files that were read already: at least the main one."""
+    room = Room()
     try:
         schedule, main = read_settings(path, parse_document(sources[path], room), backend, sources)
     except Misplaced as error:
@@ -27,7 +30,7 @@ def load(path: str, backend: str | None = None) -> Schedule:
     files = [main, *(read_included(schedule, main, room) if schedule.include else ())]
     nodes = ((file, node) for file in files for node in file.nodes)
     schedule.jobs = build_jobs(schedule, (Entry(position, *each) for position, each in enumerate(nodes)))
-    return schedule
+    return schedule, files
 
 
 def without_file(backend: str | None) -> Schedule:
@@ -40,6 +43,8 @@ def read_settings(
     path: str, document: Node, backend: str | None, sources: dict[str, bytes]
 ) -> tuple[Schedule, JobFile]:
     """The schedule without its jobs. Files that are not in `sources` yet are read, and added to it."""
+    if backend:
+        store_module(backend)
     variables: dict[str, str] = {}
     secrets: dict[str, str] = {}
     known = ChainMap(secrets, variables, os.environ)

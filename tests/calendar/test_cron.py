@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from cronlock.calendar import cron as reader
 from cronlock.errors import Invalid
 from tests.calendar.support import cron, instant, upcoming
 
@@ -81,8 +82,10 @@ def test_several_times_in_the_gap_and_the_one_at_its_end_make_one_slot():
 @pytest.mark.parametrize(
     ("expression", "said"),
     [
-        ("0 0 15W * *", "'15w': W (the nearest weekday) is not supported"),
-        ("0 0 1,LW * *", "'lw': W"),
+        ("0 0 1-5W * *", "'1-5w': a W follows a single day"),
+        ("0 0 32W * *", "'32w': a W follows a single day"),
+        ("0 0 30W 2 *", "can never be due"),
+        ("0 0 * * 1W", "'1w' is not a valid day of the week"),
         ("R * * * *", "would not agree on a random minute. Use 'jitter'"),
         ("0 H(1-5) * * *", "would not agree on a random hour"),
         ("0 */5 * * * *", "every: N seconds"),
@@ -113,6 +116,8 @@ def test_what_cannot_be_honoured_is_refused_by_name(expression, said):
         ("0 17 * * FRI", "at 17:00 on Friday"),
         ("0 0 * * L5", "at 00:00 on the last Friday of the month"),
         ("@daily", "at 00:00 every day"),
+        ("0 3 15W * *", "at 03:00 on the weekday nearest the 15th of every month"),
+        ("0 3 LW 1,7 *", "at 03:00 on the last weekday of January and July"),
         ("0 0 * * fri-mon", "0 0 * * fri-mon"),
     ],
 )
@@ -132,6 +137,7 @@ def test_an_expression_is_said_in_words_or_else_repeated(expression, words):
         ("0 0 1-7 * mon", "either day field"),
         ("0 0 15,30 * *", "no 30th"),
         ("0 0 29 2 *", "no 29th"),
+        ("0 0 31W * *", "no 31st"),
     ],
 )
 def test_what_is_legal_but_likely_wrong_raises_a_doubt(expression, said):
@@ -145,3 +151,12 @@ def test_what_is_legal_but_likely_wrong_raises_a_doubt(expression, said):
 )
 def test_ordinary_expressions_raise_no_doubt(expression):
     assert cron(expression).doubts() == []
+
+
+def test_plain_numbers_are_read_without_croniter_and_as_croniter_reads_them():
+    for field in [reader._MINUTES, reader._HOURS, reader._DATES, reader._MONTHS, reader._WEEKDAYS]:
+        terms = [form.format(n) for n in range(1, 62) for form in ["{}", "{:02}", "*/{}", "2-{}"]]
+        plain = {term: numbers for term in terms if (numbers := reader._plain_numbers(field, term))}
+        assert {"5", "05", "*/5", "2-5"} <= plain.keys()
+        for term in plain.keys() - {"2-2"}:
+            assert set(plain[term]) == reader._ask_croniter(field, term), term

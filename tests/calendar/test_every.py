@@ -125,7 +125,7 @@ def test_a_day_that_one_of_the_months_lacks_raises_a_doubt(period, days, said):
         ("friday", "", "mon", "Write 'every: week' with 'days'"),
         ("week", "", "15", "'15' is not a day of the week. Use names like mon"),
         ("week", "", "tusday", "Did you mean 'tuesday'?"),
-        ("month", "", "mon", "for weekdays, write 'every: week'"),
+        ("month", "", "mon", "for days of the week, write 'every: week'"),
         ("month", "", "32", "'32' is not a day of the month"),
         ("year", "", "6/1", "Write it like june 1"),
         ("year", "", "april 31", "April has no day 31"),

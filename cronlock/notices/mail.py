@@ -1,70 +1,65 @@
-"""One mail about a run. Imported only when a job sends one."""
+"""Sends one mail. Imported only when there is one to send."""
 
 import os
 import shutil
-import smtplib
-import ssl
 import subprocess
+from collections.abc import Callable, Sequence
 from email.message import EmailMessage
+from email.policy import default
 from email.utils import formatdate, make_msgid
-from urllib.parse import SplitResult, unquote
+from urllib.parse import SplitResult
 
-from cronlock.records.run import Run
-from cronlock.schedule.destinations import Email
-from cronlock.text import iso, printable
-
-_PORTS = {"smtp": 25, "smtps": 465, "smtp+starttls": 587}
+from cronlock.notices.deadline import trouble_within
+from cronlock.notices.smtp import send_by_smtp
+from cronlock.text import printable
 
 
-def send_mail(email: Email, run: Run, tail: str, smtp: SplitResult | None, seconds: float) -> str | None:
-    """What went wrong."""
-    host = os.uname().nodename
-    subject = f"cronlock: {run.job} {run.outcome.replace('_', ' ')} on {run.server}"
-    message = EmailMessage()
+def send_mail(
+    recipients: Sequence[str],
+    subject: str,
+    body: str,
+    *,
+    sender: str | None = None,
+    smtp: SplitResult | None,
+    seconds: float,
+    warn: Callable[[str], None],
+) -> str | None:
+    """What went wrong. It raises nothing, and takes about `seconds` at most. No `smtp` means sendmail."""
+
+    def send() -> str | None:
+        # sendmail knows a better default for the sender.
+        shown_sender = sender or (f"cronlock@{os.uname().nodename}" if smtp else None)
+        message = _compose(recipients, subject, body, shown_sender)
+        if smtp:
+            return send_by_smtp(message, smtp, seconds, warn)
+        return _by_sendmail(message, recipients, sender, seconds)
+
+    return trouble_within(seconds, send)
+
+
+def _compose(recipients: Sequence[str], subject: str, body: str, sender: str | None) -> EmailMessage:
+    # Every server and every sendmail takes seven bits, with no extension to ask for.
+    message = EmailMessage(default.clone(cte_type="7bit"))
     # The mail library decodes =?...?= in what it is given, and that could spell a line break.
     message["Subject"] = printable(subject).replace("=?", "= ?")
-    message["To"] = ", ".join(email.to)
-    if email.from_ or smtp:  # sendmail knows a better default.
-        message["From"] = email.from_[0] if email.from_ else f"cronlock@{host}"
+    message["To"] = ", ".join(recipients)
+    if sender:
+        message["From"] = sender
     message["Date"] = formatdate()
-    message["Message-ID"] = make_msgid(domain=host)
+    message["Message-ID"] = make_msgid(domain=os.uname().nodename)
     message["Auto-Submitted"] = "auto-generated"
-    facts = f"{run.job}: {run.in_words()}\nServer: {run.server}\nSlot: {iso(run.slot)}\nRun: {run.run_id}"
-    message.set_content(f"{facts}\n\n{tail.replace(chr(0), '') or '(no output)'}")
-    return _by_smtp(message, smtp, seconds) if smtp else _by_sendmail(message, email.to, seconds)
+    message.set_content(body.replace("\0", "").encode(errors="replace").decode())
+    return message
 
 
-def _by_smtp(message: EmailMessage, url: SplitResult, seconds: float) -> str | None:
-    host, port = url.hostname or "", url.port or _PORTS[url.scheme]
-    try:
-        with (
-            smtplib.SMTP_SSL(host, port, timeout=seconds, context=ssl.create_default_context())
-            if url.scheme == "smtps"
-            else smtplib.SMTP(host, port, timeout=seconds)
-        ) as server:
-            if url.scheme == "smtp+starttls":
-                server.starttls(context=ssl.create_default_context())
-            if url.username:
-                server.login(unquote(url.username), unquote(url.password or ""))
-            refused = server.send_message(message)
-    except smtplib.SMTPAuthenticationError:
-        return f"{host} refused the login. Check the user and the password in 'smtp'"
-    except smtplib.SMTPNotSupportedError:
-        return f"{host} does not offer what the URL asks for. A login usually needs smtp+starttls://"
-    except smtplib.SMTPResponseException as error:
-        return f"{host} answered with code {error.smtp_code}"
-    except smtplib.SMTPRecipientsRefused as error:
-        refused = error.recipients
-    return f"{host} refused {', '.join(refused)}" if refused else None
-
-
-def _by_sendmail(message: EmailMessage, to: tuple[str, ...], seconds: float) -> str | None:
+def _by_sendmail(message: EmailMessage, to: Sequence[str], sender: str | None, seconds: float) -> str | None:
     # Cron's PATH leaves out the folders where it usually is.
     program = shutil.which("sendmail", path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/usr/lib")
     if not program:
         return "this server has no sendmail. Install one, or give the schedule an 'smtp' URL"
-    quiet = subprocess.DEVNULL
-    done = subprocess.run(
-        [program, "-i", *to], input=bytes(message), stdout=quiet, stderr=quiet, timeout=seconds
-    )
+    command, quiet = [program, "-i", *(["-f", sender] if sender else []), *to], subprocess.DEVNULL
+    try:
+        done = subprocess.run(command, input=bytes(message), stdout=quiet, stderr=quiet, timeout=seconds)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
     return f"sendmail ended with exit status {done.returncode}" if done.returncode else None

@@ -1,13 +1,11 @@
 """Pings and mail. Each is bounded in time, and its failure is only a warning."""
 
-import threading
 from collections.abc import Callable
-from queue import Empty, SimpleQueue
 from urllib.parse import SplitResult
 
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
-from cronlock.text import duration
+from cronlock.text import iso
 
 _LONGEST_WAIT = 10.0
 Warn = Callable[[str], None]
@@ -27,7 +25,13 @@ def notify_end(job: Job, run: Run, tail: str, smtp: SplitResult | None, warn: Wa
     if (email := job.email) and {"failure": not succeeded, "output": bool(tail), "always": True}[email.on]:
         from cronlock.notices.mail import send_mail
 
-        if trouble := _bounded(job, lambda seconds: send_mail(email, run, tail, smtp, seconds)):
+        subject = f"cronlock: {run.job} {run.outcome.replace('_', ' ')} on {run.server}"
+        facts = f"{run.job}: {run.in_words()}\nServer: {run.server}\nSlot: {iso(run.slot)}\nRun: {run.run_id}"
+        body, sender = f"{facts}\n\n{tail or '(no output)'}", email.from_[0] if email.from_ else None
+        seconds = _time_limit(job)
+        if trouble := send_mail(
+            email.to, subject, body, sender=sender, smtp=smtp, seconds=seconds, warn=warn
+        ):
             warn(f"its mail was not sent: {trouble}")
 
 
@@ -40,24 +44,9 @@ def _ping(job: Job, url: SplitResult | None, warn: Warn) -> None:
         from cronlock.notices.ping import send_ping
 
         # The path, the query and the login are all secrets.
-        if trouble := _bounded(job, lambda seconds: send_ping(url, seconds)):
+        if trouble := send_ping(url, _time_limit(job)):
             warn(f"its ping to {url.netloc.rpartition('@')[2]} failed: {trouble}")
 
 
-def _bounded(job: Job, send: Callable[[float], str | None]) -> str | None:
-    """What went wrong. A socket's timeout would cover neither the name lookup nor a reply that drips."""
-    seconds = min(job.hook_timeout, _LONGEST_WAIT)
-    result: SimpleQueue[str | None] = SimpleQueue()
-
-    def work() -> None:
-        try:
-            result.put(send(seconds))
-        except Exception as error:
-            # Only the system's own words: a library's may quote the URL.
-            result.put(getattr(error, "strerror", None) or type(error).__name__)
-
-    threading.Thread(target=work, daemon=True).start()
-    try:
-        return result.get(timeout=seconds + 0.5)
-    except Empty:
-        return f"no answer in {duration(seconds)}"
+def _time_limit(job: Job) -> float:
+    return min(job.hook_timeout, _LONGEST_WAIT)

@@ -6,12 +6,16 @@ import socket
 import ssl
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
+from cronlock.notices import smtp
+from cronlock.notices.mail import send_mail
+from cronlock.notices.ping import send_ping
 from tests.site import BOTH_LOCKS, job
 
 SECRET = "5ecret-t0ken"
@@ -23,7 +27,9 @@ def web():
         def do_GET(self):
             server.paths.append(self.path)
             server.logins.append(self.headers["Authorization"])
-            self.send_response(500 if "broken" in self.path else 200)
+            is_first = server.paths.count(self.path) == 1
+            statuses = {"broken": 500, "unknown": 404, "busy": 429 if is_first else 200}
+            self.send_response(statuses.get(self.path.split("/")[1], 200))
             self.end_headers()
 
         def log_message(self, *_):
@@ -57,6 +63,7 @@ class Mailbox(Controller):
     async def handle_DATA(self, server, session, envelope):
         self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         self.recipients.append(envelope.rcpt_tos)
+        self.last_was_encrypted, self.last_bytes = bool(session.ssl), envelope.content
         return "250 OK"
 
     def __enter__(self):
@@ -96,7 +103,7 @@ def test_each_moment_can_have_a_url_of_its_own_and_a_skip_pings_none(site, web):
 
 def test_a_ping_that_fails_or_hangs_is_reported_without_its_secret(site, web, mute_port):
     site.write(
-        job("refused", ping=f"{web.url}/broken/{SECRET}"),
+        job("refused", ping=f"{web.url}/broken/{SECRET}", hook_timeout="1s"),
         job("hung", ping=f"http://me:{SECRET}@127.0.0.1:{mute_port}/{SECRET}", hook_timeout="0.5s"),
         defaults=BOTH_LOCKS,
     )
@@ -163,7 +170,7 @@ def test_a_mail_server_that_hangs_changes_nothing(site, mute_port):
     site.write(job(**keys, **BOTH_LOCKS), smtp=f"smtp://127.0.0.1:{mute_port}")
     result = site.tick()
     assert (result.status, result.outcomes, site.lease_holder()) == (0, ["succeeded"], None)
-    assert "its mail was not sent" in result.err
+    assert "its mail was not sent: no answer in 0.5s" in result.err
 
 
 def test_without_smtp_mail_goes_to_sendmail(site):
@@ -173,3 +180,60 @@ def test_without_smtp_mail_goes_to_sendmail(site):
     site.write(job(command="echo words; false", email="root"))
     site.tick(env={"PATH": f"{site.root}:/usr/bin:/bin"})
     assert site.read("sent").startswith("-i root\nSubject: cronlock: job failed on a\n")
+    site.write(job(command="false", email={"to": "root", "from": "jobs@example.test"}))
+    site.tick(env={"PATH": f"{site.root}:/usr/bin:/bin"})
+    assert site.read("sent").startswith("-i -f jobs@example.test root\n")
+
+
+def test_a_ping_is_tried_again_only_if_that_may_help(web):
+    assert send_ping(urlsplit(f"{web.url}/busy"), 10) is None
+    assert send_ping(urlsplit(f"{web.url}/unknown"), 10) == "HTTP status 404"
+    assert send_ping(urlsplit(f"{web.url}/broken"), 10) == "HTTP status 500"
+    assert web.paths == ["/busy"] * 2 + ["/unknown"] + ["/broken"] * 3
+
+
+def test_a_ping_never_asks_the_system_for_its_proxies(web, monkeypatch):
+    monkeypatch.setattr("urllib.request.getproxies", lambda: 1 / 0)
+    assert send_ping(urlsplit(f"{web.url}/fine"), 10) is None
+
+
+def mail_to(box, login, body="words"):
+    """What went wrong, and the warnings."""
+    url, warnings = urlsplit(f"smtp://{login}127.0.0.1:{box.port}"), []
+    return send_mail(
+        ["a@example.test"], "subject", body, smtp=url, seconds=30, warn=warnings.append
+    ), warnings
+
+
+def accepts_umlaut(server, session, envelope, mechanism, login):
+    return AuthResult(success=login.password == "pä".encode(), handled=False)
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+@pytest.mark.parametrize(("trusted", "left_out"), [(True, "PLAIN"), (False, "LOGIN")])
+def test_plain_smtp_takes_up_starttls_and_any_password(tmp_path, monkeypatch, trusted, left_out):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    (authority if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    monkeypatch.setattr(smtp, "_is_on_this_machine", lambda _: False)
+    with Mailbox(tls_context=context, authenticator=accepts_umlaut, auth_exclude_mechanism=[left_out]) as box:
+        trouble, warnings = mail_to(box, "me:p%C3%A4@")
+        assert (trouble, box.last_was_encrypted) == (None, True)
+        assert ["cannot be verified" in warning for warning in warnings] == ([] if trusted else [True])
+        assert "refused the login" in mail_to(box, "me:pö@")[0]
+        assert mail_to(box, "") == (None, [])
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+def test_a_password_in_clear_text_is_warned_of_when_it_leaves_the_machine(monkeypatch):
+    with Mailbox(authenticator=accepts_umlaut, auth_require_tls=False) as box:
+        assert mail_to(box, "me:pä@") == (None, [])
+        monkeypatch.setattr(smtp, "_is_on_this_machine", lambda _: False)
+        trouble, [warning] = mail_to(box, "me:pä@")
+        assert (trouble, "in clear text" in warning, len(box.mails)) == (None, True, 2)
+
+
+def test_a_body_that_is_not_ascii_travels_in_seven_bits(mailbox):
+    assert mail_to(mailbox, "", "Größe: 5 €") == (None, [])
+    assert mailbox.last_bytes.isascii() and mailbox.mails[0].get_content().strip() == "Größe: 5 €"

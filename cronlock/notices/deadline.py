@@ -1,0 +1,23 @@
+"""A time limit for sending, and words for what went wrong that give no secret away."""
+
+from collections.abc import Callable
+
+from cronlock.text import duration
+from cronlock.threads import within
+
+
+def trouble_within(seconds: float, send: Callable[[], str | None]) -> str | None:
+    """What went wrong. A socket's timeout would cover neither the name lookup nor a reply that drips."""
+    try:
+        return within(seconds + 0.5, send)
+    except Exception as error:
+        return in_words(error, seconds)
+
+
+def in_words(error: BaseException, seconds: float) -> str:
+    """Only the system's own words: a library's may quote the URL."""
+    if isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError):
+        return f"no answer in {duration(seconds)}"
+    if isinstance(error, ConnectionError) and not error.strerror:
+        return "the server closed the connection"
+    return getattr(error, "strerror", None) or type(error).__name__

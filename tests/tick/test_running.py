@@ -2,10 +2,12 @@
 
 import json
 import os
+import stat
 import subprocess
 
 import pytest
 
+from cronlock.running.launch import Launch
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, LOG, WAIT, is_alive, job, minute
 
@@ -193,3 +195,69 @@ def test_a_job_that_ended_in_time_is_not_repeated_because_its_reader_is_slow(sit
 def test_a_failure_is_seen_even_if_the_caller_ignores_sigchld(site):
     site.write(job(command="exit 3"))
     assert site.tick(prefix=["env", "--ignore-signal=CHLD"]).records[0]["exit_code"] == 3
+
+
+def test_a_process_that_a_job_left_running_keeps_to_the_logs_limit(site):
+    site.write(job(command=f"({WAIT}; head -c 12000000 /dev/zero; echo end) &", run_in_background=True))
+    site.tick(0, "--wait")
+    site.let_go()
+    site.wait_until_quiet()
+    logs = sorted((site.state() / "logs").iterdir())
+    assert [log.stat().st_size <= 5 << 20 for log in logs] == [True, True]
+    assert logs[0].read_bytes().endswith(b"end\n")
+
+
+@pytest.mark.parametrize("left_by_last_release", [False, True])
+def test_logs_are_private_and_a_jobs_own_output_is_not(site, left_by_last_release):
+    if left_by_last_release:
+        (site.state() / "logs").mkdir(0o755, parents=True)
+    site.write(job("a", "echo a", run_in_background=True), job("b", "echo b", output="new/b.log"))
+    site.tick(0, "--wait", umask=0o022)
+    paths = [site.state(), site.state() / "logs", site.state() / "logs/a.log", site.folder / "new/b.log"]
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in paths]
+    assert modes == [0o755 if left_by_last_release else 0o700, 0o700, 0o600, 0o644]
+
+
+def test_an_environment_that_is_too_large_is_named(site):
+    many = {f"V{number}": "x" * 100_000 for number in range(3)} | {"BIG": "x" * 120_000}
+    site.write(job("free", "true"), job("leased", ["true"], **BOTH_LOCKS), defaults={"env": many})
+    result = site.tick(prefix=["prlimit", "--stack=1048576"])
+    assert [record["exit_code"] for record in result.records] == [126, 126]
+    assert result.err.count("too large for this system") == result.err.count("'BIG' has 120,000") == 2
+
+
+def test_a_lease_changes_nothing_about_how_a_list_command_starts(site):
+    (site.folder / "not-executable").touch()
+    commands = [
+        ["env"],
+        ["grep", "^Sig[IB]", "/proc/self/status"],
+        ["ls", "/proc/self/fd"],
+        ["readlink", "/proc/self/fd/0", "/proc/self/cwd"],
+        ["./not-executable"],
+        ["no-such-program"],
+    ]
+    seen = []
+    for leased in (False, True):
+        jobs = [job(f"job{number}", command) for number, command in enumerate(commands)]
+        site.write(*jobs, defaults={"without_overlapping": leased, "env": {"IFS": "x", "_": "y"}})
+        result = site.tick(env={"odd.name": "z"})
+        lines = [
+            line for line in result.err.splitlines() if not line.startswith(("cronlock:", "CRONLOCK_RUN"))
+        ]
+        seen.append((lines, [(record["exit_code"], record["reason"]) for record in result.records]))
+    assert seen[0] == seen[1]
+    assert "odd.name=z" in seen[1][0] and [code for code, _ in seen[1][1]] == [0, 0, 0, 0, 126, 127]
+
+
+@pytest.mark.parametrize("command", [["/bin/sh", "-c", "touch ran"], ["touch", "ran"]], ids=["text", "list"])
+def test_a_command_never_begins_if_its_runner_goes_before_the_watchdog_knows_it(tmp_path, command):
+    pids = []
+
+    def give_up(pid):
+        pids.append(pid)
+        raise InterruptedError
+
+    with pytest.raises(InterruptedError):
+        Launch(str(tmp_path), {}).start(command, (None, None), give_up)
+    wait_until(lambda: not is_alive(pids[0]), "the waiting process to end")
+    assert not (tmp_path / "ran").exists()

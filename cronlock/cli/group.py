@@ -3,7 +3,6 @@
 import importlib
 import os
 import signal
-import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -19,8 +18,6 @@ from cronlock.text import quoted, suggestion
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-# Their status says how the jobs went, whatever became of their own output.
-_JOB_RUNNERS = {"run", "work", "exec"}
 _NOT_THE_SCRIPT = """
 
 This cronlock runs a YAML schedule on several servers. It is not the
@@ -118,12 +115,13 @@ def run_command(started_at: float) -> int:
             raise
         status = FAILED
     flush_stdout()
+    # `run`, `work` and `exec` do not print through sys.stdout, so their status is their jobs' alone.
     if not stdout.failure:
         return status
     # A reader that leaves, as `head` does, has all that it wanted.
     if not isinstance(stdout.failure, BrokenPipeError):
         complain(f"cannot write to stdout: {stdout.failure.strerror}")
-    return status if _JOB_RUNNERS.intersection(sys.argv[1:2]) else status or FAILED
+    return status or FAILED
 
 
 def _status_of_command(started_at: float) -> int:

@@ -57,10 +57,12 @@ class OwnStream:
 
     def wait_for_room(self, seconds: float, must_finish: bool) -> bool:
         def has_room() -> bool:
-            if must_finish:
-                return self._waiting < _MOST_WAITING or self._has_stalled
-            return self._waiting < _USUALLY_WAITING
+            return self._waiting < _USUALLY_WAITING or (
+                must_finish and (self._waiting < _MOST_WAITING or self._has_stalled)
+            )
 
+        if has_room():
+            return True
         with self._written:
             self._write_here_if_no_writer()
             return self._written.wait_for(has_room, seconds)

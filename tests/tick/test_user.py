@@ -119,3 +119,11 @@ def test_the_job_inherits_no_descriptor_and_no_terminal(site):
     site.write(job(command=look, **BOTH_LOCKS))
     result = site.cronlock("run", prefix=["sh", "-c", 'exec "$@" 7< closed/secret', "sh"])
     assert result.out.split() == ["0", "1", "2", "/dev/null", "?"]
+
+
+def test_the_secrets_file_reaches_neither_the_job_nor_its_hooks(site):
+    look = "env; cat closed/secret /proc/$PPID/environ"
+    site.write(job(command=look, after=look), secrets_file="closed/secret", namespace="${SECRET}")
+    result = site.cronlock("run")
+    assert result.out.count("CRONLOCK_JOB=job") == 2
+    assert "only-for-root" not in result.out + result.err

@@ -5,10 +5,16 @@ import os
 
 from cronlock.errors import Invalid
 from cronlock.stores._base import TIMEOUT, Store, Write, Writes
+from cronlock.stores._url import password_in
 
-__all__ = ["TIMEOUT", "Store", "Write", "Writes", "open_store", "store_module"]
+__all__ = ["TIMEOUT", "Store", "Write", "Writes", "open_store", "password_in", "store_module"]
 
-_OTHER_SPELLINGS = {"rediss": "redis", "postgres": "postgresql", "mariadb": "mysql"}
+_OTHER_SPELLINGS = {
+    **dict.fromkeys(["rediss", "valkey", "valkeys", "unix"], "redis"),
+    **dict.fromkeys(["postgres", "postgis", "pgsql"], "postgresql"),
+    **dict.fromkeys(["mariadb", "mysql2"], "mysql"),
+    **dict.fromkeys(["memcache", "pymemcache"], "memcached"),
+}
 
 
 def store_module(url: str) -> str:

@@ -12,25 +12,31 @@ import redis
 from redis.crc import key_slot
 from redis.exceptions import NoPermissionError
 
-from cronlock.errors import BackendError, BackendUnavailable, Invalid
+from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._connected import require_readable
-from cronlock.stores._url import Address, Url, parse_url
+from cronlock.stores._redis_url import TLS_FILES, RedisUrl
+from cronlock.stores._url import Address
 
 # This hash tag keeps every key in one slot, so that a cluster is used like a single server.
 CLUSTER_PREFIX = "{cronlock}"
 
-_EXAMPLES = {
-    "": "redis://:password@host:6379/0",
-    "unix": "redis+unix://:password@/run/redis.sock?db=0",
-    "sentinel": "redis+sentinel://:password@host1:26379,host2:26379/mymaster/0",
-    "cluster": "redis+cluster://:password@host1:6379,host2:6379",
-}
-_SCHEMES = ["redis", "rediss", "redis+unix"]
-_SCHEMES += ["redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"]
-_OPTIONS = {"": ["db"], "unix": ["db"], "sentinel": ["db", "sentinel_username", "sentinel_password"]}
-TLS_FILES = ["ssl_ca_certs", "ssl_certfile", "ssl_keyfile"]
 
 Command = Sequence[str | int]
+
+
+class _TlsConnection(redis.SSLConnection):
+    """redis-py can check a certificate only against the address that it connects to."""
+
+    def __init__(self, certified_name: str, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._certified_name = certified_name
+
+    def _wrap_socket_with_ssl(self, sock: Any) -> Any:
+        address, self.host = self.host, self._certified_name
+        try:
+            return super()._wrap_socket_with_ssl(sock)  # type: ignore[no-untyped-call]
+        finally:
+            self.host = address
 
 
 class Node:
@@ -38,6 +44,9 @@ class Node:
 
     def __init__(self, connection_class: Any, **settings: object) -> None:
         self._connection = connection_class(**settings)
+
+    def connect(self) -> None:
+        self._connection.connect()
 
     def call(self, *command: str | int) -> Any:
         self._connection.send_command(*command)
@@ -59,49 +68,25 @@ class Node:
 
 
 class Locator:
-    def __init__(self, text: str, timeout: float) -> None:
+    def __init__(self, url: RedisUrl, timeout: float) -> None:
+        self._url = url
+        self._addresses = url.addresses
         self._timeout = timeout
         # Shorter, so that a hung sentinel or seed node leaves time to ask the next.
         self._discovery_timeout = timeout / 2
-        family, _, self.topology = text.partition("://")[0].lower().partition("+")
-        self._tls = family == "rediss"
-        options = ["replicas", *_OPTIONS.get(self.topology, [])]
-        options += [*TLS_FILES, "ssl_cert_reqs"] if self._tls else []
-        self.url = url = parse_url(text, _EXAMPLES.get(self.topology, ""), _SCHEMES, options)
-        self.replicas = _whole_number(url, url.options.get("replicas", "0"), "replicas")
-        if url.options.get("ssl_cert_reqs", "none") not in ("none", "required"):
-            raise Invalid("the backend URL's option 'ssl_cert_reqs' must be 'required' or 'none'")
-
-        database = url.path.strip("/")
-        if self.topology == "unix":
-            if url.hosts or not database:
-                raise url.malformed("needs the socket's absolute path, and no host")
-            database = ""
-        elif self.topology == "sentinel":
-            self._addresses = url.addresses(26379)
-            self._service, _, database = database.partition("/")
-            if not self._service:
-                raise url.malformed("lacks the name under which the sentinels know the primary")
-        else:
-            self._addresses = url.addresses(6379) if self.topology == "cluster" else [url.address(6379)]
-        if database and "db" in url.options:
-            raise url.malformed("names its database twice")
-        self._database = _whole_number(url, database or url.options.get("db", "0"), "the database")
-        if self.topology == "cluster" and self._database:
-            raise url.malformed("names a database, but a cluster has only database 0")
 
     def connect(self) -> Node:
-        if self.topology == "sentinel":
+        if self._url.topology == "sentinel":
             return self._confirm_primary(self.node_at(self._discover(self._ask_sentinel)))
-        if self.topology == "cluster":
+        if self._url.topology == "cluster":
             return self.node_at(self._discover(self._ask_seed))
-        return self.node_at(None if self.topology == "unix" else self._addresses[0])
+        return self.node_at(None if self._url.topology == "unix" else self._addresses[0])
 
     def node_at(self, address: Address | None, timeout: float | None = None, **overrides: object) -> Node:
         settings: dict[str, Any] = {
-            "username": self.url.user or None,
-            "password": self.url.password or None,
-            "db": self._database,
+            "username": self._url.user,
+            "password": self._url.password,
+            "db": self._url.database,
             "socket_timeout": timeout or self._timeout,
             "socket_connect_timeout": timeout or self._timeout,
             "decode_responses": True,
@@ -112,13 +97,26 @@ class Locator:
             **overrides,
         }
         if address is None:
-            return Node(redis.UnixDomainSocketConnection, path=self.url.path, **settings)
+            return Node(redis.UnixDomainSocketConnection, path=self._url.parts.path, **settings)
         settings["host"], settings["port"] = address
-        if not self._tls:
+        if self._url.tls is None:
             return Node(redis.Connection, **settings)
-        tls = {name: value for name, value in self.url.options.items() if name.startswith("ssl_")}
-        require_readable(tls, TLS_FILES)
-        return Node(redis.SSLConnection, **settings, **tls)
+        require_readable(self._url.tls, TLS_FILES)
+        return self._tls_node(address[0], {**settings, **self._url.tls})
+
+    def _tls_node(self, host: str, settings: dict[str, Any]) -> Node:
+        # A cluster may announce its nodes by IP address, while their certificate has the name in the URL.
+        named = [name for name, _ in self._url.addresses]
+        *first, last = [host] if host in named else dict.fromkeys([host, *named])
+        for name in first:
+            node = Node(_TlsConnection, certified_name=name, **settings)
+            try:
+                node.connect()
+                return node
+            except redis.ConnectionError as error:
+                if "mismatch" not in str(error):
+                    raise
+        return Node(_TlsConnection, certified_name=last, **settings)
 
     def _discover(self, ask: Callable[[Address], Address]) -> Address:
         failures: list[Exception] = []
@@ -135,18 +133,18 @@ class Locator:
         raise next((failure for failure in failures if type(failure) not in down), failures[0])
 
     def _ask_sentinel(self, address: Address) -> Address:
-        login = {name: self.url.options.get(f"sentinel_{name}") for name in ("username", "password")}
+        login = {name: self._url.parts.options.get(f"sentinel_{name}") for name in ("username", "password")}
         with closing(self.node_at(address, self._discovery_timeout, db=0, **login)) as sentinel:
             try:
-                primary = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
+                primary = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._url.service)
             except redis.AuthenticationError as error:
                 raise BackendError(
-                    f"a sentinel refused the login ({self.url.redact(error)}). "
+                    f"a sentinel refused the login ({self._url.parts.redact(error)}). "
                     "Check the URL's options sentinel_username and sentinel_password"
                 ) from None
         if not primary:
             raise BackendError(
-                f"the sentinels know no primary called '{self._service}'. Check the URL's path"
+                f"the sentinels know no primary called '{self._url.service}'. Check the URL's path"
             )
         return primary[0], int(primary[1])
 
@@ -166,9 +164,3 @@ class Locator:
                 node.close()
                 raise BackendUnavailable("the sentinels name a replica as primary: a failover is under way")
         return node
-
-
-def _whole_number(url: Url, text: str, what: str) -> int:
-    if not (text.isascii() and text.isdigit() and len(text) < 10):
-        raise url.malformed(f"needs a whole number for {what}")
-    return int(text)

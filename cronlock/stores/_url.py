@@ -1,8 +1,8 @@
 """Backend URLs, taken apart. No message quotes one: in a malformed URL any part may be the password."""
 
 import re
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from cronlock.errors import Invalid
@@ -11,9 +11,16 @@ _SHAPE = re.compile(
     r"(?P<scheme>[^:]+)://(?:(?P<login>[^/?#]*)@)?(?P<hosts>[^/?#@]*)"
     r"(?P<path>/[^?#@]*)?(?:\?(?P<query>[^#@]*))?"
 )
-_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<name>[\w.%-]+))(?::(?P<port>[0-9]{1,5}))?")
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<name>[\w.%-]*))(?::(?P<port>[0-9]{1,5}))?")
+_SECRET_OPTION = re.compile("password|secret|scram_.*_key", re.IGNORECASE)
 
+T = TypeVar("T")
 Address = tuple[str, int]
+
+FLAGS = dict.fromkeys(["true", "yes", "on", "1"], True) | dict.fromkeys(["false", "no", "off", "0"], False)
+# What frameworks add for their own pools and texts. None of it bears on locks or on TLS.
+POOL_OPTIONS = ["pool", "pool_size", "pool_timeout", "connection_limit", "max_connections", "reconnect"]
+POOL_OPTIONS += ["timeout", "socket_timeout", "charset", "encoding", "serverversion"]
 
 
 class Url(NamedTuple):
@@ -44,16 +51,46 @@ class Url(NamedTuple):
             raise self.malformed("needs the name of a database as its path")
         return name
 
+    def choice(self, option: str, meanings: Mapping[str, T]) -> T:
+        if (word := self.options[option].lower()) not in meanings:
+            raise Invalid(f"the backend URL's option '{option}' must be one of {', '.join(meanings)}")
+        return meanings[word]
+
     def redact(self, said: object) -> str:
         """What a driver said, on one line and without the passwords, which some servers echo."""
         text = str(said)
-        for secret in [self.password, *(value for name, value in self.options.items() if "password" in name)]:
+        for secret in [
+            self.password,
+            *(value for name, value in self.options.items() if _SECRET_OPTION.search(name)),
+        ]:
             if secret:
                 text = text.replace(secret, "***")
         return " ".join(text.split()).rstrip(".")
 
 
-def parse_url(text: str, example: str, schemes: Collection[str], options: Collection[str] = ()) -> Url:
+def password_in(url: str) -> str | None:
+    """The login's password or, failing that, one in an option. It makes the best of a malformed URL."""
+    scheme, _, rest = url.partition("://")
+    if scheme.lower() in ("file", "sqlite"):
+        return None
+    shape = _SHAPE.fullmatch(url)
+    login = (shape["login"] or "") if shape else (rest or url).rpartition("@")[0]
+    options = [pair.partition("=") for pair in rest.partition("?")[2].split("&")]
+    found = [login.partition(":")[2], *(value for name, _, value in options if _SECRET_OPTION.search(name))]
+    return next((unquote(password) for password in found if password), None)
+
+
+def parse_url(
+    text: str,
+    example: str,
+    schemes: Collection[str],
+    options: Collection[str] = (),
+    ignored: Collection[str] = (),
+    spellings: Mapping[str, str] | None = None,
+    any_driver: bool = False,
+    bare_port: bool = False,
+) -> Url:
+    """`any_driver` allows a scheme such as mysql+pymysql, and `bare_port` a port without a host."""
     shape = _SHAPE.fullmatch(text)
     if not shape:
         raise Invalid(
@@ -62,12 +99,16 @@ def parse_url(text: str, example: str, schemes: Collection[str], options: Collec
         )
     if "\0" in unquote(text):  # A C driver would stop reading there.
         raise _malformed("has a NUL in it", example)
-    scheme = shape["scheme"].lower()
+    scheme = shape["scheme"].lower().partition("+")[0] if any_driver else shape["scheme"].lower()
     if scheme not in schemes:
         raise Invalid(f"the backend URL must start with one of {', '.join(f'{s}://' for s in schemes)}")
     user, _, password = (shape["login"] or "").partition(":")
-    hosts = [_parse_host(host, example) for host in shape["hosts"].split(",")] if shape["hosts"] else []
-    given = _parse_options(shape["query"] or "", options)
+    hosts = (
+        [_parse_host(host, example, bare_port) for host in shape["hosts"].split(",")]
+        if shape["hosts"]
+        else []
+    )
+    given = _parse_options(shape["query"] or "", options, ignored, spellings or {})
     path = unquote(shape["path"] or "")
     return Url(scheme, unquote(user), unquote(password), hosts, path, given, example)
 
@@ -85,26 +126,42 @@ def parse_local_path(text: str, scheme: str, example: str) -> str:
     return path
 
 
-def _parse_host(text: str, example: str) -> tuple[str, int | None]:
+def _parse_host(text: str, example: str, bare_port: bool) -> tuple[str, int | None]:
     address = _ADDRESS.fullmatch(text)
-    if not address or not 0 < int(address["port"] or 1) < 65536:
+    lacks_host = not text or (text.startswith(":") and not bare_port)
+    if not address or lacks_host or not 0 < int(address["port"] or 1) < 65536:
         raise _malformed("has a host or a port that is not valid", example)
     return unquote(address["ipv6"] or address["name"]), int(address["port"]) if address["port"] else None
 
 
-def _parse_options(query: str, known: Collection[str]) -> dict[str, str]:
+def _parse_options(
+    query: str, known: Collection[str], ignored: Collection[str], spellings: Mapping[str, str]
+) -> dict[str, str]:
     options: dict[str, str] = {}
     for pair in filter(None, query.split("&")):
-        name, _, value = pair.partition("=")
+        written, _, value = pair.partition("=")
+        name = written.lower().replace("-", "_")
+        name = spellings.get(name, name)
+        if name in ignored:
+            continue
         if name not in known:
             # After a password with an unescaped &, this "name" is the rest of that password.
-            shown = "" if any("password" in earlier for earlier in options) else f" '{name}'"
-            cure = f"It takes {', '.join(sorted(known))}" if known else "It takes none"
-            raise Invalid(f"the backend URL has an unknown option{shown}. {cure}")
+            shown = "" if any(map(_SECRET_OPTION.search, options)) else f" '{written}'"
+            raise Invalid(f"the backend URL has an unknown option{shown}. {_known_options(name, known)}")
         if name in options or not value:
-            raise Invalid(f"the backend URL must give its option '{name}' once, with a value")
+            raise Invalid(f"the backend URL must give its option '{written}' once, with a value")
         options[name] = unquote(value)
     return options
+
+
+def _known_options(unknown: str, known: Collection[str]) -> str:
+    from difflib import get_close_matches
+
+    if nearest := get_close_matches(unknown, known, 1, 0.75):
+        return f"Did you mean '{nearest[0]}'?"
+    if len(known) > 20:
+        return "Remove it, or look up its name in docs/backends.md"
+    return f"It takes {', '.join(sorted(known)) or 'none'}"
 
 
 def _malformed(problem: str, example: str) -> Invalid:

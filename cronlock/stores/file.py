@@ -2,6 +2,8 @@
 
 A file is only ever replaced whole, so readers take no lock and a killed writer leaves the old value.
 Writers of one key take turns under `flock` on its file, which the kernel drops when its holder dies.
+Every file is reached through the folder's descriptor, and never through a link, which another user of the
+folder could have put there.
 """
 
 import fcntl
@@ -10,16 +12,20 @@ import json
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from cronlock.errors import BackendUnavailable
-from cronlock.stores._base import SWEEP_SECONDS, Store, Write
+from cronlock.stores._base import SWEEP_SECONDS, Store, Write, Writes
+from cronlock.stores._folder import open_folder
 from cronlock.stores._paths import explain_os_error
 from cronlock.stores._url import parse_local_path
 
 _SUFFIX = ".cronlock"
 _DRAFT = ".new"
+_SWEEP_MARKER = "last-sweep"
 _SWEEP_EVERY = 600
+# Without O_NONBLOCK, a named pipe would make `open` wait for ever.
+_PLAIN_FILE = os.O_NOFOLLOW | os.O_NONBLOCK
 
 
 class FileStore(Store):
@@ -27,86 +33,108 @@ class FileStore(Store):
 
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
-        self._folder = parse_local_path(url, "file", "file:///var/lib/cronlock")
+        self._path = parse_local_path(url, "file", "file:///var/lib/cronlock")
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
-        with self._explained():
-            return [_live_value(self._path(key)) for key in keys]
+        with self._explained(), suppress(FileNotFoundError), self._opened() as folder:
+            return [_live_value(folder, _file_name(key)) for key in keys]
+        return [None] * len(keys)
+
+    def write(self, batch: Sequence[Writes]) -> list[int]:
+        made = []
+        with self._explained(), self._opened(create=True) as folder:
+            for first, *second in batch:
+                won = int(self._swap(folder, first))
+                made.append(won + self._swap(folder, second[0]) if won and second else won)
+        return made
 
     def close(self) -> None:
         pass
 
     def sweep(self) -> None:
-        marker = os.path.join(self._folder, "last-sweep")
-        with self._explained(), suppress(FileNotFoundError):
-            if os.path.exists(marker) and abs(time.time() - os.stat(marker).st_mtime) < _SWEEP_EVERY:
-                return
-            if self._remove_expired():
-                _remove(marker)
-                os.close(os.open(marker, os.O_CREAT | os.O_NOFOLLOW, 0o666))
+        with self._explained(), suppress(FileNotFoundError), self._opened() as folder:
+            with suppress(FileNotFoundError):
+                if abs(time.time() - os.lstat(_SWEEP_MARKER, dir_fd=folder).st_mtime) < _SWEEP_EVERY:
+                    return
+            if self._remove_expired(folder):
+                _remove(folder, _SWEEP_MARKER)
+                with suppress(FileExistsError):
+                    os.close(os.open(_SWEEP_MARKER, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
 
-    def _remove_expired(self) -> bool:
+    def _remove_expired(self, folder: int) -> bool:
         """False if time ran out first."""
         deadline = time.monotonic() + SWEEP_SECONDS
-        with os.scandir(self._folder) as entries:
-            for entry in entries:
-                if time.monotonic() > deadline:
-                    return False
-                with suppress(OSError, BackendUnavailable):
-                    if entry.name.endswith(_SUFFIX) and entry.stat().st_mtime <= time.time():
-                        with _locked(entry.path, patience=0):
-                            # Checked again under the lock: someone may have just taken the key.
-                            if _live_value(entry.path) is None:
-                                _remove(entry.path + _DRAFT, entry.path)
+        readable = os.open(".", os.O_RDONLY, dir_fd=folder)
+        try:
+            names = os.listdir(readable)
+        finally:
+            os.close(readable)
+        for name in names:
+            if time.monotonic() > deadline:
+                return False
+            with suppress(OSError, BackendUnavailable):
+                if name.endswith(_SUFFIX) and os.lstat(name, dir_fd=folder).st_mtime <= time.time():
+                    with self._locked(folder, name, patience=0):
+                        # Checked again under the lock: someone may have just taken the key.
+                        if _live_value(folder, name) is None:
+                            _remove(folder, name + _DRAFT, name)
         return True
 
-    def _write_one(self, write: Write) -> bool:
+    def _swap(self, folder: int, write: Write) -> bool:
         key, old, new, ttl = write
-        path = self._path(key)
-        with self._explained():
-            if _live_value(path) != old:
+        name = _file_name(key)
+        if _live_value(folder, name) != old:
+            return False
+        with self._locked(folder, name, patience=self._timeout):
+            if _live_value(folder, name) != old:
                 return False
-            if not os.path.isdir(self._folder):
-                os.makedirs(self._folder, exist_ok=True)
-            with _locked(path, patience=self._timeout):
-                if _live_value(path) != old:
-                    return False
-                if new is None:
-                    _remove(path + _DRAFT, path)
-                else:
-                    self._write(path, key, new, time.time() + ttl)
-                return True
+            if new is None:
+                _remove(folder, name + _DRAFT, name)
+            else:
+                _replace_file(folder, name, key, new, time.time() + ttl)
+            return True
 
-    def _write(self, path: str, key: str, value: str, expires_at: float) -> None:
-        draft = path + _DRAFT
-        _remove(draft)
-        with open(draft, "x", encoding="ascii") as file:
-            file.write(json.dumps({"key": key, "expires_at": expires_at, "value": value}) + "\n")
-            file.flush()
-            with suppress(OSError):
-                # Lets the sweep pass over live keys without opening them.
-                os.utime(file.fileno(), (expires_at, expires_at))
-                if os.geteuid() == 0:
-                    # One run by root must not lock the folder's usual user out.
-                    folder = os.stat(self._folder)
-                    os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
-        os.replace(draft, path)
+    @contextmanager
+    def _locked(self, folder: int, name: str, patience: float) -> Iterator[None]:
+        deadline = time.monotonic() + patience
+        while True:
+            descriptor = _open_for_locking(folder, name)
+            try:
+                if _try_lock(descriptor, folder, name):
+                    yield
+                    return
+            finally:
+                # Closing is not enough: a child forked meanwhile would keep the lock.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
+                os.close(descriptor)
+            if time.monotonic() >= deadline:
+                raise BackendUnavailable(
+                    f"{os.path.join(self._path, name)} is locked by a process that does not go on. "
+                    "Continue or end it (lsof names it)"
+                )
+            time.sleep(0.002)
 
-    def _path(self, key: str) -> str:
-        # Hashed, because keys may hold slashes, and may differ only in case where file names cannot.
-        return os.path.join(self._folder, hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+    @contextmanager
+    def _opened(self, create: bool = False) -> Iterator[int]:
+        with closing(open_folder(self._path, create)) as folder:
+            yield folder.descriptor
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise explain_os_error(error, self._folder) from None
+            raise explain_os_error(error, self._path) from None
 
 
-def _live_value(path: str) -> str | None:
+def _file_name(key: str) -> str:
+    # Hashed, because keys may hold slashes, and may differ only in case where file names cannot.
+    return hashlib.sha256(key.encode()).hexdigest() + _SUFFIX
+
+
+def _live_value(folder: int, name: str) -> str | None:
     try:
-        with open(path, "rb") as file:
+        with open(name, "rb", 0, opener=lambda *_: os.open(name, _PLAIN_FILE, dir_fd=folder)) as file:
             record = json.loads(file.read())
         return str(record["value"]) if record["expires_at"] > time.time() else None
     except (FileNotFoundError, ValueError, KeyError, TypeError):
@@ -114,47 +142,44 @@ def _live_value(path: str) -> str | None:
         return None
 
 
-@contextmanager
-def _locked(path: str, patience: float) -> Iterator[None]:
-    deadline = time.monotonic() + patience
-    while True:
-        descriptor = _open_for_locking(path)
-        try:
-            if _try_lock(descriptor, path):
-                yield
-                return
-        finally:
-            # Closing is not enough: a child forked meanwhile would keep the lock.
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            os.close(descriptor)
-        if time.monotonic() >= deadline:
-            raise BackendUnavailable(
-                f"{path} is locked by a process that does not go on. Continue or end it (lsof names it)"
-            )
-        time.sleep(0.002)
+def _replace_file(folder: int, name: str, key: str, value: str, expires_at: float) -> None:
+    draft, state = name + _DRAFT, os.fstat(folder)
+    mode = 0o666 if state.st_mode & 0o077 else 0o600  # Only as private as the folder: others may share it.
+    _remove(folder, draft)
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
+        file.write(json.dumps({"key": key, "expires_at": expires_at, "value": value}).encode() + b"\n")
+        file.flush()
+        with suppress(OSError):
+            # Lets the sweep pass over live keys without opening them.
+            os.utime(file.fileno(), (expires_at, expires_at))
+            if os.geteuid() == 0:
+                # One run by root must not lock the folder's usual user out.
+                os.fchown(file.fileno(), state.st_uid, state.st_gid)
+    os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 
-def _open_for_locking(path: str) -> int:
+def _open_for_locking(folder: int, name: str) -> int:
+    # A file that this creates stays empty, and the folder's other users must be able to lock it too.
     try:
-        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        return os.open(name, os.O_RDWR | os.O_CREAT | _PLAIN_FILE, 0o666, dir_fd=folder)
     except PermissionError:
         # Another user's file. Only NFS insists on write access for a lock.
-        return os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        return os.open(name, os.O_RDONLY | os.O_CREAT | _PLAIN_FILE, 0o666, dir_fd=folder)
 
 
-def _try_lock(descriptor: int, path: str) -> bool:
+def _try_lock(descriptor: int, folder: int, name: str) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         # The last writer may have replaced or removed the file since it was opened here.
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+        return os.path.samestat(os.fstat(descriptor), os.lstat(name, dir_fd=folder))
     except (BlockingIOError, FileNotFoundError):
         return False
 
 
-def _remove(*paths: str) -> None:
-    for path in paths:
+def _remove(folder: int, *names: str) -> None:
+    for name in names:
         with suppress(FileNotFoundError):
-            os.unlink(path)
+            os.unlink(name, dir_fd=folder)
 
 
 STORE = FileStore

@@ -30,7 +30,7 @@ class MemcachedStore(ConnectedStore[Client]):
 
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
-        self._url = parse_url(url, "memcached://host:11211", ["memcached"])
+        self._url = parse_url(url, "memcached://host:11211", ["memcached", "memcache", "pymemcache"])
         self._address = self._url.address(11211)
         if self._url.user or self._url.password or self._url.path.strip("/"):
             raise self._url.malformed("has a login or a path, and this backend takes neither")

@@ -15,15 +15,12 @@ from cronlock.stores._connected import (
     is_about_a_tls_file,
     login_refused,
     read_only,
-    require_readable,
     unreachable,
     untrusted,
 )
+from cronlock.stores._mysql_url import TLS_FILES, parse, tls_mode, tls_settings
 from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right, sorted_keys
-from cronlock.stores._url import parse_url
 
-_EXAMPLE = "mysql://user:password@host:3306/database"
-_TLS_FILES = ["ssl_ca", "ssl_cert", "ssl_key"]
 # NOW() is in the session's zone, which differs between clients and jumps twice a year.
 _NOW = "UTC_TIMESTAMP(6)"
 _LATER = f"{_NOW} + INTERVAL CEIL(%(ttl)s * 1000000) MICROSECOND"
@@ -57,6 +54,7 @@ _LOGIN_CODES = {ER.ACCESS_DENIED_ERROR, ER.HOST_NOT_PRIVILEGED, 1698}  # The las
 _READ_ONLY_CODES = {ER.OPTION_PREVENTS_STATEMENT, ER.OPEN_AS_READONLY, 1792, 1836}
 # Too many connections, a Galera node that is not ready, a shutdown, and a statement or connection killed.
 _PASSING_CODES = {1040, 1203, 1047, 1053, 1317, 1927, 4031}
+_INSECURE_TRANSPORT = 3159
 _CLIENT_CODES = range(2000, 3000)
 
 
@@ -85,18 +83,17 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
 
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
-        self._url = parts = parse_url(url, _EXAMPLE, ["mysql", "mariadb"], ["unix_socket", *_TLS_FILES])
+        self._url = parts = parse(url)
+        self._tls_mode = tls_mode(parts)
         host, port = (None, 0) if "unix_socket" in parts.options else parts.address(3306)
         self._settings: dict[str, Any] = {
-            **parts.options,
             "host": host,
             "port": port,
+            "unix_socket": parts.options.get("unix_socket"),
             "database": parts.database(),
-            "user": parts.user,
-            "password": parts.password.encode(),  # PyMySQL would encode it as Latin-1.
-            # Without these, PyMySQL loads the CA and then accepts any certificate.
-            "ssl_verify_cert": "ssl_ca" in parts.options,
-            "ssl_verify_identity": "ssl_ca" in parts.options,
+            "user": parts.user or parts.options.get("user", ""),
+            # PyMySQL would encode it as Latin-1.
+            "password": (parts.password or parts.options.get("password", "")).encode(),
         }
 
     def clock(self) -> float | None:
@@ -113,7 +110,6 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
         return len(names)
 
     def _connect(self) -> "pymysql.Connection[Any]":
-        require_readable(self._url.options, _TLS_FILES)
         return pymysql.Connection(
             # FOUND_ROWS must stay off: with it, an upsert that loses is counted like an insert.
             client_flag=CLIENT.MULTI_STATEMENTS,
@@ -122,6 +118,7 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
             read_timeout=self._timeout,
             write_timeout=self._timeout,
             **self._settings,
+            **tls_settings(self._url, self._tls_mode),
         )
 
     def _execute(
@@ -168,10 +165,12 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
     def _explain(self, error: Exception) -> BackendError:
         code = _code(error)
         said = self._url.redact(error.args[-1] if code else error)
+        if code == _INSECURE_TRANSPORT:
+            return BackendError(f"the server requires TLS ({said}). Put ssl-mode=REQUIRED in the URL")
         if code in _LOGIN_CODES:
             return login_refused(said)
         if code in (ER.TABLEACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR):
-            return lacks_right(said, self.CREATE, "'{}'".format(self._url.user.replace("'", "''")))
+            return lacks_right(said, self.CREATE, "'{}'".format(self._settings["user"].replace("'", "''")))
         if code == ER.BAD_DB_ERROR:
             return BackendError(f"the database cannot be used ({said}). Create it, or check the URL's path")
         if code in _READ_ONLY_CODES:
@@ -181,9 +180,11 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
         if code in (ER.LOCK_DEADLOCK, ER.CHECKREAD, ER.LOCK_WAIT_TIMEOUT):
             return BackendUnavailable(f"cronlock_locks is locked ({said}). End the transaction that holds it")
         if "CERTIFICATE_VERIFY_FAILED" in said:
-            return untrusted(said, "ssl_ca")
+            return untrusted(
+                said, "ssl_ca. With MySQL's own ca.pem, which names no host, add ssl-mode=VERIFY_CA"
+            )
         if is_about_a_tls_file(said):
-            return bad_tls_file(said, _TLS_FILES)
+            return bad_tls_file(said, TLS_FILES)
         if "SSL is required" in said:
             return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
         if not code or code in _CLIENT_CODES or code in _PASSING_CODES:

@@ -7,15 +7,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import psycopg
+from psycopg.sql import Identifier
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._base import TIMEOUT, Writes
 from cronlock.stores._connected import full, login_refused, read_only, unreachable, untrusted
+from cronlock.stores._postgresql_url import libpq_settings, parse
 from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right, sorted_keys
-from cronlock.stores._url import parse_url
 
-_EXAMPLE = "postgresql://user:password@host:5432/database"
-_OPTIONS = ["host", "options", "passfile", "channel_binding", "sslmode", "sslrootcert", "sslcert", "sslkey"]
 _LATER = "now() + make_interval(secs => %(ttl)s)"
 # The INSERT locks every row, in one order. Where there is none it makes an expired one, which counts as
 # absent. The UPDATE then sees rows that nobody else can change. It deletes a key by letting it expire.
@@ -81,21 +80,18 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
 
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
-        # Without it, each attempt that gave up on a locked row would leave a server process waiting there.
-        self._give_up_first = f"SET LOCAL lock_timeout = {math.ceil(timeout * 750)};"
-        self._url = parts = parse_url(url, _EXAMPLE, ["postgresql", "postgres"], _OPTIONS)
-        if parts.hosts and "host" in parts.options:
-            raise parts.malformed("names its host twice")
-        addresses = [(parts.options["host"], 5432)] if "host" in parts.options else parts.addresses(5432)
+        self._url = parse(url)
         self._settings: dict[str, Any] = {
-            **parts.options,
-            "host": ",".join(host for host, _ in addresses),
-            "port": ",".join(str(port) for _, port in addresses),
-            "dbname": parts.database(),
-            "user": parts.user or None,
-            "password": parts.password or None,
-            "target_session_attrs": "read-write" if len(addresses) > 1 else "any",
+            "connect_timeout": math.ceil(timeout),
+            "fallback_application_name": "cronlock",
+            **libpq_settings(self._url),
+            "client_encoding": "utf8",
         }
+        # Without it, each attempt that gave up on a locked row would leave a server process waiting there.
+        self._preamble = f"SET LOCAL lock_timeout = {math.ceil(timeout * 750)};"
+        self._schema = _quoted(self._url.options.get("schema"))
+        if self._schema:
+            self._preamble += f"SET LOCAL search_path = {self._schema.replace('%', '%%')};"
 
     def clock(self) -> float | None:
         return float(self._run("SELECT extract(epoch FROM clock_timestamp())").rows[0][0])
@@ -112,16 +108,13 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
             autocommit=True,
             # It prepares nothing, and can send several statements as one transaction in one round trip.
             cursor_factory=psycopg.ClientCursor,
-            connect_timeout=math.ceil(self._timeout),
-            client_encoding="utf8",
-            fallback_application_name="cronlock",
             **self._settings,
         )
         connection.reply_timeout = self._timeout
         return connection
 
     def _execute(self, connection: _Connection, statement: str, values: Mapping[str, object]) -> Result:
-        cursor = connection.execute(self._give_up_first + statement, values)
+        cursor = connection.execute(self._preamble + statement, values)
         while cursor.nextset():
             pass
         return Result(cursor.fetchall() if cursor.description else [], cursor.rowcount)
@@ -147,13 +140,21 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
         said = self._url.redact(answer or error)
         errors = psycopg.errors
         if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName):
-            return lacks_right(said, self.CREATE, '"{}"'.format(self._url.user.replace('"', '""') or "USER"))
+            user, create = _quoted(self._settings.get("user", "USER")), self.CREATE
+            if schema := self._schema:
+                create = (
+                    f"CREATE SCHEMA IF NOT EXISTS {schema};\nGRANT USAGE ON SCHEMA {schema} TO {user};\n"
+                    f"SET search_path = {schema};\n{create}"
+                )
+            return lacks_right(said, create, user)
         if isinstance(error, errors.ReadOnlySqlTransaction):
             return read_only(said)
         if isinstance(error, errors.DiskFull):
             return full(said, "Free some room on the database's disk")
         if isinstance(error, errors.LockNotAvailable):
             return BackendUnavailable(f"cronlock_locks is locked ({said}). End the transaction that holds it")
+        if isinstance(error, psycopg.ProgrammingError) and not error.sqlstate:
+            return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
         if not isinstance(error, psycopg.OperationalError | OSError):
             return BackendError(f"PostgreSQL refused ({said}). Check the table cronlock_locks, and the log")
         # A failure to connect has no SQLSTATE, only its text.
@@ -161,11 +162,22 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
             return login_refused(said)
         if re.search(r'database ".*" does not exist|no such database|permission denied for database', said):
             return BackendError(f"the database cannot be used ({said}). Create it, or check the URL's path")
+        if "unsupported startup parameter" in said:
+            return BackendError(
+                f"a connection pooler such as PgBouncer refused a setting ({said}). Take 'options' out of "
+                "the URL. To choose a schema, write schema=NAME; set anything else with ALTER ROLE"
+            )
         if "certificate" in said:
-            return untrusted(said, "sslrootcert")
-        if re.search(r"invalid \S+ value|SSL was required", said):
+            return untrusted(said, "sslrootcert, or write sslrootcert=system for a public CA")
+        if re.search(
+            r"invalid (\S+ value|port)|SSL was required|SSL required|weak sslmode|channel binding", said
+        ):
             return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
         return unreachable(said)
+
+
+def _quoted(name: str | None) -> str:
+    return Identifier(name).as_string() if name else ""
 
 
 STORE = PostgresqlStore

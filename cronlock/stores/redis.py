@@ -1,4 +1,4 @@
-"""Redis, alone or behind Sentinel or Cluster."""
+"""Redis or Valkey, alone or behind Sentinel or Cluster."""
 
 import math
 from collections.abc import Sequence
@@ -7,19 +7,12 @@ from typing import Any
 
 from redis import exceptions as failures
 
-from cronlock.errors import BackendError, BackendUnavailable
+from cronlock.errors import BackendError
 from cronlock.stores._base import Write, Writes
-from cronlock.stores._connected import (
-    ConnectedStore,
-    bad_tls_file,
-    full,
-    is_about_a_tls_file,
-    login_refused,
-    read_only,
-    unreachable,
-    untrusted,
-)
-from cronlock.stores._redis_primary import CLUSTER_PREFIX, TLS_FILES, Command, Locator, Node
+from cronlock.stores._connected import ConnectedStore
+from cronlock.stores._redis_errors import explain
+from cronlock.stores._redis_primary import CLUSTER_PREFIX, Command, Locator, Node
+from cronlock.stores._redis_url import RedisUrl
 
 # One item of a batch. Each key has four arguments: what to do, the old value, the new one, and milliseconds.
 # A renewal uses PEXPIRE, which a full server still accepts.
@@ -35,16 +28,14 @@ for n, key in ipairs(KEYS) do
 end
 return #KEYS
 """
-_RIGHTS = "+get +mget +set +del +pexpire +eval +wait"
-_CLUSTER_RIGHTS = "+cluster|slots +asking"
-_FAILOVER_CODES = {"READONLY", "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "UNBLOCKED"}
 
 
 class RedisStore(ConnectedStore[Node]):
     def __init__(self, url: str, timeout: float) -> None:
-        self._locator = Locator(url, timeout)
+        self._url = RedisUrl(url)
+        self._locator = Locator(self._url, timeout)
         self._replica_wait_ms = _milliseconds(timeout / 2)
-        self._clustered = self._locator.topology == "cluster"
+        self._clustered = self._url.topology == "cluster"
         self._prefix = CLUSTER_PREFIX if self._clustered else ""
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
@@ -61,7 +52,7 @@ class RedisStore(ConnectedStore[Node]):
         if not batch:
             return []
         with self._connected() as node:
-            if len(batch) == 1 and not (self._clustered or self._locator.replicas):
+            if len(batch) == 1 and not (self._clustered or self._url.replicas):
                 return [_outcome(node.call(*self._command(batch[0])))]
             outcomes = self._send(node, batch)
             for number, outcome in enumerate(outcomes):
@@ -88,7 +79,7 @@ class RedisStore(ConnectedStore[Node]):
             )
         if info.get("aof_enabled") == "0":
             risks.append("Redis forgets recent locks when it crashes: appendonly is off. Turn it on.")
-        if info.get("connected_slaves", "0") != "0" and not self._locator.replicas:
+        if info.get("connected_slaves", "0") != "0" and not self._url.replicas:
             risks.append("A failover can forget a lock that no replica has yet. Add replicas=1 to the URL.")
         return risks
 
@@ -96,7 +87,7 @@ class RedisStore(ConnectedStore[Node]):
         """One command for each item, so that a full server's refusal of one does not stop the others."""
         commands: list[Command] = [["ASKING"]] if asking else []
         commands += [self._command(writes) for writes in batch]
-        replicas = self._locator.replicas if _stores_a_value(batch) else 0
+        replicas = self._url.replicas if _stores_a_value(batch) else 0
         commands += [["WAIT", replicas, self._replica_wait_ms]] if replicas else []
         replies = node.call_together(commands)
         if asking and isinstance(refusal := replies.pop(0), Exception):
@@ -163,37 +154,7 @@ class RedisStore(ConnectedStore[Node]):
         return self._locator.connect()
 
     def _explain(self, error: Exception) -> BackendError:
-        said = self._locator.url.redact(error)
-        code = getattr(error, "status_code", None)
-        if isinstance(error, failures.AuthenticationError | failures.AuthenticationWrongNumberOfArgsError):
-            return login_refused(said)
-        if code in _FAILOVER_CODES and self._locator.topology in ("sentinel", "cluster"):
-            return BackendUnavailable(f"no primary takes writes ({code} {said}). A failover may be under way")
-        if code in ("READONLY", "MASTERDOWN"):
-            return read_only(said)
-        if code in ("MOVED", "ASK", "CROSSSLOT"):
-            return BackendError("the server is part of a cluster. Start the URL with redis+cluster://")
-        if code == "OOM" or "OOM command not allowed" in str(error):
-            return full(said, "Raise maxmemory, or remove keys")
-        if code == "NOPERM" or "can't run this command" in str(error):
-            rights = (
-                f"~{self._prefix}cronlock:* {_RIGHTS} {_CLUSTER_RIGHTS if self._clustered else '+select'}"
-            )
-            return BackendError(
-                f"the user lacks a right ({said}). Have an administrator run this on every node:\n"
-                f"ACL SETUSER {self._locator.url.user or 'default'} {rights}"
-            )
-        if code in ("BUSY", "LOADING"):
-            return BackendUnavailable(f"Redis is not ready ({said})")
-        if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            return untrusted(said, "ssl_ca_certs")
-        if is_about_a_tls_file(said):
-            return bad_tls_file(said, TLS_FILES)
-        if isinstance(error, failures.InvalidResponse):
-            return BackendError(f"the answer is not Redis's ({said}). Check the URL's host and port")
-        if isinstance(error, failures.ResponseError):
-            return BackendError(f"Redis refused ({said}). Check the URL's scheme and database, and its log")
-        return unreachable(said)
+        return explain(error, self._url)
 
 
 def _outcome(reply: Any) -> Any:

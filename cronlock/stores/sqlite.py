@@ -3,12 +3,17 @@
 import json
 import os
 import sqlite3
+import stat
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any, Protocol
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._base import Writes
 from cronlock.stores._connected import full
+from cronlock.stores._folder import open_folder_of, others_can_write
 from cronlock.stores._paths import explain_denial, explain_os_error
 from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore
 from cronlock.stores._url import parse_local_path
@@ -16,18 +21,30 @@ from cronlock.stores._url import parse_local_path
 _SWEEP = f"""
     DELETE FROM cronlock_locks
     WHERE name IN (SELECT name FROM cronlock_locks WHERE expires_at <= :now LIMIT {SWEEP_BATCH})"""
+# Closing a new file would drop any lock that another thread had just taken on it.
+_creating = threading.Lock()
 
 
-class SqliteStore(SqlStore[sqlite3.Connection]):
+class _Connection(Protocol):
+    def run(self, statement: str, values: Mapping[str, object]) -> tuple[list[Any], int]: ...
+
+    def close(self) -> None: ...
+
+
+class _DirectConnection(sqlite3.Connection):
+    def run(self, statement: str, values: Mapping[str, object]) -> tuple[list[Any], int]:
+        cursor = self.execute(statement, values)
+        return cursor.fetchall(), cursor.rowcount
+
+
+class SqliteStore(SqlStore[_Connection]):
     shared = False
 
     CREATE = """
-        BEGIN IMMEDIATE;
         CREATE TABLE IF NOT EXISTS cronlock_locks (
             name TEXT PRIMARY KEY, value TEXT NOT NULL, expires_at REAL NOT NULL
         );
-        CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at);
-        COMMIT"""
+        CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"""
     READ = """
         SELECT name, value FROM cronlock_locks
         WHERE name IN (SELECT value FROM json_each(:names)) AND expires_at > :now"""
@@ -46,27 +63,30 @@ class SqliteStore(SqlStore[sqlite3.Connection]):
     def _sweep_batch(self) -> int:
         return self._run(_SWEEP).changed
 
-    def _connect(self) -> sqlite3.Connection:
-        if not os.path.exists(folder := os.path.dirname(self._path)):
-            os.makedirs(folder, exist_ok=True)
-        return sqlite3.connect(self._path, self._timeout, isolation_level=None, check_same_thread=False)
+    def _connect(self) -> _Connection:
+        folder, name = open_folder_of(self._path)
+        with closing(folder):
+            state = os.fstat(folder.descriptor)
+            with _creating, suppress(FileExistsError):
+                _create(folder.descriptor, name, state)
+            if os.geteuid() == 0 and (folder.exposed or state.st_uid != 0 or others_can_write(state)):
+                from cronlock.stores._sqlite_confined import ConfinedConnection
 
-    def _execute(
-        self, connection: sqlite3.Connection, statement: str, values: Mapping[str, object]
-    ) -> Result:
+                return ConfinedConnection(folder.descriptor, name, self._path, self._timeout)
+        return _DirectConnection(self._path, self._timeout, isolation_level=None, check_same_thread=False)
+
+    def _execute(self, connection: _Connection, statement: str, values: Mapping[str, object]) -> Result:
         if statement == self.CREATE:
-            # Rolled back on failure: a write inside a transaction that never commits would count as won.
-            with connection:
-                connection.executescript(statement)
+            with _transaction(connection):
+                for part in statement.split(";"):
+                    connection.run(part, {})
             return Result([], 0)
         names = json.dumps(values.get("names"))
-        cursor = connection.execute(statement, {**values, "names": names, "now": time.time()})
-        return Result(cursor.fetchall(), cursor.rowcount)
+        return Result(*connection.run(statement, {**values, "names": names, "now": time.time()}))
 
-    def _transact(self, connection: sqlite3.Connection, batch: Sequence[Writes]) -> list[int]:
+    def _transact(self, connection: _Connection, batch: Sequence[Writes]) -> list[int]:
         made = []
-        with connection:
-            connection.execute("BEGIN IMMEDIATE")
+        with _transaction(connection):
             for first, *second in batch:
                 won = self._execute_write(connection, first)
                 made.append(won + self._execute_write(connection, second[0]) if won and second else won)
@@ -77,11 +97,13 @@ class SqliteStore(SqlStore[sqlite3.Connection]):
 
     def _explain(self, error: Exception) -> BackendError:
         if isinstance(error, OSError):
-            return explain_os_error(error, self._path)
+            return explain_os_error(error, os.path.dirname(self._path))
         said = f"{self._path}: {error}"
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF  # The higher bits only refine it.
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
             return BackendUnavailable(f"{said}. Continue or end the process that holds it (lsof names it)")
+        if code == sqlite3.SQLITE_INTERRUPT:
+            return BackendUnavailable(said)
         if code == sqlite3.SQLITE_FULL:
             return full(said, "Free some room on that disk")
         if code == sqlite3.SQLITE_IOERR:
@@ -94,6 +116,35 @@ class SqliteStore(SqlStore[sqlite3.Connection]):
         # The journal is made beside the file.
         needed = [self._path, os.path.dirname(self._path)]
         return all(os.access(path, os.W_OK) for path in needed if os.path.exists(path))
+
+
+def _create(folder: int, name: str, folder_state: os.stat_result) -> None:
+    """The file is private, unless its folder is shared. SQLite gives the journal the same mode."""
+    for_everyone = folder_state.st_mode & stat.S_IWOTH
+    file = os.open(
+        name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if for_everyone else 0o600, dir_fd=folder
+    )
+    with suppress(OSError):
+        if os.geteuid() == 0:
+            # One run by root must not lock the folder's usual user out.
+            os.fchown(file, folder_state.st_uid, folder_state.st_gid)
+        if others_can_write(folder_state) and not for_everyone:
+            os.fchown(file, -1, folder_state.st_gid)
+            os.fchmod(file, 0o660)
+    os.close(file)
+
+
+@contextmanager
+def _transaction(connection: _Connection) -> Iterator[None]:
+    connection.run("BEGIN IMMEDIATE", {})
+    try:
+        yield
+        connection.run("COMMIT", {})
+    except Exception:
+        # A later write, inside a transaction that never commits, would count as won.
+        with suppress(sqlite3.Error):
+            connection.run("ROLLBACK", {})
+        raise
 
 
 STORE = SqliteStore

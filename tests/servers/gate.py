@@ -14,6 +14,8 @@ class Gate(ThreadingHTTPServer):
         super().__init__((HOST, 0), _Request)
         self.port = self.server_address[1]
         self.target_port, self.allowed, self.code = target_port, allowed, code
+        # So many reads are answered as by a throttled table, with every key left unread.
+        self.reads_to_put_off = 0
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -28,7 +30,11 @@ class _Request(BaseHTTPRequestHandler):
     def do_POST(self):
         request = self.rfile.read(int(self.headers["Content-Length"]))
         action = self.headers["X-Amz-Target"].partition(".")[2]
-        if action in self.server.allowed:
+        if action == "BatchGetItem" and self.server.reads_to_put_off:
+            self.server.reads_to_put_off -= 1
+            unread = {"Responses": {}, "UnprocessedKeys": json.loads(request)["RequestItems"]}
+            status, body = 200, json.dumps(unread).encode()
+        elif action in self.server.allowed:
             with closing(http.client.HTTPConnection(HOST, self.server.target_port)) as target:
                 target.request("POST", "/", request, dict(self.headers))
                 reply = target.getresponse()

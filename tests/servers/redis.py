@@ -77,15 +77,20 @@ class Redis(Server):
 class RedisTls(Redis):
     kind = "rediss"
 
+    def __init__(self, settings=(), certified_name=HOST):
+        super().__init__(settings)
+        self._certified_name = certified_name
+
     def prepare(self):
         import trustme
 
         authority = trustme.CA()
         self.ca_file, certificate = self.folder / "ca.pem", self.folder / "server.pem"
         authority.cert_pem.write_to_path(self.ca_file)
-        authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(certificate)
+        authority.issue_cert(self._certified_name).private_key_and_cert_chain_pem.write_to_path(certificate)
         port = self.reserve_port()
         files = [f'tls-cert-file "{certificate}"', f'tls-key-file "{certificate}"']
+        files += [f'tls-ca-cert-file "{self.ca_file}"', f"cluster-port {self.reserve_port()}"]
         self._prepare_primary(f"tls-port {port}", "tls-auth-clients no", *files)
         self.port = port
         self.url = f"rediss://{HOST}:{port}/0?ssl_ca_certs={quote(str(self.ca_file))}"

@@ -15,7 +15,7 @@ def _no_real_home(tmp_path, monkeypatch):
 @pytest.fixture
 def connect():
     with ExitStack() as stack:
-        yield lambda url: stack.enter_context(closing(open_store(url)))
+        yield lambda url, **options: stack.enter_context(closing(open_store(url, **options)))
 
 
 @pytest.fixture

@@ -212,8 +212,7 @@ def test_of_racing_processes_exactly_one_adds_each_key(backend, store, key):
 
 def test_of_racing_processes_exactly_one_takes_each_expired_key_while_others_sweep(backend, store, key):
     keys = [f"{key}:{number}" for number in range(60)]
-    for each in keys:
-        store.add(each, "dead", 0.01)
+    store.write([[Write(each, None, "dead", 0.01)] for each in keys])
     wait_until(lambda: not any(store.read(keys)), "the expiry")
 
     def take(racer, me):

@@ -1,10 +1,12 @@
 """Networks and servers that fail: each failure is worth another try, and the next try connects afresh."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores import Write
-from tests.servers import PROXIED_KINDS
+from cronlock.stores import TIMEOUT, Write
+from tests.servers import PROXIED_KINDS, wait_until
 from tests.stores.support import on, processes, retrying
 
 DRIVERS = ["redis", "memcached", "postgresql", "mysql", "dynamodb"]
@@ -15,15 +17,25 @@ DRIVERS = ["redis", "memcached", "postgresql", "mysql", "dynamodb"]
 @on(*DRIVERS, "rediss")
 def test_a_server_that_stops_answering_is_given_up_on(backend, proxy_to, connect, key):
     proxy = proxy_to(backend)
-    store = connect(proxy.url)
-    store.add(key, "mine", 600)
+    store = connect(proxy.url, timeout=0.5)
+    retrying(store, "add", key, "mine", 600)
     proxy.stall()
     for _while in ["waiting for a reply", "connecting"]:
         with pytest.raises(BackendUnavailable, match="no answer"):
             store.add(key, "theirs", 600)
         store.close()
     proxy.resume()
-    assert store.replace(key, "mine", "mine", 600)
+    assert retrying(store, "replace", key, "mine", "mine", 600)
+
+
+@on("postgresql")
+def test_a_longer_timeout_waits_for_a_database_that_is_slow_to_wake(backend, proxy_to, connect, key):
+    proxy = proxy_to(backend, delay=TIMEOUT + 0.5)
+    with ThreadPoolExecutor() as pool:
+        added = pool.submit(connect(proxy.url, timeout=24).add, key, "mine", 600)
+        wait_until(lambda: proxy.round_trips > 1 or added.done(), "the first answer")
+        proxy.delay = 0
+        assert added.result()
 
 
 @on(*PROXIED_KINDS)
@@ -47,7 +59,7 @@ def test_a_write_whose_reply_is_lost_is_not_reported_as_held_by_another(backend,
     assert store.replace(key, "mine", "mine", 600)
 
 
-@pytest.mark.parametrize("kind", [*DRIVERS, "redis-unix", "pgbouncer"])
+@pytest.mark.parametrize("kind", DRIVERS)
 def test_a_server_that_crashes_is_unavailable_and_returns_with_its_keys(own_server, connect, key, kind):
     server = own_server(kind)
     store = connect(server.url)

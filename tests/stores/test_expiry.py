@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cronlock.stores import Write
 from tests.servers import MissingProgram, wait_until
 from tests.servers.base import find_program
 from tests.servers.fixtures import missing
@@ -89,8 +90,7 @@ def test_a_dynamodb_item_that_has_expired_but_is_still_there_can_be_taken(backen
 
 def leave_expired_keys(store, prefix, count):
     keys = [f"{prefix}:{number}" for number in range(count)]
-    for each in keys:
-        store.add(each, "dead", 0.001)
+    store.write([[Write(each, None, "dead", 0.001)] for each in keys])
     wait_until(lambda: not any(store.read(keys)), "the expiry")
 
 

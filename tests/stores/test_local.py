@@ -3,7 +3,9 @@
 import fcntl
 import os
 import pwd
+import re
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import pytest
@@ -34,11 +36,13 @@ def run_once_as_root(store, key, umask):
 
 
 @only_root
-def test_after_root_has_used_a_users_folder_the_user_goes_on(own_server, connect, key):
-    server = own_server("file")
-    server.path.mkdir()
+@pytest.mark.parametrize("kind", ["file", "sqlite"])
+def test_after_root_has_used_a_users_folder_the_user_goes_on(own_server, connect, key, kind):
+    server = own_server(kind)
     give_to_nobody(server.folder)
-    give_to_nobody(server.path)
+    if kind == "file":
+        server.path.mkdir(0o700)
+        give_to_nobody(server.path)
     run_once_as_root(connect(server.url), key, umask=0o077)
 
     def work(store):
@@ -53,13 +57,13 @@ def test_after_root_has_used_a_users_folder_the_user_goes_on(own_server, connect
 def test_a_store_that_root_made_is_named_with_its_owner(own_server, connect, key, kind):
     server = own_server(kind)
     give_to_nobody(server.folder)
+    if kind == "sqlite":
+        server.path.touch(0o644)
     run_once_as_root(connect(server.url), key, umask=0o022)
 
     message = as_nobody(server.url, lambda store: refusal(store.add, key, "mine", 60))
     assert f"{server.path}, which belongs to root" in message
-    assert f"chown nobody {server.path})" in message
-
-    give_to_nobody(server.path)
+    subprocess.run(re.search(r"\((chown .*)\)", message)[1], shell=True, check=True)
     assert as_nobody(server.url, lambda store: store.add(key, "mine", 60))
 
 
@@ -77,7 +81,7 @@ def test_roots_file_in_a_sticky_folder_is_named_with_its_owner(own_server, conne
 
 
 def test_a_file_that_a_stuck_writer_holds_is_reported_and_can_still_be_read(tmp_path, connect, key):
-    store = connect(f"file://{tmp_path}")
+    store = connect(f"file://{tmp_path}", timeout=0.3)
     store.add(key, "mine", 600)
     (file,) = tmp_path.iterdir()
     with file.open() as stuck:
@@ -89,7 +93,7 @@ def test_a_file_that_a_stuck_writer_holds_is_reported_and_can_still_be_read(tmp_
 
 
 def test_a_database_that_a_stuck_writer_holds_is_reported(tmp_path, connect, key):
-    store = connect(f"sqlite://{tmp_path}/locks.db")
+    store = connect(f"sqlite://{tmp_path}/locks.db", timeout=0.3)
     store.read([key])
     with closing(sqlite3.connect(tmp_path / "locks.db")) as stuck:
         stuck.execute("BEGIN IMMEDIATE")

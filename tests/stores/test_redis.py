@@ -15,7 +15,7 @@ from tests.stores.support import on, refusal, retrying
 def test_with_the_replicas_option_a_write_counts_only_once_a_replica_has_it(own_server, connect, key):
     server = own_server("redis-sentinel")
     server.wait_for_replica()
-    store = connect(f"redis://{server.primary.address}?replicas=1")
+    store = connect(f"redis://{server.primary.address}?replicas=1", timeout=1)
     wait_until(lambda: store.add(key, "mine", 600), "the replica's first answer", ignoring=BackendError)
     assert server.replica.call("GET", key) == "mine"
 
@@ -151,3 +151,27 @@ def test_a_certificate_must_come_from_the_named_ca_and_be_for_the_host(backend, 
     (tmp_path / "junk.pem").write_text("not a certificate")
     assert "ssl_ca_certs" in refusal(connect(f"{bare}?ssl_ca_certs={tmp_path}/junk.pem").read, [key])
     assert connect(f"{bare}?ssl_cert_reqs=none").add(key, "mine", 60)
+
+
+@on("redis", "rediss")
+def test_the_wrong_scheme_for_a_port_is_told_about_tls(backend, connect, key):
+    other = "redis" if backend.kind == "rediss" else "rediss"
+    with pytest.raises(BackendUnavailable, match=f"TLS, start the URL with {backend.kind}://"):
+        connect(f"{other}://{HOST}:{backend.port}", timeout=0.5).read([key])
+
+
+def test_a_primary_that_lacks_its_replicas_says_so(own_server, connect, key):
+    store = connect(own_server("redis", settings=["min-replicas-to-write 1"]).url)
+    for writes in [[Write(key, None, "mine", 60)], [Write(key + n, None, "mine", 60) for n in "12"]]:
+        with pytest.raises(BackendUnavailable, match="min-replicas-to-write"):
+            store.write([writes])
+
+
+def test_a_cluster_that_announces_addresses_is_checked_against_the_name_in_the_url(own_server, connect, key):
+    settings = ["cluster-enabled yes", "tls-cluster yes", f"cluster-announce-ip {HOST}"]
+    server = own_server("rediss", settings=settings, certified_name="localhost")
+    server.call("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+    url = server.url.replace("rediss://", "rediss+cluster://")
+    assert retrying(connect(url.replace(HOST, "localhost")), "add", key, "mine", 60)
+    assert "certificate is not trusted" in refusal(connect(url).read, [key])
+    assert connect(f"{url}&ssl_check_hostname=False").read([key]) == ["mine"]

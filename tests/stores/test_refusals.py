@@ -57,6 +57,18 @@ def test_wrong_or_missing_aws_keys_and_throttling(backend, connect, monkeypatch,
     assert "?region=" in refusal(connect(backend.url.replace("region=eu-west-1&", "")).add, key, "mine", 60)
 
 
+@on("dynamodb")
+def test_keys_that_dynamodb_leaves_unread_are_asked_for_again_but_not_for_ever(backend, store, connect, key):
+    store.add(key, "mine", 60)
+    with Gate(backend.port, allowed={"BatchGetItem"}) as gate:
+        throttled = connect(backend.url_through(gate), timeout=1)
+        gate.reads_to_put_off = 2
+        assert throttled.read([key]) == ["mine"]
+        gate.reads_to_put_off = 20
+        with pytest.raises(BackendUnavailable, match="capacity"):
+            throttled.read([key])
+
+
 @pytest.mark.parametrize("kind", ["redis", "postgresql", "mysql"])
 def test_a_read_only_replica_even_for_a_key_that_is_held(own_server, connect, key, kind):
     server = own_server(kind)

@@ -1,5 +1,7 @@
 """The ways to reach a SQL server: TLS, a Unix socket, and a list of hosts."""
 
+import ssl
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import pytest
@@ -9,10 +11,22 @@ from tests.servers.base import HOST
 from tests.stores.support import on, refusal
 
 VERIFY = {"postgresql": "sslmode=verify-full&sslrootcert", "mysql": "ssl_ca"}
+WANT_TLS = {
+    "postgresql": ["ssl=true", "sslmode=no-verify", "sslrootcert=system"],
+    "mysql": [
+        "ssl-mode=REQUIRED",
+        "sslMode=VERIFY_IDENTITY",
+        "sslaccept=strict",
+        "tls=skip-verify",
+        "ssl=true",
+    ],
+}
 
 
 @pytest.mark.parametrize("kind", VERIFY)
-def test_a_private_ca_is_required_to_have_signed_for_the_host(own_server, connect, tmp_path, key, kind):
+def test_a_private_ca_is_required_to_have_signed_for_the_host(
+    own_server, connect, tmp_path, monkeypatch, key, kind
+):
     def trusting(name, url):
         return connect(f"{url}?{VERIFY[kind]}={tmp_path / name}")
 
@@ -20,6 +34,8 @@ def test_a_private_ca_is_required_to_have_signed_for_the_host(own_server, connec
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
     assert "Check the URL's options" in refusal(trusting("ca.pem", server.url).read, [key])
+    for option in WANT_TLS[kind]:
+        assert "Check the URL's options" in refusal(connect(f"{server.url}?{option}").read, [key])
 
     server.serve_tls(authority.issue_cert(HOST).private_key_and_cert_chain_pem.bytes())
 
@@ -30,6 +46,22 @@ def test_a_private_ca_is_required_to_have_signed_for_the_host(own_server, connec
     assert str(tmp_path / "no.pem") in refusal(trusting("no.pem", server.url).read, [key])
     (tmp_path / "junk.pem").write_text("not a certificate")
     assert "URL's option" in refusal(trusting("junk.pem", server.url).read, [key])
+
+    assert connect(f"{misnamed}?{WANT_TLS[kind][0]}").read([key]) == ["mine"]
+    if kind == "mysql":
+        only_the_ca = f"{misnamed}?ssl-mode=VERIFY_CA&ssl-ca={tmp_path}"
+        assert connect(f"{only_the_ca}/ca.pem").read([key]) == ["mine"]
+        assert "not trusted" in refusal(connect(f"{only_the_ca}/other.pem").read, [key])
+
+    public = "sslrootcert=system" if kind == "postgresql" else 'ssl={"rejectUnauthorized":true}'
+    assert "not trusted" in refusal(connect(f"{server.url}?{public}").read, [key])
+    # PostgreSQL's driver has an OpenSSL of its own, and must be led to the CAs that Python's trusts.
+    monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: SimpleNamespace(cafile=f"{tmp_path}/ca.pem"))
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    if kind == "mysql":
+        monkeypatch.setenv("SSL_CERT_FILE", f"{tmp_path}/ca.pem")
+    assert connect(f"{server.url}?{public}").read([key]) == ["mine"]
+    assert "not trusted" in refusal(connect(f"{misnamed}?{public}").read, [key])
 
 
 @on("postgresql", "mysql")
@@ -58,3 +90,17 @@ def test_of_several_postgresql_hosts_the_one_that_takes_writes_is_used(
     others = f"{HOST}:{standby.reserve_port()},{HOST}:{standby.port}"
     assert connect(backend.url.replace("@", f"@{others},")).add(key, "mine", 60)
     assert store.read([key]) == ["mine"]
+
+
+@on("postgresql", "pgbouncer")
+def test_the_schema_option_chooses_the_table_also_behind_a_pooler(backend, store, connect, key):
+    in_schema = connect(f"{backend.url}?schema=My%25%20app&pgbouncer=true")
+    backend.sql(refusal(in_schema.add, key, "mine", 60).split("\n", 1)[1])
+    assert in_schema.add(key, "mine", 60)
+    assert backend.sql('SELECT name FROM "My% app".cronlock_locks') == [(key,)]
+    assert store.read([key]) == [None]
+
+
+@on("pgbouncer")
+def test_a_pooler_that_refuses_options_is_named(backend, connect, key):
+    assert "PgBouncer" in refusal(connect(f"{backend.url}?options=-csearch_path%3Dapp").read, [key])

@@ -37,7 +37,7 @@ def test_servers_that_all_find_no_dynamodb_table_make_it_and_one_wins(backend, k
 
 
 def test_a_dynamodb_table_that_is_slow_to_appear_is_worth_another_try(own_server, connect, key):
-    store = connect(own_server("dynamodb", creation_ms=600_000).url)
+    store = connect(own_server("dynamodb", creation_ms=600_000).url, timeout=1)
     with pytest.raises(BackendUnavailable, match="still being made"):
         store.add(key, "mine", 60)
 
@@ -86,13 +86,15 @@ def test_a_role_that_may_not_create_the_table_gets_its_definition(backend, conne
 
 
 @on("postgresql", "mysql")
-def test_a_row_that_a_transaction_holds_is_reported_and_not_waited_for(backend, store, key):
+def test_a_row_that_a_transaction_holds_is_reported_and_not_waited_for(backend, store, connect, key):
     store.add(key, "mine", 60)
+    renewal = Write(key, "mine", "mine", 60)
     with backend.connect() as other, other.cursor() as cursor:
         cursor.execute("BEGIN")
         cursor.execute(f"SELECT 1 FROM cronlock_locks WHERE name = '{key}' FOR UPDATE")
-        with pytest.raises(BackendUnavailable):
-            store.replace(key, "mine", "mine", 60)
+        for batch in [[[renewal]], [[Write(f"{key}2", None, "mine", 60)], [renewal]]]:
+            with pytest.raises(BackendUnavailable):
+                connect(backend.url, timeout=0.4).write(batch)
         cursor.execute("ROLLBACK")
     store.close()
     assert store.replace(key, "mine", "mine", 60)

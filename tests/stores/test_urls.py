@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from cronlock.errors import Invalid
-from cronlock.stores import open_store
+from cronlock.stores import open_store, password_in
 
 DRIVERS = {"redis", "pymemcache", "psycopg", "pymysql", "botocore", "sqlite3"}
 LOGIN = "me:s3cret@127.0.0.1"
@@ -23,7 +23,6 @@ def python(code):
         (f"mongodb://{LOGIN}", "postgresql://"),
         (f"_base://{LOGIN}", "must start with one of"),
         (f"redis+ring://{LOGIN}", "redis+cluster://"),
-        (f"postgresql+psycopg://{LOGIN}/shop", "postgres://"),
         ("redis://:s3cret/more@127.0.0.1", "%2F"),
         ("redis://:s3cret#more@127.0.0.1", "%23"),
         ("mysql://me:s3cret?more@127.0.0.1/shop", "%3F"),
@@ -32,9 +31,9 @@ def python(code):
         (f"redis://{LOGIN}/abc", "whole number for the database"),
         (f"redis://{LOGIN}/1?db=2", "database twice"),
         (f"redis://{LOGIN}?replicas=-1", "whole number for replicas"),
-        (f"redis://{LOGIN}?replica=1", "It takes db, replicas"),
-        (f"redis://{LOGIN}?ssl_ca_certs=/ca.pem", "unknown option 'ssl_ca_certs'"),
-        (f"rediss://{LOGIN}?ssl_cert_reqs=maybe", "'required' or 'none'"),
+        (f"redis://{LOGIN}?replica=1", "Did you mean 'replicas'?"),
+        (f"redis://{LOGIN}?ssl_ca_certs=/ca.pem", "Start it with rediss://"),
+        (f"rediss://{LOGIN}?ssl_cert_reqs=maybe", "one of required, none"),
         (f"redis://{LOGIN},127.0.0.2", "several hosts"),
         ("redis://:s3cret@", "names no host"),
         ("redis+unix://:s3cret@run/redis.sock", "absolute path"),
@@ -45,7 +44,16 @@ def python(code):
         ("memcached://127.0.0.1,127.0.0.2", "several hosts"),
         (f"postgresql://{LOGIN}", "name of a database"),
         (f"postgresql://{LOGIN}/shop%00", "NUL"),
-        (f"postgresql://{LOGIN}/shop?host=/run", "host twice"),
+        (f"postgresql://{LOGIN}/shop?target_session_attrs=standby", "locks need the primary"),
+        (f"postgresql://{LOGIN}/shop?sslrootcert=system&sslmode=require", "needs sslmode=verify-full"),
+        (f"postgresql://{LOGIN}/shop?sslaccept=strict", "unknown option 'sslaccept'"),
+        (f"postgresql://{LOGIN}/shop?ssl=true&sslmode=disable", "once, with a value"),
+        (f"mysql://{LOGIN}/shop?ssl-mode=VERIFY_CA", "add ssl_ca="),
+        (f"mysql://{LOGIN}/shop?ssl-mode=DISABLED&ssl_ca=/ca.pem", "turns TLS off"),
+        (f"mysql://{LOGIN}/shop?ssl-mode=yes", "one of disabled"),
+        (f"mysql://{LOGIN}/shop?autocommit=false", "unknown option 'autocommit'"),
+        (f"rediss://{LOGIN}?ssl=false", "turns it off"),
+        ("redis://:s3cret@:6379", "a host or a port"),
         (f"postgresql://{LOGIN}/shop?sslmode=", "once, with a value"),
         (f"mysql://{LOGIN}/a/b", "name of a database"),
         ("dynamodb://key:s3cret@locks", "AWS keys come from"),
@@ -104,3 +112,21 @@ open_store({url.format(folder=tmp_path)!r})
 print(*sys.modules)""")
     assert sorted(DRIVERS.intersection(loaded.split())) == drivers
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("url", "password"),
+    [
+        (f"postgresql+psycopg://{LOGIN}/shop", "s3cret"),
+        ("redis://:s3%2Fcret@host", "s3/cret"),
+        ("redis://:s3/cr@et@host", "s3/cr@et"),
+        ("postgresql://me@host/shop?sslmode=require&password=s3%26cret", "s3&cret"),
+        ("redis+sentinel://host/main?sentinel_password=s3cret", "s3cret"),
+        ("postgresql://me@host:5432/shop?passfile=/etc/pgpass", None),
+        ("redis://host:6379", None),
+        ("file:///srv/a:b@c", None),
+        ("", None),
+    ],
+)
+def test_the_password_in_a_url_is_found(url, password):
+    assert password_in(url) == password

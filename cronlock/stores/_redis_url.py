@@ -1,0 +1,92 @@
+"""What a Redis or Valkey URL says."""
+
+import ssl
+from typing import Any
+
+from cronlock.errors import Invalid
+from cronlock.stores._url import FLAGS, POOL_OPTIONS, Address, parse_url
+
+TLS_FILES = ["ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile"]
+
+_EXAMPLES = {
+    "": "redis://:password@host:6379/0",
+    "unix": "redis+unix://:password@/run/redis.sock?db=0",
+    "sentinel": "redis+sentinel://:password@host1:26379,host2:26379/mymaster/0",
+    "cluster": "redis+cluster://:password@host1:6379,host2:6379",
+}
+_SCHEMES = ["redis", "rediss", "redis+unix"]
+_SCHEMES += ["redis+sentinel", "rediss+sentinel", "redis+cluster", "rediss+cluster"]
+_OTHER_SCHEMES = {"unix": "redis+unix", "redis+socket": "redis+unix"}
+_OPTIONS = {
+    "": ["db", "ssl"],
+    "unix": ["db"],
+    "sentinel": ["db", "ssl", "sentinel_username", "sentinel_password"],
+    "cluster": ["ssl"],
+}
+_TLS_OPTIONS = [*TLS_FILES, "ssl_password", "ssl_ciphers", "ssl_cert_reqs", "ssl_check_hostname"]
+_IGNORED = [*POOL_OPTIONS, "socket_connect_timeout", "socket_keepalive", "health_check_interval"]
+_IGNORED += ["retry_on_timeout", "decode_responses", "protocol", "client_name", "family"]
+# For a client, "optional" is the same as "required": a server always sends its certificate.
+_CERT_REQS = {"required": "required", "none": "none", "optional": "required"}
+_CERT_REQS |= {f"cert_{word}": meaning for word, meaning in _CERT_REQS.items()}
+
+
+class RedisUrl:
+    def __init__(self, text: str) -> None:
+        scheme, _, rest = text.partition("://")
+        scheme = scheme.lower().replace("valkey", "redis")
+        scheme = _OTHER_SCHEMES.get(scheme, scheme)
+        self.topology = scheme.partition("+")[2]
+        options = ["replicas", "username", "password", *_OPTIONS.get(self.topology, []), *_TLS_OPTIONS]
+        example = _EXAMPLES.get(self.topology, "")
+        self.parts = url = parse_url(f"{scheme}://{rest}", example, _SCHEMES, options, _IGNORED)
+        self.user = url.user or url.options.get("username")
+        self.password = url.password or url.options.get("password")
+        self.replicas = self._whole_number(url.options.get("replicas", "0"), "replicas")
+        self.tls = self._tls_settings()
+        self.addresses: list[Address] = []
+
+        database = url.path.strip("/")
+        if self.topology == "unix":
+            if url.hosts or not database:
+                raise url.malformed("needs the socket's absolute path, and no host")
+            database = ""
+        elif self.topology == "sentinel":
+            self.addresses = url.addresses(26379)
+            self.service, _, database = database.partition("/")
+            if not self.service:
+                raise url.malformed("lacks the name under which the sentinels know the primary")
+        else:
+            self.addresses = url.addresses(6379) if self.topology == "cluster" else [url.address(6379)]
+        if database and "db" in url.options:
+            raise url.malformed("names its database twice")
+        self.database = self._whole_number(database or url.options.get("db", "0"), "the database")
+        if self.topology == "cluster" and self.database:
+            raise url.malformed("names a database, but a cluster has only database 0")
+
+    def _tls_settings(self) -> dict[str, Any] | None:
+        url = self.parts
+        settings: dict[str, Any] = {name: url.options[name] for name in _TLS_OPTIONS if name in url.options}
+        by_scheme = url.scheme.startswith("rediss")
+        if not (url.choice("ssl", FLAGS) if "ssl" in url.options else by_scheme):
+            if by_scheme:
+                raise Invalid("the backend URL asks for TLS with rediss://, and turns it off with 'ssl'")
+            if settings:
+                raise Invalid(
+                    f"the backend URL has the option '{next(iter(settings))}', but does not use TLS. "
+                    "Start it with rediss://"
+                )
+            return None
+        if "ssl_cert_reqs" in settings:
+            settings["ssl_cert_reqs"] = url.choice("ssl_cert_reqs", _CERT_REQS)
+        if "ssl_check_hostname" in settings:
+            settings["ssl_check_hostname"] = url.choice("ssl_check_hostname", FLAGS)
+        if "ssl_ca_certs" in settings or "ssl_ca_path" in settings:
+            # From 3.13 on, Python refuses a CA that lacks optional fields, as `openssl req -x509` makes it.
+            settings["ssl_exclude_verify_flags"] = [ssl.VERIFY_X509_STRICT]
+        return settings
+
+    def _whole_number(self, text: str, what: str) -> int:
+        if not (text.isascii() and text.isdigit() and len(text) < 10):
+            raise self.parts.malformed(f"needs a whole number for {what}")
+        return int(text)

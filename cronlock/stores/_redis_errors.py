@@ -33,7 +33,7 @@ def explain(error: Exception, url: RedisUrl) -> BackendError:
         return BackendError("the server is part of a cluster. Start the URL with redis+cluster://")
     if code == "OOM" or "OOM command not allowed" in str(error):
         return full(said, "Raise maxmemory, or remove keys")
-    if code == "NOPERM" or "can't run this command" in str(error):
+    if code == "NOPERM" or "can't run this command" in said or "ACL failure in script" in said:
         rights = f"~cronlock:* {_RIGHTS} +select"
         if url.topology == "cluster":
             rights = f"~{CLUSTER_PREFIX}cronlock:* {_RIGHTS} {_CLUSTER_RIGHTS}"

@@ -81,7 +81,8 @@ def _confine(folder: int, name: str, path: str, owner: int, groups: list[int]) -
         here = os.stat(".")
         if not owner and (here.st_uid or not here.st_mode & stat.S_ISVTX):
             raise sqlite3.OperationalError(
-                "it is root's, another user can change its path, and chroot is not allowed here"
+                "it is root's, another user can change its path, and chroot is not allowed here. "
+                "Keep it in a folder that only root can change, or give it to that user"
             ) from None
     if owner:
         os.setgroups(groups)
@@ -98,7 +99,7 @@ def _serve(folder: int, name: str, path: str, timeout: float, owner: int, groups
         path = _confine(folder, name, path, owner, groups)
         connection = sqlite3.connect(path, timeout, isolation_level=None)
     except (sqlite3.Error, OSError) as error:
-        answer(error=str(error), code=getattr(error, "sqlite_errorcode", 0))
+        answer(error=str(error), code=getattr(error, "sqlite_errorcode", sqlite3.SQLITE_PERM))
         return
     answer()
     for line in sys.stdin:

@@ -104,6 +104,8 @@ class SqliteStore(SqlStore[_Connection]):
             return BackendUnavailable(f"{said}. Continue or end the process that holds it (lsof names it)")
         if code == sqlite3.SQLITE_INTERRUPT:
             return BackendUnavailable(said)
+        if code == sqlite3.SQLITE_PERM:
+            return BackendError(f"cannot use {said}")
         if code == sqlite3.SQLITE_FULL:
             return full(said, "Free some room on that disk")
         if code == sqlite3.SQLITE_IOERR:

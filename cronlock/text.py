@@ -57,11 +57,15 @@ def quoted(text: str) -> str:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """' Did you mean ...?', or nothing."""
+    return "".join(f" Did you mean {quoted(close)}?" for close in closest(word, known, cutoff=0.7))
+
+
+def closest(word: str, known: Iterable[str], cutoff: float) -> list[str]:
+    """The most similar one, if its similarity (from 0 to 1) reaches `cutoff`."""
     from difflib import get_close_matches
 
     def plain(text: str) -> str:
         return text.casefold().replace("_", "").replace("-", "").replace(" ", "")
 
     spellings = {plain(name): name for name in known}
-    close = get_close_matches(plain(word[:200]), spellings, n=1, cutoff=0.7)
-    return f" Did you mean {quoted(spellings[close[0]])}?" if close else ""
+    return [spellings[close] for close in get_close_matches(plain(word[:200]), spellings, n=1, cutoff=cutoff)]

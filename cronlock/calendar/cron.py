@@ -4,7 +4,7 @@ import re
 from array import array
 from collections.abc import Sequence
 from datetime import date, datetime, timedelta
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -55,6 +55,10 @@ class Cron(WallClock):
         super().__init__(" ".join(text.split()), zone, on_day, times, fixed=fixed)
 
     def _rule_in_words(self) -> str:
+        return self._words
+
+    @cached_property
+    def _words(self) -> str:
         from cronsim import CronSim, CronSimError
 
         minutes, hours, dates, months, weekdays = self._fields

@@ -77,7 +77,7 @@ class Timing(ABC):
         if not self.skipped:
             return ""
         words = self.skipped.words
-        return f", except {'on its skip_dates' if most is not None and words[most:] else listed(words)}"
+        return f", except {'some dates' if most is not None and words[most:] else listed(words)}"
 
     def skipping(self, dates: "Dates") -> "Timing":
         """The same timing, without its slots on these dates."""

@@ -1,5 +1,6 @@
 """From the entries under `jobs` to checked jobs. A bad job is left out and reported."""
 
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
@@ -79,7 +80,7 @@ class _Builder:
             try:
                 if problem := cycles.get(job.name) or unusable_need(job, good, written, suggest):
                     raise Misplaced(entry.node.line_of("needs"), f"needs: {problem}")
-                timing = job.timing if job.has_own_timing else good[next(iter(job.needs))].timing
+                timing = job.timing if job.has_own_timing else good[job.needs[0]].timing
                 job.timing = fit_timing(job, timing, entry.node)
                 good[job.name] = job
             except Misplaced as error:
@@ -101,6 +102,7 @@ class _Builder:
         own = Job.parse_values(node, file.context)
         job = Job.complete(with_implied_locks(inherit(file.defaults, own), node), node.line)
         job.path, job.folder, job.line, job.position = file.path, file.context.folder, node.line, position
+        job.own_keys = tuple(map(sys.intern, own))
         if first := self._jobs.get(job.name):
             place = f"line {first.line}"
             place += f" of {self._schedule.shown(first.path)}" if first.path != job.path else ""

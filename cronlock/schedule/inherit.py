@@ -15,7 +15,7 @@ _ONE_AT_A_TIME = {"without_overlapping": float("inf"), "overlap_scope": "fleet"}
 
 def inherit(defaults: Values, own: Values) -> dict[str, Any]:
     """`own` on top of `defaults`. A default that contradicts one of the own keys is left out."""
-    left_out = {name for name, (value, _) in _implied(own).items() if defaults.get(name) != value}
+    left_out = {name for name, (value, _) in implied_locks(own).items() if defaults.get(name) != value}
     if any(map(own.get, _WAYS_TO_SAY_WHEN)):
         left_out.update(
             name for way, names in _WAYS_TO_SAY_WHEN.items() if not own.get(way) for name in names
@@ -29,7 +29,7 @@ def inherit(defaults: Values, own: Values) -> dict[str, Any]:
 
 
 def with_implied_locks(values: Values, node: Node) -> Values:
-    implied = _implied(values)
+    implied = implied_locks(values)
     for name, (value, cause) in implied.items():
         if values.get(name) not in (None, value):
             means = "runs each slot on one server" if name == "on_one_server" else "runs one slot at a time"
@@ -41,7 +41,7 @@ def with_implied_locks(values: Values, node: Node) -> Values:
     return {**values, **{name: value for name, (value, _) in implied.items()}}
 
 
-def _implied(values: Values) -> dict[str, tuple[object, str]]:
+def implied_locks(values: Values) -> dict[str, tuple[object, str]]:
     """For each implied key, its value and the key that implies it."""
     if values.get("catch_up_all"):
         return {

@@ -49,7 +49,7 @@ class Job(Section):
 
     catch_up: Key[float] = key(CATCH_UP, 0, "Run the job late, by up to this long, if its time was missed.")
     rerun_if_died = key(RERUNS, 0, "Start the command again if its server dies. True allows three reruns.")
-    needs = key(NAMES, (), "Start only after these jobs have succeeded.")
+    needs: Key[tuple[str, ...]] = key(NAMES, (), "Start only after these jobs have succeeded.")
     pool = key(NAME, None, "Wait for a free place in this pool, one of the top-level `pools`.")
 
     between = key(WINDOW, None, "Run only in this part of the day, both ends included.")
@@ -97,6 +97,8 @@ class Job(Section):
     catch_up_all: bool = False
     # The enabled jobs that need this one.
     needed_by: tuple[str, ...] = ()
+    # The keys that it gives itself, as opposed to those that it inherits.
+    own_keys: tuple[str, ...] = ()
     # Where it is written, and its place in the order of all files. A job of `exec` has no file.
     path: str = ""
     folder: str | None = None

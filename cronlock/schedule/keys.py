@@ -6,11 +6,13 @@ from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
 from cronlock.errors import Invalid
 from cronlock.schedule.document import Misplaced, Node
-from cronlock.text import listed, quoted, suggestion
+from cronlock.text import closest, listed, quoted, suggestion
 
 T = TypeVar("T")
 Default = TypeVar("Default")
 Schema = dict[str, Any]
+
+_MOST_KEYS_LISTED = 8
 
 
 class Context(NamedTuple):
@@ -118,7 +120,12 @@ class Section:
     def _hint(cls, unknown: str) -> str:
         if key := cls.known_elsewhere_as.get(unknown.lower().replace("_", "")):
             return f" Did you mean '{key}'?"
-        return suggestion(unknown, cls.keys()) or f" The keys here are {listed(cls.keys())}"
+        if close := suggestion(unknown, cls.keys()):
+            return close
+        if len(cls.keys()) <= _MOST_KEYS_LISTED:
+            return f" The keys here are {listed(cls.keys())}"
+        nearest = "".join(f" The nearest is '{name}'." for name in closest(unknown, cls.keys(), cutoff=0.4))
+        return f"{nearest} All keys are in docs/schedule.md, and in `cronlock check --schema`"
 
     @classmethod
     @cache

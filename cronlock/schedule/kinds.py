@@ -17,6 +17,7 @@ from cronlock.text import listed, quoted, suggestion
 T = TypeVar("T")
 Command = tuple[str, ...]
 
+SHELL = "/bin/sh"
 LONGEST_NAME = 200
 _USUAL_RERUNS = 3
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -166,10 +167,14 @@ def _dates(node: Node, _: Context) -> Dates | None:
 def _command(node: Node, _: Context) -> Command:
     if node.kind != "list":
         text(node)
-        return "/bin/sh", "-c", node.text
+        return SHELL, "-c", node.text
     if not node.children or not raw_text(node.children[0]):
         raise Invalid("the list names no program. Write it like [python, -m, shop.sync]")
     return tuple(map(raw_text, node.children))
+
+
+def shell_text(command: Command) -> str | None:
+    return command[2] if len(command) == 3 and command[:2] == (SHELL, "-c") else None
 
 
 def _path(node: Node, context: Context) -> str:

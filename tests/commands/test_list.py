@@ -8,18 +8,41 @@ def test_the_table_says_each_schedule_in_words_and_how_soon_it_is_due(site):
         timezone="Europe/Berlin",
     )
     _, report, off = site.cronlock("list", "--at", minute(0)).out.splitlines()
-    for words in [
-        "Monday",
-        "Mon 2026-03-02 16:00 CET",
-        "in 3 hours",
-        "one server, no overlap",
-        "For finance",
-    ]:
-        assert words in report
+    assert report == "report  at 16:00 on Monday  Mon 16:00 CET  one server, no overlap"
     assert "disabled" in off
-    assert (
-        "Tue 2026-03-03 00:00 JST" in site.cronlock("list", "--at", minute(0), "--timezone", "Asia/Tokyo").out
+    in_full = site.cronlock("list", "report", "--at", minute(0), "--timezone", "Asia/Tokyo").out
+    for words in ["(0 16 * * mon)", "Tue 2026-03-03 00:00 JST, in 3 hours", "For finance", "schedule.yaml:"]:
+        assert words in in_full
+
+
+def test_names_globs_and_tags_narrow_the_table_which_shows_what_a_job_waits_for(site):
+    site.write(job("a-1", on_one_server=True), job("b", tags="etl", needs="a-1", every=None), job("c"))
+    _, first, second = site.cronlock("list", "a-*", "--tag", "etl").out.splitlines()
+    assert (first.split()[0], second.split()[:3]) == ("a-1", ["b", "after", "a-1"])
+
+
+def test_one_job_in_full_has_its_chain_and_no_password(site):
+    site.write_text(
+        """
+        defaults: {command: "mysql -u me -phunter2 | curl https://me:hunter2@host?token=hunter2"}
+        jobs:
+        - {name: a, every: day, on_one_server: true, env: {KEY: hunter2}, ping: "https://host/hunter2"}
+        - {name: b, needs: a}
+        - {name: c, needs: a}
+        - {name: d, needs: [b, c]}
+        - {name: e, needs: d}
+        """
     )
+    keys, tree = site.cronlock("list", "a").out.split("\nThese wait for it:\n")
+    assert "curl https://me:***@host" in keys and "KEY" in keys and "hunter2" not in keys
+    assert tree.splitlines() == [
+        "  a (every day at 00:00)",
+        "  ├── b",
+        "  │   └── d",
+        "  │       └── e",
+        "  └── c",
+        "      └── d (see above)",
+    ]
 
 
 def test_json_has_the_promised_fields_and_the_next_slot_lies_after_now(site):

@@ -21,7 +21,7 @@ START = "jobs:\n- name: a\n  command: x\n"
         ("onOneServer: true", "unknown key 'onOneServer'. Did you mean 'on_one_server'?"),
         ("without-overlaping: 1", "unknown key 'without-overlaping'. Did you mean 'without_overlapping'?"),
         ("schedule: daily", "unknown key 'schedule'. Did you mean 'cron'?"),
-        ("zzz: 1", "unknown key 'zzz'. The keys here are name, command,"),
+        ("zzz: 1", "unknown key 'zzz'. All keys are in docs"),
         ("command: y", "the key 'command' stands twice"),
         ("on_one_server: maybe", "on_one_server 'maybe': expected true or false"),
         ("on_one_server:", "on_one_server: it has no value"),

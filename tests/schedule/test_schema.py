@@ -8,8 +8,11 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from cronlock.errors import Invalid
+from cronlock.schedule.alerts import Alert
+from cronlock.schedule.catch_up import CatchUp
 from cronlock.schedule.destinations import Email, Output, Ping
 from cronlock.schedule.job import Job
+from cronlock.schedule.pools import Pool
 from cronlock.schedule.settings import Settings, json_schema
 
 ROOT = Path(__file__).parents[2]
@@ -36,6 +39,9 @@ def test_the_example_satisfies_the_schema():
     [
         {"jobs": None, "x-anchors": [1], "lease": "1m 30s", "smtp": "smtps://mail", "timezone": "Asia/Tokyo"},
         {"defaults": {"command": "x", "every": "day"}, "jobs": [{"name": 7, "timeout": None, "x-team": "a"}]},
+        {"include": "none/*.yaml", "alerts": [{"email": "root", "on": ["died"], "repeat": "1h"}]},
+        with_job(pool="b", tags=["x"], store_output="always") | {"pools": {"a": 2, "b": {"size": 1}}},
+        with_job(catch_up={"within": "3d", "slots": "all"}, rerun_if_died=2, skip_dates=["2026-12-24"]),
         with_job(every="month", at=["1:00", "5pm"], days=[1, "last"], between="22:00-06:00"),
         with_job(command=["sleep", 1], when=True, env={"A": 1}, retries=2, retry_delay=0, catch_up="6h"),
         with_job(without_overlapping=10, overlap_scope="server", output={"path": "log", "append": False}),
@@ -59,6 +65,12 @@ def test_schema_and_loader_both_accept(read, document):
         {"jobs": [], "timezon": "UTC"},
         {"jobs": [], "defaults": {"name": "a"}},
         {"jobs": [], "defaults": {"retries": -1}},
+        {"jobs": [], "pools": {"a": 0}},
+        {"jobs": [], "alerts": [{"on": "died"}]},
+        {"jobs": [], "alerts": [{"email": "root", "command": "x"}]},
+        {"jobs": [], "alerts": [{"email": "root", "on": ["dead"]}]},
+        with_job(catch_up={"slots": "all"}),
+        with_job(store_output="never"),
         with_job(onOneServer=True),
         with_job(on_one_server="maybe"),
         with_job(command=[]),
@@ -81,6 +93,7 @@ def test_schema_and_loader_both_refuse(read, document):
 def test_the_reference_has_a_row_for_every_key():
     lines = (ROOT / "docs/schedule.md").read_text().splitlines()
     first_cells = " ".join(line.split("|")[1] for line in lines if line.startswith("|"))
-    sections = {"": [Settings, Job], "output.": [Output], "ping.": [Ping], "email.": [Email]}
+    sections = {"output.": [Output], "ping.": [Ping], "email.": [Email]}
+    sections |= {"catch_up.": [CatchUp], "": [Settings, Job, Alert, Pool]}
     names = [prefix + name for prefix, group in sections.items() for cls in group for name in cls.keys()]  # noqa: SIM118
     assert [name for name in names if f"`{name}`" not in first_cells] == []

@@ -1,0 +1,104 @@
+"""What is legal in a schedule, but likely wrong."""
+
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from cronlock.errors import Invalid
+from cronlock.schedule.inherit import implied_locks
+from cronlock.schedule.job import Job
+from cronlock.schedule.lint.keys import COMMAND_KEYS, LOCAL_ZONE, Doubts, KeyChecks, misplaced_variables
+from cronlock.schedule.lint.places import Places
+from cronlock.schedule.lint.secrets import inherited_password, secrets_file_doubts
+from cronlock.schedule.lint.server import ServerChecks
+from cronlock.schedule.lint.shell import syntax_errors
+from cronlock.schedule.selection import is_glob, matching_names
+from cronlock.schedule.settings import Schedule
+from cronlock.stores import open_store
+from cronlock.text import count
+
+
+class Findings(NamedTuple):
+    errors: list[str]
+    warnings: list[str]
+
+
+def lint(schedule: Schedule, now: float) -> Findings:
+    """It looks at this server's files and users, but never contacts the backend."""
+    places, errors = Places(schedule), list(schedule.problems)
+    warnings = [places.at_top(*doubt) for doubt in _in_settings(schedule)]
+    try:
+        shared = open_store(schedule.backend).shared
+    except Invalid as error:
+        errors.append(places.at_top("backend", str(error)) if schedule.backend_is_from_file else str(error))
+    else:
+        doubts = _on_shared_backend(schedule) if shared else _on_local_backend(schedule)
+        warnings += [places.in_job(job, "on_one_server", doubt) for job, doubt in doubts]
+
+    keys, server = KeyChecks(schedule, now), ServerChecks(schedule)
+    commands = [getattr(job, name) for job in schedule.jobs for name in COMMAND_KEYS]
+    unparsed = syntax_errors(filter(None, [*commands, *(alert.command for alert in schedule.alerts)]))
+    for job in schedule.jobs:
+        syntax = [
+            (name, unparsed[command]) for name in COMMAND_KEYS if (command := getattr(job, name)) in unparsed
+        ]
+        found = (*keys.doubts(job), *syntax, *inherited_password(schedule, job), *server.doubts(job))
+        warnings += [places.in_job(job, *doubt) for doubt in found]
+    for alert in schedule.alerts:
+        if alert.command and alert.command in unparsed:
+            warnings.append(f"{schedule.path}:{alert.line}: alerts: command: {unparsed[alert.command]}")
+    warnings += _in_alerts(schedule)
+    # A key under `defaults` gives the same warning for every job.
+    return Findings(errors, list(dict.fromkeys(warnings)))
+
+
+def _in_settings(schedule: Schedule) -> Doubts:
+    if not schedule.jobs and not schedule.problems:
+        yield "jobs", "there are none, so nothing will ever run"
+    if schedule.timezone.name == "local":
+        yield "timezone", LOCAL_ZONE
+    for key, names in [("env_file", schedule.variables.keys()), ("secrets_file", schedule.secret_names)]:
+        for problem in misplaced_variables(names - schedule.variables_used):
+            yield key, problem
+    yield from secrets_file_doubts(schedule)
+
+
+def _on_local_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
+    exclusive = [job for job in schedule.jobs if job.on_one_server]
+    if schedule.backend_is_from_file:
+        # Chains and pools need the key on a single server too. Naming a local backend says it is one.
+        exclusive = [job for job in exclusive if not job.needed_by and not implied_locks(vars(job))]
+    if exclusive:
+        yield (
+            exclusive[0],
+            (
+                f"the backend is local, so every server will run {count(len(exclusive), 'job')} with this key. "
+                "Set 'backend' to a store that they share, such as redis://host"
+            ),
+        )
+
+
+def _on_shared_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
+    for job in schedule.jobs:
+        for_one_host = len(job.hosts) == 1 and not is_glob(job.hosts[0])
+        is_meant = "on_one_server" in vars(job) or job.overlap_scope == "server" or for_one_host
+        if job.enabled and not is_meant:
+            yield (
+                job,
+                (
+                    "it is not set, so every server will run this job. "
+                    "Write 'on_one_server: true', or false if that is what you want"
+                ),
+            )
+
+
+def _in_alerts(schedule: Schedule) -> Iterator[str]:
+    known = dict.fromkeys(schedule.broken_names) | {job.name: job for job in schedule.jobs}
+    for alert in schedule.alerts:
+        place = f"{schedule.path}:{alert.line}: alerts"
+        if alert.apprise and not find_spec("apprise"):
+            yield f"{place}: apprise: the library is missing. Install cronlock with its 'apprise' extra"
+        try:
+            matching_names(known, alert.jobs, alert.tags)
+        except Invalid as error:
+            yield f"{place}: {error}"

@@ -1,0 +1,113 @@
+"""What follows from a job's keys alone."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+
+from cronlock.calendar.timing import MINUTE, Timing
+from cronlock.schedule.job import Job
+from cronlock.schedule.kinds import COMMAND, shell_text
+from cronlock.schedule.settings import Schedule
+from cronlock.text import duration, listed, quoted
+
+# The key at fault, and what is wrong with it.
+Doubts = Iterator[tuple[str, str]]
+
+COMMAND_KEYS = [name for name, declared in Job.keys().items() if declared.kind is COMMAND]
+LOCAL_ZONE = "servers may disagree on 'local', and then on when a job is due. Use an IANA name"
+
+_USELESS_WITHOUT = {
+    "overlap_scope": "without_overlapping",
+    "on_overlap": "without_overlapping",
+    "on_lock_lost": "without_overlapping",
+    "retry_delay": "retries",
+    "spread": "on_one_server",
+    "prefer_hosts": "on_one_server",
+}
+
+
+def misplaced_variables(variables: Iterable[str]) -> Iterator[str]:
+    if names := sorted(name for name in variables if name.startswith("CRONLOCK_")):
+        yield f"cronlock does not read its own {listed(names)} from this file. Set that in the crontab"
+
+
+def hook_names_jobs(schedule: Schedule, job: Job) -> bool:
+    """Whether its `after` is a list of other jobs, as it would be in other schedulers."""
+    text = shell_text(job.after) if job.after else None
+    names = [name.strip() for name in text.split(",")] if text else job.after or ()
+    return bool(names) and all(name != job.name and schedule.find(name) for name in names)
+
+
+class KeyChecks:
+    def __init__(self, schedule: Schedule, now: float) -> None:
+        self._schedule = schedule
+        self._now = now
+        # A default is there for the jobs that can use it, and is no mistake in the others.
+        self._usable = {
+            name for name in _USELESS_WITHOUT.values() if any(getattr(job, name) for job in schedule.jobs)
+        }
+        self._intervals: dict[Timing, float] = {}
+
+    def doubts(self, job: Job) -> Doubts:
+        yield from self._in_timing(job)
+        for name, needed in _USELESS_WITHOUT.items():
+            is_shared_default = needed in self._usable and name not in job.own_keys
+            if (
+                getattr(job, name) != Job.keys()[name].default
+                and not getattr(job, needed)
+                and not is_shared_default
+            ):
+                yield name, f"it does nothing without '{needed}'"
+        if job.warn_after and not any("slow" in alert.on for alert in self._schedule.alerts):
+            yield "warn_after", "it does nothing without an entry under 'alerts' for the event 'slow'"
+        if job.rerun_if_died and not job.catch_up:
+            interval = self._interval(job.timing)
+            if interval <= max(MINUTE, self._schedule.lease, job.timeout or 0, job.warn_after or 0):
+                yield (
+                    "rerun_if_died",
+                    (
+                        f"a rerun must start before the next slot, {duration(interval)} later, and a death "
+                        "may not be noticed by then. Add 'catch_up: 1h' to allow more time"
+                    ),
+                )
+        yield from self._in_relations(job)
+
+    def _in_timing(self, job: Job) -> Doubts:
+        for doubt in job.timing.doubts() if job.has_own_timing else ():
+            yield "cron" if job.cron else "days", doubt
+        if job.timezone and job.timezone.name == "local":
+            yield "timezone", LOCAL_ZONE
+        if job.timezone and "timezone" in job.own_keys and job.timezone.name != job.timing.zone.name:
+            yield "timezone", f"it does nothing, because the job takes its times from {quoted(job.needs[0])}"
+        if job.once and job.enabled and job.timing.next_after(self._now - max(MINUTE, job.catch_up)) is None:
+            if job.timing.latest(self._now):
+                yield (
+                    "once",
+                    f"{job.once:%Y-%m-%d %H:%M} is past, so the job will not be due again. Remove it",
+                )
+            else:
+                yield "once", f"{job.once:%Y-%m-%d} is one of its skip_dates, so the job will never be due"
+        if job.jitter and job.jitter > (interval := self._interval(job.timing)):
+            yield "jitter", f"it is longer than the {duration(interval)} between two slots. Shorten it"
+
+    def _in_relations(self, job: Job) -> Doubts:
+        for name in job.needs if job.enabled else ():
+            if (needed := self._schedule.find(name)) and not needed.enabled:
+                yield "needs", f"{quoted(name)} is disabled, so this job will not run either"
+        if hook_names_jobs(self._schedule, job):
+            yield (
+                "after",
+                (
+                    "this is the name of a job, but 'after' takes a command to run when this job has ended. "
+                    "To wait for another job, write 'needs' instead"
+                ),
+            )
+        for name in ("before", "after", "on_success"):
+            if re.search(r"\bcronlock run .*--force", " ".join(getattr(job, name) or ())):
+                yield name, "a job that a hook starts is ended by 'hook_timeout'. Link the two with 'needs'"
+
+    def _interval(self, timing: Timing) -> float:
+        if timing not in self._intervals:
+            gaps = (later - earlier for earlier, later in pairwise(islice(timing.after(self._now), 25)))
+            self._intervals[timing] = min(gaps, default=float("inf"))
+        return self._intervals[timing]

@@ -1,0 +1,63 @@
+"""What depends on this server's files, users and variables."""
+
+import os
+import pwd
+from collections import ChainMap
+
+from cronlock.errors import Invalid
+from cronlock.schedule.env_file import read_env_file
+from cronlock.schedule.filters import filtered_here
+from cronlock.schedule.job import Job
+from cronlock.schedule.lint.keys import COMMAND_KEYS, Doubts, hook_names_jobs, misplaced_variables
+from cronlock.schedule.lint.secrets import missing_secrets, password_in
+from cronlock.schedule.programs import CRON_PATH, missing_program
+from cronlock.schedule.settings import Schedule
+from cronlock.text import quoted
+
+
+class ServerChecks:
+    """Whether this server has what a job needs."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._env_files: dict[str, dict[str, str]] = {}
+
+    def doubts(self, job: Job) -> Doubts:
+        if not job.enabled or filtered_here(job):
+            return
+        if job.user and not _is_user(job.user):
+            yield "user", f"there is no user {quoted(job.user)} on this server"
+        try:
+            from_file = self._read(job.env_file) if job.env_file else {}
+        except Invalid as error:
+            yield "env_file", str(error)
+            return  # Without it, the job's PATH is unknown.
+        for problem in misplaced_variables(from_file):
+            yield "env_file", problem
+        yield from password_in(self._schedule, job, from_file, "its own env_file")
+        yield from missing_secrets(self._schedule, job, from_file)
+        cwd = job.cwd or job.folder or "."
+        if not os.path.isdir(cwd):
+            yield "cwd", f"there is no folder {cwd} on this server"
+            return
+        path = ChainMap(job.env or {}, from_file, self._schedule.variables).get("PATH", CRON_PATH)
+        if job.env and "$" in job.env.get("PATH", ""):
+            yield "env", "a $ in PATH is not expanded here. List every folder, or set PATH in an env_file"
+        for name in COMMAND_KEYS:
+            if name == "after" and hook_names_jobs(self._schedule, job):
+                continue
+            if (command := getattr(job, name)) and (missing := missing_program(command, cwd, path)):
+                yield name, missing
+
+    def _read(self, path: str) -> dict[str, str]:
+        if path not in self._env_files:
+            outer = {**os.environ, "PATH": CRON_PATH, **self._schedule.variables}
+            self._env_files[path] = read_env_file(path, outer)
+        return self._env_files[path]
+
+
+def _is_user(name: str) -> bool:
+    try:
+        return bool(pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name))
+    except (KeyError, OverflowError, ValueError):
+        return False

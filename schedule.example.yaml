@@ -11,9 +11,14 @@ namespace: example
 # servers, give them one store, and let one of them take each due time:
 #
 # backend: redis://:${REDIS_PASSWORD}@cache.internal:6379/0
-# env_file: .env
+# secrets_file: secrets.env  # Fills ${...} here. No job gets its values.
 # defaults:
 #   on_one_server: true
+#
+# alerts:
+#   - webhook: ${CHAT_WEBHOOK}  # Be told when a job fails, dies or is missed.
+
+include: [schedule.d/*.yaml]  # More files with jobs. There need not be any.
 
 jobs:
   - name: heartbeat
@@ -32,3 +37,29 @@ jobs:
     every: friday
     at: 17:00
     run_in_background: true  # Its output goes to a log in the state folder.
+
+  - name: invoices
+    command: echo "invoices for $CRONLOCK_SLOT"
+    tags: [billing]  # cronlock list --tag billing
+    every: month
+    days: last weekday
+    at: 18:00
+    skip_dates: [2030-01-01..2030-12-31]  # It has no slot on these dates.
+
+# A chain. `load` starts when `extract` has succeeded, and has the same slots:
+#
+#   - name: extract
+#     command: ./extract
+#     every: day
+#     at: 2:00
+#     catch_up: {within: 3d, slots: all}  # Run every missed night, oldest first.
+#     rerun_if_died: true                 # Start again if its server dies.
+#     pool: database                      # Add `pools: {database: 2}` at the top.
+#
+#   - name: load
+#     command: ./load
+#     needs: extract
+#
+#   - name: migrate
+#     command: ./migrate
+#     once: 2027-01-15 03:00

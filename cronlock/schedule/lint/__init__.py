@@ -69,13 +69,9 @@ def _on_local_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
         # Chains and pools need the key on a single server too. Naming a local backend says it is one.
         exclusive = [job for job in exclusive if not job.needed_by and not implied_locks(vars(job))]
     if exclusive:
-        yield (
-            exclusive[0],
-            (
-                f"the backend is local, so every server will run {count(len(exclusive), 'job')} with this key. "
-                "Set 'backend' to a store that they share, such as redis://host"
-            ),
-        )
+        problem = f"the backend is local, so every server will run {count(len(exclusive), 'job')}"
+        cure = "Set 'backend' to a store that they share, such as redis://host"
+        yield exclusive[0], f"{problem} with this key. {cure}"
 
 
 def _on_shared_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:

@@ -36,6 +36,7 @@ jobs:
     command: df -h .
     every: friday
     at: 17:00
+    skip_dates: [december 24..january 1]  # No report on these dates.
     run_in_background: true  # Its output goes to a log in the state folder.
 
   - name: invoices
@@ -44,7 +45,6 @@ jobs:
     every: month
     days: last weekday
     at: 18:00
-    skip_dates: [2030-01-01..2030-12-31]  # It has no slot on these dates.
 
 # A chain. `load` starts when `extract` has succeeded, and has the same slots:
 #

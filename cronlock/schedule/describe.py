@@ -26,6 +26,7 @@ def schedule_in_words(job: Job) -> str:
     parts = [
         job.has_own_timing and job.timing.in_words(most_dates=1),
         job.needs and f"after {listed([*job.needs[:2], others] if others else job.needs)}",
+        job.pool and f"in pool {job.pool}",
         job.between and f"within {job.between}",
         job.unless_between and f"not within {job.unless_between}",
     ]
@@ -36,7 +37,7 @@ def locks_in_words(job: Job) -> str:
     locks = ["one server"] if job.on_one_server else []
     if job.without_overlapping:
         locks.append(f"no overlap{' per server' if job.overlap_scope == 'server' else ''}")
-    return ", ".join(locks + ([f"pool {job.pool}"] if job.pool else [])) or "none"
+    return ", ".join(locks) or "none"
 
 
 def keys_in_words(job: Job) -> dict[str, str]:

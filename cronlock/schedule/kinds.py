@@ -109,7 +109,7 @@ def expand(node: Node, context: Context) -> str:
             raise Invalid("write a variable as ${NAME}, with only letters, digits and _ in the braces")
         value = context.variable(match[1])
         if value is None:
-            raise Invalid(f"the variable {match[1]} is not set. Cron passes almost none: use 'secrets_file'")
+            raise Invalid(f"the variable {match[1]} is not set. Cron passes almost none: see 'secrets_file'")
         # A password is text, not URL syntax, whatever signs it holds.
         return quote(os.fsencode(value), safe="") if login and match.end() < login.end() else value
 

@@ -27,7 +27,6 @@ _LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
 
 @click.command("list")
 @options.names_argument
-@options.tag_option
 @click.option("--next", "how_many", type=click.IntRange(1, 10_000), metavar="N", help="Show N due times.")
 @options.at_option
 @options.timezone_option
@@ -36,7 +35,6 @@ _LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
 def command(
     schedule: Schedule,
     names: tuple[str, ...],
-    tags: tuple[str, ...],
     how_many: int | None,
     at: datetime | None,
     zone: Zone | None,
@@ -45,19 +43,19 @@ def command(
     """Show the jobs, when each is due next, and who runs it now.
 
     Give one job's name to see all of its keys, the jobs that it needs and the jobs that need it. Give several
-    names, a glob or a tag to see only those jobs.
+    names or a glob to see only those jobs.
 
     \b
     Examples:
       cronlock list
       cronlock list weekly-report
-      cronlock list 'sync-*' --tag billing
+      cronlock list 'sync-*'
       cronlock list --next 5 --at 2026-03-28T12:00 --timezone Asia/Tokyo
     """
     for problem in schedule.problems:
         complain(problem)
-    jobs, now = schedule.select(names, tags), options.instant_of(at, schedule.timezone)
-    in_full = len(names) == 1 and not tags and not as_json and schedule.find(names[0])
+    jobs, now = schedule.select(names), options.instant_of(at, schedule.timezone)
+    in_full = len(names) == 1 and not as_json and schedule.find(names[0])
     status, running, pauses = _ask_the_backend(schedule, jobs)
     slots_of = cache(
         lambda timing: list(islice(timing.after(now), how_many or (_SLOTS_IN_FULL if in_full else 1)))

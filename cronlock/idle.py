@@ -1,7 +1,7 @@
-"""A note that lets a tick with nothing due end without parsing the schedule.
+"""A file of idle minutes, which lets a tick with nothing due end without parsing the schedule.
 
-The note can only ever say "nothing is due". It is sealed with a hash of itself and of everything that its
-answer depends on, so a note that is stale, damaged or somebody else's does not verify, and the tick takes
+The file can only ever say "nothing is due". It is sealed with a hash of itself and of everything that its
+answer depends on, so one that is stale, damaged or somebody else's does not verify, and the tick takes
 the full path. Every idle tick pays for this module's imports: keep them few.
 """
 
@@ -11,7 +11,7 @@ import stat
 import sys
 
 from cronlock import __version__
-from cronlock.machine import state_dir
+from cronlock.machine import private_folder, state_dir
 
 _SEAL_LENGTH = 32
 _LARGEST_FILE = 17 << 20
@@ -20,44 +20,51 @@ _ALWAYS = b"always"
 
 # A file's bytes, or None for a file that must not exist.
 Files = dict[str, bytes | None]
+# The paths that each pattern of `include` matched.
+Globs = dict[str, list[str]]
 
 
 def nothing_is_due(arguments: list[str], now: float) -> bool:
     if arguments[:1] != ["run"] or os.isatty(1):
         return False
     try:
-        note = read_if_present(_note_path(arguments)) or b""
-        seal, body = note[:_SEAL_LENGTH], note[_SEAL_LENGTH:]
-        first_minute, minutes, variables, *paths = body.split(b"\0")
+        # Whoever owns the state folder could write a file that says "idle" for every minute.
+        if os.stat(state_dir()).st_uid not in (0, os.geteuid()):
+            return False
+        content = read_if_present(_path_for(arguments)) or b""
+        seal, body = content[:_SEAL_LENGTH], content[_SEAL_LENGTH:]
+        first_minute, minutes, variables, patterns, *paths = body.split(b"\0")
         place = 0 if first_minute == _ALWAYS else int(now // 60) - int(first_minute)
         if place < 0 or minutes[place : place + 1] != _IDLE:
             return False
         files = {path: read_if_present(path) for path in map(os.fsdecode, paths)}
-        return seal == _seal(arguments, body, os.fsdecode(variables).split(), files)
+        return seal == _seal(arguments, body, os.fsdecode(variables).split(), files, _matches(patterns))
     except (OSError, ValueError):
         return False
 
 
-def leave_note(
-    arguments: list[str], first_minute: int | None, busy: list[bool], variables: list[str], files: Files
+def write_idle_minutes(
+    arguments: list[str],
+    first_minute: int | None,
+    busy: list[bool],
+    variables: list[str],
+    files: Files,
+    globs: Globs,
 ) -> None:
     """`busy` has an entry for each minute. Without `first_minute`, the arguments themselves fix the time."""
     fields = [
         _ALWAYS if first_minute is None else b"%d" % first_minute,
         b"".join(_BUSY if minute else _IDLE for minute in busy),
         os.fsencode(" ".join(variables)),
+        " ".join(os.fsencode(pattern).hex() for pattern in globs).encode(),
         *map(os.fsencode, files),
     ]
     body = b"\0".join(fields)
-    path = _note_path(arguments)
-    os.makedirs(state_dir(), exist_ok=True)
-    if os.stat(state_dir()).st_uid != os.geteuid():
-        return  # What root left here would stand in the usual user's way.
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    # Written in place: whoever reads half a note, or a mix of two, finds the seal broken.
+    private_folder("idle")
+    # Written in place: whoever reads half of it, or a mix of two, finds the seal broken.
     flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW | os.O_NONBLOCK
-    with open(os.open(path, flags, 0o600), "wb") as file:
-        file.write(_seal(arguments, body, variables, files) + body)
+    with open(os.open(_path_for(arguments), flags, 0o600), "wb") as file:
+        file.write(_seal(arguments, body, variables, files, list(globs.values())) + body)
 
 
 def read_if_present(path: str) -> bytes | None:
@@ -74,17 +81,27 @@ def read_if_present(path: str) -> bytes | None:
         return file.read()
 
 
-def _note_path(arguments: list[str]) -> str:
+def _matches(patterns: bytes) -> list[list[str]]:
+    if not patterns:
+        return []
+    from glob import glob
+
+    return [sorted(glob(os.fsdecode(bytes.fromhex(pattern)))) for pattern in patterns.decode().split()]
+
+
+def _path_for(arguments: list[str]) -> str:
     # At most 256 names, so that the folder cannot grow for ever.
     caller = ascii((arguments, os.getcwd(), os.environ.get("CRONLOCK_SCHEDULE")))
     return os.path.join(state_dir(), "idle", hashlib.sha256(caller.encode()).hexdigest()[:2])
 
 
-def _seal(arguments: list[str], body: bytes, variables: list[str], files: Files) -> bytes:
+def _seal(
+    arguments: list[str], body: bytes, variables: list[str], files: Files, matches: list[list[str]]
+) -> bytes:
     values = [os.environ.get(name) for name in variables]
     sizes = [content if content is None else len(content) for content in files.values()]
     facts = (__version__, __file__, sys.version, os.geteuid(), os.getcwd(), arguments, body, values, sizes)
-    digest = hashlib.sha256(ascii(facts).encode())
+    digest = hashlib.sha256(ascii((facts, matches)).encode())
     for content in files.values():
         digest.update(content or b"")
     return digest.digest()

@@ -1,29 +1,50 @@
-"""The selected store, with retries and one budget for waiting on it."""
+"""The selected store, with batches, retries and one budget for waiting on it."""
 
 import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from cronlock.backend.connection import Connection
+from cronlock.backend.batches import Batches
 from cronlock.backend.keys import make_key
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores import Store
+from cronlock.stores import TIMEOUT, Store, Write, Writes, open_store
+from cronlock.threads import Worker, in_thread
 
 T = TypeVar("T")
 Change = Callable[[str | None], str | None]
 
 PATIENCE = 5.0
-_KEYS_PER_READ = 250
+_KEYS_PER_REQUEST = 500
+_BYTES_PER_REQUEST = 2 << 20
 _PROBE_EVERY = 0.25
+
+# The threads of calls that were given up on. Their writes may still arrive.
+_abandoned: list[threading.Thread] = []
+
+
+def may_write_late() -> bool:
+    _abandoned[:] = filter(threading.Thread.is_alive, _abandoned)
+    return bool(_abandoned)
+
+
+class Update(NamedTuple):
+    """Write what `change` makes of the key's value, unless that is None.
+
+    `change` is asked again after a lost race or a lost reply, so it must recognise its own work.
+    """
+
+    key: str
+    change: Change
+    ttl: float
 
 
 class Backend:
-    """Safe to share between threads.
+    """One connection, made on first use. Threads may share it, and then share its requests.
 
     Failures use up `patience`, and a write that works restores it. Once it is gone every call fails at once,
     so that a tick waits once and not for each job, until a probe in the background gets a write through.
@@ -33,10 +54,16 @@ class Backend:
         self.url = url
         self.namespace = namespace
         self.outage: str | None = None
-        self._patience = self._patience_left = patience
-        self._connection: Connection | None = None
+        self.patience = self._patience_left = patience
+        self._connection: _Connection | None = None
         self._turn = threading.RLock()
         self._closed = threading.Event()
+        self._reads = Batches(self._send_reads, lambda keys: min(len(keys), _KEYS_PER_REQUEST))
+        self._writes = Batches(self._send_writes, _how_many_writes_fit)
+
+    def another(self) -> "Backend":
+        """A second connection, whose requests do not wait for this one's."""
+        return Backend(self.url, self.namespace, self.patience)
 
     @property
     def store(self) -> Store:
@@ -54,43 +81,31 @@ class Backend:
         return make_key(self.namespace, kind, *parts)
 
     def read(self, *keys: str) -> list[str | None]:
-        return list(self.read_each(keys))
+        return self._reads.ask(keys)
 
     def read_each(self, keys: Sequence[str]) -> Iterator[str | None]:
-        """In batches, so that many large values are never in memory at once."""
-        for start in range(0, len(keys), _KEYS_PER_READ):
-            yield from self.call(partial(_read, keys[start : start + _KEYS_PER_READ]))
+        """A request at a time, so that many large values are never in memory at once."""
+        for start in range(0, len(keys), _KEYS_PER_REQUEST):
+            yield from self.read(*keys[start : start + _KEYS_PER_REQUEST])
+
+    def write(self, *batch: Writes) -> list[int]:
+        """As `Store.write`. A write whose reply was lost is sent again, and then counts as not made."""
+        return self._writes.ask(batch)
 
     def put(self, key: str, value: str, ttl: float) -> None:
         """For a key that only ever holds this one value."""
-        self.write(lambda store: store.add(key, value, ttl) or store.replace(key, value, value, ttl))
+        self.update(Update(key, lambda _: value, ttl))
 
-    def update(self, key: str, change: Change, ttl: float) -> None:
-        """Write what `change` makes of the current value, unless that is None.
-
-        `change` is asked again after a lost race or a lost reply, so it must recognise its own work.
-        """
-        self.update_each({key: change}, ttl)
-
-    def update_each(self, changes: Mapping[str, Change], ttl: float) -> None:
-        """The same for many keys, with one read for them all."""
-        left = list(changes)
+    def update(self, *updates: Update) -> None:
+        left = list(updates)
         while left:
-            keys, left = left[:_KEYS_PER_READ], left[_KEYS_PER_READ:]
-            found = zip(keys, self.read(*keys), strict=True)
-            swaps = [(key, old, new) for key, old in found if (new := changes[key](old)) is not None]
-            won: list[bool] = []
-            while len(won) < len(swaps):
-                won += self.write(partial(_swap_some, swaps[len(won) :], ttl))
-            if lost := [key for (key, _, _), is_won in zip(swaps, won, strict=True) if not is_won]:
+            some, left = left[:_KEYS_PER_REQUEST], left[_KEYS_PER_REQUEST:]
+            found = zip(some, self.read(*(update.key for update in some)), strict=True)
+            changed = [(update, old, new) for update, old in found if (new := update.change(old)) is not None]
+            made = self.write(*([Write(update.key, old, new, update.ttl)] for update, old, new in changed))
+            if lost := [update for (update, _, _), won in zip(changed, made, strict=True) if not won]:
                 left += lost
                 time.sleep(os.urandom(1)[0] / 25_000)  # Lets racing writers drift apart.
-
-    def write(self, operation: Callable[[Store], T]) -> T:
-        with self._turn:
-            result = self.call(operation)
-            self._patience_left = self._patience
-            return result
 
     def call(self, operation: Callable[[Store], T]) -> T:
         """`operation` may be run several times."""
@@ -111,18 +126,30 @@ class Backend:
             raise BackendUnavailable(self.outage)
 
     def await_recovery(self, seconds: float) -> None:
-        deadline = time.monotonic() + min(seconds, PATIENCE)
+        deadline = time.monotonic() + min(seconds, self.patience)
         while self.outage and time.monotonic() < deadline:
             time.sleep(_PROBE_EVERY / 5)
 
-    def close(self) -> None:
+    def close(self, wait: bool = False) -> None:
+        """With `wait`, its thread has ended afterwards, as a fork requires."""
         self._closed.set()
         if self._connection:
             self._connection.close()
+            if wait:
+                self._connection.thread.join(self.patience)
 
-    def _connected(self) -> Connection:
+    def _send_reads(self, keys: list[str]) -> list[str | None]:
+        return self.call(lambda store: store.read(keys))
+
+    def _send_writes(self, batch: list[Writes]) -> list[int]:
+        with self._turn:
+            made = self.call(lambda store: store.write(batch))
+            self._patience_left = self.patience
+            return made
+
+    def _connected(self) -> "_Connection":
         if not self._connection or self._connection.closed:
-            self._connection = Connection(self.url)
+            self._connection = _Connection(self.url, self.patience)
         return self._connection
 
     def _charge(self, seconds: float, message: str) -> None:
@@ -131,28 +158,56 @@ class Backend:
         self._patience_left -= seconds
         if self._patience_left < 0.25:
             self.outage = message
-            threading.Thread(target=self._probe, daemon=True).start()
+            in_thread(self._probe)
 
     def _probe(self) -> None:
         def write(store: Store) -> bool:
             return store.add(self.key("probe", os.urandom(8).hex()), "1", 1)
 
         while not self._closed.wait(_PROBE_EVERY):
-            with suppress(BackendError), closing(Connection(self.url)) as connection:
-                connection.call(write, PATIENCE)
-                self._patience_left, self.outage = self._patience, None
+            with suppress(BackendError), closing(_Connection(self.url, self.patience)) as connection:
+                connection.call(write, self.patience)
+                self._patience_left, self.outage = self.patience, None
                 return
 
 
-def _read(keys: Sequence[str], store: Store) -> list[str | None]:
-    return store.read(keys)
+class _Connection:
+    """A store behind a hard deadline."""
+
+    def __init__(self, url: str, patience: float) -> None:
+        # Short enough for a second attempt, on a new connection, to fit in.
+        self.store = open_store(url, max(TIMEOUT, 0.4 * patience))
+        self.closed = False
+        self._worker = Worker()
+        self.thread = self._worker.thread
+
+    def call(self, operation: Callable[[Store], T], seconds: float) -> T:
+        try:
+            return self._worker.call(partial(self._attempt, operation), seconds)
+        except TimeoutError:
+            _abandoned.append(self.thread)
+            self.close()
+            raise BackendUnavailable("no answer in time. Check that it is up and can be reached") from None
+
+    def close(self) -> None:
+        self.closed = True
+        self._worker.close(self.store.close)
+
+    def _attempt(self, operation: Callable[[Store], T]) -> T:
+        try:
+            return operation(self.store)
+        except Exception:
+            self.store.close()
+            raise
 
 
-def _swap_some(swaps: Sequence[tuple[str, str | None, str]], ttl: float, store: Store) -> list[bool]:
-    """Several in one call, which spares a change of thread for each, but few enough to meet its deadline."""
-    won, enough_at = [], time.monotonic() + 0.05
-    for key, old, new in swaps:
-        won.append(store.add(key, new, ttl) if old is None else store.replace(key, old, new, ttl))
-        if time.monotonic() > enough_at:
-            break
-    return won
+def _how_many_writes_fit(batch: Sequence[Writes]) -> int:
+    keys: set[str] = set()
+    size = 0
+    for number, writes in enumerate(batch):
+        size += sum(len(write.old or "") + len(write.new or "") for write in writes)
+        own = {write.key for write in writes}
+        if number == _KEYS_PER_REQUEST or (number and size > _BYTES_PER_REQUEST) or own & keys:
+            return number
+        keys |= own
+    return len(batch)

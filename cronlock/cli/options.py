@@ -158,4 +158,3 @@ names_argument = click.argument("names", metavar="[NAME]...", nargs=-1, shell_co
 tag_option = click.option(
     "--tag", "tags", metavar="TAG", multiple=True, help="Pick the jobs with this tag. It can be repeated."
 )
-optional_name_argument = click.argument("name", required=False, shell_complete=complete_job_names)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 _STATUS_OF_TROUBLE: dict[str, int] = {
     Outcome.FAILED: FAILED,
     Outcome.TIMED_OUT: FAILED,
+    Outcome.DIED: FAILED,
+    Outcome.MISSED: 0,
     Outcome.BACKEND_ERROR: 0,  # The warning that comes with it says whose fault it is.
     Outcome.SKIPPED_LATE: 0,
 }
@@ -31,8 +33,15 @@ class Progress(Listener):
     """Only `close` ever waits for whoever reads stdout or stderr."""
 
     def __init__(
-        self, *, verbose: bool, as_json: bool = False, stamped: bool = False, log_format: str | None = None
+        self,
+        *,
+        verbose: bool,
+        as_json: bool = False,
+        stamped: bool = False,
+        log_format: str | None = None,
+        tells_of_skips: bool = False,
     ) -> None:
+        self._tells_of_skips = tells_of_skips
         self.status = 0
         self.finished_runs = 0
         self._verbose = verbose
@@ -69,8 +78,12 @@ class Progress(Listener):
                 words = "not run: it needs the backend"
             if run.trigger == "catch_up":
                 words += f" (catching up {iso(run.slot)})"
+            elif run.trigger == "rerun" or run.outcome in (Outcome.MISSED, Outcome.WAITING):
+                words += f" ({'running again' if run.trigger == 'rerun' else 'the slot of'} {iso(run.slot)})"
             if run.outcome in _STATUS_OF_TROUBLE:
                 self.warn(run.job, words, _STATUS_OF_TROUBLE[run.outcome])
+            elif run.is_skip and self._tells_of_skips and not self._verbose:
+                self.warn(run.job, words)
             elif not log:
                 self.say(f"{run.job}: {words}")
 

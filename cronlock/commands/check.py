@@ -20,6 +20,7 @@ def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
 
 @click.command("check")
 @with_schedule()
+@click.option("--strict", is_flag=True, help="Fail on a warning too. Use this in CI.")
 @json_option
 @click.option(
     "--schema",
@@ -29,15 +30,16 @@ def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     callback=_print_schema,
     help="Print the schedule's JSON Schema, for editors, and exit.",
 )
-def command(schedule: Schedule, as_json: bool) -> int:
+def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
     """Find errors and likely mistakes in the schedule.
 
     It runs no job and does not contact the backend. The exit status is 2 if there is an error. Warnings
-    leave it at 0.
+    leave it at 0, unless you give --strict.
 
     \b
     Examples:
       cronlock check -c deploy/schedule.yaml
+      cronlock check --strict
       cronlock check --schema > schedule.schema.json
     """
     errors, warnings = lint(schedule, click.get_current_context().obj)
@@ -52,4 +54,4 @@ def command(schedule: Schedule, as_json: bool) -> int:
             count(len(items), noun) for noun, items in [("error", errors), ("warning", warnings)] if items
         ]
         say(f"{schedule.path}: {count(len(schedule.jobs), 'valid job')}, {', '.join(found) or 'no problems'}")
-    return BAD_INPUT if errors else 0
+    return BAD_INPUT if errors or (strict and warnings) else 0

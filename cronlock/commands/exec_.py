@@ -1,3 +1,4 @@
+import os
 import sys
 import time
 from datetime import datetime
@@ -7,14 +8,15 @@ import click
 from cronlock.calendar.every import parse_every
 from cronlock.cli import options
 from cronlock.cli.progress import Progress
-from cronlock.cli.terminal import complain
+from cronlock.errors import Invalid
 from cronlock.records.run import Run
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.tick.plan import Clock, make_plan, tick_of
+from cronlock.text import quoted, suggestion
+from cronlock.tick.plan import Clock, Due, Plan, tick_of
 from cronlock.tick.runner import Runner
-from cronlock.tick.services import Services
+from cronlock.tick.slot import SKIPPED_INSIDE, Surroundings
 
 _SHORTEST_LEASE = 3
 
@@ -22,26 +24,38 @@ _SHORTEST_LEASE = 3
 class _Wrapper(Progress):
     """Keeps out of the command's stdout, and leaves its failures for it to explain."""
 
-    exit_code: int | None = None
-
     def finished(self, run: Run) -> None:
-        self.exit_code = run.exit_code
-        if run.exit_code is None or run.reason:
+        if run.outcome.startswith("skipped") and os.environ.get("CRONLOCK_RUN_ID"):
+            self.complain(
+                f"`exec` skipped {run.job} ({run.reason}), {SKIPPED_INSIDE}. See --wait and --skip-status"
+            )
+        elif run.exit_code is None or run.reason:
             super().finished(run)
         else:
             self.say(f"{run.job}: {run.in_words()}")
 
     def say(self, line: str) -> None:
         if self._verbose:
-            complain(line)
+            self.complain(line)
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("arguments", metavar="-- COMMAND...", nargs=-1, required=True)
-@click.option("--name", required=True, type=options.NAME, help="The job's identity in locks and history.")
-@click.option("--on-one-server", is_flag=True, help="One server takes each minute.")
-@click.option("--without-overlapping", is_flag=True, help="No second copy while one lives.")
-@click.option("--lease", type=options.DURATION, help="How long the overlap lock survives its dead holder.")
+@click.option("--name", required=True, type=options.NAME, help="The job's name, in locks and in history.")
+@click.option("--on-one-server", is_flag=True, help="Run it on only one server in each minute.")
+@click.option("--without-overlapping", is_flag=True, help="Skip it while an earlier copy is running.")
+@click.option("--pool", metavar="NAME", help="Take a place in this pool of the schedule.")
+@click.option(
+    "--wait", type=options.DURATION_OR_ZERO, help="Wait this long for a copy to end or a place, like 10m."
+)
+@click.option(
+    "--skip-status",
+    type=click.IntRange(0, 255),
+    default=0,
+    metavar="N",
+    help="The exit status after a skip. Default: 0.",
+)
+@click.option("--lease", type=options.DURATION, help="How long its locks last if this server dies.")
 @options.at_option
 @click.option("-v", "--verbose", is_flag=True, help="Say on stderr what happened, as on a terminal.")
 @options.with_schedule(required=False)
@@ -51,21 +65,27 @@ def command(
     name: str,
     on_one_server: bool,
     without_overlapping: bool,
+    pool: str | None,
+    wait: float | None,
+    skip_status: int,
     lease: float | None,
     at: datetime | None,
     verbose: bool,
 ) -> int:
     """Put the locks around one command, with no schedule file.
 
-    The command's streams and exit status pass through. A skip is status 0. If a schedule is found, its
-    backend, namespace and lease are the defaults.
+    The command's streams and exit status pass through. If a schedule is found, its backend, namespace,
+    lease and pools are used.
 
     \b
     Example, as a crontab line:
-      0 3 * * * cronlock exec --backend redis://cache.internal --name backup --on-one-server --without-overlapping -- ./backup.sh
+      0 3 * * * /usr/local/bin/cronlock exec --backend redis://cache.internal --name backup --on-one-server --without-overlapping -- ./backup.sh
     """  # noqa: E501
     if lease and lease < _SHORTEST_LEASE:
         raise click.UsageError(f"--lease must be at least {_SHORTEST_LEASE}s")
+    if pool and pool not in schedule.pools:
+        hint = suggestion(pool, schedule.pools) or " Define it under 'pools' in the schedule"
+        raise Invalid(f"there is no pool named {quoted(pool)}.{hint}")
     # The command runs where, and with the variables with which, it would have run unwrapped.
     schedule.folder, schedule.variables, schedule.lease = None, {}, lease or schedule.lease
     locks = {
@@ -73,13 +93,17 @@ def command(
         "without_overlapping": float("inf") if without_overlapping else 0,
     }
     timing = parse_every("minute", (), (), schedule.timezone)
-    job = Job({"name": name, "command": arguments, "timing": timing, "line": 0, **locks})
+    job = Job({"name": name, "command": arguments, "timing": timing, "pool": pool, **locks})
 
     now = options.instant_of(at, schedule.timezone)
     wrapper = _Wrapper(verbose=verbose or sys.stderr.isatty())
     runner = Runner(
-        Services(schedule, Clock(now - time.time() if at else 0), wrapper, Shutdown(), wrapped=name)
+        schedule, Surroundings(Clock(now - time.time() if at else 0), wrapper, Shutdown(), None, name)
     )
-    runner.start(make_plan([job], tick_of(now), tick_of(now) + 1))
+    due, runs = Due(job, tick_of(now)), list[Run]()
+    runner.decider.begin_tick(Plan(due.slot, [due], []))
+    runner.tasks.start(lambda _: runs.append(runner.run_when_free(due, wait or 0)))
     runner.finish()
-    return wrapper.status if wrapper.exit_code is None else wrapper.exit_code
+    if runs and runs[0].exit_code is not None:
+        return runs[0].exit_code
+    return wrapper.status or (skip_status if runs and runs[0].outcome.startswith("skipped") else 0)

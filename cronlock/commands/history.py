@@ -1,4 +1,6 @@
 import heapq
+import time
+from fnmatch import fnmatchcase
 from shlex import quote
 
 import click
@@ -8,20 +10,25 @@ from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, nothing_recorded, output_lines, where
 from cronlock.cli.terminal import local_time, say, show_json, table
-from cronlock.records.history import RUNS, SKIPS, read_runs
-from cronlock.records.run import FAILURES, Run
+from cronlock.records.history import OWED, RUNS, SKIPS, read_runs
+from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration
 
 _SHOWN_BY_DEFAULT = 40
 _HEADERS = ["JOB", "SLOT", "SERVER", "STARTED", "TOOK", "OUTCOME", "EXIT", "NOTE"]
-_TRIGGERS = {"force": "forced", "catch_up": "caught up"}
+_TRIGGERS = {"force": "forced", "catch_up": "caught up", "rerun": "run again", "backfill": "backfill"}
 
 
 @click.command("history")
-@options.optional_name_argument
-@click.option("--failed", is_flag=True, help="Only runs that failed, timed out or died.")
-@click.option("--skips", is_flag=True, help="Also the slots that servers skipped.")
+@options.names_argument
+@options.tag_option
+@click.option("--since", type=options.DURATION, help="Only what started this long ago or later, like 12h.")
+@click.option(
+    "--server", "servers", metavar="NAME", multiple=True, help="Only on this server. It can be a glob."
+)
+@click.option("--failed", is_flag=True, help="Only runs that failed, timed out or died, and missed slots.")
+@click.option("--skips", is_flag=True, help="Also the slots that were skipped or had to wait.")
 @click.option(
     "-n", "--limit", type=click.IntRange(1), metavar="N", help="At most N. Default: 40; all for JSON."
 )
@@ -30,7 +37,10 @@ _TRIGGERS = {"force": "forced", "catch_up": "caught up"}
 @options.with_schedule(required=False)
 def command(
     schedule: Schedule,
-    name: str | None,
+    names: tuple[str, ...],
+    tags: tuple[str, ...],
+    since: float | None,
+    servers: tuple[str, ...],
     failed: bool,
     skips: bool,
     limit: int | None,
@@ -43,13 +53,22 @@ def command(
     Examples:
       cronlock history
       cronlock history weekly-report --failed
+      cronlock history --tag etl --since 12h --server 'web*'
     """
     backend = connect(schedule)
-    names = list(find_jobs(schedule, backend, name))
-    found = read_runs(backend, names, [RUNS, SKIPS] if skips else [RUNS])
-    wanted = (run for run in found if not failed or run.outcome in FAILURES)
+    jobs = list(find_jobs(schedule, backend, names, tags))
+    earliest = time.time() - since if since else 0
+
+    def is_wanted(run: Run) -> bool:
+        is_there = not servers or any(fnmatchcase(run.server.lower(), glob.lower()) for glob in servers)
+        is_of_kind = (
+            run.outcome in (*FAILURES, Outcome.MISSED) if failed else skips or run.outcome != Outcome.WAITING
+        )
+        return is_of_kind and is_there and run.started_at >= earliest
+
+    wanted = filter(is_wanted, read_runs(backend, jobs, [RUNS, OWED, *([SKIPS] if skips else [])]))
     limit = limit or (2**62 if as_json else _SHOWN_BY_DEFAULT)
-    runs = heapq.nlargest(limit + 1, wanted, key=lambda run: run.started_at)
+    runs = heapq.nlargest(limit + 1, wanted, key=lambda run: (run.started_at, run.slot))
     if as_json:
         show_json([run.public() for run in runs[:limit]])
     elif runs:
@@ -59,15 +78,17 @@ def command(
             click.echo("\n".join([line, *output_lines(run)]))
         if len(runs) > limit:
             say(f"These are the newest {limit}. For more, give --limit.")
+    elif since or servers:
+        say("Nothing on record matches. Without --since and --server, there may be more.")
     else:
-        say(_why_empty(schedule, backend, names, name))
+        say(_why_empty(schedule, backend, jobs, jobs[0] if len(jobs) == 1 and names else None))
 
 
 def _why_empty(schedule: Schedule, backend: Backend, names: list[str], name: str | None) -> str:
     of_job = f" of {name}" if name else ""
     if any(read_runs(backend, names, [RUNS])):
         return f"No failure{of_job} is on record."
-    if any(read_runs(backend, names, [SKIPS])):
+    if any(read_runs(backend, names, [SKIPS, OWED])):
         return f"No run{of_job} is on record, only skips: see `cronlock history --skips`."
     if name:
         return f"No run{of_job} is on record in {where(schedule, backend)}. See `cronlock why {quote(name)}`."
@@ -80,7 +101,7 @@ def _row(run: Run, zone: Zone) -> list[str]:
     return [
         run.job,
         local_time(run.slot, zone),
-        run.server,
+        "" if run.outcome == Outcome.MISSED else run.server,
         f"{started:%H:%M:%S}" if started.date() == slot.date() else f"{started:%Y-%m-%d %H:%M:%S}",
         "" if run.seconds is None else duration(run.seconds),
         run.outcome.replace("_", " "),

@@ -19,7 +19,6 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso, relative
 
-_PATIENCE = 2.5
 _HEADERS = ["JOB", "SCHEDULE", "NEXT DUE", "LOCKS", "NOW"]
 _SLOTS_IN_FULL = 3
 _LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
@@ -27,6 +26,7 @@ _LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
 
 @click.command("list")
 @options.names_argument
+@options.tag_option
 @click.option("--next", "how_many", type=click.IntRange(1, 10_000), metavar="N", help="Show N due times.")
 @options.at_option
 @options.timezone_option
@@ -35,6 +35,7 @@ _LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
 def command(
     schedule: Schedule,
     names: tuple[str, ...],
+    tags: tuple[str, ...],
     how_many: int | None,
     at: datetime | None,
     zone: Zone | None,
@@ -43,19 +44,19 @@ def command(
     """Show the jobs, when each is due next, and who runs it now.
 
     Give one job's name to see all of its keys, the jobs that it needs and the jobs that need it. Give several
-    names or a glob to see only those jobs.
+    names, a glob or a tag to see only those jobs.
 
     \b
     Examples:
       cronlock list
       cronlock list weekly-report
-      cronlock list 'sync-*'
+      cronlock list 'sync-*' --tag billing
       cronlock list --next 5 --at 2026-03-28T12:00 --timezone Asia/Tokyo
     """
     for problem in schedule.problems:
         complain(problem)
-    jobs, now = schedule.select(names), options.instant_of(at, schedule.timezone)
-    in_full = len(names) == 1 and not as_json and schedule.find(names[0])
+    jobs, now = schedule.select(names, tags), options.instant_of(at, schedule.timezone)
+    in_full = len(names) == 1 and not tags and not as_json and schedule.find(names[0])
     status, running, pauses = _ask_the_backend(schedule, jobs)
     slots_of = cache(
         lambda timing: list(islice(timing.after(now), how_many or (_SLOTS_IN_FULL if in_full else 1)))
@@ -151,7 +152,7 @@ def _show_tree(title: str, links: list[Link]) -> None:
 
 
 def _ask_the_backend(schedule: Schedule, jobs: list[Job]) -> tuple[int, dict[str, set[str]], Pauses]:
-    backend = Backend(schedule.backend, schedule.namespace, _PATIENCE)
+    backend = Backend(schedule.backend, schedule.namespace, schedule.backend_timeout / 2)
     running: dict[str, set[str]] = {}
     try:
         for run in read_activity(backend, {job.name: job for job in jobs}).running:

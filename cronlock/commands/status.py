@@ -1,4 +1,5 @@
 import time
+from itertools import groupby, islice
 
 import click
 
@@ -6,46 +7,47 @@ from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, nothing_recorded
 from cronlock.cli.terminal import local_time, say, show_json, show_table
-from cronlock.records.pauses import Pause, read_pauses
+from cronlock.records.pauses import Pause
 from cronlock.records.run import Run
-from cronlock.records.servers import Server, disagreements, read_servers
-from cronlock.reports.activity import read_activity
+from cronlock.records.servers import Server
+from cronlock.reports.owed import Owed
+from cronlock.reports.status import PoolStatus, read_status
 from cronlock.schedule.settings import Schedule
-from cronlock.text import duration, iso, relative
+from cronlock.text import duration, listed, relative
+
+_SHOWN = 3
 
 
 @click.command("status")
+@options.names_argument
+@options.tag_option
 @options.json_option
 @options.with_schedule(required=False)
-def command(schedule: Schedule, as_json: bool) -> None:
-    """Show what runs where, what is paused, last results, and the servers.
+def command(schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], as_json: bool) -> None:
+    """Show what is running, owed and paused, and how each job last ended.
 
     \b
     Example:
       cronlock status --json | jq .running
     """
     backend = connect(schedule)
-    jobs = find_jobs(schedule, backend)
-    running, last = read_activity(backend, jobs)
-    pauses, servers, now = read_pauses(backend).values(), read_servers(backend), time.time()
-    warnings = [*schedule.problems, *disagreements(servers, now)]
+    now = time.time()
+    status = read_status(backend, schedule, find_jobs(schedule, backend, names, tags), now)
     if as_json:
-        facts = {
-            "running": [run.public() for run in running],
-            "paused": [pause.public() for pause in pauses],
-            "jobs": [{"name": name, "last": last[name].public() if name in last else None} for name in jobs],
-            "servers": [server._asdict() | {"seen_at": iso(server.seen_at)} for server in servers],
-            "warnings": warnings,
-        }
-        show_json(facts)
+        show_json(status.public())
         return
 
+    jobs, running, last, owed, pools, pauses, servers, warnings = status
     if running:
         rows = (_running_row(run, now, schedule.timezone) for run in running)
         show_table(["RUNNING", "SERVER", "PID", "SINCE", "FOR"], rows)
     else:
         say("Nothing is running.")
-    _section(["PAUSED", "BY", "SINCE", "ENDS", "REASON"], [_pause_row(pause, now) for pause in pauses])
+    _section(["OWED", "SLOT", "WINDOW CLOSES", "REASON"], _owed_rows(owed, now, schedule.timezone))
+    _section(["POOL", "IN USE", "HELD BY", "WAITING"], list(map(_pool_row, pools)))
+    _section(
+        ["PAUSED", "BY", "SINCE", "ENDS", "REASON"], [_pause_row(pause, now) for pause in pauses.values()]
+    )
     if last or servers:
         _section(
             ["JOB", "LAST RUN", "SERVER", "RESULT"], [_last_row(name, last.get(name), now) for name in jobs]
@@ -70,9 +72,31 @@ def _running_row(run: Run, now: float, zone: Zone) -> list[str]:
     return [run.job, run.server, str(run.pid), since, duration(max(0, now - run.started_at))]
 
 
+def _owed_rows(owed: Owed, now: float, zone: Zone) -> list[list[str]]:
+    rows = []
+    for name, slots in groupby(owed.slots, key=lambda slot: slot.job):
+        for each in islice(slots, _SHOWN):
+            rows.append([name, local_time(each.slot, zone), relative(each.until, now), each.reason])
+        if owed.counts[name] > _SHOWN:
+            rows.append([name, f"and {owed.counts[name] - _SHOWN:,} more", "", ""])
+    return rows
+
+
+def _pool_row(pool: PoolStatus) -> list[str]:
+    places, queue = pool.state
+    holders = [f"{holder.job} on {holder.server}" for holder in places if holder]
+    waiting = [
+        *(waiter.job for waiter in queue[:_SHOWN]),
+        *([f"{len(queue) - _SHOWN:,} more"] if queue[_SHOWN:] else []),
+    ]
+    name = f"{pool.name} on {pool.server}" if pool.server else pool.name
+    return [name, f"{len(holders)} of {len(places)}", ", ".join(holders), listed(waiting) if waiting else ""]
+
+
 def _pause_row(pause: Pause, now: float) -> list[str]:
     ends = relative(pause.until, now) if pause.until else "on resume"
-    return [pause.job or "(the whole fleet)", pause.by, relative(pause.since, now), ends, pause.reason or ""]
+    whole = f"(the server {pause.server})" if pause.server else "(the whole fleet)"
+    return [pause.job or whole, pause.by, relative(pause.since, now), ends, pause.reason or ""]
 
 
 def _last_row(name: str, run: Run | None, now: float) -> list[str]:

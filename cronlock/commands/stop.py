@@ -4,8 +4,8 @@ import click
 
 from cronlock.backend.client import Backend
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs
-from cronlock.cli.terminal import complain, say, show_json
+from cronlock.cli.fleet import connect, find_jobs, require_jobs, show_each
+from cronlock.cli.terminal import complain, say
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
 from cronlock.records.history import RUNS, read_runs
@@ -15,56 +15,66 @@ from cronlock.records.run import Outcome, Run
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import duration
+from cronlock.text import duration, listed
 
 
 @click.command("stop")
-@options.name_argument
+@options.names_argument
+@options.tag_option
 @click.option("--wait", is_flag=True, help="Return only once it has ended.")
 @options.json_option
 @options.with_schedule(required=False)
-def command(schedule: Schedule, name: str, wait: bool, as_json: bool) -> int:
+def command(
+    schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], wait: bool, as_json: bool
+) -> int:
     """End a job's running copies, wherever they are.
 
-    Within one renewal each gets SIGTERM, then SIGKILL after its kill_after. The next slot runs as usual:
-    to prevent that, pause the job.
+    Each copy gets SIGTERM within a few seconds, and SIGKILL after its kill_after. The next slot runs as
+    usual. To prevent that, pause the job.
 
     \b
     Example:
       cronlock stop sync-orders --wait
     """
+    require_jobs(names, tags)
     backend = connect(schedule)
-    jobs = find_jobs(schedule, backend, name)
+    jobs = find_jobs(schedule, backend, names, tags)
     copies, last = read_activity(backend, jobs)
     for run in copies:
         order_stop(backend, run.run_id, operator_name())
     if as_json:
-        show_json({"job": name, "stopping": [run.public() for run in copies]})
+        answers = [
+            {"job": name, "stopping": [run.public() for run in copies if run.job == name]} for name in jobs
+        ]
+        show_each(answers, names, tags, jobs)
     elif not copies:
-        say(f"No running copy of {name} is known.")
-    if not copies and name in last and last[name].outcome == Outcome.DIED:
-        _warn_of_orphan(last[name])
+        say(f"No running copy of {listed(jobs, 'or')} is known.")
+    for name, run in last.items():
+        if run.outcome == Outcome.DIED and run.seconds is None and all(copy.job != name for copy in copies):
+            _warn_of_orphan(run)
     one_renewal = duration(schedule.lease / RENEWALS_PER_LEASE)
     for run in [] if as_json else copies:
-        say(f"Told {run.server} to stop {name} (pid {run.pid}), within {one_renewal}.")
+        say(f"Told {run.server} to stop {run.job} (pid {run.pid}), within {one_renewal}.")
     if not wait:
         return 0
     # A dead runner's copy seems to run for a whole lease.
-    patience = 1.5 * schedule.lease + (jobs[name] or Job({})).kill_after
-    if not _end_within(patience, backend, jobs, copies):
-        complain(f"{name} is still running after {duration(patience)}. See `cronlock status`")
+    patience = 1.5 * schedule.lease + max((job or Job({})).kill_after for job in jobs.values())
+    if left := _still_running_after(patience, backend, jobs, copies):
+        complain(f"{listed(left)} is still running after {duration(patience)}. See `cronlock status`")
         return FAILED
-    return _report_ends(backend, name, copies, as_json)
+    return _report_ends(backend, copies, as_json, says_which=len(jobs) > 1)
 
 
-def _report_ends(backend: Backend, name: str, copies: list[Run], as_json: bool) -> int:
+def _report_ends(backend: Backend, copies: list[Run], as_json: bool, says_which: bool) -> int:
     status, ids = 0, {run.run_id for run in copies}
-    for run in (run for run in read_runs(backend, [name], [RUNS]) if run.run_id in ids):
-        if run.outcome == Outcome.DIED:
+    for run in (
+        run for run in read_runs(backend, list({run.job for run in copies}), [RUNS]) if run.run_id in ids
+    ):
+        if run.outcome == Outcome.DIED and run.seconds is None:
             _warn_of_orphan(run)
             status = FAILED
         elif not as_json:
-            say(f"It has ended on {run.server}.")
+            say(f"{run.job if says_which else 'It'} has ended on {run.server}.")
     return status
 
 
@@ -73,10 +83,10 @@ def _warn_of_orphan(run: Run) -> None:
     complain(f"{run.job} may still be running: its runner went silent. See pid {run.pid} on {run.server}")
 
 
-def _end_within(seconds: float, backend: Backend, jobs: Jobs, copies: list[Run]) -> bool:
+def _still_running_after(seconds: float, backend: Backend, jobs: Jobs, copies: list[Run]) -> set[str]:
     deadline, ids = time.monotonic() + seconds, {run.run_id for run in copies}
-    while any(run.run_id in ids for run in read_activity(backend, jobs).running):
-        if time.monotonic() > deadline:
-            return False
+    while True:
+        left = {run.job for run in read_activity(backend, jobs).running if run.run_id in ids}
+        if not left or time.monotonic() > deadline:
+            return left
         time.sleep(0.25)
-    return True

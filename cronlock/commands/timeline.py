@@ -20,7 +20,8 @@ from cronlock.timeline.page import render_page
 
 
 @click.command("timeline")
-@click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=options.complete_job_names)
+@options.names_argument
+@options.tag_option
 @click.option("--since", type=options.DURATION, help="Show this much of the past, up to now.")
 @click.option(
     "--html",
@@ -34,6 +35,7 @@ from cronlock.timeline.page import render_page
 def command(
     schedule: Schedule,
     names: tuple[str, ...],
+    tags: tuple[str, ...],
     since: float | None,
     page_path: str | None,
     zone: Zone | None,
@@ -55,8 +57,9 @@ def command(
     if page_path == "-" and as_json:
         raise Invalid("--json and --html - would both print to stdout. Give --html a file name")
     backend, zone = connect(schedule), zone or schedule.timezone
-    wanted: list[str | None] = [*dict.fromkeys(names)] or [None]
-    jobs = [job for name in wanted for job in find_jobs(schedule, backend, name)]
+    picked = [find_jobs(schedule, backend, [name]) for name in names]
+    picked += [find_jobs(schedule, backend, (), tags)] if tags or not names else []
+    jobs = list(dict.fromkeys(name for some in picked for name in some))
     chart = read_chart(backend, jobs, since, time.time())
 
     if page_path:

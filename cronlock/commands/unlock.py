@@ -3,23 +3,26 @@ import time
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs
-from cronlock.cli.terminal import complain, say, show_json
+from cronlock.cli.fleet import connect, find_jobs, require_jobs, show_each
+from cronlock.cli.terminal import complain, say
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
 from cronlock.records.leases import revoke
 from cronlock.records.run import Run
 from cronlock.reports.activity import read_leases
 from cronlock.schedule.settings import Schedule
-from cronlock.text import duration, printable
+from cronlock.text import duration, listed, printable
 
 
 @click.command("unlock")
-@options.name_argument
+@options.names_argument
+@options.tag_option
 @click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 @options.json_option
 @options.with_schedule(required=False)
-def command(schedule: Schedule, name: str, yes: bool, as_json: bool) -> int:
+def command(
+    schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], yes: bool, as_json: bool
+) -> int:
     """Take a job's lease away from its holder, for good.
 
     The next slot then starts beside the old copy, if that still runs; to end it instead, use `stop`.
@@ -29,11 +32,12 @@ def command(schedule: Schedule, name: str, yes: bool, as_json: bool) -> int:
     Example:
       cronlock unlock sync-orders --yes
     """
+    require_jobs(names, tags)
     backend = connect(schedule)
-    job = find_jobs(schedule, backend, name)[name]
-    leases, unlocked = read_leases(backend, {name: None}), []
+    jobs = find_jobs(schedule, backend, names, tags)
+    leases, unlocked = read_leases(backend, dict.fromkeys(jobs)), []
     for lease in leases:
-        run = lease.as_run()
+        run, name = lease.as_run(), lease.job
         if not (yes or _confirmed(run)):
             complain(f"{name} stays locked. To unlock it without being asked, add --yes")
         elif backend.read(lease.key) != [lease.value]:
@@ -42,14 +46,16 @@ def command(schedule: Schedule, name: str, yes: bool, as_json: bool) -> int:
             revoke(backend, lease.key, lease.value, operator_name())
             unlocked.append(run)
     if as_json:
-        show_json({"job": name, "unlocked": [run.public() for run in unlocked]})
+        answers = [
+            {"job": name, "unlocked": [run.public() for run in unlocked if run.job == name]} for name in jobs
+        ]
+        show_each(answers, names, tags, jobs)
     elif not leases:
-        has_none = (
-            " It takes none, without 'without_overlapping'." if job and not job.without_overlapping else ""
-        )
-        say(f"Nobody holds the lease of {name}.{has_none}")
+        takes_none = all(job and not job.without_overlapping for job in jobs.values())
+        hint = " It takes none, without 'without_overlapping'." if takes_none else ""
+        say(f"Nobody holds the lease of {listed(jobs, 'or')}.{hint}")
     for run in [] if as_json else unlocked:
-        say(f"Unlocked {name}, which was held by {_holder_in_words(run)}.")
+        say(f"Unlocked {run.job}, which was held by {_holder_in_words(run)}.")
     return FAILED if len(unlocked) < len(leases) else 0
 
 

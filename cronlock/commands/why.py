@@ -2,14 +2,16 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
+from shlex import quote
 
 import click
 
 from cronlock.backend.client import Backend
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, output_lines, where
-from cronlock.cli.terminal import local_time, say, show_json
+from cronlock.cli.fleet import connect, find_jobs, output_lines, require_jobs, show_each, where
+from cronlock.cli.terminal import local_time, say
 from cronlock.records.pauses import pause_of, read_pauses
+from cronlock.records.run import Outcome
 from cronlock.records.servers import read_servers, seen_lately
 from cronlock.reports.explain import Explanation, explain
 from cronlock.schedule.job import Job
@@ -18,11 +20,16 @@ from cronlock.text import iso, listed, relative
 
 
 @click.command("why")
-@options.name_argument
-@click.option("--at", type=options.MOMENT, help="Explain the slot of this minute: ISO 8601.")
+@options.names_argument
+@options.tag_option
+@click.option(
+    "--at", type=options.MOMENT, help="Explain the slot at this time, for example 2026-03-27T03:00."
+)
 @options.json_option
 @options.with_schedule(required=False)
-def command(schedule: Schedule, name: str, at: datetime | None, as_json: bool) -> None:
+def command(
+    schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], at: datetime | None, as_json: bool
+) -> None:
     """Say what became of a job's last slot: who ran it, or what held it back.
 
     \b
@@ -30,30 +37,53 @@ def command(schedule: Schedule, name: str, at: datetime | None, as_json: bool) -
       cronlock why backup
       cronlock why backup --at 2026-03-27T03:00
     """
+    require_jobs(names, tags)
     backend = connect(schedule)
-    job = find_jobs(schedule, backend, name)[name]
+    jobs = find_jobs(schedule, backend, names, tags)
+    answers = [_answer(schedule, backend, name, job, at, as_json) for name, job in jobs.items()]
+    if as_json:
+        show_each(answers, names, tags, jobs)
+
+
+def _answer(
+    schedule: Schedule, backend: Backend, name: str, job: Job | None, at: datetime | None, as_json: bool
+) -> dict[str, object]:
     spell = partial(local_time, zone=job.timing.zone if job else schedule.timezone)
     instant = options.instant_of(at, schedule.timezone) if at else None
     found = explain(backend, schedule, name, job, instant, spell)
     sentence = f"{name}{f', for {spell(found.slot)},' if found.slot else ''} {found.words}."
     notes = list(_notes(schedule, backend, name, job, found))
-    if as_json:
-        facts = {"job": name, "slot": found.slot and iso(found.slot), "verdict": found.verdict}
-        evidence = [run.public() for run in found.evidence]
-        show_json(facts | {"explanation": sentence, "evidence": evidence, "notes": notes})
-        return
-    say(sentence)
-    for run in found.evidence:
-        say(f"  {run.server}, at {spell(run.started_at)}: {run.in_words()}")
-        for line in output_lines(run):
-            say(line)
-    for note in notes:
-        say(f"  {note}")
+    if not as_json:
+        say(sentence)
+        for run in [*found.evidence, *(found.cause[1].evidence if found.cause else ())]:
+            whose = "" if run.job == name else f"{run.job} on "
+            say(f"  {whose}{run.server}, at {spell(run.started_at)}: {run.in_words()}")
+            for line in output_lines(run):
+                say(line)
+        for note in notes:
+            say(f"  {note}")
+    facts = {"job": name, "slot": found.slot and iso(found.slot), "verdict": found.verdict}
+    cause = found.cause and {
+        "job": found.cause[0],
+        "slot": iso(found.cause[1].slot or 0),
+        "verdict": found.cause[1].verdict,
+    }
+    evidence = [run.public() for run in found.evidence]
+    return {**facts, "explanation": sentence, "evidence": evidence, "notes": notes, "cause": cause}
 
 
 def _notes(
     schedule: Schedule, backend: Backend, name: str, job: Job | None, found: Explanation
 ) -> Iterator[str]:
+    if (
+        found.cause
+        and found.cause[1].slot
+        and found.cause[1].verdict != "waiting"
+        and not _is_running(found.cause[1])
+    ):
+        slot = iso(found.cause[1].slot)
+        repair = f"cronlock backfill {quote(found.cause[0])} --from {slot} --to {slot}"
+        yield f"to run that slot, and then what waits for it: {repair}"
     if found.claim:
         yield f"{found.claim.server} has the slot's claim"
     if not found.evidence and not found.claim:
@@ -64,6 +94,10 @@ def _notes(
         yield "now: it has an error in this server's schedule, so it does not run here. See `cronlock check`"
     elif not job:
         yield "it is not in this server's schedule, so only the slots on record are known"
+
+
+def _is_running(found: Explanation) -> bool:
+    return any(run.outcome == Outcome.RUNNING for run in found.evidence)
 
 
 def _about_the_servers(schedule: Schedule, backend: Backend, found: Explanation) -> Iterator[str]:

@@ -11,25 +11,36 @@ from cronlock.work.loop import work
 
 
 @click.command("work")
+@click.option(
+    "--log-format",
+    type=click.Choice(["text", "json"], case_sensitive=False),
+    help="Print every line of every job on stdout, with its time, job and stream.",
+)
 @options.verbose_option
 @options.json_option
 @options.with_schedule()
-def command(schedule: Schedule, verbose: bool, as_json: bool) -> None:
+def command(schedule: Schedule, log_format: str | None, verbose: bool, as_json: bool) -> None:
     """Stay in the foreground and tick, without cron.
 
-    For containers and systemd. It reads the schedule again when the file changes. On SIGTERM it starts
-    nothing new, passes the signal to its jobs, waits for them, and ends with status 0.
+    This is for containers and systemd. It reads the schedule again when the file changes. On SIGTERM it
+    starts nothing new, passes the signal to its jobs (except those with `on_shutdown: finish`), waits for
+    them, and ends with status 0.
 
     \b
     Example:
       cronlock work -v -c /srv/shop/schedule.yaml
     """
+    if log_format and as_json:
+        raise click.UsageError("--json and --log-format would both print to stdout. Use --log-format json")
     leave_an_init_behind()
     # Start-up put off collecting garbage. A process that lives for months cannot.
     gc.freeze()
     gc.set_threshold(700)
     progress = Progress(
-        verbose=verbose or (sys.stdout.isatty() and not as_json), as_json=as_json, stamped=True
+        verbose=verbose or (sys.stdout.isatty() and not as_json),
+        as_json=as_json,
+        stamped=True,
+        log_format=log_format,
     )
     work(
         schedule,

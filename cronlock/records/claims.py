@@ -1,18 +1,22 @@
-"""The claim: one server takes each slot. It is never released, only left to expire."""
+"""The claim: one server takes each slot. Once the command has begun, the claim is only left to expire."""
 
 from cronlock.backend.client import Backend
-from cronlock.records.holder import Holder, take
+from cronlock.calendar.timing import DAY, HOUR
+from cronlock.records.holder import Holder
+from cronlock.schedule.job import Job
 from cronlock.text import iso
+
+LONGEST_CLAIM = 3660 * DAY
 
 
 def claim_key(backend: Backend, job: str, slot: int) -> str:
     return backend.key("claim", job, iso(slot).replace(":", "").replace("-", ""))
 
 
-def take_claim(backend: Backend, job: str, holder: Holder, ttl: float) -> Holder | None:
-    """Take the slot, or say who did."""
-    key, value = claim_key(backend, job, holder.slot), holder.encoded()
-    return backend.write(lambda store: take(store, key, value, ttl))
+def claim_is_kept_until(job: Job, slot: int) -> float:
+    """An hour past the next slot, so that a server that is late, or whose clock is behind, still finds it."""
+    next_slot = job.timing.next_after(slot) or slot + LONGEST_CLAIM
+    return min(next_slot + job.jitter + HOUR, slot + LONGEST_CLAIM)
 
 
 def read_claim(backend: Backend, job: str, slot: int) -> Holder | None:

@@ -1,17 +1,28 @@
-"""Reading what the fleet has run."""
+"""What the fleet has run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
-from cronlock.backend.client import Backend
-from cronlock.records.journal import Journal
+from cronlock.backend.client import Backend, Update
+from cronlock.records.journal import LONGEST_AGE, Journal
+from cronlock.records.leases import heartbeat_key
 from cronlock.records.run import Outcome, Run
 
-# Two journals for each job, so that its skips cannot push its runs out.
-RUNS, SKIPS = "runs", "skips"
+# Each job has several journals, so that its skips cannot push its runs out. Slots that wait or were missed
+# have their own, because the first release would take them for runs.
+RUNS, SKIPS, OWED = "runs", "skips", "owed"
 
 
-def heartbeat_key(backend: Backend, run_id: str) -> str:
-    return backend.key("alive", run_id)
+def recording(backend: Backend, runs: Iterable[Run]) -> list[Update]:
+    by_key: dict[str, list[Run]] = {}
+    for run in runs:
+        kind = OWED if run.outcome in (Outcome.WAITING, Outcome.MISSED) else SKIPS if run.is_skip else RUNS
+        by_key.setdefault(backend.key(kind, run.job), []).append(run)
+    return [Update(key, partial(_with_runs, own), LONGEST_AGE) for key, own in by_key.items()]
+
+
+def _with_runs(runs: list[Run], old: str | None) -> str:
+    return Journal(old).with_runs(runs)
 
 
 def journals(backend: Backend, kind: str, names: Sequence[str]) -> Iterator[Journal]:
@@ -33,7 +44,9 @@ def mark_the_dead(backend: Backend, runs: Sequence[Run]) -> None:
             run.reason = "its runner was killed, or can no longer reach the backend"
 
 
-def read_runs(backend: Backend, names: Sequence[str], kinds: Sequence[str] = (RUNS, SKIPS)) -> Iterator[Run]:
+def read_runs(
+    backend: Backend, names: Sequence[str], kinds: Sequence[str] = (RUNS, SKIPS, OWED)
+) -> Iterator[Run]:
     unfinished = []
     for kind in kinds:
         for journal in journals(backend, kind, names):

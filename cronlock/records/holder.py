@@ -1,13 +1,15 @@
-"""Who holds a lock, and how one is taken."""
+"""Who holds a claim, a lease or a place in a pool."""
 
 from typing import NamedTuple
 
-from cronlock.backend.keys import decode, encode
-from cronlock.stores import Store
+from cronlock.backend.keys import decode, encode, is_number, is_text, is_whole, well_formed
+
+_SHAPES = dict.fromkeys(["run_id", "server", "trigger", "job", "record"], is_text)
+_SHAPES |= {"pid": is_whole, "slot": is_whole, "started_at": is_number}
 
 
 class Holder(NamedTuple):
-    """A claim's or a lease's value. The run's id is the owner token."""
+    """A lock's value. The run's id is the token by which a holder knows its own write after a lost reply."""
 
     run_id: str = ""
     server: str = "an unknown server"
@@ -15,22 +17,14 @@ class Holder(NamedTuple):
     slot: int = 0
     started_at: float = 0
     trigger: str = "schedule"
+    # Only in a place of a pool, whose key does not name the job.
+    job: str | None = None
+    # Only in a claim that leaves it to the job's slot record, which has this id, to say if the slot began.
+    record: str | None = None
 
     def encoded(self) -> str:
-        return encode(self._asdict())
+        return encode({name: value for name, value in self._asdict().items() if value is not None})
 
     @classmethod
     def decoded(cls, value: str) -> "Holder":
-        return cls(**{name: field for name, field in decode(value).items() if name in cls._fields})
-
-
-def take(store: Store, key: str, value: str, ttl: float) -> Holder | None:
-    """Take the key, or say who has it."""
-    while not store.add(key, value, ttl):
-        current = store.read([key])[0]
-        if current is not None and current != value:
-            return Holder.decoded(current)
-        # An earlier attempt's reply was lost. Writing again restarts the expiry, and waits for replicas.
-        if current == value and store.replace(key, value, value, ttl):
-            break
-    return None
+        return cls(**well_formed(decode(value), _SHAPES))

@@ -4,19 +4,24 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from cronlock.backend.keys import decode, encode
+from cronlock.backend.keys import Shape, decode, encode, is_number, is_whole, well_formed
 from cronlock.records.run import Outcome, Run
 
 MOST_OF_AN_OUTCOME = 100
 MOST_BYTES = 64 * 1024
 LONGEST_AGE = 400 * 86400
 OUTPUT_BYTES = 2048
+_TOTALS: dict[str, Shape] = {"first_slot": is_whole, "dropped_through": is_whole, "last_success": is_number}
+_TOTALS |= {"counts": lambda counts: type(counts) is dict and all(map(is_whole, counts.values()))}
+_TIMES = {"slot": is_whole, "started_at": is_number}
 
 
 class Journal:
     def __init__(self, value: str | None) -> None:
         header, _, self._body = (value or "").partition("\n")
-        self._header = decode(header)
+        fields = decode(header)
+        unknown = {name: field for name, field in fields.items() if name not in _TOTALS}
+        self._header = unknown | well_formed(fields, _TOTALS)
 
     @property
     def is_empty(self) -> bool:
@@ -46,14 +51,18 @@ class Journal:
         start = self._body.find(prefix)
         while start >= 0:
             end = self._body.find("\n", start)
-            if fields := decode(self._body[start : end if end >= 0 else None]):
-                yield Run.from_stored(fields)
+            if run := Run.from_stored(decode(self._body[start : end if end >= 0 else None])):
+                yield run
             start = self._body.find(prefix, end) if end >= 0 else -1
+
+    def success_of(self, slot: int) -> Run | None:
+        runs = self.entries(Outcome.SUCCEEDED) if f'"slot":{slot},' in self._body else ()
+        return next((run for run in runs if run.slot == slot), None)
 
     def with_runs(self, runs: list[Run]) -> str:
         """The new value. Adding a run twice changes nothing."""
         lines = self._body.splitlines()
-        header = {"first_slot": runs[0].slot, "dropped_through": 0, **self._header, "counts": self.counts}
+        header = {"dropped_through": 0, **self._header, "counts": self.counts}
         for run in runs:
             mark = f'"run_id":"{run.run_id}"'
             place = next((place for place, line in enumerate(lines) if mark in line), None)
@@ -82,7 +91,9 @@ def _line(run: Run) -> str:
 
 
 def _count(header: dict[str, Any], run: Run) -> None:
-    header["first_slot"] = min(header["first_slot"], run.slot)
+    # A backfill says nothing about the slots around its own.
+    begins_at = max(run.slot, int(run.started_at)) if run.trigger == "backfill" else run.slot
+    header["first_slot"] = min(header.get("first_slot", begins_at), begins_at)
     if run.outcome != Outcome.RUNNING:
         header["counts"][run.outcome] = header["counts"].get(run.outcome, 0) + 1
     if run.outcome == Outcome.SUCCEEDED:
@@ -99,8 +110,14 @@ def _trim(header: dict[str, Any], lines: list[str]) -> list[str]:
         seen[outcome] = seen.get(outcome, 0) + 1
         fits = seen[outcome] <= MOST_OF_AN_OUTCOME and (room := room - len(line) - 1) >= 0
         (kept if fits else dropped).append(line)
-    while kept and decode(kept[-1]).get("started_at", 0) < time.time() - LONGEST_AGE:
+    while kept and _times_in(kept[-1]).get("started_at", 0) < time.time() - LONGEST_AGE:
         dropped.append(kept.pop())
-    slots = (decode(line).get("slot", 0) for line in dropped)
+    slots = (_times_in(line).get("slot", 0) for line in dropped)
     header["dropped_through"] = max([header["dropped_through"], *slots])
+    if died := sum(line.startswith(_prefix_of(Outcome.RUNNING)) for line in dropped):
+        header["counts"][Outcome.DIED] = header["counts"].get(Outcome.DIED, 0) + died
     return kept
+
+
+def _times_in(line: str) -> dict[str, Any]:
+    return well_formed(decode(line), _TIMES)

@@ -1,22 +1,75 @@
-"""The lease: no second copy while one lives. It lasts as long as its holder renews it."""
+"""Keys that last as long as their holder renews them: a job's lease, a place in a pool, a run's heartbeat."""
 
-import threading
+import math
 import time
 
 from cronlock.backend.client import Backend
 from cronlock.backend.keys import decode, encode
-from cronlock.records.holder import Holder, take
-from cronlock.stores import Store
-from cronlock.text import duration
+from cronlock.machine import server_name
+from cronlock.records.holder import Holder
+from cronlock.schedule.job import Job
+from cronlock.stores import Write
 
 RENEWALS_PER_LEASE = 4
 # Long enough for a frozen holder to wake up and learn of it.
 _REVOCATION_TTL = 30 * 86400
 
 
+class Lease:
+    """`cap` is the time after which it is given up, although the run goes on."""
+
+    def __init__(self, key: str, value: str, seconds: float, cap: float = math.inf, name: str = "lease"):
+        self.key = key
+        self.value = value
+        self.seconds = seconds
+        self.name = name
+        # When the last write that is known to have worked was sent. The store's expiry started no earlier.
+        self.confirmed_at = time.monotonic()
+        self.ends_at = self.confirmed_at + cap
+
+    @property
+    def is_wanted(self) -> bool:
+        return time.monotonic() < self.ends_at
+
+    def give_up(self) -> Write:
+        self.ends_at = 0
+        return Write(self.key, self.value, None)
+
+    def taking(self, old: str | None = None) -> Write:
+        ttl = max(0.001, min(self.seconds, self.ends_at - time.monotonic()))
+        return Write(self.key, old, self.value, ttl)
+
+    def take(self, backend: Backend) -> Holder | None:
+        """Take it, or say who has it."""
+        return None if backend.write([self.taking()])[0] else self.after_refusal(backend)
+
+    def after_refusal(self, backend: Backend) -> Holder | None:
+        """Say who has it, or take it after all."""
+        while (current := backend.read(self.key)[0]) in (None, self.value):
+            # If it is ours, a reply was lost. Writing again restarts the expiry, and waits for replicas.
+            sent_at = time.monotonic()
+            if backend.write([self.taking(current)])[0]:
+                self.confirmed_at = sent_at
+                return None
+        return Holder.decoded(current or "")
+
+
 def lease_key(backend: Backend, job: str, server: str | None = None) -> str:
     """With a server, the key for one copy on each server."""
     return backend.key("lease", job, *([server] if server else []))
+
+
+def lease_key_here(backend: Backend, job: Job) -> str:
+    return lease_key(backend, job.name, server_name() if job.overlap_scope == "server" else None)
+
+
+def heartbeat_key(backend: Backend, run_id: str) -> str:
+    return backend.key("alive", run_id)
+
+
+def heartbeat(backend: Backend, run_id: str, seconds: float) -> Lease:
+    """A run that has not ended, and whose heartbeat has, has died."""
+    return Lease(heartbeat_key(backend, run_id), encode({}), seconds, name="heartbeat")
 
 
 def revocation_key(backend: Backend, run_id: str) -> str:
@@ -26,64 +79,7 @@ def revocation_key(backend: Backend, run_id: str) -> str:
 def revoke(backend: Backend, key: str, value: str, by: str) -> None:
     # Said first: a holder that finds its lease gone takes it again, unless it also finds this.
     backend.put(revocation_key(backend, Holder.decoded(value).run_id), encode({"by": by}), _REVOCATION_TTL)
-    backend.write(lambda store: store.delete(key, value))
-
-
-class Lease:
-    def __init__(self, key: str, holder: Holder, seconds: float, cap: float = float("inf")) -> None:
-        self._key = key
-        self._run_id = holder.run_id
-        self._value = holder.encoded()
-        self._seconds = seconds
-        self._cap = cap
-        self._ends_at = self._confirmed_at = 0.0
-        self._given_up = False
-        # Without it, a renewal could find the lease just released, and take it again for nobody.
-        self._turn = threading.Lock()
-
-    def take(self, backend: Backend) -> Holder | None:
-        """Take the lease, or say who has it."""
-
-        def attempt(store: Store) -> Holder | None:
-            self._confirmed_at = time.monotonic()
-            self._ends_at = self._confirmed_at + self._cap
-            return take(store, self._key, self._value, min(self._seconds, self._cap))
-
-        return backend.write(attempt)
-
-    def lapse(self) -> str | None:
-        """Why the lease may have run out, if it may have."""
-        expired_at = self._confirmed_at + self._seconds
-        if not self._given_up and expired_at < min(time.monotonic(), self._ends_at):
-            return f"it could not be renewed for {duration(self._seconds)}"
-        return None
-
-    def renew(self, backend: Backend) -> str | None:
-        """Keep the lease, taking it again if the store forgot it. Otherwise say why it is lost."""
-
-        def attempt(store: Store) -> str | None:
-            began = time.monotonic()
-            ttl = min(self._seconds, self._ends_at - began)
-            if self._given_up or ttl <= 0:
-                return None
-            if not store.replace(self._key, self._value, self._value, ttl):
-                if time.monotonic() >= self._ends_at:
-                    return None
-                if revocation := store.read([revocation_key(backend, self._run_id)])[0]:
-                    self._given_up = True
-                    return revoked_by(revocation)
-                if other := take(store, self._key, self._value, ttl):
-                    return f"a copy on {other.server} has it now"
-            self._confirmed_at = began
-            return None
-
-        with self._turn:
-            return backend.write(attempt)
-
-    def release(self, backend: Backend) -> None:
-        self._given_up = True
-        with self._turn:
-            backend.write(lambda store: store.delete(self._key, self._value))
+    backend.write([Write(key, value, None)])
 
 
 def revoked_by(revocation: str) -> str:

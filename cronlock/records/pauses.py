@@ -1,75 +1,92 @@
-"""Pauses. They are all one value, so that a tick learns of them in one read."""
+"""Pauses. Those of jobs are one value and those of servers another, so a tick learns of all in one read."""
 
-import threading
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from cronlock.backend.client import Backend
-from cronlock.backend.keys import decode, encode
+from cronlock.backend.client import Backend, Update
+from cronlock.backend.keys import decode, encode, is_number, is_text, mappings_in, well_formed
 from cronlock.errors import Invalid
 from cronlock.text import iso
 
+# No slot begins on older knowledge of the pauses than this, which is what `pause --wait` relies on.
+PAUSES_GOOD_FOR = 2.0
 _TTL = 3660 * 86400
 _MOST_BYTES = 120_000
-_FRESH_FOR = 0.1
+_SHAPES = {"job": is_text, "server": is_text, "by": is_text, "reason": is_text}
+_SHAPES |= {"since": is_number, "until": is_number}
 
 
 class Pause(NamedTuple):
-    # None for the whole fleet.
-    job: str | None
-    by: str
-    reason: str | None
-    since: float
-    until: float | None
+    """Of one job, of one server, or with neither of the whole fleet."""
+
+    job: str | None = None
+    by: str = "somebody"
+    reason: str | None = None
+    since: float = 0
+    until: float | None = None
+    server: str | None = None
+
+    @property
+    def target(self) -> tuple[str | None, str | None]:
+        return self.job, self.server
 
     def in_words(self) -> str:
         until = f" until {iso(self.until)}" if self.until else ""
         reason = f" ({self.reason})" if self.reason else ""
-        return f"{'paused' if self.job else 'the fleet is paused'} by {self.by}{until}{reason}"
+        subject = "" if self.job else f"the server {self.server} is " if self.server else "the fleet is "
+        return f"{subject}paused by {self.by}{until}{reason}"
 
     def public(self) -> dict[str, object]:
         return self._asdict() | {"since": iso(self.since), "until": self.until and iso(self.until)}
 
 
-Pauses = dict[str | None, Pause]
+# By job and server.
+Pauses = dict[tuple[str | None, str | None], Pause]
+
+
+def pause_keys(backend: Backend) -> list[str]:
+    # Apart, because the first release takes any pause without a job for a pause of the whole fleet.
+    return [backend.key("pauses"), backend.key("servers", "pauses")]
+
+
+def decode_pauses(values: Sequence[str | None]) -> Pauses:
+    entries = (entry for value in values for entry in mappings_in(decode(value).get("pauses")))
+    return {pause.target: pause for pause in map(_pause_in, entries) if pause and not _is_over(pause)}
 
 
 def read_pauses(backend: Backend) -> Pauses:
-    return _decode(backend.read(backend.key("pauses"))[0])
+    return decode_pauses(backend.read(*pause_keys(backend)))
 
 
-def set_pause(backend: Backend, job: str | None, pause: Pause | None) -> None:
+def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Pause] = ()) -> None:
+    """All must be of servers, or none."""
+    targets = {pause.target for pause in [*add, *end]}
+
+    def stays(entry: dict[str, Any]) -> bool:
+        pause = _pause_in(entry)
+        return not pause or not (pause.target in targets or _is_over(pause))
+
     def change(old: str | None) -> str:
-        others = [other for other in _decode(old).values() if other.job != job]
-        new = encode({"pauses": [each._asdict() for each in [*others, *([pause] if pause else [])]]})
-        if len(new) > _MOST_BYTES:
+        fields = decode(old)
+        entries = [*filter(stays, mappings_in(fields.get("pauses"))), *(pause._asdict() for pause in add)]
+        if len(new := encode(fields | {"pauses": entries})) > _MOST_BYTES and add:
             raise Invalid("too many jobs are paused one by one. Pause the whole fleet, or resume some")
         return new
 
-    backend.update(backend.key("pauses"), change, _TTL)
+    backend.update(Update(pause_keys(backend)[any(server for _, server in targets)], change, _TTL))
 
 
-def pause_of(pauses: Pauses, job: str, even_when_paused: bool) -> Pause | None:
-    return pauses.get(job) or (None if even_when_paused else pauses.get(None))
+def pause_of(pauses: Pauses, job: str, even_when_paused: bool, server: str | None = None) -> Pause | None:
+    of_fleet = None if even_when_paused else pauses.get((None, None))
+    return pauses.get((job, None)) or of_fleet or (pauses.get((None, server)) if server else None)
 
 
-class RecentPauses:
-    """Spares each of many short jobs a round trip."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._pauses: Pauses = {}
-        self._stale_at = 0.0
-        self._turn = threading.Lock()
-
-    def read(self) -> Pauses:
-        with self._turn:
-            if time.monotonic() >= self._stale_at:
-                self._pauses = read_pauses(self._backend)
-                self._stale_at = time.monotonic() + _FRESH_FOR
-            return self._pauses
+def _pause_in(entry: dict[str, Any]) -> Pause | None:
+    pause = Pause(**well_formed(entry, _SHAPES))
+    # One that does not say whom it holds back must not pass for a pause of everything.
+    return pause if pause.target == (entry.get("job", False), entry.get("server")) else None
 
 
-def _decode(value: str | None) -> Pauses:
-    pauses = (Pause(*map(fields.get, Pause._fields)) for fields in decode(value).get("pauses", []))
-    return {pause.job: pause for pause in pauses if not pause.until or pause.until > time.time()}
+def _is_over(pause: Pause) -> bool:
+    return bool(pause.until and pause.until <= time.time())

@@ -1,5 +1,6 @@
 """What became of one slot on one server."""
 
+import hashlib
 import os
 import time
 from dataclasses import dataclass, field, fields
@@ -7,6 +8,7 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import Any
 
+from cronlock.backend.keys import is_number, is_text, is_whole, well_formed
 from cronlock.machine import server_name
 from cronlock.records.holder import Holder
 from cronlock.text import duration, iso
@@ -23,13 +25,17 @@ class Outcome(StrEnum):
     SKIPPED_FILTER = "skipped_filter"
     SKIPPED_PAUSED = "skipped_paused"
     SKIPPED_LATE = "skipped_late"
+    SKIPPED_NEEDS = "skipped_needs"
     BACKEND_ERROR = "backend_error"
-    # Only history has these two.
-    RUNNING = "running"
+    WAITING = "waiting"
+    MISSED = "missed"
     DIED = "died"
+    # Only history has this one.
+    RUNNING = "running"
 
 
 FAILURES = {Outcome.FAILED, Outcome.TIMED_OUT, Outcome.DIED}
+_NOT_RUN = {Outcome.BACKEND_ERROR, Outcome.WAITING, Outcome.MISSED}
 
 
 @dataclass(slots=True)
@@ -38,7 +44,7 @@ class Run:
     slot: int
     # Text, so that an outcome from a later release can be read.
     outcome: str = Outcome.RUNNING
-    # schedule, catch_up or force
+    # schedule, catch_up, rerun, backfill or force
     trigger: str = "schedule"
     server: str = field(default_factory=server_name)
     run_id: str = field(default_factory=lambda: os.urandom(16).hex())
@@ -54,7 +60,8 @@ class Run:
 
     @property
     def is_skip(self) -> bool:
-        return self.outcome.startswith("skipped") or self.outcome == Outcome.BACKEND_ERROR
+        """Whether it stands for a slot that did not run here."""
+        return self.outcome.startswith("skipped") or self.outcome in _NOT_RUN
 
     def copy(self) -> "Run":
         return Run(*_values_of(self))
@@ -70,8 +77,20 @@ class Run:
         }
 
     @classmethod
-    def from_stored(cls, values: dict[str, Any]) -> "Run":
-        return cls(**{name: values[name] for name in _FIELDS if name in values})
+    def from_stored(cls, values: dict[str, Any]) -> "Run | None":
+        known = well_formed(values, _SHAPES)
+        return cls(**{"started_at": known["slot"], **known}) if "job" in known and "slot" in known else None
+
+    @classmethod
+    def of_holder(cls, job: str, holder: Holder) -> "Run":
+        run_id, server, pid, slot, started_at, trigger, *_ = holder
+        return cls(job, slot, Outcome.RUNNING, trigger, server, run_id, started_at, pid=pid)
+
+    def once_in_the_fleet(self) -> "Run":
+        """Every server gives this fact the same id, so that history keeps it only once."""
+        fact = ascii((self.job, self.slot, str(self.outcome), self.reason))
+        self.run_id = hashlib.sha256(fact.encode()).hexdigest()[:32]
+        return self
 
     def public(self) -> dict[str, Any]:
         times = {"slot": iso(self.slot), "started_at": iso(self.started_at)}
@@ -95,3 +114,5 @@ class Run:
 
 _FIELDS = [declared.name for declared in fields(Run)]
 _values_of = attrgetter(*_FIELDS)
+_SHAPES = dict.fromkeys(_FIELDS, is_text) | dict.fromkeys(["started_at", "seconds"], is_number)
+_SHAPES |= dict.fromkeys(["slot", "exit_code", "attempts", "pid"], is_whole)

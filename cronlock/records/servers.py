@@ -1,31 +1,44 @@
-"""Which servers, and which names given to `exec`, the fleet has seen. Not every store can list its keys."""
+"""The servers that the fleet has seen."""
 
+import os
 import time
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cronlock import __version__
-from cronlock.backend.client import Backend
-from cronlock.backend.keys import decode, encode
-from cronlock.machine import server_name
+from cronlock.backend.client import Backend, Update
+from cronlock.backend.keys import is_number, is_text, well_formed
+from cronlock.machine import environment_name, server_name
+from cronlock.records.lists import decode_entries, entering
+from cronlock.schedule.settings import Schedule
 from cronlock.stores import Store
-from cronlock.text import duration, listed
+from cronlock.text import duration, iso, listed
 
-_MOST_BYTES = 100_000
-_SERVER_MEMORY = 30 * 86400
-_EXEC_MEMORY = 400 * 86400
+_MEMORY = 30 * 86400
 _LATELY = 25 * 3600
 _SKEW_THAT_MATTERS = 5
+_SHAPES = dict.fromkeys(["version", "schedule", "file", "environment", "needs_restart"], is_text)
+_SHAPES |= dict.fromkeys(["seen_at", "clock_ahead", "ticked_at"], is_number)
 
 
 class Server(NamedTuple):
     name: str
     seen_at: float
-    version: str
-    # The schedule file's digest. None from `exec`.
-    schedule: str | None
+    version: str = "unknown"
+    # The schedule's digest. None from `exec`.
+    schedule: str | None = None
     # Seconds by which its clock is ahead of the store's, if the store tells the time.
-    clock_ahead: float | None
+    clock_ahead: float | None = None
+    # When it last had a job of a schedule due, and that file's name.
+    ticked_at: float = 0
+    file: str | None = None
+    environment: str | None = None
+    # The settings that `work` has read and cannot follow.
+    needs_restart: str | None = None
+
+    def public(self) -> dict[str, object]:
+        shown = ["name", "version", "schedule", "clock_ahead", "needs_restart"]
+        return {name: getattr(self, name) for name in shown} | {"seen_at": iso(self.seen_at)}
 
 
 def clock_ahead(store: Store) -> float | None:
@@ -34,41 +47,23 @@ def clock_ahead(store: Store) -> float | None:
     return None if theirs is None else round(min(max(theirs, before), time.time()) - theirs, 1)
 
 
-def announce_server(backend: Backend, digest: str | None) -> None:
-    facts = {"version": __version__, "clock_ahead": backend.call(clock_ahead)}
-    enter(backend, "servers", server_name(), facts | ({"schedule": digest} if digest else {}), _SERVER_MEMORY)
+def announcing_server(backend: Backend, schedule: Schedule | None, needs_restart: str | None) -> Update:
+    facts: dict[str, object] = {"version": __version__, "clock_ahead": backend.call(clock_ahead)}
+    if schedule:
+        facts |= {"schedule": schedule.digest, "file": os.path.basename(schedule.path or "")}
+        facts |= {"ticked_at": int(time.time()), "environment": environment_name()}
+        facts |= {"needs_restart": needs_restart}
+    return entering(backend, "servers", server_name(), facts, _MEMORY)
+
+
+def decode_servers(value: str | None) -> list[Server]:
+    return [
+        Server(name, **well_formed(entry, _SHAPES)) for name, entry in sorted(decode_entries(value).items())
+    ]
 
 
 def read_servers(backend: Backend) -> list[Server]:
-    entries = read_entries(backend, "servers")
-    return [Server(name, *map(entries[name].get, Server._fields[1:])) for name in sorted(entries)]
-
-
-def announce_exec(backend: Backend, name: str) -> None:
-    enter(backend, "execs", name, {}, _EXEC_MEMORY)
-
-
-def read_exec_names(backend: Backend) -> list[str]:
-    return sorted(read_entries(backend, "execs"))
-
-
-def enter(backend: Backend, kind: str, name: str, facts: dict[str, Any], memory: float) -> None:
-    """Add or refresh one entry of a list. Old entries leave, the oldest first if there is no room."""
-
-    def change(old: str | None) -> str:
-        entries, now = decode(old).get("entries", {}), time.time()
-        own = entries.pop(name, {}) | facts | {"seen_at": round(now, 3)}
-        # A day's grace, or a server whose clock is ahead would drop all the others.
-        kept = [entry for entry in entries.items() if entry[1]["seen_at"] > now - memory - 86400]
-        while len(new := encode({"entries": dict([*kept, (name, own)])})) > _MOST_BYTES:
-            del kept[: len(kept) // 10 + 1]
-        return new
-
-    backend.update(backend.key(kind), change, memory)
-
-
-def read_entries(backend: Backend, kind: str) -> dict[str, Any]:
-    return dict(decode(backend.read(backend.key(kind))[0]).get("entries", {}))
+    return decode_servers(backend.read(backend.key("servers"))[0])
 
 
 def seen_lately(servers: Sequence[Server], now: float) -> list[Server]:
@@ -88,6 +83,8 @@ def disagreements(servers: Sequence[Server], now: float) -> list[str]:
             sides = "; ".join(f"{value} on {listed(names)}" for value, names in groups.items())
             found.append(f"the servers' {what} differ: {sides}")
     for server in servers:
+        if server.needs_restart:
+            found.append(f"`work` on {server.name} needs a restart to use the new {server.needs_restart}")
         ahead, other = server.clock_ahead, "the backend's"
         if ahead is None:
             ahead, other = max(0, server.seen_at - now), "this server's"

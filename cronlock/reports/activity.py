@@ -23,8 +23,7 @@ class HeldLease(NamedTuple):
     value: str
 
     def as_run(self) -> Run:
-        holder = Holder.decoded(self.value)
-        return Run.from_stored({"job": self.job, **holder._asdict()})
+        return Run.of_holder(self.job, Holder.decoded(self.value))
 
 
 class Activity(NamedTuple):

@@ -7,21 +7,34 @@ from typing import NamedTuple
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.claims import read_claim
-from cronlock.records.history import RUNS, SKIPS, first_slot, journals, mark_the_dead
+from cronlock.records.history import OWED, RUNS, SKIPS, first_slot, mark_the_dead
 from cronlock.records.holder import Holder
 from cronlock.records.journal import Journal
 from cronlock.records.run import Outcome, Run
+from cronlock.records.slots import SlotRecord, slots_key
 from cronlock.reports.activity import read_activity
+from cronlock.reports.health import slots_waiting_their_turn
+from cronlock.reports.owed import Owed, read_owed
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import listed, relative
+from cronlock.tick.owed import window_end
 
 # The skips that explain a slot, the most telling first.
 _HELD_BACK = {
+    Outcome.MISSED: "{run.reason}",
+    Outcome.SKIPPED_NEEDS: "{run.reason}",
     Outcome.SKIPPED_RUNNING: "an earlier copy was still running on {run.holder}",
     Outcome.SKIPPED_PAUSED: "{run.reason}",
     Outcome.SKIPPED_LATE: "{run.server} came too late: {run.reason}",
     Outcome.BACKEND_ERROR: "{run.server} could not use the backend: {run.reason}",
+}
+
+_TRIGGERS = {
+    "force": " by --force",
+    "catch_up": " as a catch-up",
+    "rerun": " again",
+    "backfill": " in a backfill",
 }
 
 Verdict = tuple[str, str]
@@ -36,15 +49,47 @@ class Explanation(NamedTuple):
     slot: int | None = None
     evidence: tuple[Run, ...] = ()
     claim: Holder | None = None
+    # The job up the chain that kept it from running, and what became of that one's slot.
+    cause: "tuple[str, Explanation] | None" = None
 
 
 def explain(
     backend: Backend, schedule: Schedule, name: str, job: Job | None, at: float | None, spell: Spelling
 ) -> Explanation:
     """The slot in the minute of `at`, or the latest. `spell` writes a time for the reader."""
-    runs, skips = (next(journals(backend, kind, [name])) for kind in (RUNS, SKIPS))
-    entries = [*runs.entries(), *skips.entries()]
+    found = _explain_alone(backend, schedule, name, job, at, spell)
+    has_unmet_needs = job and job.needs and found.verdict not in ("ran", "not_due", "not_yet")
+    if job and has_unmet_needs and found.slot and (cause := _first_cause(backend, schedule, job, found.slot)):
+        needed, slot = cause
+        root = _explain_alone(backend, schedule, needed.name, needed, slot, spell)
+        words = f"{found.words}. The first cause: {needed.name}, for {spell(slot)}, {root.words}"
+        return found._replace(words=words, cause=(needed.name, root))
+    return found
+
+
+def _first_cause(backend: Backend, schedule: Schedule, job: Job, slot: int) -> tuple[Job, int] | None:
+    """The job and slot furthest up the chain that have not succeeded."""
+    cause = None
+    while True:
+        needs = [
+            (need, at) for need in map(schedule.find, job.needs) if need for at in need.timing.latest(slot)
+        ]
+        records = map(SlotRecord, backend.read(*(slots_key(backend, need.name) for need, _ in needs)))
+        unmet = [pair for pair, record in zip(needs, records, strict=True) if pair[1] not in record.succeeded]
+        if not unmet:
+            return cause
+        job, slot = cause = unmet[0]
+
+
+def _explain_alone(
+    backend: Backend, schedule: Schedule, name: str, job: Job | None, at: float | None, spell: Spelling
+) -> Explanation:
     now = time.time()
+    runs, skips, waits = map(
+        Journal, backend.read(*(backend.key(kind, name) for kind in (RUNS, SKIPS, OWED)))
+    )
+    owed = read_owed(backend, schedule, [job], now)
+    entries = [*runs.entries(), *skips.entries(), *waits.entries()]
     slot = _slot_in_question(job, at, entries, now)
     if slot is None:
         return Explanation("unknown", "has no record, and this server's schedule does not say when it is due")
@@ -52,9 +97,11 @@ def explain(
     mark_the_dead(backend, evidence)
     claim = read_claim(backend, name, slot)
     verdict = (
-        _from_runs([run for run in evidence if not run.is_skip])
+        _from_runs([run for run in evidence if not run.is_skip], owed, slot)
+        or (job and _from_owed(job, owed, slot, spell))
         or _from_skips(evidence, claim, dropped=runs.dropped_through >= slot)
         or (job and (_from_timing(job, slot, now, spell) or _from_queue(backend, schedule, job, slot)))
+        or _from_record(owed, name, slot)
         or _from_absence(job, slot, now, runs, skips, spell)
     )
     return Explanation(*verdict, slot, tuple(evidence), claim)
@@ -62,7 +109,7 @@ def explain(
 
 def _slot_in_question(job: Job | None, at: float | None, entries: list[Run], now: float) -> int | None:
     if job and at is None:
-        return job.timing.latest(now)[0]
+        return next(iter(job.timing.latest(now)), None) or job.timing.next_after(now)
     if at is None:
         return max((run.slot for run in entries), default=None)
     minute = int(at - at % MINUTE)
@@ -72,10 +119,38 @@ def _slot_in_question(job: Job | None, at: float | None, entries: list[Run], now
     return max((slot for slot in in_its_minute if slot <= at), default=min(in_its_minute, default=minute))
 
 
-def _from_runs(runs: list[Run]) -> Verdict | None:
+def _from_runs(runs: list[Run], owed: Owed, slot: int) -> Verdict | None:
     if not runs:
         return None
-    return "not_started" if all(map(_never_started, runs)) else "ran", "; ".join(map(_run_in_words, runs))
+    words = [*dict.fromkeys(map(_run_in_words, runs))]
+    words += [f"it is still owed: {each.reason}" for each in owed.slots if each.slot == slot]
+    return "not_started" if all(map(_never_started, runs)) else "ran", "; ".join(words)
+
+
+def _from_owed(job: Job, owed: Owed, slot: int, spell: Spelling) -> Verdict | None:
+    if each := next((each for each in owed.slots if each.slot == slot), None):
+        if each.outcome == Outcome.WAITING:
+            return each.outcome, f"is waiting: {each.reason}. It stays owed until {spell(each.until)}"
+        return each.outcome, f"has not run: {each.reason}. It stays owed until {spell(each.until)}"
+    record = owed.records.get(job.name)
+    is_open = record and record.owed_from <= slot <= time.time() and slot not in record.taken
+    if job.catch_up_all and owed.counts and is_open and any(job.timing.slots(slot, slot + 1)):
+        until = spell(window_end(job, slot, outlives_newer=True))
+        return (
+            Outcome.WAITING,
+            f"is waiting: earlier slots of this job come first. It stays owed until {until}",
+        )
+    return None
+
+
+def _from_record(owed: Owed, name: str, slot: int) -> Verdict | None:
+    """It outlasts history, and is ahead of it."""
+    if missed := next((run for run in owed.missed if (run.job, run.slot) == (name, slot)), None):
+        return Outcome.MISSED, f"did not run: {missed.reason}"
+    record = owed.records.get(name)
+    if record and slot in record.succeeded:
+        return "ran", "ran and succeeded; history no longer says where"
+    return None
 
 
 def _never_started(run: Run) -> bool:
@@ -83,7 +158,7 @@ def _never_started(run: Run) -> bool:
 
 
 def _run_in_words(run: Run) -> str:
-    how = {"force": " by --force", "catch_up": " as a catch-up"}.get(run.trigger, "")
+    how = _TRIGGERS.get(run.trigger, "")
     if run.outcome == Outcome.RUNNING:
         return f"is running{how} on {run.server}, started {relative(run.started_at, time.time())}"
     if _never_started(run):
@@ -97,8 +172,14 @@ def _from_skips(evidence: list[Run], claim: Holder | None, dropped: bool) -> Ver
     for outcome, reason in _HELD_BACK.items():
         # One server's skip says nothing about another that has the claim, or whose run has been dropped.
         for run in evidence:
-            if run.outcome == outcome and (run.server == taker if taker else not dropped):
-                return outcome, f"did not run: {reason.format(run=run)}"
+            is_of_the_fleet = outcome == Outcome.MISSED or (run.server == taker if taker else not dropped)
+            if run.outcome == outcome and is_of_the_fleet:
+                words = (
+                    run.reason
+                    if outcome == Outcome.SKIPPED_RUNNING and not run.holder
+                    else reason.format(run=run)
+                )
+                return outcome, f"did not run: {words}"
     if taker:
         rest = "its result is too old to know" if dropped else "no result is on record, or not yet"
         return "taken", f"was taken by {taker}, but {rest}"
@@ -122,19 +203,11 @@ def _from_timing(job: Job, slot: int, now: float, spell: Spelling) -> Verdict | 
 
 
 def _from_queue(backend: Backend, schedule: Schedule, job: Job, slot: int) -> Verdict | None:
-    """A foreground job leaves no trace until those above it in the file have ended."""
-    if not _takes_turns(job):
-        return None
-    above = {other.name: other for other in schedule.jobs if other.line < job.line and _takes_turns(other)}
-    running = read_activity(backend, above).running
-    if ahead := [run for run in running if run.slot == slot and run.trigger == "schedule"]:
+    above = {other.name: other for other in schedule.jobs if other.position < job.position}
+    if ahead := slots_waiting_their_turn(job, above, read_activity(backend, above).running).get(slot):
         blockers = listed(f"{run.job} on {run.server}" for run in ahead)
         return "waiting", f"has not started yet: it waits its turn behind {blockers}"
     return None
-
-
-def _takes_turns(job: Job) -> bool:
-    return not (job.run_in_background or job.is_timed)
 
 
 def _from_absence(

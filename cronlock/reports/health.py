@@ -1,19 +1,22 @@
 """A job's figures for monitoring."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from itertools import islice
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
-from cronlock.records.history import RUNS, SKIPS, first_slot, journals
+from cronlock.records.history import RUNS, SKIPS, first_slot, journals, mark_the_dead
 from cronlock.records.journal import Journal
 from cronlock.records.pauses import pause_of, read_pauses
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.activity import Jobs, read_activity
+from cronlock.reports.owed import Owed, read_owed
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.job import Job
+from cronlock.schedule.settings import Schedule
+from cronlock.tick.plan import takes_turns
 
 _SLOTS_LOOKED_AT = 100
 _MOST_FILTERED_IN_A_ROW = 100_000
@@ -29,30 +32,57 @@ class Health(NamedTuple):
     failures_total: int
     overlap_skips_total: int
     missed_slots: int | None
+    waiting_slots: int
     running: int
     paused: int
 
 
-def read_health(backend: Backend, jobs: Jobs, now: float) -> Iterator[Health]:
+def read_health(backend: Backend, schedule: Schedule, jobs: Jobs, now: float) -> Iterator[Health]:
     (running, last), pauses = read_activity(backend, jobs), read_pauses(backend)
     copies = Counter(run.job for run in running)
+    owed, died = read_owed(backend, schedule, jobs.values(), now), _count_the_dead(backend, jobs)
     both = zip(journals(backend, RUNS, list(jobs)), journals(backend, SKIPS, list(jobs)), strict=True)
     for (name, job), (runs, skips) in zip(jobs.items(), both, strict=True):
         began = first_slot(runs, skips)
+        queued = slots_waiting_their_turn(job, jobs, running)
         expected = job if job and job.enabled else None
         yield Health(
             name,
             round(runs.last_success or 0, 3),
-            _success_due(expected, runs.last_success or began - 1) if expected and began else None,
+            _success_due(expected, _last_time_fine(runs, skips, began)) if expected and began else None,
             last[name].seconds if name in last else None,
             int(name in last and last[name].outcome in FAILURES),
             runs.counts.get(Outcome.SUCCEEDED, 0),
-            sum(runs.counts.get(outcome, 0) for outcome in FAILURES),
+            sum(runs.counts.get(outcome, 0) for outcome in FAILURES) + died[name],
             skips.counts.get(Outcome.SKIPPED_RUNNING, 0),
-            _missed(expected, began, runs, skips, now) if expected and began else 0,
+            len(missed_slots(expected, runs, skips, owed, queued, now)) if expected else 0,
+            owed.counts.get(name, 0),
             copies[name],
             int(pause_of(pauses, name, bool(job and job.even_when_paused)) is not None),
         )
+
+
+def _count_the_dead(backend: Backend, jobs: Jobs) -> Counter[str]:
+    """Nobody was there to count them, so they still stand in history as running."""
+    runs = [
+        run for journal in journals(backend, RUNS, list(jobs)) for run in journal.entries(Outcome.RUNNING)
+    ]
+    mark_the_dead(backend, runs)
+    return Counter(run.job for run in runs if run.outcome == Outcome.DIED)
+
+
+def _last_time_fine(runs: Journal, skips: Journal, began: int) -> float:
+    """The last success, or a later slot that the job's own condition skipped while nothing had failed."""
+    success = runs.last_success or began - 1
+    latest = next((run for run in runs.entries() if run.outcome != Outcome.RUNNING), None)
+    if latest and latest.outcome in FAILURES:
+        return success
+    refused = (
+        run
+        for run in skips.entries(Outcome.SKIPPED_FILTER)
+        if run.filter not in ("hosts", "between", "unless_between")
+    )
+    return max(success, getattr(next(refused, None), "slot", 0))
 
 
 def _success_due(job: Job, after: float) -> int | None:
@@ -60,15 +90,49 @@ def _success_due(job: Job, after: float) -> int | None:
     return next((slot for slot in slots if not filtered_at(job, slot)), None)
 
 
-def _missed(job: Job, began: int, runs: Journal, skips: Journal, now: float) -> int:
+def slots_waiting_their_turn(job: Job | None, jobs: Jobs, running: list[Run]) -> dict[int, list[Run]]:
+    """A foreground job leaves no trace until those above it have ended. For each such slot, who is ahead."""
+    ahead: dict[int, list[Run]] = {}
+    for run in running if job and takes_turns(job) and not job.is_timed else ():
+        other = jobs.get(run.job)
+        is_above = (
+            job and other and other.position < job.position and takes_turns(other) and not other.is_timed
+        )
+        if is_above and run.trigger == "schedule":
+            ahead.setdefault(run.slot, []).append(run)
+    return ahead
+
+
+def missed_slots(
+    job: Job, runs: Journal, skips: Journal, owed: Owed, queued: Container[int], now: float
+) -> list[int]:
     """Recent slots that neither ran nor were held back on purpose, as far back as the record is whole."""
+    record = owed.records.get(job.name)
+    if not (
+        began := min(filter(None, [first_slot(runs, skips), record.since if record else None]), default=None)
+    ):
+        return []
     accounted_for = {run.slot for run in [*runs.entries(), *filter(_is_on_purpose, skips.entries())]}
     first = max(began, runs.dropped_through + 1, skips.dropped_through + 1)
-    slots = job.timing.latest(now - job.jitter - MINUTE, _SLOTS_LOOKED_AT)
-    return sum(slot >= first and slot not in accounted_for and not filtered_at(job, slot) for slot in slots)
+
+    def is_missed(slot: int) -> bool:
+        if record and (
+            slot >= record.owed_from or slot in record.waiting or slot in record.taken or slot in record.held
+        ):
+            return False
+        return (
+            slot >= first and slot not in accounted_for and slot not in queued and not filtered_at(job, slot)
+        )
+
+    return list(filter(is_missed, job.timing.latest(now - job.jitter - MINUTE, _SLOTS_LOOKED_AT)))
 
 
 def _is_on_purpose(skip: Run) -> bool:
-    # That a job is meant for other hosts does not show that one of them ran it.
-    by_filter = skip.outcome == Outcome.SKIPPED_FILTER and skip.filter != "hosts"
-    return by_filter or skip.outcome in (Outcome.SKIPPED_PAUSED, Outcome.SKIPPED_RUNNING)
+    # That a job is meant for other servers does not show that one of them ran it.
+    on_purpose = (
+        Outcome.SKIPPED_FILTER,
+        Outcome.SKIPPED_PAUSED,
+        Outcome.SKIPPED_RUNNING,
+        Outcome.SKIPPED_NEEDS,
+    )
+    return skip.outcome in on_purpose and skip.filter not in ("hosts", "server")

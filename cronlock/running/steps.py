@@ -28,7 +28,7 @@ class Refusal(NamedTuple):
     is_broken: bool = False
 
 
-def refusal(execution: Execution, warn: Warn) -> Refusal | None:
+def refusal(execution: Execution) -> Refusal | None:
     """Which of `when` and `unless` holds the job back, and why."""
     job = execution.job
     for name, command, wanted in [("when", job.when, True), ("unless", job.unless, False)]:
@@ -37,8 +37,7 @@ def refusal(execution: Execution, warn: Warn) -> Refusal | None:
             ending = execution.hook(command, output, {})
             reason = f"'{name}' {ending.in_words()}"
             if ending.trouble or ending.status in _NO_ANSWER:
-                warn(f"skipped: {reason}. {output.tail}".strip())
-                return Refusal(name, reason, is_broken=True)
+                return Refusal(name, f"{reason}. {output.tail}".strip(" .\n"), is_broken=True)
             if ending.is_success != wanted:
                 return Refusal(name, reason)
     return None

@@ -16,7 +16,6 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Context, Kind, Schema, Section, key, required
 from cronlock.schedule.pools import POOLS
 from cronlock.schedule.selection import matching_names
-from cronlock.schedule.selection import unknown_job as unknown_job
 from cronlock.schedule.timing_keys import parse_timing
 from cronlock.stores import store_module
 

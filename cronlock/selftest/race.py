@@ -5,11 +5,12 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack
-from functools import partial
 
 from cronlock.backend.client import Backend
 from cronlock.errors import BackendError, CronlockError
-from cronlock.records.holder import Holder, take
+from cronlock.records.holder import Holder
+from cronlock.records.leases import Lease
+from cronlock.stores import Write
 
 RACERS, ROUNDS = 4, 25
 _TTL = 300
@@ -24,10 +25,11 @@ def race(backend: Backend, prefix: str) -> bool:
             for _ in range(RACERS)
         ]
         # Through a pipe, because anyone can read a process's arguments.
-        _ask_all(racers, [backend.url, backend.namespace])
+        _ask_all(racers, [backend.url, backend.namespace, backend.patience])
         wins = [sum(_ask_all(racers, key)) for key in keys]
-    for key, value in zip(keys, backend.read(*keys), strict=True):
-        backend.write(partial(lambda key, value, store: store.delete(key, value), key, value or ""))
+    backend.write(
+        *([Write(key, value or "", None)] for key, value in zip(keys, backend.read(*keys), strict=True))
+    )
     return wins == [1] * ROUNDS
 
 
@@ -49,7 +51,7 @@ def _be_a_racer() -> None:
         backend.read(backend.key("test"))  # Connected, so that all start level.
         print("true", flush=True)
         for line in sys.stdin:
-            other = backend.write(partial(take, key=json.loads(line), value=own, ttl=_TTL))
+            other = Lease(json.loads(line), own, _TTL).take(backend)
             print(json.dumps(other is None), flush=True)
     except CronlockError as error:
         print(json.dumps(str(error)), flush=True)

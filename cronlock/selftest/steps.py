@@ -8,6 +8,7 @@ from cronlock.backend.client import Backend
 from cronlock.records.holder import Holder
 from cronlock.records.leases import Lease
 from cronlock.selftest.race import RACERS, ROUNDS, race
+from cronlock.stores import Write
 
 _LONG = 60
 _SHORT = 1
@@ -26,15 +27,15 @@ def prove(a: Backend, b: Backend) -> Steps:
 
 def _exclusion(a: Backend, b: Backend) -> Steps:
     key = _new_key(a)
-    first, second = (Lease(key, Holder(os.urandom(16).hex(), name), _LONG) for name in "AB")
+    first, second = (Lease(key, Holder(os.urandom(16).hex(), name).encoded(), _LONG) for name in "AB")
     yield "A acquires", first.take(a) is None
     yield "B is refused, and learns that A holds it", getattr(second.take(b), "server", None) == "A"
-    first.release(a)
+    a.write([first.give_up()])
     yield "A releases", b.read(key) == [None]
     yield "B acquires", second.take(b) is None
-    first.release(a)
+    a.write([first.give_up()])
     yield "a stranger's release leaves B's lock alone", a.read(key) != [None]
-    second.release(b)
+    b.write([second.give_up()])
     yield "B releases, and nothing is left", a.read(key) == [None]
 
 
@@ -51,7 +52,7 @@ def _expiry(a: Backend, b: Backend) -> Steps:
         "a lock that nobody renews runs out, and not early",
         not held and time.monotonic() - began > 0.9 * _SHORT,
     )
-    yield "a lock that was renewed outlives it", b.write(lambda store: store.delete(renewed, "A"))
+    yield "a lock that was renewed outlives it", b.write([Write(renewed, "A", None)]) == [1]
 
 
 def _new_key(backend: Backend) -> str:

@@ -5,14 +5,15 @@ import time
 
 from cronlock.backend.client import Backend
 from cronlock.machine import server_name
-from cronlock.records.servers import clock_ahead, enter, read_entries, skew_in_words
+from cronlock.records.lists import entering, read_entries
+from cronlock.records.servers import clock_ahead, skew_in_words
 
 MARK_SECONDS = 15 * 60
 
 
 def leave_mark(backend: Backend) -> dict[str, float]:
     """Returns when the other servers left theirs."""
-    enter(backend, "marks", server_name(), {}, MARK_SECONDS)
+    backend.update(entering(backend, "marks", server_name(), {}, MARK_SECONDS))
     marks = {name: mark["seen_at"] for name, mark in sorted(read_entries(backend, "marks").items())}
     return {
         name: at for name, at in marks.items() if name != server_name() and at > time.time() - MARK_SECONDS

@@ -1,1 +1,1 @@
-"""One tick: what is due, and what happens to each slot. Start reading at slot.py."""
+"""One tick: find the slots, decide, take, run, record. Start reading at runner.py."""

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cronlock.calendar.timing import MINUTE, Timing
-from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.schedule.job import Job
 
 
@@ -20,11 +19,23 @@ class Clock(NamedTuple):
 
 
 class Due(NamedTuple):
+    """One slot of one job, and why this server looks at it."""
+
     job: Job
     slot: int
-    # schedule, catch_up or force
+    # schedule, catch_up, rerun, backfill or force
     trigger: str = "schedule"
     delay: float = 0
+    # Whether its state is kept in the job's slot record.
+    is_kept: bool = False
+    # True if it was found in that record, and not in the tick's own minute.
+    is_owed: bool = False
+    # True if its caller stays until its lease and its pool are free.
+    is_patient: bool = False
+    # The run whose claim it may take over, because that run is over.
+    replaces: str | None = None
+    # For a forced run: whether its success counts for the slot.
+    settles: bool = False
 
     @property
     def start_at(self) -> float:
@@ -33,24 +44,32 @@ class Due(NamedTuple):
     @property
     def is_timed(self) -> bool:
         """Whether it waits for its own moment, not for its turn."""
-        return self.trigger == "schedule" and self.job.is_timed
+        return self.trigger == "schedule" and not self.is_owed and self.job.is_timed
+
+    @property
+    def is_for_one_server(self) -> bool:
+        return self.trigger != "force" and (self.job.on_one_server or self.trigger != "schedule")
+
+    @property
+    def waits_for_lease(self) -> bool:
+        """Otherwise a copy that is running makes it a skip."""
+        waits = self.job.on_overlap != "skip" or self.job.catch_up_all or self.trigger != "schedule"
+        return self.is_patient or (self.is_kept and waits)
 
 
 class Plan(NamedTuple):
     start: int
     dues: list[Due]
-    # Jobs that are not due, but may have missed a slot; and those that are, and must be marked as seen.
-    catching_up: list[Job]
+    # The jobs that keep their slots. Any of them may be owed an earlier one.
+    kept: list[Job]
 
     @property
     def is_empty(self) -> bool:
-        return not self.dues and not self.catching_up
+        return not self.dues and not self.kept
 
     def only(self, *, background: bool) -> "Plan":
         dues = [due for due in self.dues if due.job.run_in_background == background]
-        return Plan(
-            self.start, dues, [job for job in self.catching_up if job.run_in_background == background]
-        )
+        return Plan(self.start, dues, [job for job in self.kept if job.run_in_background == background])
 
 
 def tick_of(instant: float) -> int:
@@ -59,19 +78,31 @@ def tick_of(instant: float) -> int:
 
 def make_plan(jobs: Sequence[Job], start: int, end: int) -> Plan:
     slots: dict[Timing, list[int]] = {}
-    dues, catching_up = [], []
+    dues = []
     for job in jobs:
         if job.enabled:
             if job.timing not in slots:
                 slots[job.timing] = list(job.timing.slots(start, end))
-            dues += [Due(job, slot, delay=jitter_of(job, slot)) for slot in slots[job.timing]]
-            if job.catch_up:
-                catching_up.append(job)
-    return Plan(start, dues, catching_up)
+            for slot in slots[job.timing]:
+                dues.append(Due(job, slot, delay=jitter_of(job, slot), is_kept=job.keeps_slots))
+    # The record of a disabled job must say so, or its slots would all be owed once it is enabled again.
+    kept = [job for job in jobs if job.keeps_slots and (job.enabled or not only_catches_up(job))]
+    return Plan(start, dues, kept)
 
 
-def forced_plan(jobs: Sequence[Job], tick: int) -> Plan:
-    return Plan(tick, [Due(job, tick, "force") for job in jobs], [])
+def only_catches_up(job: Job) -> bool:
+    """Whether a plain `catch_up` is its only reason to keep slots. The first release runs such jobs too."""
+    others = job.catch_up_all or job.rerun_if_died or job.needs or job.needed_by or job.pool
+    return not others and job.on_overlap == "skip"
+
+
+def takes_turns(job: Job) -> bool:
+    """Whether it runs after the foreground jobs above it, and not beside them."""
+    return not (job.run_in_background or job.needs or job.pool)
+
+
+def forced_plan(jobs: Sequence[Job], tick: int, settles: bool) -> Plan:
+    return Plan(tick, [Due(job, tick, "force", settles=settles) for job in jobs], [])
 
 
 def jitter_of(job: Job, slot: int) -> float:
@@ -80,7 +111,3 @@ def jitter_of(job: Job, slot: int) -> float:
         return 0
     digest = hashlib.sha256(f"{slot} {job.name}".encode()).digest()
     return job.jitter * int.from_bytes(digest[:4]) / 2**32
-
-
-def filtered(due: Due) -> tuple[str, str] | None:
-    return None if due.trigger == "force" else filtered_here(due.job) or filtered_at(due.job, due.slot)

@@ -1,60 +1,75 @@
 """The detached process that runs a tick's background jobs, and its reports to `run`."""
 
 import json
+import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cronlock.errors import FAILED, CronlockError
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.running.detach import detach
-from cronlock.running.output import append_to_log, log_path
+from cronlock.running.log import append_to_log, log_path
 from cronlock.running.shutdown import Shutdown
+from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store
 from cronlock.text import duration, iso, printable
+from cronlock.threads import in_thread
 from cronlock.tick.listener import Listener
-from cronlock.tick.plan import Clock, Due, Plan
-from cronlock.tick.runner import BACKGROUND_HEAD_START, Runner
-from cronlock.tick.services import Services
+from cronlock.tick.plan import Clock, Plan
+from cronlock.tick.runner import Runner
+from cronlock.tick.slot import Surroundings
+
+HandOver = Callable[[list[Job]], list[Job]]
 
 
 class Supervisor:
     """As `run` sees it. Make it before any thread."""
 
-    def __init__(self, schedule: Schedule, plan: Plan, clock: Clock, listener: Listener) -> None:
-        def supervise(pipe: int) -> None:
-            services = Services(schedule, clock, _Reporter(pipe), Shutdown())
-            # After the jitter, `run` has left and nobody would hear of it.
-            needs_it_later = any(due.delay and due.job.needs_backend for due in plan.dues)
-            if needs_it_later and (error := services.reach_backend()):
-                services.listener.warn(None, str(error), error.status)
-            runner = Runner(services)
-            runner.start(plan)
-            runner.finish()
+    def __init__(self, schedule: Schedule, plan: Plan, clock: Clock, listener: Listener, hand_over: HandOver):
+        def supervise(reports: int) -> None:
+            os.close(to_it)
+            _supervise(schedule, plan, clock, hand_over, from_run, _Reporter(reports))
 
         with suppress(CronlockError):
             open_store(schedule.backend)  # Imports the driver once, for both processes.
+        from_run, to_it = os.pipe()
+        reports = detach(supervise)
+        os.close(from_run)
+        self._orders = open(to_it, "w")  # noqa: SIM115
         self._listener = listener
+        self._patience = 2 * (schedule.backend_timeout + 1)
         self._started, self._done = threading.Event(), threading.Event()
-        threading.Thread(target=self._relay, args=[detach(supervise)], daemon=True).start()
+        self._turn = threading.Lock()
+        in_thread(partial(self._relay, reports))
+
+    def take_over(self, jobs: list[Job]) -> list[Job]:
+        """Has it look at the background jobs among these, and returns the others."""
+        if names := [job.name for job in jobs if job.run_in_background]:
+            with self._turn, suppress(OSError):
+                print(json.dumps(names), file=self._orders, flush=True)
+        return [job for job in jobs if not job.run_in_background]
 
     def wait_until_started(self, shutdown: Shutdown) -> None:
-        deadline = time.monotonic() + 2 * BACKGROUND_HEAD_START
+        deadline = time.monotonic() + self._patience
         _wait(self._started, lambda: bool(shutdown.signal) or time.monotonic() > deadline)
 
     def wait_for_reports(self, shutdown: Shutdown) -> None:
+        with suppress(OSError):
+            self._orders.close()
         _wait(self._done, lambda: bool(shutdown.signal))
 
     def _relay(self, pipe: int) -> None:
         with open(pipe, "rb") as reports:
             for line in reports:
                 match json.loads(line) if line.endswith(b"\n") else None:
-                    case {"run": fields}:
-                        self._listener.finished(Run.from_stored(fields))
+                    case {"run": fields} if run := Run.from_stored(fields):
+                        self._listener.finished(run)
                     case {"warning": [job, message, status]}:
                         self._listener.warn(job, message, status)
                     case "started":
@@ -69,6 +84,32 @@ class Supervisor:
         self._done.set()
 
 
+def _supervise(
+    schedule: Schedule, plan: Plan, clock: Clock, hand_over: HandOver, orders: int, reporter: "_Reporter"
+) -> None:
+    runner = Runner(schedule, Surroundings(clock, reporter, Shutdown(), None), hand_over)
+    delayed = [due for due in plan.dues if due.delay and not due.job.timing.under_a_minute]
+    for due in delayed:
+        reason = f"it goes for its locks after a jitter of {duration(due.delay)}"
+        reporter.started(Run(due.job.name, due.slot, reason=reason))
+    # After the jitter, `run` has left and nobody would hear of it.
+    if any(due.job.needs_backend for due in delayed):
+        try:
+            runner.connections.backend.read(runner.connections.backend.key("pauses"))
+        except CronlockError as error:
+            reporter.warn(None, str(error), error.status)
+    runner.start(plan)
+    if not any(job.needs or job.pool for job in plan.kept):
+        os.close(orders)
+    else:
+        with open(orders) as lines:
+            for line in lines:
+                runner.wake(json.loads(line))
+    runner.tasks.wait_for_news()
+    reporter.close()
+    runner.finish()
+
+
 def _wait(event: threading.Event, give_up: Callable[[], bool]) -> None:
     while not event.wait(0.1) and not give_up():
         pass
@@ -79,17 +120,8 @@ class _Reporter(Listener):
 
     def __init__(self, pipe: int) -> None:
         self._pipe = open(pipe, "wb")  # noqa: SIM115
-        self._unreported: set[tuple[str, int]] = set()
+        self._reported: set[tuple[str, int]] = set()
         self._turn = threading.RLock()
-
-    def planned(self, dues: list[Due]) -> None:
-        self._unreported = {(due.job.name, due.slot) for due in dues}
-        for due in dues:
-            if due.delay and not due.job.timing.under_a_minute:
-                reason = f"it goes for its locks after a jitter of {duration(due.delay)}"
-                self._report(Run(due.job.name, due.slot, Outcome.STARTED, reason=reason))
-        if not dues:
-            self._close()
 
     def started(self, run: Run) -> None:
         self._report(replace(run, outcome=Outcome.STARTED))
@@ -98,7 +130,7 @@ class _Reporter(Listener):
         self._send("started")
 
     def finished(self, run: Run) -> None:
-        if run.outcome in {*FAILURES, Outcome.BACKEND_ERROR, Outcome.SKIPPED_LATE}:
+        if run.outcome in {*FAILURES, Outcome.BACKEND_ERROR, Outcome.SKIPPED_LATE, Outcome.MISSED}:
             _log(run.job, run.in_words())
         self._report(run)
 
@@ -107,23 +139,22 @@ class _Reporter(Listener):
             _log(job, message)
         self._send({"warning": [job, message, status]})
 
+    def close(self) -> None:
+        with self._turn, suppress(OSError):
+            self._send("done")
+            self._pipe.close()
+
     def _report(self, run: Run) -> None:
         with self._turn:
-            if (run.job, run.slot) in self._unreported:
-                self._unreported.remove((run.job, run.slot))
+            if not self._pipe.closed and (run.job, run.slot) not in self._reported:
+                if run.outcome != Outcome.WAITING:
+                    self._reported.add((run.job, run.slot))
                 self._send({"run": run.stored()})
-                if not self._unreported:
-                    self._close()
 
     def _send(self, report: Any) -> None:
         with self._turn, suppress(OSError, ValueError):  # `run` has left, or has heard all it needs.
             self._pipe.write(json.dumps(report).encode() + b"\n")
             self._pipe.flush()
-
-    def _close(self) -> None:
-        with self._turn, suppress(OSError):
-            self._send("done")
-            self._pipe.close()
 
 
 def _log(job: str, message: str) -> None:

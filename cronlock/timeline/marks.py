@@ -29,6 +29,9 @@ _KNOWN: dict[str, Mark] = {
     Outcome.SKIPPED_FILTER: Mark("filtered", "skipped: filter", 2, None, "f", "f"),
     Outcome.SKIPPED_PAUSED: Mark("paused", "skipped: paused", 4, "yellow", "p", "p"),
     Outcome.SKIPPED_LATE: Mark("late", "skipped: late", 4, "yellow", "L", "L"),
+    Outcome.SKIPPED_NEEDS: Mark("needs", "skipped: needs", 4, "yellow", "n", "n"),
+    Outcome.WAITING: Mark("waiting", "waiting", 3, "cyan", "w", "w"),
+    Outcome.MISSED: Mark("missed", "missed", 7, "red", "M", "M"),
 }
 # From a server that runs a later release.
 _OTHER = Mark("other", "other outcome", 4, None, "*+", "*+")

@@ -12,7 +12,7 @@ _HICCUP = 5
 _MOST_STRETCHES = 100
 
 
-class Beats:
+class DueTimes:
     def __init__(self, now: float, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self.next_second = int(now) + 1
@@ -42,7 +42,11 @@ class Beats:
             dues = list({due.job.name: due for due in dues}.values())
         self._cover(start, end)
         self.next_second, self._first = end, False
-        return Plan(end - 1, dues, plan.catching_up if whole_minute else [])
+        return Plan(
+            min([tick_of(end - 1), *(tick_of(due.slot) for due in dues)]),
+            dues,
+            plan.kept if whole_minute else [],
+        )
 
     def _just_missed(self, jobs: Sequence[Job], start: int) -> list[Due]:
         """A restart across the top of a minute must not lose its slots. Only a claim can make that safe."""

@@ -1,6 +1,5 @@
 """Ticks without cron."""
 
-import threading
 import time
 from collections.abc import Callable
 
@@ -9,28 +8,29 @@ from cronlock.schedule.settings import Schedule
 from cronlock.tick.listener import Listener
 from cronlock.tick.plan import Clock
 from cronlock.tick.runner import Runner
-from cronlock.tick.services import Services
-from cronlock.work.due_times import Beats
-from cronlock.work.reloader import Watcher
+from cronlock.tick.slot import Surroundings
+from cronlock.work.due_times import DueTimes
+from cronlock.work.reloader import Reloader
 
 
 def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener, stdout: int) -> None:
     """Until a signal comes."""
     shutdown = Shutdown()
-    beats = Beats(time.time(), lambda message: listener.warn(None, message))
-    watcher = Watcher(schedule, reload, listener)
-    runner = Runner(Services(schedule, Clock(), listener, shutdown, stdout))
-    retiring: list[threading.Thread] = []
+    due_times = DueTimes(time.time(), lambda message: listener.warn(None, message))
+    reloader = Reloader(schedule, reload, listener)
+    runner = Runner(schedule, Surroundings(Clock(), listener, shutdown, stdout))
+    decider, has_changed = runner.decider, True
     while not shutdown.signal:
-        time.sleep(min(1, max(0, beats.next_second - time.time())))
-        if watcher.schedule is not schedule:
-            # Running jobs end under the schedule, and the backend, with which they started.
-            retiring = [*filter(threading.Thread.is_alive, retiring), threading.Thread(target=runner.finish)]
-            retiring[-1].start()
-            schedule = watcher.schedule
-            runner = Runner(Services(schedule, Clock(), listener, shutdown, stdout))
-        if not shutdown.signal and not (plan := beats.plan(schedule.jobs, time.time())).is_empty:
+        time.sleep(min(1, max(0, due_times.next_second - time.time())))
+        if reloader.schedule is not schedule:
+            # Running jobs end under the schedule with which they started.
+            schedule, has_changed = reloader.schedule, True
+            decider.follow(schedule, reloader.needs_restart)
+        plan = due_times.plan(schedule.jobs, now := time.time())
+        plan = plan._replace(kept=[job for job in plan.kept if decider.next_look.get(job.name, 0) <= now])
+        if has_changed:
+            runner.connections.announce(schedule, [due.job for due in plan.dues], decider.needs_restart)
+        if not shutdown.signal and (has_changed or not plan.is_empty):
             runner.start(plan)
+        has_changed = False
     runner.finish()
-    for thread in retiring:
-        thread.join()

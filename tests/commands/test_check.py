@@ -176,8 +176,11 @@ def test_a_job_that_will_not_run_on_this_server_may_lack_its_files(site):
     assert_each_is_told(found, {"here": "does not exist"})
 
 
-def test_two_files_are_refused(site):
+def test_strict_makes_a_warning_a_failure_and_two_files_are_refused(site):
+    site.write(job(cron="*/7 * * * *"))
+    assert site.cronlock("check", "--strict").status == 2
     site.write(job())
+    assert site.cronlock("check", "--strict").status == 0
     twice = site.cronlock("check", "-c", "other.yaml", "-c", "schedule.yaml")
     assert (twice.status, "only once" in twice.err) == (2, True)
 

@@ -17,7 +17,7 @@ def test_the_table_says_each_schedule_in_words_and_how_soon_it_is_due(site):
 
 def test_names_globs_and_tags_narrow_the_table_which_shows_what_a_job_waits_for(site):
     site.write(job("a-1", on_one_server=True), job("b", tags="etl", needs="a-1", every=None), job("c"))
-    _, first, second = site.cronlock("list", "a-*", "b").out.splitlines()
+    _, first, second = site.cronlock("list", "a-*", "--tag", "etl").out.splitlines()
     assert (first.split()[0], second.split()[:3]) == ("a-1", ["b", "after", "a-1"])
 
 

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 from wcwidth import wcswidth
 
-from cronlock.backend.client import Backend
+from cronlock.backend.client import Backend, Update
 from cronlock.calendar.zones import UTC_ZONE, find_zone
 from cronlock.records.history import RUNS, SKIPS
 from cronlock.records.journal import Journal
@@ -39,7 +39,7 @@ def record(site, *runs):
     with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
         for each in runs:
             key = backend.key(SKIPS if each.is_skip else RUNS, each.job)
-            backend.update(key, lambda old, each=each: Journal(old).with_runs([each]), HOUR)
+            backend.update(Update(key, lambda old, each=each: Journal(old).with_runs([each]), HOUR))
 
 
 def chart_of(runs, seconds):

@@ -3,7 +3,7 @@
 import time
 from contextlib import closing
 
-from cronlock.backend.client import Backend
+from cronlock.backend.client import Backend, Update
 from cronlock.records.history import RUNS, SKIPS
 from cronlock.records.journal import Journal
 from cronlock.records.run import Run
@@ -37,7 +37,7 @@ def fill(site, outcome, minutes, **facts):
     ]
     with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
         key = backend.key(SKIPS if runs[0].is_skip else RUNS, "job")
-        backend.update(key, lambda old: Journal(old).with_runs(runs), 3600)
+        backend.update(Update(key, lambda old: Journal(old).with_runs(runs), 3600))
 
 
 def history(site, *arguments):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from cronlock.idle import nothing_is_due
 from cronlock.schedule.load import load
-from cronlock.tick.idle_note import remember_idle
+from cronlock.tick.idle_minutes import remember_idle
 from cronlock.tick.plan import make_plan
 from tests.calendar.test_properties import ODD_ZONES, PLAIN_ZONES, places
 from tests.site import BOTH_LOCKS, job, minute
@@ -21,7 +21,7 @@ from tests.site import BOTH_LOCKS, job, minute
 NEVER_NOW = {"cron": "0 0 1 1 *"}
 ALLOWED_WITH_A_NOTE = {"cronlock", "cronlock.__main__", "cronlock.idle", "cronlock.machine"}
 ALLOWED_WITH_A_NOTE |= {"gc", "hashlib", "_hashlib", "_blake2"}
-NEVER_WHEN_IDLE = {"redis", "pymemcache", "sqlite3", "psycopg", "pymysql", "botocore", "tabulate"}
+NEVER_WHEN_IDLE = {"redis", "pymemcache", "sqlite3", "psycopg", "pymysql", "botocore", "wcwidth"}
 NEVER_WHEN_IDLE |= {"socket", "ssl", "smtplib", "urllib.request", "cronlock.backend.client"}
 
 

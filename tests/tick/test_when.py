@@ -50,11 +50,11 @@ def test_a_server_that_is_filtered_out_leaves_the_slot_to_the_others(site, keys)
 
 @pytest.mark.parametrize("key", ["when", "unless"])
 @pytest.mark.parametrize("command", ["sleep 1000", "no-such-program", "kill -9 $$"])
-def test_a_condition_that_gives_no_answer_skips_aloud(site, key, command):
+def test_a_condition_that_gives_no_answer_is_a_failure_to_start(site, key, command):
     site.write(job(**{key: command}, hook_timeout="1s"), job("next"))
     result = site.tick()
-    assert result.outcomes == ["skipped_filter", "succeeded"]
-    assert f"job: skipped: '{key}'" in result.err
+    assert (result.status, result.outcomes) == (1, ["failed", "succeeded"])
+    assert f"job: failed: '{key}'" in result.err and '"outcome":"failed"' in site.stored("runs", "job")
 
 
 def test_jitter_is_the_same_on_every_server_and_differs_between_jobs_and_slots(site):

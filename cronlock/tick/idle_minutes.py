@@ -1,5 +1,6 @@
 """What an idle tick leaves for the next ones: the idle minutes ahead, and all that this depends on."""
 
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from contextlib import suppress
 
 from cronlock import idle
 from cronlock.calendar.timing import MINUTE
+from cronlock.records.state_files import seen_file, undelivered_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.locate import candidates
 from cronlock.schedule.settings import Schedule
@@ -14,13 +16,31 @@ from cronlock.schedule.settings import Schedule
 _MINUTES_AHEAD = 60
 _VARIABLES = ["CRONLOCK_BACKEND", "CRONLOCK_SCHEDULE", "HOME", "PYTHONTZPATH", "TZ"]
 # An install from git can change these without changing the version.
-_CODE = ("cronlock.calendar.", "cronlock.schedule.", "cronlock.tick.plan", "cronlock.commands.run")
+_CODE = (
+    "cronlock.calendar.",
+    "cronlock.schedule.",
+    "cronlock.tick.plan",
+    "cronlock.tick.owed",
+    "cronlock.commands.run",
+)
 
 
-def remember_idle(arguments: list[str], schedule: Schedule, jobs: Sequence[Job], tick: int, at: bool) -> None:
-    """`at`: the arguments, not the clock, gave the tick."""
+def has_loose_ends(schedule: Schedule) -> bool:
+    """Whether earlier ticks left something that needs the backend, even if no job in the file does."""
+    return any(map(os.path.exists, [undelivered_folder(schedule), seen_file(schedule)]))
+
+
+def remember_idle(
+    arguments: list[str],
+    schedule: Schedule,
+    jobs: Sequence[Job],
+    tick: int,
+    at: bool,
+    until: float = math.inf,
+) -> None:
+    """`at`: the arguments, not the clock, gave the tick. From `until` on, a slot may be owed."""
     jobs = [job for job in jobs if job.enabled]
-    if schedule.problems or any(job.catch_up for job in jobs):
+    if schedule.problems or (at and until < math.inf):
         return
     if any(os.path.abspath(path).startswith("/dev/") for path in schedule.sources):
         return
@@ -28,16 +48,18 @@ def remember_idle(arguments: list[str], schedule: Schedule, jobs: Sequence[Job],
     for timing in {job.timing for job in jobs}:
         for slot in timing.slots(tick, tick + len(busy) * MINUTE):
             busy[(slot - tick) // MINUTE] = True
+    del busy[int(min(until - tick, len(busy) * MINUTE) // MINUTE) :]
     variables = sorted({*_VARIABLES, *schedule.variables_used})
     with suppress(OSError):
-        idle.leave_note(arguments, None if at else tick // MINUTE, busy, variables, _files(schedule))
+        idle.write_idle_minutes(
+            arguments, None if at else tick // MINUTE, busy, variables, _files(schedule), schedule.globs
+        )
 
 
 def _files(schedule: Schedule) -> idle.Files:
     # The bytes that were parsed, not the files as they are now: those may have changed since.
     files: idle.Files = dict(schedule.sources)
-    for zone in {schedule.timezone, *(job.timing.zone for job in schedule.jobs)}:
-        files.update(zone.files)
+    files |= {**schedule.zone_files, undelivered_folder(schedule): None}
     places = list(map(os.path.normpath, candidates(None)))
     if schedule.path in places:
         files.update(dict.fromkeys(places[: places.index(schedule.path)]))

@@ -1,0 +1,44 @@
+"""Values that list things by name, because not every store can list its keys."""
+
+import time
+from typing import Any
+
+from cronlock.backend.client import Backend, Update
+from cronlock.backend.keys import decode, encode, is_number, mappings_by_name
+
+_MOST_BYTES = 100_000
+_EXEC_MEMORY = 400 * 86400
+
+Entries = dict[str, dict[str, Any]]
+
+
+def entering(backend: Backend, kind: str, name: str, facts: dict[str, Any], memory: float) -> Update:
+    """Adds or refreshes one entry. Old entries leave, the oldest first if there is no room."""
+
+    def change(old: str | None) -> str:
+        fields, entries, now = decode(old), decode_entries(old), time.time()
+        own = entries.pop(name, {}) | facts | {"seen_at": round(now, 3)}
+        # A day's grace, or a server whose clock is ahead would drop all the others.
+        kept = [entry for entry in entries.items() if entry[1]["seen_at"] > now - memory - 86400]
+        while len(new := encode(fields | {"entries": dict([*kept, (name, own)])})) > _MOST_BYTES and kept:
+            del kept[: len(kept) // 10 + 1]
+        return new
+
+    return Update(backend.key(kind), change, memory)
+
+
+def decode_entries(value: str | None) -> Entries:
+    entries = mappings_by_name(decode(value).get("entries"))
+    return {name: entry for name, entry in entries.items() if is_number(entry.get("seen_at"))}
+
+
+def read_entries(backend: Backend, kind: str) -> Entries:
+    return decode_entries(backend.read(backend.key(kind))[0])
+
+
+def announcing_exec(backend: Backend, name: str) -> Update:
+    return entering(backend, "execs", name, {}, _EXEC_MEMORY)
+
+
+def read_exec_names(backend: Backend) -> list[str]:
+    return sorted(read_entries(backend, "execs"))

@@ -1,0 +1,78 @@
+"""A pool: one key for each of its places, held like a lease, and a queue that says whose turn is next."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from cronlock.backend.client import Backend, Update
+from cronlock.backend.keys import decode, encode, is_number, is_text, is_whole, mappings_in, well_formed
+from cronlock.machine import server_name
+from cronlock.records.holder import Holder
+from cronlock.schedule.pools import Pool
+
+# Ticks confirm a waiting slot, so that one whose servers have gone does not block the rest.
+_CONFIRM_AFTER = 20
+_FORGET_AFTER = 150
+_MOST_BYTES = 100_000
+_SHAPES = {"job": is_text, "slot": is_whole, "seen_at": is_number}
+
+
+class Waiter(NamedTuple):
+    job: str
+    slot: int
+    seen_at: float
+
+
+class PoolState(NamedTuple):
+    # None for a place that is free.
+    places: list[Holder | None]
+    # The longest wait first.
+    queue: list[Waiter]
+
+    @property
+    def free(self) -> list[int]:
+        return [number for number, holder in enumerate(self.places) if holder is None]
+
+
+def pool_keys(backend: Backend, name: str, pool: Pool, server: str | None = None) -> list[str]:
+    """The queue's, then each place's."""
+    where = [name, server or server_name()] if pool.scope == "server" else [name]
+    return [backend.key("queue", *where), *(backend.key("place", *where, str(n)) for n in range(pool.size))]
+
+
+def decode_pool(values: Sequence[str | None]) -> PoolState:
+    places = [None if value is None else Holder.decoded(value) for value in values[1:]]
+    holding = {(holder.job, holder.slot) for holder in places if holder}
+    waiters = (Waiter(**well_formed(entry, _SHAPES)) for entry in _entries(decode(values[0])))
+    return PoolState(places, [waiter for waiter in waiters if waiter[:2] not in holding])
+
+
+def read_pool(backend: Backend, name: str, pool: Pool, server: str | None = None) -> PoolState:
+    return decode_pool(backend.read(*pool_keys(backend, name, pool, server)))
+
+
+def needs_confirming(waiter: Waiter) -> bool:
+    return time.time() - waiter.seen_at > _CONFIRM_AFTER
+
+
+def queue_update(key: str, waiting: Mapping[str, int], leaving: Collection[tuple[object, ...]]) -> Update:
+    """`waiting` has a slot for each job. A job that is in the queue, and does not leave, keeps its turn."""
+
+    def change(old: str | None) -> str:
+        fields = decode(old)
+        staying = (entry for entry in _entries(fields) if (entry["job"], entry["slot"]) not in leaving)
+        entries = {entry["job"]: entry for entry in staying}
+        for job, slot in waiting.items():
+            entries[job] = entries.get(job, {}) | {"job": job, "slot": slot, "seen_at": int(time.time())}
+        queue = list(entries.values())
+        # Those who do not fit join at a later tick.
+        while len(new := encode(fields | {"waiting": queue})) > _MOST_BYTES and queue:
+            del queue[-len(queue) // 10 :]
+        return new
+
+    return Update(key, change, 2 * _FORGET_AFTER)
+
+
+def _entries(fields: dict[str, Any]) -> list[dict[str, Any]]:
+    entries = (e for e in mappings_in(fields.get("waiting")) if len(well_formed(e, _SHAPES)) == len(_SHAPES))
+    return [entry for entry in entries if entry["seen_at"] > time.time() - _FORGET_AFTER]

@@ -1,0 +1,49 @@
+"""The jobs' health in Prometheus' text format."""
+
+import re
+from collections.abc import Sequence
+
+from cronlock.reports.health import Health
+from cronlock.schedule.settings import Schedule
+from cronlock.text import printable
+
+_HELP = {
+    "last_success_timestamp_seconds": "When the last successful run ended. 0 if none is on record.",
+    "success_due_timestamp_seconds": "The first slot after the last success that was not skipped on purpose.",
+    "last_duration_seconds": "How long the last run took.",
+    "last_run_failed": "1 if the last run failed, timed out or died.",
+    "successes_total": "Runs that succeeded.",
+    "failures_total": "Runs that failed, timed out or died.",
+    "overlap_skips_total": "Slots skipped because an earlier copy was running.",
+    "missed_slots": "Of the last 100 slots, those not run, not owed, and not held back on purpose.",
+    "waiting_slots": "Slots that are still owed.",
+    "running": "Copies that are running.",
+    "paused": "1 if a pause holds the job back.",
+}
+
+
+def prometheus_text(schedule: Schedule, jobs: Sequence[Health]) -> str:
+    namespace = _label("cronlock_namespace", schedule.namespace)
+    lines = _family("cronlock_schedule_errors", "Jobs that do not run because of an error in the schedule.")
+    lines.append(f"cronlock_schedule_errors{{{namespace}}} {len(schedule.problems)}")
+    for field, meaning in _HELP.items():
+        lines += _family(metric := f"cronlock_job_{field}", meaning)
+        for job in jobs:
+            if (value := getattr(job, field)) is not None:
+                # Not `job`: Prometheus gives that label its own value.
+                lines.append(f"{metric}{{{namespace},{_label('job_name', job.job)}}} {value}")
+    return "\n".join(lines)
+
+
+def _family(metric: str, meaning: str) -> list[str]:
+    return [
+        f"# HELP {metric} {meaning}",
+        f"# TYPE {metric} {'counter' if metric.endswith('_total') else 'gauge'}",
+    ]
+
+
+def _label(name: str, text: str) -> str:
+    # Only a rejected name holds control characters. A valid one must stay as it is, to keep its series.
+    shown = re.sub("[\\0-\\x1f\\x7f-\\x9f]", lambda control: printable(control[0]), text)
+    escaped = shown.replace("\\", "\\\\").replace('"', '\\"')
+    return f'{name}="{escaped}"'

@@ -1,0 +1,180 @@
+"""Takes what a slot needs in order to begin, and gives it back. docs/locks.md gives the race at each step."""
+
+import time
+
+from cronlock.backend.client import Backend
+from cronlock.calendar.timing import HOUR
+from cronlock.errors import CronlockError
+from cronlock.records.claims import LONGEST_CLAIM, claim_is_kept_until, claim_key
+from cronlock.records.holder import Holder
+from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, heartbeat, lease_key_here
+from cronlock.records.pools import pool_keys
+from cronlock.records.ranges import stretch_of
+from cronlock.records.run import Outcome, Run
+from cronlock.records.slots import Result, ResultKind, SlotRecord, change_records
+from cronlock.text import duration
+from cronlock.tick.connections import Connections
+from cronlock.tick.decision import Decision, Situation
+from cronlock.tick.plan import Due
+from cronlock.tick.reasons import taken_by
+
+
+class NotRun(Exception):
+    def __init__(self, decision: Decision) -> None:
+        self.decision = decision
+
+
+class Overtaken(Exception):
+    """The store changed after the decision. Nothing is held, and the slot must be decided again."""
+
+
+class Locks:
+    """One slot's claim, its job's lease and its place in a pool, taken in that order.
+
+    If the lease came first, a server that then loses the claim would make the winner skip the slot.
+    """
+
+    def __init__(self, decision: Decision, situation: Situation, run: Run, connections: Connections) -> None:
+        self._due = due = decision.due
+        self._run = run
+        self._connections = connections
+        self._backend = backend = connections.backend
+        job, seconds, holder = due.job, situation.schedule.lease, run.as_holder()
+        self._record_id = situation.facts.records[job.name].id if due.is_kept else None
+        self._claim = self._lease = self._place = None
+        if due.trigger != "force" and (job.on_one_server or due.is_kept):
+            # With --at in the future, the claim must still be there when that time really comes.
+            kept_for = claim_is_kept_until(job, due.slot) - min(situation.now, time.time())
+            self._claim_seconds = min(max(kept_for, HOUR), LONGEST_CLAIM)
+            # Until a kept slot has begun its claim is short, so that a death leaves the slot owed.
+            ttl = seconds if due.is_kept else self._claim_seconds
+            value = holder._replace(record=self._record_id).encoded()
+            self._claim = Lease(claim_key(backend, job.name, due.slot), value, ttl)
+        if job.without_overlapping:
+            self._lease = Lease(
+                lease_key_here(backend, job), holder.encoded(), seconds, job.without_overlapping
+            )
+        if job.pool and decision.place is not None:
+            key = pool_keys(backend, job.pool, situation.schedule.pools[job.pool])[1 + decision.place]
+            self._place = Lease(
+                key, holder._replace(job=job.name).encoded(), seconds, name=f"place in {job.pool}"
+            )
+        self.heartbeat = heartbeat(backend, run.run_id, seconds)
+        # What this server may hold: after an error, there is no telling.
+        self._asked_for: list[Lease] = []
+        self._may_have_begun = False
+
+    @property
+    def leases(self) -> list[Lease]:
+        return [lease for lease in (self._lease, self._place) if lease]
+
+    def take(self) -> None:
+        """Raises `NotRun`, `Overtaken` or `CronlockError`. The caller then calls `give_back`."""
+        locks = self._asked_for = [lock for lock in (self._claim, *self.leases) if lock]
+        if not locks:
+            return
+        alive = [[self.heartbeat.taking()]] if self._due.is_kept else []
+        made = self._backend.write([lock.taking() for lock in locks[:2]], *alive)[0]
+        for number, lock in list(enumerate(locks))[made:]:
+            if lock is self._claim:
+                self._settle_claim(lock)
+            else:
+                was_refused = number == made and number < 2
+                self._insist(
+                    lock, lock.after_refusal(self._backend) if was_refused else lock.take(self._backend)
+                )
+        if self._due.is_kept and self._claim:
+            self._begin(self._claim)
+        for lease in self.leases:
+            # This process was held up meanwhile, and the lease may have gone to another.
+            if lease.is_wanted and time.monotonic() - lease.confirmed_at > lease.seconds / RENEWALS_PER_LEASE:
+                self._insist(lease, lease.after_refusal(self._backend))
+
+    def give_back(self) -> None:
+        """The command surely has not begun, so another server, or a later tick, may have the slot."""
+        results = self._result("not_begun") if self._may_have_begun else []
+        # The lease first: whoever takes the claim next must find it free.
+        for locks in ([lock for lock in self._asked_for if lock is not self._claim], [self._claim]):
+            releases = [lock.give_up() for lock in locks if lock and lock in self._asked_for]
+            self._connections.deliver(self._backend, [], releases)
+        self._connections.deliver(self._backend, results, [])
+        self._asked_for, self._may_have_begun = [], False
+
+    def release(self, kind: ResultKind, backend: Backend) -> CronlockError | None:
+        """The run has ended. The claim stays."""
+        job, slot, *_ = self._due
+        settles = self._due.settles and job.keeps_slots and any(job.timing.slots(slot, slot + 1))
+        results = self._result(kind) if self._may_have_begun or (settles and kind == "succeeded") else []
+        return self._connections.deliver(backend, results, [lease.give_up() for lease in self.leases])
+
+    def note(self, kind: ResultKind) -> None:
+        self._connections.deliver(self._backend, self._result(kind), [])
+
+    def _result(self, kind: ResultKind) -> list[Result]:
+        job, slot, *_ = self._due
+        return [Result(job.name, stretch_of(job.timing, slot), self._run.run_id, kind)]
+
+    def _settle_claim(self, claim: Lease) -> None:
+        due = self._due
+        while True:
+            current = self._backend.read(claim.key)[0]
+            other = None if current in (None, claim.value) else Holder.decoded(current or "")
+            if other and other.run_id != due.replaces:
+                break
+            if self._backend.write([claim.taking(current)])[0]:
+                return
+        if not due.is_for_one_server and other.trigger == "schedule":
+            self._claim = None  # Every server runs this slot. The first one's claim shows that it was taken.
+            return
+        self._asked_for = []
+        if due.is_kept and other.record != self._record_id and due.trigger in ("schedule", "catch_up"):
+            self.note("taken")  # By the first release, say, whose claim counts as begun.
+        raise NotRun(taken_by(due, other.server))
+
+    def _insist(self, lease: Lease, other: Holder | None) -> None:
+        if not other:
+            return
+        if lease is self._place or self._due.waits_for_lease:
+            raise Overtaken
+        if self._due.is_kept and self._claim and not self._may_have_begun:
+            self._keep_claim(self._claim)
+            self.note("skipped")
+        # The slot is used up, so the claim stays.
+        self._asked_for = [lock for lock in self._asked_for if lock is self._place and self._may_have_begun]
+        age = duration(max(0, time.time() - other.started_at))
+        reason = f"a copy has been running on {other.server} for {age}"
+        raise NotRun(Decision(self._due, Outcome.SKIPPED_RUNNING, reason, other.server))
+
+    def _begin(self, claim: Lease) -> None:
+        """The one step that says who runs a kept slot. A server that slept through its claim fails here."""
+        due, run = self._due, self._run
+        stretch = stretch_of(due.job.timing, due.slot)
+
+        def begin(record: SlotRecord) -> None:
+            if (reruns := _reruns_if_free(due, record, self._record_id)) is not None:
+                record.begin(stretch, run.run_id, run.server, reruns)
+
+        self._may_have_begun = True
+        record = change_records(self._backend, self._connections.seen, {due.job.name: begin})[due.job.name]
+        is_own = record.is_running(due.slot) and record.begun[due.slot].run_id == run.run_id
+        if (due.is_for_one_server and not is_own) or not self._keep_claim(claim):
+            raise Overtaken
+
+    def _keep_claim(self, claim: Lease) -> bool:
+        claim.seconds = self._claim_seconds
+        if self._backend.write([claim.taking(claim.value)])[0]:
+            return True
+        return not claim.after_refusal(self._backend)
+
+
+def _reruns_if_free(due: Due, record: SlotRecord, record_id: str | None) -> int | None:
+    """How often the slot will have been run again, or None if it may not begin."""
+    begun = record.begun.get(due.slot)
+    if record.id != record_id or record.is_running(due.slot):
+        return None
+    if due.trigger == "backfill":
+        return 0 if due.slot in record.to_backfill else None
+    if due.trigger == "rerun":
+        is_as_decided = begun and begun.run_id == due.replaces and begun.reruns < due.job.rerun_if_died
+        return begun.reruns + 1 if begun and is_as_decided else None
+    return None if due.slot in record.taken else 0

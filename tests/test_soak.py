@@ -2,13 +2,14 @@
 
 import json
 import math
+import subprocess
 import sys
 
 import pytest
 
 from benchmarks.soak.checker import check
 from benchmarks.soak.run import Settings, soak
-from benchmarks.soak.sabotage import BREAKS, broken_copy
+from benchmarks.soak.sabotage import BREAKS, VARIABLE, replacement, variables_that_break
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the soak needs /proc and flock")
 
@@ -42,10 +43,15 @@ class TestOnRedis:
 
 
 @pytest.mark.parametrize("name", BREAKS)
-def test_each_break_still_fits_the_code(name, tmp_path):
-    broken_copy(name, tmp_path)
-    file, _, broken = BREAKS[name]
-    assert broken in (tmp_path / "broken" / "cronlock" / file).read_text()
+def test_each_break_still_fits_the_code(name):
+    owner, attribute, broken = replacement(name)
+    assert broken != getattr(owner, attribute)
+
+
+def test_a_runner_that_cannot_be_broken_does_not_start():
+    variables = variables_that_break("claim") | {VARIABLE: "gone"}
+    done = subprocess.run([sys.executable, "-c", "print('sound')"], env=variables, capture_output=True)
+    assert (done.returncode, done.stdout) == (70, b"")
 
 
 class Story:

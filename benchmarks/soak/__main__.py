@@ -54,7 +54,7 @@ def _parse_kinds(context, parameter, words):
     "--break",
     "broken",
     type=click.Choice(list(BREAKS)),
-    help="Run a broken copy of the package. 'owner' shows with --only freeze-holder.",
+    help="Break one of cronlock's guards. 'owner' shows with --only freeze-holder.",
 )
 def main(kinds, with_faults, only, **options):
     settings = Settings(**options, faults=(only or tuple(FAULTS)) if with_faults else ())

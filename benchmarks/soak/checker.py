@@ -211,10 +211,8 @@ class _Check:
         if not (fault.effect == "killed" or fault.exhausts_patience or fault.forgets):
             return set()
         since = max(tick.first_byte for tick in self._ticks.values() if tick.began <= fault.span.began)
-        copies = [copy for copy in self._copies if copy.end >= since and fault.hit(copy)]
-        # A runner has released each foreground job's lease before it starts the next.
-        latest = {copy.parent: copy.job for copy in copies if _takes_turns(copy.job)}
-        return {*latest.values(), *(copy.job for copy in copies if not _takes_turns(copy.job))}
+        # A foreground job's lease is released beside the jobs that follow it, so it too may still be held.
+        return {copy.job for copy in self._copies if copy.end >= since and fault.hit(copy)}
 
     def _interrupts(self, fault, job, slot):
         tick = self._ticks[slot]

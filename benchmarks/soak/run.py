@@ -10,7 +10,7 @@ from benchmarks.soak.fleet import LEASE, Fleet, job_names
 from benchmarks.soak.injector import Injector
 from benchmarks.soak.race import Race
 from benchmarks.soak.record import Record
-from benchmarks.soak.sabotage import broken_copy
+from benchmarks.soak.sabotage import variables_that_break
 from tests.servers import SERVERS
 
 # With its default of 64 MB, a long soak's history would fill it.
@@ -42,7 +42,7 @@ def soak(kind, settings, folder, show_progress=lambda slots, seconds: None):
     """Goes on until it has enough slots and has tried each fault, or its time is up."""
     jobs = job_names(settings.jobs)
     record = Record(folder, jobs, LEASE)
-    variables = broken_copy(settings.broken, folder) if settings.broken else {}
+    variables = variables_that_break(settings.broken) if settings.broken else {}
     with SERVERS[kind](**_STORE_OPTIONS.get(kind, {})) as store:
         proxied = bool(settings.faults) and store.can_be_proxied
         with (

@@ -1,34 +1,58 @@
-"""A broken copy of the package, to show that the soak can fail."""
+"""Breaks one guard in each runner as it starts, to show that the soak can fail."""
 
-import shutil
-from importlib.util import find_spec
+import os
 from pathlib import Path
+from pkgutil import resolve_name
 
+VARIABLE = "SOAK_BREAK"
+
+
+def _own_keys_for_each_server(kind):
+    def replace(key):
+        def broken(backend, asked, *parts):
+            return key(backend, asked, *parts, *[os.environ["CRONLOCK_SERVER"]] * (asked == kind))
+
+        return broken
+
+    return replace
+
+
+def _release_whoever_holds_it(deliver):
+    def broken(connections, backend, results, releases):
+        releases = [write._replace(old=backend.read(write.key)[0] or write.old) for write in releases]
+        return deliver(connections, backend, results, releases)
+
+    return broken
+
+
+def _ignore_needs(reasons):
+    unmet = resolve_name("cronlock.tick.reasons:needs_unmet")
+    place = reasons.index(unmet)
+    return reasons[:place] + reasons[place + 1 :]
+
+
+# What is replaced, and a function that makes the replacement from the original.
 BREAKS = {
-    # Whoever asks for a slot believes that it has won.
-    "claim": (
-        "records/holder.py",
-        "return Holder.decoded(current)",
-        """if ":claim:" in key:
-                return None
-            return Holder.decoded(current)""",
-    ),
-    # A holder releases the lease, whoever has it by now.
-    "owner": (
-        "records/leases.py",
-        "store.delete(self._key, self._value)",
-        'store.delete(self._key, store.read([self._key])[0] or "")',
-    ),
+    "claim": ("cronlock.backend.client:Backend", "key", _own_keys_for_each_server("claim")),
+    "owner": ("cronlock.tick.connections:Connections", "deliver", _release_whoever_holds_it),
+    "pool": ("cronlock.backend.client:Backend", "key", _own_keys_for_each_server("place")),
+    "needs": ("cronlock.tick.decide", "REASONS", _ignore_needs),
+    "rerun": ("cronlock.tick.owed", "will_rerun", lambda _: lambda *_: False),
 }
 
 
-def broken_copy(name, folder):
-    """Returns the variables under which the command imports the copy."""
-    copy = folder / "broken" / "cronlock"
-    shutil.copytree(Path(find_spec("cronlock").origin).parent, copy, ignore=lambda *_: ["__pycache__"])
-    file, sound, broken = BREAKS[name]
-    source = (copy / file).read_text()
-    if source.count(sound) != 1:
-        raise LookupError(f"{file} no longer has {sound!r} exactly once: bring BREAKS up to date")
-    (copy / file).write_text(source.replace(sound, broken))
-    return {"PYTHONPATH": str(copy.parent)}
+def replacement(name):
+    """Returns the arguments for `setattr`. Raises if the code no longer has what this break replaces."""
+    where, attribute, replace = BREAKS[name]
+    owner = resolve_name(where)
+    return owner, attribute, replace(getattr(owner, attribute))
+
+
+def apply(name):
+    setattr(*replacement(name))
+
+
+def variables_that_break(name):
+    replacement(name)
+    here = Path(__file__).parent
+    return {"PYTHONPATH": os.pathsep.join(map(str, [here / "broken", here.parents[1]])), VARIABLE: name}

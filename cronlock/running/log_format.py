@@ -22,7 +22,7 @@ class RunLog:
         self._facts = {"job": run.job, "slot": iso(run.slot), "run_id": run.run_id}
         self._warn = warn
         self._has_warned = False
-        self._splitters = {"stdout": _LineSplitter(), "stderr": _LineSplitter()}
+        self._splitters = {"stdout": LineSplitter(), "stderr": LineSplitter()}
 
     def started(self) -> str:
         return self._event(time.time(), "started", {}, f"started for {self._facts['slot']}")
@@ -44,7 +44,7 @@ class RunLog:
             start = self._event(now, "output", {"stream": stream}, "").removesuffix("}") + ', "line": '
         else:
             start = printable(f"{iso(now)} {self._facts['job']} {stream}: ")
-        spell, end = (json.dumps, "}\n") if self._as_json else (_harmless, "\n")
+        spell, end = (json.dumps, "}\n") if self._as_json else (harmless, "\n")
         lines = self._splitters[stream].split(data)
         for first in range(0, len(lines), _LINES_PER_WRITE):
             some = map(spell, lines[first : first + _LINES_PER_WRITE])
@@ -56,7 +56,7 @@ class RunLog:
             self._warn(f"some of its output is lost: {cause}")
 
 
-class _LineSplitter:
+class LineSplitter:
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
@@ -75,7 +75,7 @@ class _LineSplitter:
         return lines
 
 
-def _harmless(line: str) -> str:
+def harmless(line: str) -> str:
     """A job must not be able to move the cursor and write over the start of its line."""
     # `repr` escapes as `printable` does, and is fast enough for a gigabyte of binary data.
     return line if line.replace("\t", " ").isprintable() else repr(line)[1:-1]

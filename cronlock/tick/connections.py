@@ -1,8 +1,10 @@
-"""A runner's three connections to the backend: for its tick, for renewals, and for history."""
+"""A runner's connections to the backend: for its tick, for renewals, for history, and for stored output."""
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from cronlock.backend.client import Backend, may_write_late
 from cronlock.errors import CronlockError
@@ -10,12 +12,17 @@ from cronlock.records.files import announcing_file, name_clashes
 from cronlock.records.lists import Entries, announcing_exec
 from cronlock.records.recorder import Recorder
 from cronlock.records.renewer import Renewer
+from cronlock.records.run import Run
 from cronlock.records.seen_here import SeenHere
 from cronlock.records.servers import announcing_server
 from cronlock.records.slots import Result, apply_results
+from cronlock.running.output import Reader
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import Write
+
+if TYPE_CHECKING:
+    from cronlock.records.outputs import OutputWriter
 
 _ANNOUNCE_EVERY = 55
 
@@ -28,6 +35,7 @@ class Connections:
         self.seen = SeenHere(schedule)
         self.renewer = Renewer(self.backend.another())
         self.recorder = Recorder(self.backend.another(), schedule, self.seen, self._chores)
+        self._output_writer: OutputWriter | None = None
         self._warn = warn
         self._wrapped = wrapped
         self._announcement: tuple[Schedule, Sequence[Job]] | None = None
@@ -56,10 +64,28 @@ class Connections:
             self.recorder.deliver_later([], releases)
         return None
 
+    @contextmanager
+    def storing_output(self, job: Job, run: Run) -> Iterator[list[Reader]]:
+        """The reader that `store_output: always` needs. Other jobs get none, and start no thread."""
+        if job.store_output != "always":
+            yield []
+            return
+        from cronlock.records.outputs import LiveOutput, OutputWriter
+
+        with self._turn:
+            writer = self._output_writer = self._output_writer or OutputWriter(self.backend.another())
+        writer.watch(output := LiveOutput(run))
+        try:
+            yield [output.add]
+        finally:
+            writer.end(output)
+
     def close(self) -> None:
         self.renewer.close()
         # The tick has waited for a dead backend once already.
         self.recorder.close(wait=not self.backend.outage)
+        if self._output_writer:
+            self._output_writer.close(wait=not self.backend.outage)
         self.backend.close()
 
     def _chores(self, backend: Backend) -> None:

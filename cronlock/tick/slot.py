@@ -21,7 +21,7 @@ from cronlock.records.slots import ResultKind
 from cronlock.running import steps
 from cronlock.running.environment import prepare_launch
 from cronlock.running.execution import Execution
-from cronlock.running.output import Output
+from cronlock.running.output import Output, Reader
 from cronlock.running.shutdown import Shutdown
 from cronlock.tick.connections import Connections
 from cronlock.tick.decision import Decision, Situation
@@ -79,7 +79,8 @@ class Slot:
                 try:
                     locks.take()
                     self._check_that_it_may_start(look_at_pauses=True)
-                    self._run_under(locks, execution, on_start)
+                    with self._connections.storing_output(self._job, self.run) as storing:
+                        self._run_under(locks, execution, on_start, storing)
                 except Exception:
                     self._give_back(locks) if self.run.pid is None else self._release(locks, None)
                     raise
@@ -140,7 +141,9 @@ class Slot:
         if held_back := paused(self.due, situation) or too_late(self.due, situation):
             raise NotRun(held_back)
 
-    def _run_under(self, locks: Locks, execution: Execution, on_start: Callable[[], None]) -> None:
+    def _run_under(
+        self, locks: Locks, execution: Execution, on_start: Callable[[], None], storing: list[Reader]
+    ) -> None:
         job, run, listener = self._job, self.run, self._around.listener
 
         def started(pid: int) -> None:
@@ -150,9 +153,9 @@ class Slot:
             on_start()
 
         if not self._around.wrapped:
-            readers = list(filter(None, [listener.output_reader(run)]))
+            printing = list(filter(None, [listener.output_reader(run)]))
             output = steps.open_output(
-                job, self._launch, self._around.stdout, self._warn, readers, not readers
+                job, self._launch, self._around.stdout, self._warn, printing + storing, not printing
             )
             self._output = self._cleanup.enter_context(closing(output))
         leases = [*locks.leases, *([locks.heartbeat] if job.rerun_if_died and self.due.is_kept else [])]

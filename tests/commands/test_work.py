@@ -175,3 +175,26 @@ def test_its_memory_stays_flat_over_ten_thousand_runs(redis_fleet, moved_clock):
     assert worker.out.count('"succeeded"') == 10_000
     assert late_kib < early_kib * 1.2
     assert late_files <= early_files + 2
+
+
+def test_it_keeps_its_backend_and_says_that_it_needs_a_restart(site):
+    site.write(each_second(on_one_server=True))
+    worker = start(site)
+    site.write(each_second("new", on_one_server=True), backend=f"file://{site.root}/elsewhere")
+    wait_for_more(site, "new", 1)
+    assert "the backend has changed, and `work` needs a restart" in worker.err
+    assert not (site.root / "elsewhere").exists()
+    status = ["status", "--backend", site.settings["backend"]]
+    wait_until(lambda: "on a needs a restart" in site.cronlock(*status).out, "the warning in status")
+
+
+def test_it_takes_no_file_that_is_still_being_written_and_sees_a_new_included_one(site):
+    site.write(each_second("clock"), include="jobs/*.yaml")
+    start(site)
+    (site.folder / "jobs").mkdir()
+    with (site.folder / "jobs/new.yaml").open("w") as file:
+        print("jobs:\n- name: new\n  every: 1 second\n  command: touch ../cut", end="", file=file, flush=True)
+        wait_for_more(site, "clock", 5)
+        print("-no-more", file=file)
+    wait_until((site.folder / "cut-no-more").exists, "the new job")
+    assert not (site.folder / "cut").exists()

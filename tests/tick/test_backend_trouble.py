@@ -1,8 +1,10 @@
 import os
+import shutil
 
 import pytest
 
 from tests.servers import wait_until
+from tests.servers.fixtures import kinds
 from tests.site import BOTH_LOCKS, HOLD, job, minute
 
 PASSWORD = "s3cret-Pa55"
@@ -95,3 +97,42 @@ def test_after_a_tick_by_root_the_usual_user_goes_on_or_is_told_whose_folder_is_
     os.chown(site.root / "locks", 65534, 65534)
     site.tick(2)
     assert site.tick(3, prefix=AS_NOBODY).outcomes == ["succeeded"]
+
+
+@pytest.mark.parametrize("backend", kinds("redis", "memcached", "postgresql"), indirect=True)
+def test_claims_that_come_after_sigterm_are_given_back(fleet, proxy_to):
+    fleet.write(*(job(f"job {number}", run_in_background=True, **BOTH_LOCKS) for number in range(20)))
+    runner = fleet.start_tick(0, "--wait", "--backend", proxy_to(fleet.server, delay=0.3).url)
+    wait_until(lambda: fleet.stored("claim", "job%200", "20260302T120000Z"), "the first claim")
+    runner.terminate()
+    assert "skipped_late" in runner.finish().outcomes
+    fleet.tick(0, "--wait", server="b")
+    assert sorted(run.job for run in fleet.runs()) == sorted(f"job {number}" for number in range(20))
+
+
+def test_slots_for_which_the_file_descriptors_ran_out_are_left_to_others(redis_fleet):
+    site = redis_fleet
+    site.write(*(job(f"job {number}", HOLD, run_in_background=True, **BOTH_LOCKS) for number in range(40)))
+    runner = site.start_tick(0, "--wait", prefix=["prlimit", "--nofile=30:30"])
+    wait_until(lambda: runner.out.count("\n") + len(site.runs()) == 40, "every slot to be decided")
+    assert "Too many open files" in runner.out
+    site.tick(0, server="b")
+    assert len({run.job for run in site.wait_for_runs(40)}) == 40
+
+
+def test_a_lost_lease_gives_the_cause(site, own_server):
+    site.using(own_server("redis")).write(job(command=HOLD, without_overlapping=True), lease="3s")
+    runner = site.start_tick()
+    site.wait_for_runs(1)
+    site.server.call("ACL", "SETUSER", "default", "-eval")
+    wait_until(lambda: "lost its lease" in runner.err, "the loss")
+    assert "lacks a right" in runner.err
+
+
+def test_two_files_with_one_namespace_and_job_name_say_so(site):
+    site.write(job(command="true", on_one_server=True))
+    shutil.copy(site.path, site.folder / "other.yaml")
+    site.tick(0)
+    site.tick(0, "-c", "other.yaml")
+    assert "other.yaml and" in site.tick(1).err
+    assert "take each other's locks" in site.cronlock("status").out

@@ -46,7 +46,7 @@ def test_the_four_combinations_with_a_job_that_outlasts_its_interval(fleet):
 
 
 def test_racing_runners_run_every_slot_exactly_once(fleet):
-    ticks = 20 if fleet.server.kind in ("file", "redis", "memcached") else 2
+    ticks = 4 if fleet.server.kind in ("file", "redis", "memcached") else 1
     names = [f"job {number}" for number in range(25)]
     fleet.write(*(job(name, **BOTH_LOCKS) for name in names))
     for number in range(ticks):

@@ -19,8 +19,8 @@ from tests.calendar.test_properties import ODD_ZONES, PLAIN_ZONES, places
 from tests.site import BOTH_LOCKS, job, minute
 
 NEVER_NOW = {"cron": "0 0 1 1 *"}
-ALLOWED_WITH_A_NOTE = {"cronlock", "cronlock.__main__", "cronlock.idle", "cronlock.machine"}
-ALLOWED_WITH_A_NOTE |= {"gc", "hashlib", "_hashlib", "_blake2"}
+ALLOWED_ON_THE_SHORT_WAY = {"cronlock", "cronlock.__main__", "cronlock.idle", "cronlock.machine"}
+ALLOWED_ON_THE_SHORT_WAY |= {"gc", "hashlib", "_hashlib", "_blake2"}
 NEVER_WHEN_IDLE = {"redis", "pymemcache", "sqlite3", "psycopg", "pymysql", "botocore", "wcwidth"}
 NEVER_WHEN_IDLE |= {"socket", "ssl", "smtplib", "urllib.request", "cronlock.backend.client"}
 
@@ -33,7 +33,7 @@ def imports_of_a_tick(site, *arguments):
     return imported(site.tick(0, *arguments, env={"PYTHONPROFILEIMPORTTIME": 1}).err)
 
 
-def used_the_note(site):
+def took_the_short_way(site):
     return "click" not in imports_of_a_tick(site)
 
 
@@ -46,14 +46,14 @@ def test_an_idle_tick_imports_no_driver_contacts_no_store_and_then_imports_next_
     assert "yaml" in first and not first & NEVER_WHEN_IDLE
     # What the interpreter and the launcher that pip writes import anyway.
     launcher = site.cronlock(prefix=[sys.executable, "-X", "importtime", "-c", "import re"])
-    assert second - imported(launcher.err) <= ALLOWED_WITH_A_NOTE
+    assert second - imported(launcher.err) <= ALLOWED_ON_THE_SHORT_WAY
     assert proxy.connections == 0
 
 
 def test_an_edit_is_seen_even_if_the_files_size_and_time_stay(site):
     site.write(job(cron="1 * * * *"))
     site.tick()
-    assert used_the_note(site)
+    assert took_the_short_way(site)
     before = site.path.stat()
     site.path.write_text(site.path.read_text().replace("1 * * * *", "0 * * * *"))
     os.utime(site.path, ns=(before.st_atime_ns, before.st_mtime_ns))
@@ -65,7 +65,7 @@ def test_a_schedule_that_appears_earlier_in_the_search_is_seen(site):
     (site.root / "home/.config/cronlock").mkdir(parents=True)
     site.path.rename(site.root / "home/.config/cronlock/schedule.yaml")
     site.tick()
-    assert used_the_note(site)
+    assert took_the_short_way(site)
     site.write(job())
     assert site.tick().outcomes == ["succeeded"]
 
@@ -83,7 +83,7 @@ def test_errors_are_reported_on_every_tick_and_a_lost_variable_is_one(site):
     assert [site.tick(env={"APP": name}).status for name in ("shop", "shop", None)] == [0, 0, 2]
 
 
-def test_the_real_clock_finds_the_busy_minute_in_a_note(site, moved_clock):
+def test_the_real_clock_finds_the_busy_minute_among_the_idle_ones(site, moved_clock):
     site.write(job(cron="30 12 * * *"))
     for number in (0, 29, 30, 31):
         moved_clock.set(minute(number))
@@ -92,7 +92,7 @@ def test_the_real_clock_finds_the_busy_minute_in_a_note(site, moved_clock):
 
 
 @pytest.mark.parametrize("damage", ["flip", "cut", "folder", "pipe", "no state"])
-def test_a_damaged_or_unwritable_note_changes_nothing(site, moved_clock, damage):
+def test_a_damaged_or_unwritable_file_of_idle_minutes_changes_nothing(site, moved_clock, damage):
     site.write(job(cron="30 12 * * *"))
     moved_clock.set(minute(0))
     site.cronlock("run", env=moved_clock.env)
@@ -113,11 +113,11 @@ def test_a_damaged_or_unwritable_note_changes_nothing(site, moved_clock, damage)
     assert len(site.runs()) == 1
 
 
-def test_ticks_that_write_the_note_at_once_change_nothing(site):
+def test_ticks_that_write_the_idle_minutes_at_once_change_nothing(site):
     site.write(job(**NEVER_NOW))
     assert {runner.finish() for runner in [site.start_tick() for _ in range(6)]} == {(0, "", "")}
     site.tick()
-    assert used_the_note(site)
+    assert took_the_short_way(site)
 
 
 TIMINGS = ['cron: "30 2 * * *"', 'cron: "*/20 * * * *"', 'cron: "0,45 0-3 * * *"', 'cron: "15 * * * sun"']
@@ -130,7 +130,7 @@ TIMINGS += ["every: 7 minutes", "every: 90 minutes", "every: day", "every: 5 hou
     st.lists(st.sampled_from(TIMINGS), min_size=1, max_size=3),
     st.lists(st.sampled_from([1] * 8 + [7, 59, 60, 61, -1, -61]), min_size=40, max_size=40),
 )
-def test_ticks_with_the_note_and_without_it_agree(place, timings, steps):
+def test_ticks_with_the_idle_minutes_and_without_them_agree(place, timings, steps):
     zone, now = place
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("CRONLOCK_STATE_DIR", folder)
@@ -146,3 +146,12 @@ def test_ticks_with_the_note_and_without_it_agree(place, timings, steps):
             if is_idle and not nothing_is_due(arguments, now):
                 remember_idle(arguments, schedule, schedule.jobs, tick, at=False)
                 assert nothing_is_due(arguments, now)
+
+
+def test_a_file_that_is_added_to_an_included_folder_is_seen(site):
+    site.write(job(**NEVER_NOW), include="jobs/*.yaml")
+    site.tick()
+    assert took_the_short_way(site)
+    (site.folder / "jobs").mkdir()
+    (site.folder / "jobs/new.yaml").write_text("jobs: [{name: new, command: 'true', every: minute}]")
+    assert site.tick().outcomes == ["succeeded"]

@@ -51,7 +51,7 @@ def test_a_job_that_made_a_process_group_of_its_own_still_ends_with_its_runner(s
     wait_until(lambda: not is_alive(run.pid), "the job to end", 20)
 
 
-def test_killing_every_process_called_cronlock_spares_the_guard(site):
+def test_killing_every_process_called_cronlock_spares_the_watchdog(site):
     site.write(job(command=HOLD, without_overlapping=True, run_in_background=True))
     site.tick()
     [run] = site.wait_for_runs(1)
@@ -62,13 +62,13 @@ def test_killing_every_process_called_cronlock_spares_the_guard(site):
     wait_until(lambda: not is_alive(run.pid), "the job to end", 20)
 
 
-def test_the_guard_spares_what_jobs_that_have_ended_left_behind(site):
+def test_the_watchdog_spares_what_jobs_that_have_ended_left_behind(site):
     daemon = job("daemon", "sleep 1000 > /dev/null 2>&1 & echo $! > daemon")
     site.write(job("missing", ["no-such-program"]), daemon, job(command=HOLD), defaults=BOTH_LOCKS)
     runner = site.start_tick()
     site.wait_for_runs(1)
     runner.kill()
-    wait_until(lambda: len(site.descendants()) <= 1, "the guard to have done its work")
+    wait_until(lambda: len(site.descendants()) <= 1, "the watchdog to have done its work")
     assert site.descendants() == [int(site.read("daemon"))]
 
 
@@ -97,13 +97,13 @@ def test_a_stalled_reader_of_stderr_does_not_stop_the_renewals(site):
             time.sleep(0.2)
 
 
-def test_a_guard_that_was_killed_is_replaced(site):
+def test_a_watchdog_that_was_killed_is_replaced(site):
     site.write(job("first", HOLD), job("second", HOLD), defaults={"without_overlapping": True})
     runner = site.start_tick()
     [first] = site.wait_for_runs(1)
-    [guard] = [pid for pid in site.descendants() if os.path.realpath(f"/proc/{pid}/cwd") == "/"]
-    os.kill(guard, signal.SIGKILL)
-    wait_until(lambda: not is_alive(guard), "the guard to end")
+    [watchdog] = [pid for pid in site.descendants() if os.path.realpath(f"/proc/{pid}/cwd") == "/"]
+    os.kill(watchdog, signal.SIGKILL)
+    wait_until(lambda: not is_alive(watchdog), "the watchdog to end")
     site.let_go(first)
     second = site.wait_for_runs(2)[1]
     runner.kill()

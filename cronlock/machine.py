@@ -17,6 +17,10 @@ def state_dir() -> str:
     return os.path.abspath(os.path.expanduser(folder))
 
 
+def default_store_folder() -> str:
+    return f"{state_dir()}/locks"
+
+
 def make_state_dir() -> None:
     """One that exists keeps its modes: it may be shared on purpose, or hold more than cronlock's files."""
     os.makedirs(state_dir(), 0o700, exist_ok=True)

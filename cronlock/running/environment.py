@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 
@@ -11,7 +12,7 @@ from cronlock.running.files import open_file
 from cronlock.running.launch import Launch
 from cronlock.running.user import User, find_user
 from cronlock.schedule.document import MAX_BYTES
-from cronlock.schedule.env_file import parse_env_file, read_env_file
+from cronlock.schedule.env_file import parse_env_file, read_env_file, refuse_oversized
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso
@@ -35,14 +36,23 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
     return Launch(cwd, env, user, keep_stdin)
 
 
-def _read_for(user: User, path: str, outer: dict[str, str]) -> dict[str, str]:
+def read_job_env_file(path: str, outer: Mapping[str, str], user_name: str | None) -> dict[str, str]:
+    """For `check`: as a run would read it. Where the job could not run, with this process's own rights."""
+    try:
+        user = find_user(user_name) if user_name else None
+    except Invalid:
+        return _read_for(None, path, outer)
+    return _read_for(user, path, outer) if user and user.uid != os.geteuid() else read_env_file(path, outer)
+
+
+def _read_for(user: User | None, path: str, outer: Mapping[str, str]) -> dict[str, str]:
     try:
         with open(open_file(path, os.O_RDONLY, user), "rb") as file:
             # A pipe or a terminal would let the user keep the runner waiting.
             facts = os.fstat(file.fileno())
             if not stat.S_ISREG(facts.st_mode) and not os.path.samestat(facts, os.stat(os.devnull)):
                 raise Invalid(f"cannot read {path}: it is not an ordinary file")
-            return parse_env_file(path, file.read(MAX_BYTES + 1), outer)
+            return refuse_oversized(path, parse_env_file(path, file.read(MAX_BYTES + 1), outer))
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None
 

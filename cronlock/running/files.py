@@ -37,9 +37,19 @@ def open_file(path: str, flags: int, user: User | None, warn: Callable[[str], No
                         os.mkdir(rest.partition("/")[0], dir_fd=folder)
                         continue
             descriptor, suffix = open_as_user(user, folder, rest or ".", flags, 0o666)
+        if _is_the_kernels(descriptor):
+            os.close(descriptor)
+            raise PermissionError(errno.EACCES, f"{user.name} could have led it into /proc or /sys")
         if suffix:
             warn(f"{path} belonged to root. It is now {path}{suffix}, and a new file belongs to {user.name}")
         return descriptor
+
+
+def _is_the_kernels(descriptor: int) -> bool:
+    """Some of these files grant more to root when it reads or writes, whoever opened them."""
+    with suppress(OSError):
+        return os.readlink(f"/proc/self/fd/{descriptor}").startswith(("/proc/", "/sys/"))
+    return False
 
 
 def _open_as_root(folder: int, name: str, flags: int) -> int:
@@ -48,8 +58,9 @@ def _open_as_root(folder: int, name: str, flags: int) -> int:
     # A third user can write here, and could have made a hard link to any file.
     descriptor = os.open(name, flags & ~os.O_TRUNC | os.O_NOFOLLOW, 0o666, dir_fd=folder)
     try:
-        facts = os.fstat(descriptor)
-        if facts.st_nlink != 1 or not os.path.samestat(facts, os.lstat(name, dir_fd=folder)):
+        # Counted by the name: a link that was taken away for a moment would not show in the descriptor.
+        facts = os.lstat(name, dir_fd=folder)
+        if facts.st_nlink != 1 or not os.path.samestat(facts, os.fstat(descriptor)):
             raise PermissionError
         if flags & os.O_TRUNC and stat.S_ISREG(facts.st_mode):
             os.ftruncate(descriptor, 0)

@@ -7,6 +7,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 
+from cronlock.machine import state_dir
 from cronlock.running import programs
 from cronlock.running.log import append_to_log as append_to_log
 from cronlock.running.log import log_path as log_path
@@ -139,8 +140,9 @@ class Output:
             target = file.descriptor
         elif self._job:  # Never the runner's own streams: cron waits for whoever holds them.
             command = programs.command_line("copy_to_log", log_path(self._job))
+        env = os.environ | {"CRONLOCK_STATE_DIR": state_dir()}  # It may have been given as a relative path.
         copier = subprocess.Popen(
-            command, stdin=pipe, stdout=target, stderr=quiet, cwd="/", start_new_session=True
+            command, stdin=pipe, stdout=target, stderr=quiet, cwd="/", env=env, start_new_session=True
         )
         in_thread(copier.wait)
 

@@ -37,7 +37,8 @@ def refusal(execution: Execution) -> Refusal | None:
             ending = execution.hook(command, output, {})
             reason = f"'{name}' {ending.in_words()}"
             if ending.trouble or ending.status in _NO_ANSWER:
-                return Refusal(name, f"{reason}. {output.tail}".strip(" .\n"), is_broken=True)
+                last_words = output.tail if job.store_output else ""  # The reason goes into the history.
+                return Refusal(name, f"{reason}. {last_words}".strip(" .\n"), is_broken=True)
             if ending.is_success != wanted:
                 return Refusal(name, reason)
     return None

@@ -9,6 +9,7 @@ import subprocess
 import threading
 
 # The program's name must not appear here, or `pkill -9 -f` with it would take the watchdog as well.
+# Only the last line of a `stat` file counts: any user can put a line break and false numbers in a name there.
 _SCRIPT = """trap '' HUP INT TERM
 known=' '
 while read -r change; do
@@ -19,7 +20,8 @@ done
 [ "$known" = ' ' ] && exit
 for session in $known; do kill -s KILL -- "-$session"; done
 for file in /proc/[0-9]*/stat; do
-  read -r facts <"$file" || continue
+  facts=
+  while read -r line; do facts=$line; done <"$file"
   set -- ${facts##*) }
   case $known in *" $4 "*) kill -s KILL -- "-$3" ;; esac
 done

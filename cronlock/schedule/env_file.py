@@ -15,6 +15,7 @@ from cronlock.text import quoted
 _LARGEST = 1 << 20
 # Linux's limit for one NAME=value, with the NUL that ends it.
 _LARGEST_VARIABLE = 128 << 10
+_MOST_BLANKS = 10_000
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
 
@@ -34,6 +35,7 @@ def parse_env_file(path: str, data: bytes, outer: Mapping[str, str] = os.environ
     # python-dotenv's own expansion reaches into single quotes, has no bound, and takes quadratic time.
     from dotenv.parser import parse_stream
 
+    _refuse_long_blanks(path, text := _decode(path, data))
     values: dict[str, str] = {}
     room = _LARGEST
 
@@ -44,7 +46,7 @@ def parse_env_file(path: str, data: bytes, outer: Mapping[str, str] = os.environ
             raise Invalid(f"the ${{VAR}}s in {path} expand to more than 1 MiB. Use fewer of them")
         return value
 
-    for name, value, (source, line), error in parse_stream(io.StringIO(_decode(path, data), newline=None)):
+    for name, value, (source, line), error in parse_stream(io.StringIO(text, newline=None)):
         if error or (name and (value is None or "=" in name)):
             line += source[: -len(source.lstrip())].count("\n")
             raise Invalid(f"line {line} of {path} is not NAME=value. Check it, and its quotes")
@@ -66,6 +68,15 @@ def refuse_oversized(path: str, variables: dict[str, str]) -> dict[str, str]:
                 "with such a variable. Keep the value in a file of its own"
             )
     return variables
+
+
+def _refuse_long_blanks(path: str, text: str) -> None:
+    """The parser's time grows with the square of each stretch, and no lease is renewed meanwhile."""
+    room = _MOST_BLANKS**2
+    for blanks in re.finditer(r"[^\S\r\n]{32,}", text):
+        if (room := room - len(blanks[0]) ** 2) < 0:
+            line = text.count("\n", 0, blanks.start()) + 1
+            raise Invalid(f"line {line} of {path} has too many blanks in a row. Remove them")
 
 
 def _decode(path: str, data: bytes) -> str:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from cronlock.calendar.zones import UTC_ZONE
 from cronlock.errors import Invalid
-from cronlock.machine import state_dir
+from cronlock.machine import default_store_folder
 from cronlock.schedule import kinds
 from cronlock.schedule.alerts import ALERTS
 from cronlock.schedule.destinations import SMTP
@@ -102,7 +102,7 @@ class Schedule:
     def __init__(self, path: str | None, settings: Settings, backend: str | None) -> None:
         self.path = path
         self.folder = os.path.dirname(os.path.abspath(path)) if path else None
-        self.backend = backend or settings.backend or f"file://{quote(os.fsencode(state_dir()))}/locks"
+        self.backend = backend or settings.backend or f"file://{quote(os.fsencode(default_store_folder()))}"
         self.backend_is_from_file = bool(settings.backend and not backend)
         self.namespace = settings.namespace
         self.timezone = settings.timezone

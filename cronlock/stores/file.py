@@ -10,11 +10,13 @@ import fcntl
 import hashlib
 import json
 import os
+import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from cronlock.errors import BackendUnavailable
+from cronlock.machine import default_store_folder
 from cronlock.stores._base import SWEEP_SECONDS, Store, Write, Writes
 from cronlock.stores._folder import open_folder
 from cronlock.stores._paths import explain_os_error
@@ -34,6 +36,7 @@ class FileStore(Store):
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
         self._path = parse_local_path(url, "file", "file:///var/lib/cronlock")
+        self._is_default = self._path == default_store_folder()
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
         with self._explained(), suppress(FileNotFoundError), self._opened() as folder:
@@ -43,6 +46,8 @@ class FileStore(Store):
     def write(self, batch: Sequence[Writes]) -> list[int]:
         made = []
         with self._explained(), self._opened(create=True) as folder:
+            if self._is_default:
+                _close_to_strangers(folder)
             for first, *second in batch:
                 won = int(self._swap(folder, first))
                 made.append(won + self._swap(folder, second[0]) if won and second else won)
@@ -125,6 +130,15 @@ class FileStore(Store):
             yield
         except OSError as error:
             raise explain_os_error(error, self._path) from None
+
+
+def _close_to_strangers(folder: int) -> None:
+    """Version 0.1 let everybody read the default store. Those who may write to it share it on purpose."""
+    facts = os.fstat(folder)
+    if facts.st_uid == os.geteuid() and facts.st_mode & stat.S_IROTH and not facts.st_mode & stat.S_IWOTH:
+        closed_to = stat.S_IRWXO if facts.st_mode & stat.S_IWGRP else stat.S_IRWXO | stat.S_IRWXG
+        with suppress(OSError):  # Some file systems have no modes.
+            os.chmod(".", stat.S_IMODE(facts.st_mode) & ~closed_to, dir_fd=folder)
 
 
 def _file_name(key: str) -> str:

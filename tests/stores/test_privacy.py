@@ -142,3 +142,23 @@ def test_sqlites_journal_stays_in_its_folder_when_the_path_changes(home, roots, 
 
     assert store.write([[Write(key, "mine", "new", 60), Write(f"{key}2", None, "new", 60)]]) == [2]
     assert (roots / "locks.db-journal").read_text() == "root's"
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("locks", 0o755, 0o700),
+        ("locks", 0o2775, 0o2770),
+        ("locks", 0o750, 0o750),
+        ("locks", 0o1777, 0o1777),
+        ("named", 0o755, 0o755),
+    ],
+)
+def test_a_default_store_that_the_last_release_left_open_is_closed(
+    tmp_path, monkeypatch, connect, key, name, before, after
+):
+    monkeypatch.setenv("CRONLOCK_STATE_DIR", str(tmp_path))
+    (folder := tmp_path / name).mkdir()
+    folder.chmod(before)
+    assert connect(f"file://{folder}").add(key, "mine", 60)
+    assert stat.S_IMODE(folder.stat().st_mode) == after

@@ -10,7 +10,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.lint.keys import COMMAND_KEYS, LOCAL_ZONE, Doubts, KeyChecks, misplaced_variables
 from cronlock.schedule.lint.places import Places
 from cronlock.schedule.lint.secrets import inherited_password, secrets_file_doubts
-from cronlock.schedule.lint.server import ServerChecks
+from cronlock.schedule.lint.server import ReadEnvFile, ServerChecks, read_with_own_rights
 from cronlock.schedule.lint.shell import syntax_errors
 from cronlock.schedule.selection import is_glob, matching_names
 from cronlock.schedule.settings import Schedule
@@ -23,7 +23,7 @@ class Findings(NamedTuple):
     warnings: list[str]
 
 
-def lint(schedule: Schedule, now: float) -> Findings:
+def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_own_rights) -> Findings:
     """It looks at this server's files and users, but never contacts the backend."""
     places, errors = Places(schedule), list(schedule.problems)
     warnings = [places.at_top(*doubt) for doubt in _in_settings(schedule)]
@@ -35,7 +35,7 @@ def lint(schedule: Schedule, now: float) -> Findings:
         doubts = _on_shared_backend(schedule) if shared else _on_local_backend(schedule)
         warnings += [places.in_job(job, "on_one_server", doubt) for job, doubt in doubts]
 
-    keys, server = KeyChecks(schedule, now), ServerChecks(schedule)
+    keys, server = KeyChecks(schedule, now), ServerChecks(schedule, read_env_file)
     commands = [getattr(job, name) for job in schedule.jobs for name in COMMAND_KEYS]
     unparsed = syntax_errors(filter(None, [*commands, *(alert.command for alert in schedule.alerts)]))
     for job in schedule.jobs:

@@ -3,6 +3,7 @@
 import os
 import pwd
 from collections import ChainMap
+from collections.abc import Callable, Mapping
 
 from cronlock.errors import Invalid
 from cronlock.schedule.env_file import read_env_file
@@ -14,13 +15,21 @@ from cronlock.schedule.programs import CRON_PATH, missing_program
 from cronlock.schedule.settings import Schedule
 from cronlock.text import quoted
 
+# Gets the file's path, the variables that it may use, and the job's `user`. Raises `Invalid`.
+ReadEnvFile = Callable[[str, Mapping[str, str], str | None], dict[str, str]]
+
+
+def read_with_own_rights(path: str, outer: Mapping[str, str], _: str | None) -> dict[str, str]:
+    return read_env_file(path, outer)
+
 
 class ServerChecks:
     """Whether this server has what a job needs."""
 
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, read: ReadEnvFile) -> None:
         self._schedule = schedule
-        self._env_files: dict[str, dict[str, str]] = {}
+        self._read_env_file = read
+        self._env_files: dict[tuple[str, str | None], dict[str, str]] = {}
 
     def doubts(self, job: Job) -> Doubts:
         if not job.enabled or filtered_here(job):
@@ -28,7 +37,7 @@ class ServerChecks:
         if job.user and not _is_user(job.user):
             yield "user", f"there is no user {quoted(job.user)} on this server"
         try:
-            from_file = self._read(job.env_file) if job.env_file else {}
+            from_file = self._read(job.env_file, job.user) if job.env_file else {}
         except Invalid as error:
             yield "env_file", str(error)
             return  # Without it, the job's PATH is unknown.
@@ -49,11 +58,11 @@ class ServerChecks:
             if (command := getattr(job, name)) and (missing := missing_program(command, cwd, path)):
                 yield name, missing
 
-    def _read(self, path: str) -> dict[str, str]:
-        if path not in self._env_files:
+    def _read(self, path: str, user: str | None) -> dict[str, str]:
+        if (path, user) not in self._env_files:
             outer = {**os.environ, "PATH": CRON_PATH, **self._schedule.variables}
-            self._env_files[path] = read_env_file(path, outer)
-        return self._env_files[path]
+            self._env_files[path, user] = self._read_env_file(path, outer, user)
+        return self._env_files[path, user]
 
 
 def _is_user(name: str) -> bool:

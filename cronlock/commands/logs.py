@@ -185,7 +185,7 @@ class _View:
 
     def _print(self, data: bytes) -> None:
         """An empty chunk ends the last line."""
-        for line in self._splitter.split(data):
+        for line in (line for block in self._splitter.split(data) for line in block.split("\n")):
             # A progress bar redraws itself after a carriage return.
             for part in click.unstyle(line).strip("\r").split("\r"):
                 click.echo(self._prefix + harmless(part))

@@ -11,7 +11,7 @@ from cronlock.text import iso, printable
 
 # A longer line is cut into several, so that one without an end takes no more memory than this.
 LONGEST_LINE = 16 * 1024
-_LINES_PER_WRITE = 200
+_PLAIN = b"\t\n" + bytes(range(ord(" "), ord("~") + 1))
 
 
 class RunLog:
@@ -44,11 +44,10 @@ class RunLog:
             start = self._event(now, "output", {"stream": stream}, "").removesuffix("}") + ', "line": '
         else:
             start = printable(f"{iso(now)} {self._facts['job']} {stream}: ")
-        spell, end = (json.dumps, "}\n") if self._as_json else (harmless, "\n")
-        lines = self._splitters[stream].split(data)
-        for first in range(0, len(lines), _LINES_PER_WRITE):
-            some = map(spell, lines[first : first + _LINES_PER_WRITE])
-            yield (start + (end + start).join(some) + end).encode(errors="backslashreplace")
+        spell, end = (_as_json, b"}\n") if self._as_json else (_as_text, b"\n")
+        first = start.encode(errors="backslashreplace")
+        for block in self._splitters[stream].split(data):
+            yield b"".join([first, spell(block).replace(b"\n", end + first), end])
 
     def _report_loss(self, cause: str) -> None:
         if not self._has_warned:
@@ -62,17 +61,37 @@ class LineSplitter:
         self._unfinished = ""
 
     def split(self, data: bytes) -> list[str]:
-        """An empty chunk ends the last line."""
+        """Blocks of whole lines, each without its last newline. An empty chunk ends the last line.
+
+        Handling the lines one by one would take several times as long.
+        """
         text = self._unfinished + self._decoder.decode(data, final=not data)
-        lines = text.replace("\r\n", "\n").split("\n")
-        if max(map(len, lines)) > LONGEST_LINE:
-            lines = [
-                line[at : at + LONGEST_LINE]
-                for line in lines
-                for at in range(0, len(line) or 1, LONGEST_LINE)
-            ]
-        self._unfinished = lines.pop() if data or not lines[-1] else ""
-        return lines
+        text = text.replace("\r\n", "\n") if "\r" in text else text
+        blocks, start = [], 0
+        while True:
+            if (end := text.rfind("\n", start, start + LONGEST_LINE + 1)) >= 0:
+                blocks.append(text[start:end])
+                start = end + 1
+            elif len(text) - start > (LONGEST_LINE if data else 0):
+                blocks.append(text[start : start + LONGEST_LINE])
+                start += LONGEST_LINE
+            else:
+                self._unfinished = text[start:]
+                return blocks
+
+
+def _as_text(block: str) -> bytes:
+    if (data := block.encode()).translate(None, _PLAIN).decode().isprintable():
+        return data
+    return "\n".join(map(harmless, block.split("\n"))).encode()
+
+
+def _as_json(block: str) -> bytes:
+    """A JSON string on each line."""
+    if (data := block.encode()).translate(None, _PLAIN):
+        return "\n".join(map(json.dumps, block.split("\n"))).encode()
+    escaped = data.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\t", b"\\t")
+    return b'"%b"' % escaped.replace(b"\n", b'"\n"')
 
 
 def harmless(line: str) -> str:

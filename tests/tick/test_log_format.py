@@ -63,3 +63,9 @@ def test_text_lines_name_their_job_and_cannot_steer_a_terminal():
         r"a stdout: \x1b[2Jtwo",
     ]
     assert len(lines) == 5 and lines[4].startswith("a: succeeded in")
+
+
+def test_json_keeps_quotes_backslashes_and_tabs():
+    written = 'say "hi"\tC:\\new'
+    events = map(json.loads, lines_of("json", f"printf '%s\\n' '{written}' '{written}'"))
+    assert [event["line"] for event in events if event["event"] == "output"] == [written] * 2

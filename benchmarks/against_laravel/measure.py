@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import contextmanager
 from typing import NamedTuple
 
 GNU_TIME = "/usr/bin/time"
@@ -19,6 +20,16 @@ class NotComparable(Exception):
 def require(found, expected, what):
     if found != expected:
         raise NotComparable(f"{what}: expected {expected}, found {found}")
+
+
+def verdict(figure, must, aim=None):
+    if figure > must:
+        return "MISSED"
+    return "met" if aim is None else "aim met" if figure <= aim else "must met"
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
 
 
 class Finished(NamedTuple):
@@ -56,11 +67,33 @@ class Command(NamedTuple):
         self.verify(finished)
         return finished
 
+    @contextmanager
+    def running(self):
+        """For a command that goes on until it is told to end. Its output is in the file `printed`."""
+        with (
+            (self.folder / "printed").open("w") as printed,
+            subprocess.Popen(
+                self.words,
+                cwd=self.folder,
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                stdout=printed,
+                stderr=printed,
+            ) as process,
+        ):
+            try:
+                yield process
+            finally:
+                process.terminate()
+
     def peak_mib(self):
+        return self.seconds_and_peak_mib()[1]
+
+    def seconds_and_peak_mib(self):
         # A child's ru_maxrss starts at the size of whoever forked it, so that must be a tiny program.
         with tempfile.NamedTemporaryFile("r") as report:
-            self.run([GNU_TIME, "--format=%M", f"--output={report.name}"])
-            return int(report.read()) / 1024
+            finished = self.run([GNU_TIME, "--format=%M", f"--output={report.name}"])
+            return finished.seconds, int(report.read()) / 1024
 
 
 class Comparison(NamedTuple):
@@ -74,11 +107,26 @@ def compare(first, second, rounds):
     # Not counted: these fill the caches, and may compile bytecode.
     first.run()
     second.run()
-    peaks = first.peak_mib(), second.peak_mib()
+    return compare_warm(first, second, rounds)._replace(peak_mib=(first.peak_mib(), second.peak_mib()))
+
+
+def fewer(rounds):
+    """For cases in which a round takes seconds."""
+    return max(2, rounds // 3)
+
+
+def take_turns(first, second, rounds):
+    """The seconds of each side's runs."""
     times = [], []
     for number in range(rounds):
         for side in (0, 1) if number % 2 else (1, 0):
             times[side].append((first, second)[side].run().seconds)
+    return times
+
+
+def compare_warm(first, second, rounds):
+    """Without a run before the first round, and without memory."""
+    times = take_turns(first, second, rounds)
     ratios = [one / other for one, other in zip(*times, strict=True)]
     low, median, high = statistics.quantiles(ratios, method="inclusive")
-    return Comparison(tuple(map(statistics.median, times)), peaks, median, (low, high))
+    return Comparison(tuple(map(statistics.median, times)), (), median, (low, high))

@@ -4,7 +4,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.against_laravel.jobs import due_jobs, idle_jobs
-from benchmarks.against_laravel.measure import compare
+from benchmarks.against_laravel.measure import compare, compare_warm, fewer, verdict
 
 HEADERS = ["Case", "cronlock", "Other", "Ratio", "Quartiles", "Must", "Aim", "Verdict", "Peak MiB", "Other's"]
 
@@ -20,17 +20,30 @@ class Case(NamedTuple):
     # Python code to time in Laravel's place.
     against: str | None = None
 
+    # Or cronlock itself, with only this many idle jobs.
+    against_idle: int | None = None
+    # Seconds added to each round trip to Redis, on both sides.
+    delay: float = 0
+
     def rows(self, sides, rounds):
         jobs = due_jobs(self.due, self.background) + idle_jobs(self.idle)
         arguments = ["--wait"] if self.background else []
 
-        def ours(jobs):
-            return sides.tick(jobs, self.due, *arguments, cold=self.cold)
+        def ours(jobs, **settings):
+            return sides.tick(jobs, self.due, *arguments, cold=self.cold, **settings)
 
         laravel = partial(sides.laravel, due=self.due)
-        for side in [ours] if self.against else [ours, laravel]:
+        for side in [ours] if self.against or self.against_idle else [ours, laravel]:
             sides.prove_jobs_run(side, jobs, self.due)
-        found = compare(ours(jobs), sides.python(self.against) if self.against else laravel(jobs), rounds)
+        if self.against:
+            found = compare(ours(jobs), sides.python(self.against), rounds)
+        elif self.against_idle:
+            found = compare(ours(jobs), ours(jobs[: self.due + self.against_idle]), rounds)
+        elif self.delay:
+            proxy = sides.proxy(self.delay)
+            found = compare_warm(ours(jobs, backend=proxy.url), laravel(jobs, port=proxy.port), fewer(rounds))
+        else:
+            found = compare(ours(jobs), laravel(jobs), fewer(rounds) if self.background else rounds)
         yield [
             self.title,
             *(f"{seconds * 1000:,.1f} ms" for seconds in found.seconds),
@@ -40,23 +53,26 @@ class Case(NamedTuple):
             str(self.aim or ""),
             self._verdict(found.ratio),
             *(f"{peak:.1f}" for peak in found.peak_mib),
+            *([] if found.peak_mib else ["", ""]),
         ]
 
     def _verdict(self, ratio):
         if not self.must:
             return "faster" if ratio < 1 else "slower"
-        return "aim met" if ratio <= self.aim else "must met" if ratio <= self.must else "MISSED"
+        return verdict(ratio, self.must, self.aim)
 
 
 CASES = {
     "idle-10": Case("Nothing due, 10 jobs", 1.0, 0.5, idle=10),
     "idle-1000": Case("Nothing due, 1,000 jobs", 0.4, 0.15, idle=1000),
     "idle-10000": Case("Nothing due, 10,000 jobs", 0.15, 0.03, idle=10_000),
-    "foreground": Case("100 due, foreground", 1.2, 0.7, due=100),
+    "foreground": Case("100 due, foreground", 1.0, 0.7, due=100),
+    "delayed": Case("100 due, foreground, 20 ms from Redis", 0.6, 0.35, due=100, delay=0.02),
     "background": Case("100 due, background, to their end", 0.15, 0.05, due=100, background=True),
     "imports": Case("1 due, against `import click, redis`", 1.3, 1.05, due=1, against="import click, redis"),
     "one-due": Case("1 due", due=1),
-    "cold-10": Case("Nothing due, 10 jobs, no note", idle=10, cold=True),
-    "cold-1000": Case("Nothing due, 1,000 jobs, no note", idle=1000, cold=True),
-    "cold-10000": Case("Nothing due, 10,000 jobs, no note", idle=10_000, cold=True),
+    "among-10000": Case("1 due among 10,000, against 1 among 10", 1.5, 1.15, 9999, 1, against_idle=9),
+    "cold-10": Case("Nothing due, 10 jobs, no idle-minutes file", idle=10, cold=True),
+    "cold-1000": Case("Nothing due, 1,000 jobs, no idle-minutes file", idle=1000, cold=True),
+    "cold-10000": Case("Nothing due, 10,000 jobs, no idle-minutes file", idle=10_000, cold=True),
 }

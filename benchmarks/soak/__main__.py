@@ -1,15 +1,18 @@
 """The soak: python -m benchmarks.soak [KIND[=SLOTS]]...
 
 Each tick starts a real `cronlock run --at TIME` on every server at once, against a real store. A server is
-a name, a state folder, cron's bare environment and, with faults, a proxy of its own. Every job has both
-locks and is due every minute. Most are brief, a fifth of them in the background. A few, which two of the
+a name, a state folder, cron's bare environment and, with faults, a proxy of its own. Every job is due each
+minute. The plain ones have both locks. Most are brief, a fifth of them in the background. A few, which two of the
 servers race for, outlast two ticks or more and often the lease of 4 s, so that later slots must be skipped.
 The next tick begins when every slot of this one is decided.
 
+Beside them run 15 jobs with `catch_up: {slots: all}` and `rerun_if_died`, brief and long, some in chains that
+cross servers and some in pools. After the last fault the servers tick on until these are owed nothing.
+
 Faults come one at a time, in the middle of a tick. The seed fixes their order and how far into a tick each
-comes, but not how the processes interleave. benchmarks/soak/checker.py then judges from the jobs' own marks
-and the log of faults. The status is 1 if anything is unexplained or a runner printed a traceback, and the
-files are then kept.
+comes, but not how the processes interleave. checker.py and owed_checker.py then judge from the jobs' own
+marks and the log of faults. The status is 1 if anything is unexplained, a runner printed a traceback or the
+time ran out before each fault was tried. The files are then kept.
 """
 
 import shutil
@@ -28,6 +31,13 @@ from tests.servers import KINDS, SERVERS
 
 _DEFAULTS = Settings()
 _HARMS = ["doubled", "lost", "overlapped"]
+_OWED_HARMS = {"lost": "Lost", "doubled": "Begun again", "overlapped": "Overlapped"}
+_OWED_HARMS |= {"early": "Early", "overfull": "Pool overfull"}
+_FORGETS = """\
+On {}, the store may have forgotten writes.
+Memcached and an unsaved Redis forget everything in a restart, and a Redis failover can drop the last writes.
+Such a store cannot promise that every slot runs: what was owed at that moment is lost. A job that was running
+then may also begin again, overlap itself or overfill its pool."""
 _PROGRESS_EVERY = 5
 
 
@@ -49,12 +59,13 @@ def _parse_kinds(context, parameter, words):
 @click.option("--runners", type=click.IntRange(2), default=_DEFAULTS.runners, help="Servers in the race.")
 @click.option("--jobs", type=click.IntRange(10), default=_DEFAULTS.jobs, help="Slots in each tick.")
 @click.option("--faults/--no-faults", "with_faults", default=True)
+@click.option("--owed/--no-owed", default=True, help="Add the jobs whose slots stay owed.")
 @click.option("--only", type=click.Choice(list(FAULTS)), multiple=True, help="Inject only these faults.")
 @click.option(
     "--break",
     "broken",
     type=click.Choice(list(BREAKS)),
-    help="Break one of cronlock's guards. 'owner' shows with --only freeze-holder.",
+    help="Break one of cronlock's guards. 'owner' shows with --only freeze-holder, and 'rerun' with a kill.",
 )
 def main(kinds, with_faults, only, **options):
     settings = Settings(**options, faults=(only or tuple(FAULTS)) if with_faults else ())
@@ -62,9 +73,13 @@ def main(kinds, with_faults, only, **options):
         kind: _soak(kind, settings._replace(slots=slots or settings.slots)) for kind, slots in kinds.items()
     }
     print(f"Seed {settings.seed}, {settings.runners} servers, {settings.jobs} jobs a tick. {machine()}.\n")
-    print(_by_backend(results))
+    print(f"Plain jobs:\n\n{_by_backend(results)}")
     if settings.faults:
-        print(f"\n{_by_fault([result.verdict for result in results.values()])}")
+        harms = {what: what.title() for what in _HARMS}
+        print(f"\n{_by_fault([result.verdict for result in results.values()], harms)}")
+    if settings.owed:
+        _print_owed({kind: result.owed for kind, result in results.items()})
+    if settings.faults:
         print(f"\nReplies dropped: {sum(result.dropped_replies for result in results.values()):,}.")
     sys.exit(0 if all(result.is_sound for result in results.values()) else 1)
 
@@ -80,11 +95,12 @@ def _soak(kind, settings):
 
     folder = Path(tempfile.mkdtemp(prefix="cronlock-soak-"))
     result = soak(kind, settings, folder, show_progress)
-    unexplained = result.verdict.unexplained
-    harms = ", ".join(f"{result.verdict.count(what):,} {what}" for what in _HARMS)
-    click.echo(f"{kind}: {harms}; {len(unexplained)} unexplained, {result.tracebacks} tracebacks", err=True)
+    unexplained = result.unexplained
+    click.echo(f"{kind}: {len(unexplained)} unexplained, {result.tracebacks} tracebacks", err=True)
     for finding in unexplained[:10]:
         click.echo(f"  {finding.what}: {finding.job} at {finding.slot}", err=True)
+    if result.untried:
+        click.echo(f"  The time ran out before these faults: {', '.join(result.untried)}", err=True)
     if result.is_sound:
         shutil.rmtree(folder)
     else:
@@ -94,7 +110,7 @@ def _soak(kind, settings):
 
 def _by_backend(results):
     rows = []
-    for kind, (verdict, seconds, *_) in results.items():
+    for kind, (verdict, _, seconds, *_) in results.items():
         counts = [verdict.slots, verdict.ran, verdict.skipped, len(verdict.faults)]
         rows.append([kind, *counts, *map(verdict.count, _HARMS), len(verdict.unexplained), round(seconds)])
     if len(rows) > 1:
@@ -103,12 +119,27 @@ def _by_backend(results):
     return table([*headers, "Unexplained", "Seconds"], map(_with_commas, rows))
 
 
-def _by_fault(verdicts):
+def _print_owed(verdicts):
+    rows = [
+        [kind, verdict.slots, verdict.ran, *map(verdict.count, _OWED_HARMS), len(verdict.unexplained)]
+        for kind, verdict in verdicts.items()
+    ]
+    print("\nJobs with `catch_up: {slots: all}` and `rerun_if_died`:\n")
+    print(table(["Backend", "Slots", "Ran", *_OWED_HARMS.values(), "Unexplained"], map(_with_commas, rows)))
+    if any(verdict.faults for verdict in verdicts.values()):
+        print(f"\n{_by_fault(verdicts.values(), _OWED_HARMS)}")
+    if forgot := [
+        kind for kind, verdict in verdicts.items() if any(fault.forgets for fault in verdict.faults)
+    ]:
+        print(f"\n{_FORGETS.format(', '.join(forgot))}")
+
+
+def _by_fault(verdicts, harms):
     times = Counter(fault.name for verdict in verdicts for fault in verdict.faults)
     findings = (finding for verdict in verdicts for finding in verdict.findings if finding.cause)
     harm = Counter((finding.cause.name, finding.what) for finding in findings)
-    rows = ([name, times[name], *(harm[name, what] for what in _HARMS)] for name in sorted(times))
-    return table(["Fault", "Injected", *map(str.title, _HARMS)], map(_with_commas, rows))
+    rows = ([name, times[name], *(harm[name, what] for what in harms)] for name in sorted(times))
+    return table(["Fault", "Injected", *harms.values()], map(_with_commas, rows))
 
 
 def _with_commas(row):

@@ -1,16 +1,13 @@
-"""Counts slots run twice, slots lost and copies that overlapped, and traces each to a fault.
-
-It knows nothing of cronlock, and reads two files. To `marks` each job appends a line as it starts and
-another as it ends: `+ JOB SLOT SERVER PARENT PID`, and the same with `-`. A line's offset is its time.
-`log` is the injector's: the jobs, then each tick and each fault, with its span in seconds and in offsets.
+"""For the plain jobs: counts slots run twice, slots lost and overlaps, and traces each to a fault.
 
 A slot that did not run is skipped, not lost, if an earlier copy of its job ran during its tick.
-A copy without an end mark ran until its parent was killed. Nothing but the following is excused.
+Nothing but the following is excused.
 
 Lost:
 - A process was killed in the slot's tick, or its server was cut off for about 5 s. That costs background
   slots of that tick, but only one foreground slot, and after a kill only one that the victim had not passed.
-- The victim may have held this job's lease, and the tick began before that lease could have run out.
+- The victim may have held this job's lease, and the tick began before that lease could have run out. It may
+  have if it ran the job in the fault's tick, or was interrupted as above.
 - The store had been away from every server for about 5 s during the tick.
 Overlapped:
 - The earlier copy's parent had been frozen or cut off for so long that its lease could run out, or the store
@@ -19,115 +16,18 @@ Doubled:
 - The store forgot writes during the slot's tick.
 """
 
-import json
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
-# A tick waits "some 5 seconds" for the store, and reconnecting takes a part of them.
-PATIENCE = 4
-RECONNECTING = 1
+from benchmarks.soak.evidence import PATIENCE, RECONNECTING, Finding, Verdict, lane_of
+
 # Memcached and DynamoDB count in whole seconds, and round up.
 LATE_EXPIRY = 2
-# A job may write its start mark just after its parent's death. Much later, the pid is another process's.
-_BYTES_IN_FLIGHT = 100_000
-_INIT = 1
 
 
-class Span(NamedTuple):
-    began: float
-    ended: float
-    first_byte: int
-    last_byte: int
-
-    @property
-    def seconds(self):
-        return self.ended - self.began
-
-    def touches(self, began, ended):
-        return self.began <= ended and began <= self.ended
-
-
-class Fault(NamedTuple):
-    name: str
-    span: Span
-    # killed or frozen: the process `pid`, which runs `lane`. unreachable: from `server`, or else from all.
-    effect: str | None = None
-    pid: int | None = None
-    lane: str | None = None
-    server: str | None = None
-    # How many acknowledged writes the store may have lost.
-    forgets: float = 0
-
-    def hit(self, copy):
-        if self.pid:
-            return copy.parent == self.pid and copy.start <= self.span.last_byte + _BYTES_IN_FLIGHT
-        return self.server in (None, copy.server) and copy.start <= self.span.last_byte
-
-    @property
-    def exhausts_patience(self):
-        return self.effect == "unreachable" and self.span.seconds >= PATIENCE
-
-
-@dataclass(eq=False, slots=True)
-class Copy:
-    job: str
-    slot: str
-    server: str
-    parent: int
-    start: int
-    end: int | None = None
-
-
-class Finding(NamedTuple):
-    # doubled, lost, overlapped, or unfinished: a copy that has no end mark although nobody killed it
-    what: str
-    job: str
-    slot: str
-    cause: Fault | None
-
-
-@dataclass
-class Verdict:
-    slots: int
-    faults: list[Fault]
-    ran: int = 0
-    skipped: int = 0
-    findings: list[Finding] = field(default_factory=list)
-
-    def count(self, what):
-        return sum(finding.what == what for finding in self.findings)
-
-    @property
-    def unexplained(self):
-        return [finding for finding in self.findings if not finding.cause]
-
-
-def lane_of(job):
-    return job.rpartition("-")[0]
-
-
-def check(folder):
-    header, *events = map(json.loads, (folder / "log").read_text().splitlines())
-    for event in events:
-        event["span"] = Span(*event["span"])
-    ticks = {event["slot"]: event["span"] for event in events if "slot" in event}
-    faults = [Fault(**event) for event in events if "slot" not in event]
-    return _Check(header["jobs"], header["lease"], ticks, faults, _read_copies(folder / "marks")).verdict()
-
-
-def _read_copies(path):
-    copies, running, offset = [], {}, 0
-    with path.open() as marks:
-        for line in marks:
-            if line.startswith("+"):
-                _, job, slot, server, parent, _ = line.split()
-                copies.append(Copy(job, slot, server, int(parent), offset))
-                running[line[1:]] = copies[-1]
-            else:
-                running.pop(line[1:]).end = offset
-            offset += len(line)
-    return copies
+def check(evidence):
+    jobs = set(evidence.jobs)
+    copies = [copy for copy in evidence.copies if copy.job in jobs]
+    return _Check(evidence.jobs, evidence.lease, evidence.ticks, evidence.faults, copies).verdict()
 
 
 def _takes_turns(job):
@@ -146,9 +46,7 @@ class _Check:
         self._charged = Counter()
 
     def verdict(self):
-        kills = [fault for fault in self._faults if fault.effect == "killed"]
-        self._find_parents_of_orphans(kills)
-        self._end_killed_copies(kills)
+        self._end_killed_copies([fault for fault in self._faults if fault.effect == "killed"])
         self._find_doubled()
         self._find_lost()
         self._find_overlapped()
@@ -160,14 +58,6 @@ class _Check:
     def _charge(self, account, limit):
         self._charged[account] += 1
         return self._charged[account] <= limit
-
-    def _find_parents_of_orphans(self, kills):
-        """A shell whose parent was killed while it was starting names init as its parent."""
-        for copy in (copy for copy in self._copies if copy.parent == _INIT):
-            for kill in kills:
-                just_after = 0 <= copy.start - kill.span.first_byte <= _BYTES_IN_FLIGHT
-                if just_after and kill.lane == lane_of(copy.job):
-                    copy.parent = kill.pid
 
     def _end_killed_copies(self, kills):
         for copy in (copy for copy in self._copies if copy.end is None):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.soak.fleet import LEASE
+from benchmarks.soak.jobs import LEASE
 from tests.servers.base import HOST
 
 # Too short to excuse anything, and long enough to outlast both a lease and a tick's patience.
@@ -123,7 +123,8 @@ def _replicated(store):
 
 class Kind(NamedTuple):
     inject: Callable
-    # The lane whose latest start gives the victim. "holder" is a long job of an earlier tick.
+    # The lane whose latest start gives the victim. "holder" is a plain long job of an earlier tick, and
+    # "owed-holder" one whose slots stay owed.
     aim: str
     applies: Callable = _anywhere
 
@@ -139,6 +140,9 @@ FAULTS = {
     "lose-replies": Kind(lose_replies, "brief-foreground", _proxied),
     "short-stall": Kind(lambda strike: stall(strike, SHORT), "brief-foreground", _proxied),
     "long-stall": Kind(lambda strike: stall(strike, LONG), "holder", _proxied),
+    "kill-owed-holder": Kind(kill, "owed-holder"),
+    "freeze-owed-holder": Kind(lambda strike: freeze(strike, LONG), "owed-holder"),
+    "stall-owed-holder": Kind(lambda strike: stall(strike, LONG), "owed-holder", _proxied),
     "restart": Kind(restart, "brief-foreground", _single_server),
     "outage": Kind(lambda strike: restart(strike, LONG), "brief-foreground", _single_server),
     "failover": Kind(fail_over, "brief-foreground", _replicated),

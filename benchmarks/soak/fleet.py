@@ -1,6 +1,5 @@
-"""The servers of a soak: their schedules, their ways to the store, and their processes."""
+"""The servers of a soak: their ways to the store and their processes."""
 
-import json
 import os
 import signal
 import subprocess
@@ -8,41 +7,24 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from benchmarks.bare import CRONLOCK, environment
-from benchmarks.soak.checker import lane_of
-from benchmarks.soak.record import END_MARK, START_MARK
 from tests.servers import Proxy, wait_until
-
-LEASE = 4
-_COMMANDS = {
-    "brief": f"{START_MARK}; {END_MARK}",
-    "long": f'{START_MARK}; flock --shared "gates/$CRONLOCK_SLOT" true; {END_MARK}',
-}
-
-
-def job_names(count):
-    sizes = {"long-foreground": 1, "long-background": max(2, count // 40), "brief-background": count // 5}
-    sizes["brief-foreground"] = count - sum(sizes.values())
-    return [f"{lane}-{number}" for lane, size in sizes.items() for number in range(size)]
 
 
 class Fleet(ExitStack):
-    def __init__(self, folder, store, size, jobs, proxied, variables):
+    def __init__(self, folder, store, size, proxied, variables):
         super().__init__()
         self.servers = [f"web{number + 1}" for number in range(size)]
         self.proxies = {name: self.enter_context(Proxy(store.port)) for name in self.servers if proxied}
         self._folder, self._store, self._variables = folder, store, variables
         self._runners = []
-        for schedule, command in _COMMANDS.items():
-            entries = [_entry(job, command) for job in jobs if job.startswith(schedule)]
-            (folder / f"{schedule}.yaml").write_text(json.dumps({"lease": f"{LEASE}s", "jobs": entries}))
         self.callback(self._end_everything)
 
-    def start(self, server, schedule, slot):
+    def start(self, server, schedule, slot, *arguments):
         proxy = self.proxies.get(server)
         env = environment(self._folder, server) | self._store.env | self._variables
         env["CRONLOCK_BACKEND"] = self._store.url_through(proxy) if proxy else self._store.url
-        env["SOAK"] = f"{self._folder} {schedule} {slot}"
-        command = [CRONLOCK, "run", "-c", f"{schedule}.yaml", "--at", slot]
+        env |= {"SOAK": f"{self._folder} {schedule} {slot}", "SOAK_TICK": slot}
+        command = [CRONLOCK, "run", "-c", f"{schedule}.yaml", "--at", slot, *arguments]
         with (self._folder / "output").open("ab") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             runner = subprocess.Popen(command, cwd=self._folder, env=env, **streams)
@@ -76,14 +58,3 @@ class Fleet(ExitStack):
             runner.kill()
             runner.wait()
         wait_until(none_left, "the soak's processes to end")
-
-
-def _entry(job, command):
-    return {
-        "name": job,
-        "command": command,
-        "every": "minute",
-        "on_one_server": True,
-        "without_overlapping": True,
-        "run_in_background": lane_of(job).endswith("background"),
-    }

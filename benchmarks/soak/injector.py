@@ -3,8 +3,9 @@
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.soak.checker import lane_of
+from benchmarks.soak.evidence import lane_of
 from benchmarks.soak.faults import FAULTS, Strike
+from benchmarks.soak.jobs import OWED
 
 
 class Injector(ThreadPoolExecutor):
@@ -13,12 +14,8 @@ class Injector(ThreadPoolExecutor):
         self._names = [name for name in names if FAULTS[name].applies(store)]
         self._lane_sizes = Counter(map(lane_of, jobs))
         self._random, self._fleet, self._store, self._record = random, fleet, store, record
-        self._deck, self._under_way, self._struck = [], None, 0
+        self._deck, self._under_way, self.untried = [], None, list(self._names)
         self._shuffle()
-
-    @property
-    def has_tried_each(self):
-        return self._struck >= len(self._names)
 
     @property
     def is_idle(self):
@@ -33,17 +30,18 @@ class Injector(ThreadPoolExecutor):
             return False
         name, ripe_at, pick = self._deck[-1]
         aim = FAULTS[name].aim
-        lane = "brief-foreground" if aim == "holder" else aim
+        lane = "brief-foreground" if aim.endswith("holder") else aim
         in_lane = [start for start in starts if start.lane == lane]
         if len(in_lane) <= ripe_at * self._lane_sizes[lane]:
             return False
-        candidates = holders if aim == "holder" else in_lane[-1:]
+        of_its_kind = [start for start in holders if (start.job in OWED) == (aim == "owed-holder")]
+        candidates = of_its_kind if aim.endswith("holder") else in_lane[-1:]
         alive = list({start.parent: start for start in candidates if self._fleet.owns(start.parent)}.values())
         if not alive:
             return False
         strike = Strike(name, alive[int(pick * len(alive))], self._fleet, self._store, self._record)
         self._under_way = self.submit(FAULTS[name].inject, strike)
-        self._struck += 1
+        self.untried = [other for other in self.untried if other != name]
         self._deck.pop()
         if not self._deck:
             self._shuffle()

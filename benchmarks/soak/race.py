@@ -5,20 +5,26 @@ import time
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from benchmarks.soak.fleet import LEASE
+from benchmarks.soak.jobs import LEASE, OWED_TAG, SCHEDULES
 from tests.servers import wait_until
 
 _FIRST_SLOT = datetime(2026, 3, 2, tzinfo=UTC)
 _LONGEST_TICK = 300
+# A dead holder's lease must run out, and after an outage a server waits for a lease more.
+_GIVE_UP_AFTER, _GIVE_UP_AFTER_TICKS = 2 * LEASE + 2, 3
 
 
 class Gate(NamedTuple):
-    """The long jobs that start in one tick run until this file is closed."""
+    """The long jobs that one tick's runners start go on until this file is closed."""
 
     slot: str
     file: object
     opens_at_tick: int
     opens_at: float
+
+
+def _slot(number):
+    return f"{_FIRST_SLOT + timedelta(minutes=number):%Y-%m-%dT%H:%M:%SZ}"
 
 
 class Race:
@@ -30,13 +36,14 @@ class Race:
         self.ticks = 0
 
     def tick(self):
-        slot = f"{_FIRST_SLOT + timedelta(minutes=self.ticks):%Y-%m-%dT%H:%M:%SZ}"
+        slot = _slot(self.ticks)
         with self._record.span(slot=slot):
             # Long jobs go on through a fault, so that a lease that it frees leads to an overlap.
             calm = self._injector.is_idle
             opened = self._open_a_gate() if calm else None
             self._close_gate(slot)
-            self._run_everywhere(slot, may_strike=calm)
+            # A job that no tick has seen is owed nothing, so the first tick is left alone.
+            self._run_everywhere(slot, may_strike=calm and self.ticks > 0)
             # Every lease of a job that has ended is released before the next tick, so no skip is in doubt.
             self._wait_for_end("brief", slot)
             if opened:
@@ -49,16 +56,35 @@ class Race:
             gate.file.close()
         self._wait_for_end()
 
+    def run_what_is_owed(self, jobs):
+        """Repeats the last tick, as a new one would owe new slots, until all have run or nothing moves."""
+        slots = [_slot(number) for number in range(self.ticks)]
+        wanted = {(job, slot) for job in jobs for slot in slots}
+        before, moved_at, idle_ticks = None, 0, 0
+        while left := wanted - self._record.finished_slots(jobs):
+            if left != before:
+                before, moved_at, idle_ticks = left, time.monotonic(), 0
+            elif time.monotonic() > moved_at + _GIVE_UP_AFTER and idle_ticks >= _GIVE_UP_AFTER_TICKS:
+                break
+            time.sleep(min(idle_ticks, 1))
+            for server in self._fleet.servers:
+                for schedule in SCHEDULES:
+                    self._fleet.start(server, schedule, slots[-1], "--tag", OWED_TAG)
+            self._wait_for_end()
+            idle_ticks += 1
+
     def _run_everywhere(self, slot, may_strike):
         servers = self._random.sample(self._fleet.servers, len(self._fleet.servers))
         runners = [self._fleet.start(server, "long", slot) for server in servers[:2]]
         runners += [self._fleet.start(server, "brief", slot) for server in servers]
         starts = []
+        self._follow_marks()
+        self._holders = [start for start in self._holders if self._is_behind_a_gate(start.parent)]
+        earlier = list(self._holders)
 
         def settled():
             nonlocal may_strike
             starts.extend(self._follow_marks())
-            earlier = [start for start in self._holders if start.slot != slot]
             may_strike = may_strike and not self._injector.strike_if_ripe(starts, earlier)
             holding = {start.parent for start in self._holders}
             return all(runner.poll() is not None or runner.pid in holding for runner in runners)
@@ -69,6 +95,9 @@ class Race:
         starts = self._record.new_starts()
         self._holders += [start for start in starts if start.lane.startswith("long")]
         return starts
+
+    def _is_behind_a_gate(self, pid):
+        return any(self._fleet.owns(pid, "long", gate.slot) for gate in self._gates)
 
     def _close_gate(self, slot):
         file = (self._gate_folder / slot).open("w")
@@ -84,7 +113,6 @@ class Race:
             if in_use and (self.ticks < gate.opens_at_tick or time.monotonic() < gate.opens_at):
                 break
             self._gates.pop(0).file.close()
-            self._holders = [start for start in self._holders if start.slot != gate.slot]
             if in_use:
                 return gate.slot
         return None

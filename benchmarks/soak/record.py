@@ -5,25 +5,28 @@ import time
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from benchmarks.soak.checker import lane_of
+from benchmarks.soak.evidence import lane_of
 
 _WHO = "$CRONLOCK_JOB $CRONLOCK_SLOT $CRONLOCK_SERVER $PPID $$"
-START_MARK, END_MARK = (f'echo "{sign} {_WHO}" >> marks' for sign in "+-")
+START_MARK, END_MARK, STOP_MARK = (f'echo "{sign} {_WHO}" >> marks' for sign in "+-x")
 
 
 class Start(NamedTuple):
-    lane: str
-    slot: str
+    job: str
     server: str
     parent: int
 
+    @property
+    def lane(self):
+        return lane_of(self.job)
+
 
 class Record:
-    def __init__(self, folder, jobs, lease):
+    def __init__(self, folder, **header):
         self._marks, self._log = folder / "marks", folder / "log"
         self._marks.touch()
         self._read_up_to = 0
-        self._write(jobs=jobs, lease=lease)
+        self._write(**header)
 
     @contextmanager
     def span(self, **facts):
@@ -38,7 +41,12 @@ class Record:
             lines = [line for line in marks if line.endswith(b"\n")]
         self._read_up_to += sum(map(len, lines))
         starts = (line.decode().split() for line in lines if line.startswith(b"+"))
-        return [Start(lane_of(job), slot, server, int(parent)) for _, job, slot, server, parent, _ in starts]
+        return [Start(job, server, int(parent)) for _, job, _, server, parent, _ in starts]
+
+    def finished_slots(self, jobs):
+        with self._marks.open() as marks:
+            ends = (line.split() for line in marks if line.startswith("-") and line.endswith("\n"))
+            return {(job, slot) for _, job, slot, *_ in ends if job in jobs}
 
     def _write(self, **facts):
         with self._log.open("a") as log:

@@ -1,0 +1,61 @@
+"""The soak's two schedules. A job's name begins with its lane: its schedule, and where it runs."""
+
+from benchmarks.soak.evidence import lane_of
+from benchmarks.soak.record import END_MARK, START_MARK, STOP_MARK
+
+LEASE = 4
+SCHEDULES = ["brief", "long"]
+OWED_TAG = "owed"
+POOLS = {"fleet": {"size": 2}, "each": {"size": 1, "scope": "server"}}
+# The jobs whose slots stay owed, with the keys in which they differ.
+OWED = {
+    "brief-foreground-alone": {},
+    "brief-background-alone": {},
+    "long-foreground-alone": {},
+    "long-background-alone": {},
+    # A chain with a fan-in, whose steps have to cross servers.
+    "brief-foreground-orders": {"hosts": ["web1"]},
+    "brief-background-stock": {"hosts": ["web2"], "pool": "fleet"},
+    "brief-background-load": {
+        "needs": ["brief-foreground-orders", "brief-background-stock"],
+        "pool": "fleet",
+    },
+    "brief-foreground-report": {"needs": ["brief-background-load"], "hosts": ["web1"]},
+    # Two whose steps may run anywhere.
+    "long-background-after": {"needs": ["long-foreground-alone", "long-background-alone"]},
+    "brief-foreground-after": {"needs": ["brief-foreground-alone", "brief-background-alone"], "pool": "each"},
+    "brief-foreground-pooled1": {"pool": "fleet", "hosts": ["web1"]},
+    "brief-foreground-pooled2": {"pool": "fleet"},
+    "brief-background-pooled1": {"pool": "fleet"},
+    "brief-background-pooled2": {"pool": "each"},
+    "brief-foreground-pooled3": {"pool": "each"},
+}
+_OWED_KEYS = {"catch_up": {"within": "30d", "slots": "all"}, "rerun_if_died": 20, "tags": [OWED_TAG]}
+_AT_THE_GATE = 'flock --shared "gates/$SOAK_TICK" true'
+
+
+def job_names(count):
+    sizes = {"long-foreground": 1, "long-background": max(2, count // 40), "brief-background": count // 5}
+    sizes["brief-foreground"] = count - sum(sizes.values())
+    return [f"{lane}-{number}" for lane, size in sizes.items() for number in range(size)]
+
+
+def schedule_of(name, jobs, owed):
+    entries = [_plain(job) for job in jobs if job.startswith(name)]
+    entries += [_owed(job, keys) for job, keys in owed.items() if job.startswith(name)]
+    return {"lease": f"{LEASE}s", "pools": POOLS, "jobs": entries}
+
+
+def _plain(job):
+    work = [_AT_THE_GATE] if job.startswith("long") else []
+    return _entry(job, START_MARK, *work, END_MARK) | {"on_one_server": True, "without_overlapping": True}
+
+
+def _owed(job, keys):
+    work = _AT_THE_GATE if job.startswith("long") else "sleep 0.1"
+    return _entry(job, f"trap '{STOP_MARK}; exit 1' TERM", START_MARK, work, END_MARK) | _OWED_KEYS | keys
+
+
+def _entry(job, *steps):
+    in_background = lane_of(job).endswith("background")
+    return {"name": job, "command": "; ".join(steps), "every": "minute", "run_in_background": in_background}

@@ -2,9 +2,9 @@
 
 Each tick starts a real `cronlock run --at TIME` on every server at once, against a real store. A server is
 a name, a state folder, cron's bare environment and, with faults, a proxy of its own. Every job is due each
-minute. The plain ones have both locks. Most are brief, a fifth of them in the background. A few, which two of the
-servers race for, outlast two ticks or more and often the lease of 4 s, so that later slots must be skipped.
-The next tick begins when every slot of this one is decided.
+minute. The plain ones have both locks. Most are brief, a fifth of them in the background. A few, which two
+of the servers race for, outlast two ticks or more and often the lease of 4 s, so that later slots must be
+skipped. The next tick begins when every slot of this one is decided.
 
 Beside them run 15 jobs with `catch_up: {slots: all}` and `rerun_if_died`, brief and long, some in chains that
 cross servers and some in pools. After the last fault the servers tick on until these are owed nothing.
@@ -91,7 +91,7 @@ def _soak(kind, settings):
         nonlocal shown_at
         if seconds >= shown_at + _PROGRESS_EVERY:
             shown_at = seconds
-            click.echo(f"{kind}: {slots:,} of {settings.slots:,} slots in {seconds:.0f} s", err=True)
+            click.echo(f"{kind}: {slots:,} slots in {seconds:.0f} s", err=True)
 
     folder = Path(tempfile.mkdtemp(prefix="cronlock-soak-"))
     result = soak(kind, settings, folder, show_progress)

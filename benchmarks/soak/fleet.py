@@ -27,7 +27,8 @@ class Fleet(ExitStack):
         command = [CRONLOCK, "run", "-c", f"{schedule}.yaml", "--at", slot, *arguments]
         with (self._folder / "output").open("ab") as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            runner = subprocess.Popen(command, cwd=self._folder, env=env, **streams)
+            # As under cron. In the soak's own group, a frozen runner gets SIGHUP if the soak's shell ends.
+            runner = subprocess.Popen(command, cwd=self._folder, env=env, start_new_session=True, **streams)
         self._runners = [*(other for other in self._runners if other.poll() is None), runner]
         return runner
 

@@ -51,8 +51,8 @@ class TestOnRedis:
         ("broken", "harm"), [("claim", "doubled"), ("needs", "early"), ("pool", "overfull")]
     )
     def test_a_broken_guard_is_caught(self, tmp_path, broken, harm):
-        settings = Settings(slots=1, jobs=10, runners=2, faults=(), broken=broken, owed=broken != "claim")
-        result = soak("redis", settings, tmp_path)
+        size = {"slots": 120, "jobs": 40, "owed": False} if broken == "claim" else {"slots": 1, "jobs": 10}
+        result = soak("redis", Settings(**size, runners=2, faults=(), broken=broken), tmp_path)
         assert harm in {finding.what for finding in result.unexplained}
         assert not result.is_sound
 

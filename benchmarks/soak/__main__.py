@@ -6,7 +6,7 @@ minute. The plain ones have both locks. Most are brief, a fifth of them in the b
 of the servers race for, outlast two ticks or more and often the lease of 4 s, so that later slots must be
 skipped. The next tick begins when every slot of this one is decided.
 
-Beside them run 15 jobs with `catch_up: {slots: all}` and `rerun_if_died`, brief and long, some in chains that
+Beside them run jobs with `catch_up: {slots: all}` and `rerun_if_died`, brief and long, some in chains that
 cross servers and some in pools. After the last fault the servers tick on until these are owed nothing.
 
 Faults come one at a time, in the middle of a tick. The seed fixes their order and how far into a tick each

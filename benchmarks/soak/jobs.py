@@ -6,7 +6,7 @@ from benchmarks.soak.record import END_MARK, START_MARK, STOP_MARK
 LEASE = 4
 SCHEDULES = ["brief", "long"]
 OWED_TAG = "owed"
-POOLS = {"fleet": {"size": 2}, "each": {"size": 1, "scope": "server"}}
+POOLS = {"fleet": {"size": 2}, "each": {"size": 1, "scope": "server"}, "single": {"size": 1}}
 # The jobs whose slots stay owed, with the keys in which they differ.
 OWED = {
     "brief-foreground-alone": {},
@@ -24,11 +24,14 @@ OWED = {
     # Two whose steps may run anywhere.
     "long-background-after": {"needs": ["long-foreground-alone", "long-background-alone"]},
     "brief-foreground-after": {"needs": ["brief-foreground-alone", "brief-background-alone"], "pool": "each"},
+    # These only compete for places.
     "brief-foreground-pooled1": {"pool": "fleet", "hosts": ["web1"]},
     "brief-foreground-pooled2": {"pool": "fleet"},
     "brief-background-pooled1": {"pool": "fleet"},
     "brief-background-pooled2": {"pool": "each"},
     "brief-foreground-pooled3": {"pool": "each"},
+    "long-background-pooled1": {"pool": "single"},
+    "long-background-pooled2": {"pool": "single"},
 }
 _OWED_KEYS = {"catch_up": {"within": "30d", "slots": "all"}, "rerun_if_died": 20, "tags": [OWED_TAG]}
 _AT_THE_GATE = 'flock --shared "gates/$SOAK_TICK" true'

@@ -7,14 +7,15 @@ from pkgutil import resolve_name
 VARIABLE = "SOAK_BREAK"
 
 
-def _own_keys_for_each_server(kind):
-    def replace(key):
-        def broken(backend, asked, *parts):
-            return key(backend, asked, *parts, *[os.environ["CRONLOCK_SERVER"]] * (asked == kind))
+def _a_claim_for_each_server(key):
+    def broken(backend, kind, *parts):
+        return key(backend, kind, *parts, *([os.environ["CRONLOCK_SERVER"]] if kind == "claim" else []))
 
-        return broken
+    return broken
 
-    return replace
+
+def _one_place_too_many(keys):
+    return lambda backend, name, pool, *rest: keys(backend, name, pool._replace(size=pool.size + 1), *rest)
 
 
 def _release_whoever_holds_it(deliver):
@@ -33,9 +34,9 @@ def _ignore_needs(reasons):
 
 # What is replaced, and a function that makes the replacement from the original.
 BREAKS = {
-    "claim": ("cronlock.backend.client:Backend", "key", _own_keys_for_each_server("claim")),
+    "claim": ("cronlock.backend.client:Backend", "key", _a_claim_for_each_server),
     "owner": ("cronlock.tick.connections:Connections", "deliver", _release_whoever_holds_it),
-    "pool": ("cronlock.backend.client:Backend", "key", _own_keys_for_each_server("place")),
+    "pool": ("cronlock.records.pools", "pool_keys", _one_place_too_many),
     "needs": ("cronlock.tick.decide", "REASONS", _ignore_needs),
     "rerun": ("cronlock.tick.owed", "will_rerun", lambda _: lambda *_: False),
 }

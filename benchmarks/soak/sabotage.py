@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from pkgutil import resolve_name
+from types import SimpleNamespace
 
 VARIABLE = "SOAK_BREAK"
 
@@ -15,7 +16,10 @@ def _a_claim_for_each_server(key):
 
 
 def _one_place_too_many(keys):
-    return lambda backend, name, pool, *rest: keys(backend, name, pool._replace(size=pool.size + 1), *rest)
+    def broken(backend, name, pool, *server):
+        return keys(backend, name, SimpleNamespace(size=pool.size + 1, scope=pool.scope), *server)
+
+    return broken
 
 
 def _release_whoever_holds_it(deliver):

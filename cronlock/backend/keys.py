@@ -48,6 +48,10 @@ def is_text(value: Any) -> bool:
     return type(value) is str
 
 
+def is_flag(value: Any) -> bool:
+    return type(value) is bool
+
+
 def is_whole(value: Any) -> bool:
     return type(value) is int and abs(value) < _LARGEST_NUMBER
 

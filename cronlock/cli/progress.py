@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from shlex import quote
 from typing import TYPE_CHECKING
 
 import click
@@ -23,7 +24,6 @@ _STATUS_OF_TROUBLE: dict[str, int] = {
     Outcome.FAILED: FAILED,
     Outcome.TIMED_OUT: FAILED,
     Outcome.DIED: FAILED,
-    Outcome.MISSED: 0,
     Outcome.BACKEND_ERROR: 0,  # The warning that comes with it says whose fault it is.
     Outcome.SKIPPED_LATE: 0,
 }
@@ -49,6 +49,7 @@ class Progress(Listener):
         self._stamped = stamped
         self._log_format = log_format
         self._logs: dict[str, RunLog] = {}
+        self._missed: dict[str, tuple[float, int]] = {}
         self._last_said: str | None = None
         self._dropped_lines = {STDOUT: 0, STDERR: 0}
         self._turn = threading.RLock()
@@ -78,14 +79,32 @@ class Progress(Listener):
                 words = "not run: it needs the backend"
             if run.trigger == "catch_up":
                 words += f" (catching up {iso(run.slot)})"
-            elif run.trigger == "rerun" or run.outcome in (Outcome.MISSED, Outcome.WAITING):
-                words += f" ({'running again' if run.trigger == 'rerun' else 'the slot of'} {iso(run.slot)})"
-            if run.outcome in _STATUS_OF_TROUBLE:
+            elif run.trigger == "rerun":
+                words += f" (running {iso(run.slot)} again)"
+            if run.outcome in (Outcome.MISSED, Outcome.WAITING):
+                verb = "was missed" if run.outcome == Outcome.MISSED else "is waiting"
+                words = f"the slot of {iso(run.slot)} {verb}: {run.reason}"
+            if run.outcome == Outcome.MISSED:
+                self._tell_of_missed(run.job, words)
+            elif run.outcome in _STATUS_OF_TROUBLE and not log:
                 self.warn(run.job, words, _STATUS_OF_TROUBLE[run.outcome])
             elif run.is_skip and self._tells_of_skips and not self._verbose:
                 self.warn(run.job, words)
             elif not log:
                 self.say(f"{run.job}: {words}")
+
+    def _tell_of_missed(self, job: str, words: str) -> None:
+        """After an outage there can be a hundred of them in a row."""
+        since, told = self._missed.get(job, (0.0, 0))
+        since, told = (since, told) if time.monotonic() < since + 5 else (time.monotonic(), 0)
+        self._missed[job] = since, told + 1
+        if told < 2:
+            self.warn(
+                job,
+                f"later slots were missed too. See `cronlock history --failed {quote(job)}`"
+                if told
+                else words,
+            )
 
     def warn(self, job: str | None, message: str, status: int = 0) -> None:
         with self._turn:

@@ -18,7 +18,7 @@ from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import count, listed
+from cronlock.text import count, iso, listed
 from cronlock.tick.backfill import Backfill
 from cronlock.tick.plan import Clock
 from cronlock.tick.runner import Runner
@@ -36,10 +36,12 @@ class _Report(Progress):
     heading = ""
 
     def finished(self, run: Run) -> None:
-        if run.trigger != "backfill" or self._as_json:
+        if self._as_json or (run.trigger != "backfill" and run.outcome != Outcome.SUCCEEDED):
             super().finished(run)
-        else:
+        elif run.trigger == "backfill":
             self.say(f"{self.heading}: {run.in_words()}")
+        else:
+            self.say(f"{run.job}, whose slot of {iso(run.slot)} was waiting: {run.in_words()}")
 
     def tell(self, line: str) -> None:
         self.complain(line) if self._as_json else self.say(line)
@@ -131,6 +133,10 @@ def _introduce(job: Job, backfill: Backfill, report: _Report) -> None:
     others = [(backfill.succeeded, "succeeded already"), (backfill.running, "running now")]
     rest = "".join(f", {number:,} {what}" for number, what in others if number)
     report.tell(f"{job.name}: {count(backfill.to_run, 'slot')} to run{rest}.")
+    if backfill.to_run and job.needed_by:
+        report.tell(
+            f"Slots of {listed(job.needed_by)} that are still owed, and wait for these, run afterwards."
+        )
     if unknown := backfill.unknown:
         spelt = [
             local_time(slot, job.timing.zone)
@@ -146,12 +152,9 @@ def _introduce(job: Job, backfill: Backfill, report: _Report) -> None:
 def _run(runner: Runner, job: Job, backfill: Backfill, report: _Report, keep_going: bool) -> bool:
     _introduce(job, backfill, report)
     outcomes: Counter[str] = Counter()
-    told: set[str | None] = set()
 
     def on_wait(run: Run) -> None:
-        if run.reason not in told:
-            told.add(run.reason)
-            report.tell(f"{report.heading}: {run.in_words()}")
+        report.tell(f"{report.heading}: {run.in_words()}")
 
     for number, slot in enumerate(backfill.slots(), 1):
         report.heading = f"[{number}/{backfill.to_run}] {job.name} for {local_time(slot, job.timing.zone)}"

@@ -72,7 +72,7 @@ def command(
     at: datetime | None,
     verbose: bool,
 ) -> int:
-    """Put the locks around one command, with no schedule file.
+    """Put the locks around one command that is not in a schedule.
 
     The command's streams and exit status pass through. If a schedule is found, its backend, namespace,
     lease and pools are used.
@@ -96,13 +96,17 @@ def command(
     job = Job({"name": name, "command": arguments, "timing": timing, "pool": pool, **locks})
 
     now = options.instant_of(at, schedule.timezone)
-    wrapper = _Wrapper(verbose=verbose or sys.stderr.isatty())
+    wrapper = _Wrapper(verbose=verbose or sys.stderr.isatty(), tells_of_skips=bool(skip_status))
     runner = Runner(
         schedule, Surroundings(Clock(now - time.time() if at else 0), wrapper, Shutdown(), None, name)
     )
     due, runs = Due(job, tick_of(now)), list[Run]()
     runner.decider.begin_tick(Plan(due.slot, [due], []))
-    runner.tasks.start(lambda _: runs.append(runner.run_when_free(due, wait or 0)))
+    runner.tasks.start(
+        lambda _: runs.append(
+            runner.run_when_free(due, wait or 0, lambda run: wrapper.say(f"{name}: {run.in_words()}"))
+        )
+    )
     runner.finish()
     if runs and runs[0].exit_code is not None:
         return runs[0].exit_code

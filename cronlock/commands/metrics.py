@@ -23,7 +23,7 @@ def command(
 
     \b
     Example, for node_exporter's textfile collector:
-      cronlock metrics > cronlock.tmp && mv cronlock.tmp cronlock.prom
+      /usr/local/bin/cronlock metrics > cronlock.tmp && mv cronlock.tmp cronlock.prom
     """
     backend = connect(schedule)
     jobs = list(

@@ -29,7 +29,7 @@ def command(
 ) -> int:
     """End a job's running copies, wherever they are.
 
-    Each copy gets SIGTERM within a few seconds, and SIGKILL after its kill_after. The next slot runs as
+    Each copy gets SIGTERM within a quarter of `lease` (11s), and SIGKILL after its kill_after. The next slot runs as
     usual. To prevent that, pause the job.
 
     \b

@@ -22,7 +22,8 @@ from cronlock.work.loop import work
 def command(schedule: Schedule, log_format: str | None, verbose: bool, as_json: bool) -> None:
     """Stay in the foreground and tick, without cron.
 
-    This is for containers and systemd. It reads the schedule again when the file changes. On SIGTERM it
+    This is for containers and systemd. It reads the schedule again when the file changes, but a new backend
+    or namespace needs a restart. On SIGTERM it
     starts nothing new, passes the signal to its jobs (except those with `on_shutdown: finish`), waits for
     them, and ends with status 0.
 

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from cronlock.backend.keys import decode, encode, is_number, is_text, is_whole, well_formed
+from cronlock.backend.keys import decode, encode, is_flag, is_number, is_text, is_whole, well_formed
 
 _SHAPES = dict.fromkeys(["run_id", "server", "trigger", "job", "record"], is_text)
-_SHAPES |= {"pid": is_whole, "slot": is_whole, "started_at": is_number}
+_SHAPES |= {"pid": is_whole, "slot": is_whole, "started_at": is_number, "begun": is_flag}
 
 
 class Holder(NamedTuple):
@@ -21,6 +21,8 @@ class Holder(NamedTuple):
     job: str | None = None
     # Only in a claim that leaves it to the job's slot record, which has this id, to say if the slot began.
     record: str | None = None
+    # Only in such a claim, once that record says so.
+    begun: bool | None = None
 
     def encoded(self) -> str:
         return encode({name: value for name, value in self._asdict().items() if value is not None})

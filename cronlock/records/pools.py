@@ -5,7 +5,16 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode, is_number, is_text, is_whole, mappings_in, well_formed
+from cronlock.backend.keys import (
+    decode,
+    encode,
+    is_flag,
+    is_number,
+    is_text,
+    is_whole,
+    mappings_in,
+    well_formed,
+)
 from cronlock.machine import server_name
 from cronlock.records.holder import Holder
 from cronlock.schedule.pools import Pool
@@ -21,6 +30,8 @@ class Waiter(NamedTuple):
     job: str
     slot: int
     seen_at: float
+    # True if a process stays and waits for it, as `exec --wait` and `backfill` do. No tick knows of that.
+    is_patient: bool = False
 
 
 class PoolState(NamedTuple):
@@ -43,7 +54,10 @@ def pool_keys(backend: Backend, name: str, pool: Pool, server: str | None = None
 def decode_pool(values: Sequence[str | None]) -> PoolState:
     places = [None if value is None else Holder.decoded(value) for value in values[1:]]
     holding = {(holder.job, holder.slot) for holder in places if holder}
-    waiters = (Waiter(**well_formed(entry, _SHAPES)) for entry in _entries(decode(values[0])))
+    waiters = (
+        Waiter(**well_formed(entry, {**_SHAPES, "is_patient": is_flag}))
+        for entry in _entries(decode(values[0]))
+    )
     return PoolState(places, [waiter for waiter in waiters if waiter[:2] not in holding])
 
 
@@ -55,15 +69,14 @@ def needs_confirming(waiter: Waiter) -> bool:
     return time.time() - waiter.seen_at > _CONFIRM_AFTER
 
 
-def queue_update(key: str, waiting: Mapping[str, int], leaving: Collection[tuple[object, ...]]) -> Update:
-    """`waiting` has a slot for each job. A job that is in the queue, and does not leave, keeps its turn."""
+def queue_update(key: str, waiting: Mapping[str, Waiter], leaving: Collection[str]) -> Update:
+    """A job that is in the queue, and does not leave, keeps its turn."""
 
     def change(old: str | None) -> str:
         fields = decode(old)
-        staying = (entry for entry in _entries(fields) if (entry["job"], entry["slot"]) not in leaving)
-        entries = {entry["job"]: entry for entry in staying}
-        for job, slot in waiting.items():
-            entries[job] = entries.get(job, {}) | {"job": job, "slot": slot, "seen_at": int(time.time())}
+        entries = {entry["job"]: entry for entry in _entries(fields) if entry["job"] not in leaving}
+        for job, waiter in waiting.items():
+            entries[job] = entries.get(job, {}) | waiter._asdict()
         queue = list(entries.values())
         # Those who do not fit join at a later tick.
         while len(new := encode(fields | {"waiting": queue})) > _MOST_BYTES and queue:

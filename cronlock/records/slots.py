@@ -13,6 +13,7 @@ from cronlock.backend.keys import (
     Shape,
     decode,
     encode,
+    is_flag,
     is_number,
     is_text,
     is_whole,
@@ -27,21 +28,18 @@ _MOST_STRETCHES = 200
 _MOST_DIED = 50
 
 
-def _is_flag(value: Any) -> bool:
-    return type(value) is bool
-
-
 _PLAIN: dict[str, Shape] = {
     "id": is_text,
     "timing": is_text,
     "within": is_number,
-    "all": _is_flag,
-    "off": _is_flag,
+    "all": is_flag,
+    "off": is_flag,
 }
 _PLAIN |= dict.fromkeys(["since", "owed_from", "forgotten_through"], is_whole)
 _PLAIN |= {"revision": lambda value: type(value) is int}
 _RANGES = ["taken", "succeeded", "held", "refused", "to_backfill"]
-_BEGUN = {"slot": is_whole, "run_id": is_text, "server": is_text, "reruns": is_whole, "died": _is_flag}
+_BEGUN = {"slot": is_whole, "run_id": is_text, "server": is_text, "reruns": is_whole, "died": is_flag}
+_BEGUN |= dict.fromkeys(["was_owed", "was_waiting", "is_backfill"], is_flag)
 _WAITING = {"slot": is_whole, "reason": is_text}
 
 
@@ -57,6 +55,10 @@ class Begun(NamedTuple):
     server: str = "an unknown server"
     reruns: int = 0
     died: bool = False
+    # What it was before, in case the command does not begin after all.
+    was_owed: bool = True
+    was_waiting: bool = False
+    is_backfill: bool = False
 
 
 class Result(NamedTuple):
@@ -109,9 +111,13 @@ class SlotRecord:
     def is_running(self, slot: int) -> bool:
         return slot in self.begun and not self.begun[slot].died
 
-    def begin(self, stretch: Stretch, run_id: str, server: str, reruns: int = 0) -> None:
+    def begin(
+        self, stretch: Stretch, run_id: str, server: str, reruns: int = 0, is_backfill: bool = False
+    ) -> None:
         slot = stretch[1]
-        self.begun[slot] = Begun(slot, run_id, server, reruns)
+        was_waiting = slot in self.waiting
+        was_owed = slot not in self.taken and (not is_backfill or was_waiting or slot >= self.owed_from)
+        self.begun[slot] = Begun(slot, run_id, server, reruns, False, was_owed, was_waiting, is_backfill)
         self.taken.add(stretch)
         self.to_backfill.remove(stretch)
         self.waiting.pop(slot, None)
@@ -139,8 +145,16 @@ class SlotRecord:
         elif own:
             del self.begun[slot]
             if kind == "not_begun":
-                self.taken.remove(stretch)
-                self.owed_from = max(self.since, min(self.owed_from, slot))
+                self._take_back(own, stretch)
+
+    def _take_back(self, begun: Begun, stretch: Stretch) -> None:
+        if begun.is_backfill:
+            self.to_backfill.add(stretch)
+        if begun.was_owed:
+            self.taken.remove(stretch)
+            self.owed_from = max(self.since, min(self.owed_from, begun.slot))
+        if begun.was_waiting and begun.slot >= self.since:
+            self.waiting[begun.slot] = "its server could not begin it"
 
     def stored(self) -> dict[str, Any]:
         self._keep_within_bounds()

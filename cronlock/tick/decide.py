@@ -36,7 +36,8 @@ def decide_one(due: Due, situation: Situation) -> Decision:
 def _decide_in_order(job: Job, present: dict[int, Due], situation: Situation) -> Iterator[Decision]:
     has_present, is_blocked = bool(present), False
     for owed in _owed(job, situation):
-        decision = decide_one(present.pop(owed.slot, owed), situation)
+        due = present.pop(owed.slot, owed)
+        decision = decide_one(owed if owed.trigger == "rerun" else due, situation)
         # One line for each paused job is enough.
         is_repeated = decision.outcome == Outcome.SKIPPED_PAUSED and has_present and decision.due.is_owed
         yield decision._replace(is_quiet=True) if is_repeated else decision

@@ -130,26 +130,25 @@ class FactFinder:
         first_seen = self._first_seen(
             [jobs[n] for n in unsure if not records[n].id and only_catches_up(jobs[n])]
         )
-        missed: dict[str, list[Run]] = {}
 
-        def update(name: str, record: SlotRecord) -> None:
+        def update(name: str, record: SlotRecord) -> list[Run]:
             runs = list(history[name].entries()) if name in history else []
             evidence = Evidence(tick, facts.real_time, dead, runs, first_seen.get(name))
-            missed[name] = bring_up_to_date(record, jobs[name], now, evidence)
+            # The time is read again: after a freeze, an old one would start a new record in the past.
+            return bring_up_to_date(record, jobs[name], now + max(0, time.time() - facts.real_time), evidence)
 
         outdated = []
         for name, record in records.items():
             before = record.stored()
             record.doubt_unless_at(known[name])
-            update(name, record)
+            facts.missed += update(name, record)
             outdated += [name] * (record.stored() != before)
         if self._seen:
-            records |= change_records(
-                self._backend, self._seen, {name: partial(update, name) for name in outdated}
-            )
-        facts.missed = [run for runs in missed.values() for run in runs]
-        if self._seen:
-            self._backend.update(*recording(self._backend, facts.missed), *map(self._used_up, first_seen))
+            # History first: once the record has moved on, nobody would find these slots again.
+            self._backend.update(*recording(self._backend, facts.missed))
+            changes = {name: partial(update, name) for name in outdated}
+            records |= change_records(self._backend, self._seen, changes)
+            self._backend.update(*map(self._used_up, first_seen))
         self.compared.update(unsure)
 
     def _dead_runs(self, records: Collection[SlotRecord]) -> set[str]:

@@ -11,9 +11,8 @@ from cronlock.tick.decision import Decision, Situation
 
 class QueueChange(NamedTuple):
     pool: str
-    # Each job that waits for a place, with its slot.
-    waiting: dict[str, int]
-    leaving: set[Waiter]
+    waiting: dict[str, Waiter]
+    leaving: set[str]
 
 
 def share_places(decisions: list[Decision], jobs: Collection[Job], situation: Situation) -> list[Decision]:
@@ -24,7 +23,7 @@ def share_places(decisions: list[Decision], jobs: Collection[Job], situation: Si
             n: each for n, each in enumerate(decisions) if each.due.job.pool == name and not each.outcome
         }
         leaving = _leaving(name, decisions, jobs, situation)
-        ahead = [waiter.job for waiter in state.queue if waiter not in leaving]
+        ahead = [waiter.job for waiter in state.queue if waiter.job not in leaving]
         in_order = dict.fromkeys([*ahead, *(each.due.job.name for each in wanting.values())])
         places = dict(zip(in_order, state.free, strict=False))
         for number, decision in wanting.items():
@@ -43,28 +42,24 @@ def queue_changes(
     decisions: list[Decision], jobs: Collection[Job], situation: Situation
 ) -> Iterator[QueueChange]:
     for name in situation.facts.pools:
-        own = (each for each in decisions if each.due.job.pool == name and each.outcome == Outcome.WAITING)
-        waiting = {each.due.job.name: each.due.slot for each in own if each.waits_for == "pool"}
+        dues = (each.due for each in decisions if each.due.job.pool == name and _waits_for_pool(each))
+        now = int(situation.facts.real_time)
+        waiting = {due.job.name: Waiter(due.job.name, due.slot, now, due.is_patient) for due in dues}
         yield QueueChange(name, waiting, _leaving(name, decisions, jobs, situation))
 
 
-def _leaving(
-    pool: str, decisions: list[Decision], jobs: Collection[Job], situation: Situation
-) -> set[Waiter]:
-    """Those of `jobs` that no longer want a place, or have had their turn and are back with another slot."""
-    decided = {job.name for job in jobs} - {
+def _leaving(pool: str, decisions: list[Decision], jobs: Collection[Job], situation: Situation) -> set[str]:
+    """Those that no longer want a place. Only who has looked at a waiter, and could run it, can tell."""
+    wanting = {each.due.job.name for each in decisions if not each.outcome or _waits_for_pool(each)}
+    by_tick = {job.name for job in jobs} - {
         each.due.job.name for each in decisions if each.is_about_this_server
     }
-    wanting = {
-        each.due.job.name: each.due.slot
-        for each in decisions
-        if not each.outcome or (each.waits_for == "pool" and each.outcome == Outcome.WAITING)
+    by_caller = {
+        each.due.job.name for each in decisions if each.due.trigger == "backfill" or not each.due.is_kept
     }
+    queue = situation.facts.pools[pool].queue
+    return {each.job for each in queue if each.job in (by_caller if each.is_patient else by_tick)} - wanting
 
-    def leaves(waiter: Waiter) -> bool:
-        if waiter.job not in wanting:
-            return waiter.job in decided
-        record = situation.facts.records.get(waiter.job)
-        return wanting[waiter.job] != waiter.slot and bool(record and waiter.slot in record.taken)
 
-    return set(filter(leaves, situation.facts.pools[pool].queue))
+def _waits_for_pool(decision: Decision) -> bool:
+    return decision.waits_for == "pool" and decision.outcome == Outcome.WAITING

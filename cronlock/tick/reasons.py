@@ -1,5 +1,6 @@
 """Each reason for which a slot may not start now. The first one in `REASONS` that applies is given. Pure."""
 
+from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.records.claims import claim_is_kept_until
 from cronlock.records.pauses import pause_of
 from cronlock.records.run import Outcome
@@ -47,7 +48,7 @@ def too_late(due: Due, situation: Situation) -> Decision | None:
         reason = f"the runner got {situation.stopped_by} before it could start"
     elif due.is_timed and late > _GRACE and not job.catch_up_all and _has_newer_slot(due, now):
         reason = f"it is {duration(late)} late, and a newer slot is due"
-    elif _claim_may_have_expired(due, now):
+    elif _claim_may_have_expired(due, now) or _record_began_later(due, situation):
         reason = f"it is {duration(now - due.slot)} late, too late to know if another server ran it"
     else:
         return None
@@ -149,12 +150,18 @@ def _has_newer_slot(due: Due, now: float) -> bool:
     return timing.under_a_minute and any(timing.slots(due.slot + 1, int(now - due.delay) + 1))
 
 
+def _record_began_later(due: Due, situation: Situation) -> bool:
+    """As when the store has forgotten it, while this slot waited its turn."""
+    record = situation.facts.records.get(due.job.name) if due.is_kept and due.trigger == "schedule" else None
+    return bool(record and due.start_at + MINUTE < record.since <= situation.now)
+
+
 def _claim_may_have_expired(due: Due, now: float) -> bool:
     job = due.job
     if (
         due.trigger in ("force", "backfill")
         or not (job.on_one_server or due.is_kept)
-        or now < due.slot + 3600
+        or now < due.slot + HOUR
     ):
         return False
     outlives_newer = due.trigger == "rerun" or bool(job.needs)

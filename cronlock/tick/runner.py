@@ -176,13 +176,15 @@ class Runner:
         self, due: Due, seconds: float, on_wait: Callable[[Run], None] = lambda run: None
     ) -> Run:
         """Waits for up to this long for the slot's lease and pool, and runs it in the caller's thread."""
-        deadline = time.monotonic() + seconds
+        deadline, told = time.monotonic() + seconds, None
         while True:
             due = due._replace(is_patient=time.monotonic() < deadline)
             situation = self.decider.look([due], [])
             [decision] = self._decide([due], [], situation)
             if decision.outcome == Outcome.WAITING and decision.waits_for != "needs":
-                on_wait(decision.as_run())
+                if decision.reason != told:
+                    on_wait(decision.as_run())
+                told = decision.reason
                 self._around.shutdown.wait(_POLL_EVERY)
             elif decision.outcome:
                 return decision.as_run()

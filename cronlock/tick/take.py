@@ -8,7 +8,7 @@ from cronlock.errors import CronlockError
 from cronlock.records.claims import LONGEST_CLAIM, claim_is_kept_until, claim_key
 from cronlock.records.holder import Holder
 from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, heartbeat, lease_key_here
-from cronlock.records.pools import pool_keys
+from cronlock.records.pools import pool_keys, queue_update
 from cronlock.records.ranges import stretch_of
 from cronlock.records.run import Outcome, Run
 from cronlock.records.slots import Result, ResultKind, SlotRecord, change_records
@@ -41,24 +41,27 @@ class Locks:
         self._backend = backend = connections.backend
         job, seconds, holder = due.job, situation.schedule.lease, run.as_holder()
         self._record_id = situation.facts.records[job.name].id if due.is_kept else None
-        self._claim = self._lease = self._place = None
+        self._claim = self._lease = self._place = self._leaving = None
         if due.trigger != "force" and (job.on_one_server or due.is_kept):
             # With --at in the future, the claim must still be there when that time really comes.
             kept_for = claim_is_kept_until(job, due.slot) - min(situation.now, time.time())
-            self._claim_seconds = min(max(kept_for, HOUR), LONGEST_CLAIM)
+            key, ttl = claim_key(backend, job.name, due.slot), min(max(kept_for, HOUR), LONGEST_CLAIM)
             # Until a kept slot has begun its claim is short, so that a death leaves the slot owed.
-            ttl = seconds if due.is_kept else self._claim_seconds
-            value = holder._replace(record=self._record_id).encoded()
-            self._claim = Lease(claim_key(backend, job.name, due.slot), value, ttl)
+            first = holder._replace(record=self._record_id)
+            self._claim = Lease(key, first.encoded(), seconds if due.is_kept else ttl)
+            self._lasting_claim = Lease(key, first._replace(begun=True).encoded(), ttl)
         if job.without_overlapping:
             self._lease = Lease(
                 lease_key_here(backend, job), holder.encoded(), seconds, job.without_overlapping
             )
         if job.pool and decision.place is not None:
-            key = pool_keys(backend, job.pool, situation.schedule.pools[job.pool])[1 + decision.place]
+            queue, *places = pool_keys(backend, job.pool, situation.schedule.pools[job.pool])
+            key = places[decision.place]
             self._place = Lease(
                 key, holder._replace(job=job.name).encoded(), seconds, name=f"place in {job.pool}"
             )
+            if any(waiter.job == job.name for waiter in situation.facts.pools[job.pool].queue):
+                self._leaving = queue_update(queue, {}, {job.name})
         self.heartbeat = heartbeat(backend, run.run_id, seconds)
         # What this server may hold: after an error, there is no telling.
         self._asked_for: list[Lease] = []
@@ -83,6 +86,9 @@ class Locks:
                 self._insist(
                     lock, lock.after_refusal(self._backend) if was_refused else lock.take(self._backend)
                 )
+        if self._leaving:
+            # It has had its turn. Its next slot joins at the back, or one busy job could keep the pool for ever.
+            self._backend.update(self._leaving)
         if self._due.is_kept and self._claim:
             self._begin(self._claim)
         for lease in self.leases:
@@ -94,8 +100,8 @@ class Locks:
         """The command surely has not begun, so another server, or a later tick, may have the slot."""
         results = self._result("not_begun") if self._may_have_begun else []
         # The lease first: whoever takes the claim next must find it free.
-        for locks in ([lock for lock in self._asked_for if lock is not self._claim], [self._claim]):
-            releases = [lock.give_up() for lock in locks if lock and lock in self._asked_for]
+        for locks in (self.leases, [self._claim, self._lasting_claim] if self._claim else []):
+            releases = [lock.give_up() for lock in locks if lock in self._asked_for]
             self._connections.deliver(self._backend, [], releases)
         self._connections.deliver(self._backend, results, [])
         self._asked_for, self._may_have_begun = [], False
@@ -127,20 +133,24 @@ class Locks:
             self._claim = None  # Every server runs this slot. The first one's claim shows that it was taken.
             return
         self._asked_for = []
-        if due.is_kept and other.record != self._record_id and due.trigger in ("schedule", "catch_up"):
-            self.note("taken")  # By the first release, say, whose claim counts as begun.
+        # Begun without this record: by the first release, say, or before the record was forgotten.
+        is_unrecorded = not other.record or (other.begun and other.record != self._record_id)
+        if due.is_kept and is_unrecorded and due.trigger in ("schedule", "catch_up"):
+            self.note("taken")
         raise NotRun(taken_by(due, other.server))
 
     def _insist(self, lease: Lease, other: Holder | None) -> None:
         if not other:
             return
-        if lease is self._place or self._due.waits_for_lease:
+        due = self._due
+        if lease is self._place or due.waits_for_lease or self._may_have_begun:
             raise Overtaken
-        if self._due.is_kept and self._claim and not self._may_have_begun:
-            self._keep_claim(self._claim)
+        if due.is_kept and due.is_for_one_server and other.slot == due.slot and other.trigger != "force":
+            # No earlier copy, but another try for this very slot. One of the two must be left to run it.
+            raise NotRun(taken_by(due, other.server))
+        if due.is_kept and self._claim and self._keep_claim(self._claim):
             self.note("skipped")
-        # The slot is used up, so the claim stays.
-        self._asked_for = [lock for lock in self._asked_for if lock is self._place and self._may_have_begun]
+        self._asked_for = []  # The slot is used up, so the claim stays.
         age = duration(max(0, time.time() - other.started_at))
         reason = f"a copy has been running on {other.server} for {age}"
         raise NotRun(Decision(self._due, Outcome.SKIPPED_RUNNING, reason, other.server))
@@ -152,7 +162,7 @@ class Locks:
 
         def begin(record: SlotRecord) -> None:
             if (reruns := _reruns_if_free(due, record, self._record_id)) is not None:
-                record.begin(stretch, run.run_id, run.server, reruns)
+                record.begin(stretch, run.run_id, run.server, reruns, due.trigger == "backfill")
 
         self._may_have_begun = True
         record = change_records(self._backend, self._connections.seen, {due.job.name: begin})[due.job.name]
@@ -161,10 +171,11 @@ class Locks:
             raise Overtaken
 
     def _keep_claim(self, claim: Lease) -> bool:
-        claim.seconds = self._claim_seconds
-        if self._backend.write([claim.taking(claim.value)])[0]:
-            return True
-        return not claim.after_refusal(self._backend)
+        lasting = self._lasting_claim
+        self._asked_for.append(lasting)
+        return bool(self._backend.write([lasting.taking(claim.value)])[0]) or not lasting.after_refusal(
+            self._backend
+        )
 
 
 def _reruns_if_free(due: Due, record: SlotRecord, record_id: str | None) -> int | None:

@@ -14,7 +14,7 @@ from cronlock.records.slots import SlotRecord
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.job import Job
 from cronlock.tick.owed import oldest_in_window, open_slots
-from cronlock.tick.plan import only_catches_up
+from cronlock.tick.plan import only_catches_up, tick_of
 
 _MOST_MISSED = 100
 _MOST_WAITING = 100
@@ -36,6 +36,10 @@ def timing_of(job: Job) -> str:
 
 
 def needs_history(job: Job, record: SlotRecord, tick: int) -> bool:
+    for slot in job.timing.latest(tick) if job.needed_by else ():
+        # It may have succeeded on a server whose file has no `needs` yet.
+        if slot in record.taken and slot not in record.succeeded and slot not in record.begun:
+            return True
     return record.timing != timing_of(job) or any(islice(open_slots(job, record, record.owed_from, tick), 1))
 
 
@@ -55,7 +59,8 @@ def bring_up_to_date(record: SlotRecord, job: Job, now: float, evidence: Evidenc
 
 
 def _follow_the_job(record: SlotRecord, job: Job, now: float, evidence: Evidence) -> None:
-    tick = evidence.tick
+    # A runner can be hours behind its tick, and other servers have run the slots in between.
+    tick = max(evidence.tick, tick_of(now - job.jitter))
     # A start in the future is a trial with --at, and would leave nothing owed until then.
     was_a_trial = record.owed_from > max(now, evidence.real_time) + HOUR
     if record.timing != timing_of(job):
@@ -112,8 +117,12 @@ def _close_windows(record: SlotRecord, job: Job, now: float) -> list[Run]:
     start = max(record.owed_from, oldest)
     newest = [slot + 1 for slot in job.timing.latest(now)]
     record.owed_from = next(open_slots(job, record, start, int(now) + 1), max([start, *newest]))
+
+    def closing(slot: int) -> str:
+        return "a newer slot took its place" if slot >= oldest_begun else "its window closed"
+
     return [
-        Run(job.name, slot, Outcome.MISSED, reason=f"its window closed, and {why}").once_in_the_fleet()
+        Run(job.name, slot, Outcome.MISSED, reason=f"{closing(slot)}, and {why}").once_in_the_fleet()
         for slot, why in sorted(missed.items())
         if slot not in record.held and slot not in record.refused and slot not in record.taken
     ]

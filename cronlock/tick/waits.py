@@ -20,7 +20,11 @@ def note_waits(backend: Backend, seen: SeenHere, decisions: list[Decision], situ
         record = situation.facts.records.get(decision.due.job.name)
         if record and any(_changes_to(record, decision)):
             by_job.setdefault(decision.due.job.name, []).append(decision)
-    change_records(backend, seen, {job: partial(_note, own) for job, own in by_job.items()})
+    change_records(
+        backend,
+        seen,
+        {job: partial(_note, own, situation.facts.records[job].id) for job, own in by_job.items()},
+    )
 
 
 def update_queues(
@@ -29,17 +33,20 @@ def update_queues(
     """Returns the pools that need another look: a place may be free, or somebody else's, by now."""
     updates, changed = [], []
     for pool, waiting, leaving in queue_changes(decisions, jobs, situation):
-        queue = {waiter.job: waiter for waiter in situation.facts.pools[pool].queue if waiter not in leaving}
+        state = situation.facts.pools[pool]
+        queue = {waiter.job: waiter for waiter in state.queue}
         is_joined = not waiting.keys() <= queue.keys()
         if (
             leaving
             or is_joined
-            or any(needs_confirming(queue[job]) or queue[job].slot != waiting[job] for job in waiting)
+            or any(
+                needs_confirming(queue[job]) or queue[job].slot != each.slot for job, each in waiting.items()
+            )
         ):
             key = pool_keys(backend, pool, situation.schedule.pools[pool])[0]
-            updates.append(queue_update(key, waiting, {waiter[:2] for waiter in leaving}))
+            updates.append(queue_update(key, waiting, leaving))
         given = sum(each.place is not None and each.due.job.pool == pool for each in decisions)
-        if (is_joined and len(queue) < 500) or (leaving and given < len(situation.facts.pools[pool].free)):
+        if (is_joined and len(queue) < 500) or (leaving and given < len(state.free)):
             changed.append(pool)
     backend.update(*updates)
     return changed
@@ -65,10 +72,12 @@ def _changes_to(record: SlotRecord, decision: Decision) -> tuple[bool, bool]:
     ) != decision.reason, is_held and due.slot not in record.held
 
 
-def _note(decisions: list[Decision], record: SlotRecord) -> None:
+def _note(decisions: list[Decision], record_id: str, record: SlotRecord) -> None:
+    if record.id != record_id:
+        return  # The record was forgotten meanwhile, and with it whether these slots have run since.
     for decision in decisions:
         due, (waits, is_held) = decision.due, _changes_to(record, decision)
-        if waits and record.timing:
+        if waits:
             record.waiting[due.slot] = decision.reason or ""
         if is_held:
             record.held.add(stretch_of(due.job.timing, due.slot))

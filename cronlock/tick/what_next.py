@@ -44,8 +44,7 @@ def first_in_queue(backend: Backend, schedule: Schedule, pool: str) -> list[str]
     if pool not in schedule.pools:  # The file has changed meanwhile.
         return []
     state = read_pool(backend, pool, schedule.pools[pool])
-    # One more than there are places, because the first may be the job that has just ended.
-    return [waiter.job for waiter in state.queue[: len(state.free) + 1]] if state.free else []
+    return [waiter.job for waiter in state.queue[: len(state.free)]]
 
 
 def replace_copy(backend: Backend, schedule: Schedule, decision: Decision, shutdown: Shutdown) -> bool:

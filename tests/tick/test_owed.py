@@ -42,7 +42,7 @@ def test_one_tick_works_through_the_window_and_what_fell_out_of_it_is_missed(sit
     result = site.tick(5)
     assert result.outcomes == ["missed", "missed", "succeeded", "succeeded", "succeeded"]
     assert site.read("triggers").split() == ["schedule", "catch_up", "catch_up", "schedule"]
-    assert "job: missed" in result.err
+    assert f"job: the slot of {minute(1)} was missed" in result.err
     assert sorted(history(site, "--failed")) == [(minute(1), "missed"), (minute(2), "missed")]
     assert site.cronlock("why", "job", "--json", "--at", minute(1)).json["verdict"] == "missed"
 

@@ -91,6 +91,8 @@ def _not_a_command(word: str) -> str:
 def cronlock() -> None:
     """Run one schedule on many servers: each job once, and never on top of itself.
 
+    A slot is one time at which a job is due. A tick is one `cronlock run`, which starts that minute's slots.
+
     \b
     Write schedule.yaml, or make one with `import`. Then, on each server:
       cronlock check        Is the file right?

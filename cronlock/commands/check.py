@@ -7,6 +7,7 @@ import click
 from cronlock.cli.options import json_option, with_schedule
 from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import BAD_INPUT
+from cronlock.running.environment import read_job_env_file
 from cronlock.schedule.lint import lint
 from cronlock.schedule.settings import Schedule, json_schema
 from cronlock.text import count
@@ -42,7 +43,7 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
       cronlock check --strict
       cronlock check --schema > schedule.schema.json
     """
-    errors, warnings = lint(schedule, click.get_current_context().obj)
+    errors, warnings = lint(schedule, click.get_current_context().obj, read_job_env_file)
     if as_json:
         show_json({"path": schedule.path, "jobs": len(schedule.jobs), "errors": errors, "warnings": warnings})
     else:

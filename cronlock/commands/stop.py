@@ -29,8 +29,8 @@ def command(
 ) -> int:
     """End a job's running copies, wherever they are.
 
-    Each copy gets SIGTERM within a quarter of `lease` (11s), and SIGKILL after its kill_after. The next slot runs as
-    usual. To prevent that, pause the job.
+    Each copy gets SIGTERM within a quarter of `lease` (11s), and SIGKILL after its kill_after. The next
+    slot runs as usual. To prevent that, pause the job.
 
     \b
     Example:

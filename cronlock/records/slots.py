@@ -188,7 +188,10 @@ def slots_key(backend: Backend, job: str) -> str:
 
 
 def change_records(
-    backend: Backend, seen: SeenHere, changes: Mapping[str, Callable[[SlotRecord], object]]
+    backend: Backend,
+    seen: SeenHere,
+    changes: Mapping[str, Callable[[SlotRecord], object]],
+    learns_jobs: bool = True,
 ) -> dict[str, SlotRecord]:
     """Returns the records as they now stand. A change is made again after a lost race or a lost reply."""
     records: dict[str, SlotRecord] = {}
@@ -212,7 +215,9 @@ def change_records(
         return Update(slots_key(backend, job), change, _TTL)
 
     backend.update(*map(update, changes))
-    seen.saw({job: record.revision for job, record in records.items()})
+    seen.saw(
+        {job: record.revision for job, record in records.items() if learns_jobs or seen.revision_of(job)}
+    )
     return records
 
 
@@ -224,4 +229,5 @@ def apply_results(backend: Backend, seen: SeenHere, results: list[Result]) -> No
     def applying(own: list[Result]) -> Callable[[SlotRecord], object]:
         return lambda record: list(map(record.apply, own))
 
-    change_records(backend, seen, {job: applying(own) for job, own in by_job.items()})
+    # A result may be left over from another schedule file. That job must not pass for one that has left.
+    change_records(backend, seen, {job: applying(own) for job, own in by_job.items()}, learns_jobs=False)

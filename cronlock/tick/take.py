@@ -87,7 +87,7 @@ class Locks:
                     lock, lock.after_refusal(self._backend) if was_refused else lock.take(self._backend)
                 )
         if self._leaving:
-            # It has had its turn. Its next slot joins at the back, or one busy job could keep the pool for ever.
+            # It has had its turn. Its next slot joins at the back, or a busy job could keep the pool.
             self._backend.update(self._leaving)
         if self._due.is_kept and self._claim:
             self._begin(self._claim)

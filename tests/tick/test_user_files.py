@@ -2,13 +2,12 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
 
-from cronlock.running.environment import read_job_env_file
-from cronlock.schedule.lint import lint
-from cronlock.schedule.load import load
+from cronlock.idle import nothing_is_due
 from tests.servers import wait_until
 from tests.site import HOLD, WAIT, is_alive, job
 from tests.tick.test_user import site as site
@@ -21,9 +20,19 @@ def test_check_reads_an_env_file_with_the_rights_that_a_run_would_use(site):
     (site.folder / "own/.env").write_text("CRONLOCK_ENV=test")
     paths = ways_to_the_secret(site)
     site.write(*(job(path, "true", env_file=path) for path in [*paths, "closed/secret", "own/.env"]))
-    *refused, read = lint(load(str(site.path)), 0, read_job_env_file).warnings
+    *refused, read = site.cronlock("check", "--json").json["warnings"]
     assert ["cannot read" in warning for warning in refused] == [True] * len(paths)
     assert "its own CRONLOCK_ENV" in read
+
+
+def test_idle_minutes_that_another_user_wrote_are_not_believed(site, monkeypatch):
+    site.write(job(enabled=False))
+    site.cronlock("run")
+    monkeypatch.chdir(site.folder)
+    monkeypatch.setattr(os, "environ", site.environment())
+    assert nothing_is_due(["run"], time.time())
+    os.chown(next(site.state().glob("idle/*")), 4321, -1)
+    assert not nothing_is_due(["run"], time.time())
 
 
 def test_root_uses_no_file_in_proc_that_the_user_chose(site):

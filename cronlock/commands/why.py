@@ -2,7 +2,6 @@ import time
 from collections.abc import Iterator
 from datetime import datetime
 from functools import partial
-from shlex import quote
 
 import click
 
@@ -11,7 +10,6 @@ from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, output_lines, require_jobs, show_each, where
 from cronlock.cli.terminal import local_time, say
 from cronlock.records.pauses import pause_of, read_pauses
-from cronlock.records.run import Outcome
 from cronlock.records.servers import read_servers, seen_lately
 from cronlock.reports.explain import Explanation, explain
 from cronlock.schedule.job import Job
@@ -75,15 +73,8 @@ def _answer(
 def _notes(
     schedule: Schedule, backend: Backend, name: str, job: Job | None, found: Explanation
 ) -> Iterator[str]:
-    if (
-        found.cause
-        and found.cause[1].slot
-        and found.cause[1].verdict != "waiting"
-        and not _is_running(found.cause[1])
-    ):
-        slot = iso(found.cause[1].slot)
-        repair = f"cronlock backfill {quote(found.cause[0])} --from {slot} --to {slot}"
-        yield f"to run that slot, and then what waits for it: {repair}"
+    if found.repair:
+        yield f"to run that slot, and then what waits for it: {found.repair}"
     if found.claim:
         yield f"{found.claim.server} has the slot's claim"
     if not found.evidence and not found.claim:
@@ -94,10 +85,6 @@ def _notes(
         yield "now: it has an error in this server's schedule, so it does not run here. See `cronlock check`"
     elif not job:
         yield "it is not in this server's schedule, so only the slots on record are known"
-
-
-def _is_running(found: Explanation) -> bool:
-    return any(run.outcome == Outcome.RUNNING for run in found.evidence)
 
 
 def _about_the_servers(schedule: Schedule, backend: Backend, found: Explanation) -> Iterator[str]:

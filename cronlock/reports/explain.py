@@ -1,12 +1,13 @@
 """What became of a slot, from the evidence in the backend."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from shlex import quote
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
-from cronlock.records.claims import read_claim
+from cronlock.records.claims import claim_key
 from cronlock.records.history import OWED, RUNS, SKIPS, first_slot, mark_the_dead
 from cronlock.records.holder import Holder
 from cronlock.records.journal import Journal
@@ -17,8 +18,9 @@ from cronlock.reports.health import slots_waiting_their_turn
 from cronlock.reports.owed import Owed, read_owed
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import listed, relative
+from cronlock.text import iso, listed, relative
 from cronlock.tick.owed import window_end
+from cronlock.tick.plan import takes_turns
 
 # The skips that explain a slot, the most telling first.
 _HELD_BACK = {
@@ -52,59 +54,123 @@ class Explanation(NamedTuple):
     # The job up the chain that kept it from running, and what became of that one's slot.
     cause: "tuple[str, Explanation] | None" = None
 
+    @property
+    def repair(self) -> str | None:
+        """The command that runs the first cause's slot, unless that is waiting or running anyway."""
+        if not self.cause:
+            return None
+        name, root = self.cause
+        is_running = any(run.outcome == Outcome.RUNNING for run in root.evidence)
+        if not root.slot or root.verdict == "waiting" or is_running:
+            return None
+        return f"cronlock backfill {quote(name)} --from {iso(root.slot)} --to {iso(root.slot)}"
+
+
+class _Records(NamedTuple):
+    """What the backend holds about one job."""
+
+    name: str
+    job: Job | None
+    runs: Journal
+    skips: Journal
+    entries: list[Run]
+    owed: Owed
+
 
 def explain(
     backend: Backend, schedule: Schedule, name: str, job: Job | None, at: float | None, spell: Spelling
 ) -> Explanation:
     """The slot in the minute of `at`, or the latest. `spell` writes a time for the reader."""
-    found = _explain_alone(backend, schedule, name, job, at, spell)
-    has_unmet_needs = job and job.needs and found.verdict not in ("ran", "not_due", "not_yet")
-    if job and has_unmet_needs and found.slot and (cause := _first_cause(backend, schedule, job, found.slot)):
-        needed, slot = cause
-        root = _explain_alone(backend, schedule, needed.name, needed, slot, spell)
-        words = f"{found.words}. The first cause: {needed.name}, for {spell(slot)}, {root.words}"
-        return found._replace(words=words, cause=(needed.name, root))
-    return found
+    return Explainer(backend, schedule, spell).explain(name, job, [at])[0]
 
 
-def _first_cause(backend: Backend, schedule: Schedule, job: Job, slot: int) -> tuple[Job, int] | None:
-    """The job and slot furthest up the chain that have not succeeded."""
-    cause = None
-    while True:
-        needs = [
-            (need, at) for need in map(schedule.find, job.needs) if need for at in need.timing.latest(slot)
-        ]
-        records = map(SlotRecord, backend.read(*(slots_key(backend, need.name) for need, _ in needs)))
-        unmet = [pair for pair, record in zip(needs, records, strict=True) if pair[1] not in record.succeeded]
-        if not unmet:
-            return cause
-        job, slot = cause = unmet[0]
+class Explainer:
+    """Explains many slots with as few requests as one takes, because it reads each job's records once."""
 
+    def __init__(self, backend: Backend, schedule: Schedule, spell: Spelling) -> None:
+        self._backend = backend
+        self._schedule = schedule
+        self._spell = spell
+        self._now = time.time()
+        self._records: dict[str, _Records] = {}
+        self._slot_records: dict[str, SlotRecord] = {}
+        self._queues: dict[str, dict[int, list[Run]]] = {}
 
-def _explain_alone(
-    backend: Backend, schedule: Schedule, name: str, job: Job | None, at: float | None, spell: Spelling
-) -> Explanation:
-    now = time.time()
-    runs, skips, waits = map(
-        Journal, backend.read(*(backend.key(kind, name) for kind in (RUNS, SKIPS, OWED)))
-    )
-    owed = read_owed(backend, schedule, [job], now)
-    entries = [*runs.entries(), *skips.entries(), *waits.entries()]
-    slot = _slot_in_question(job, at, entries, now)
-    if slot is None:
-        return Explanation("unknown", "has no record, and this server's schedule does not say when it is due")
-    evidence = sorted((run for run in entries if run.slot == slot), key=lambda run: run.started_at)
-    mark_the_dead(backend, evidence)
-    claim = read_claim(backend, name, slot)
-    verdict = (
-        _from_runs([run for run in evidence if not run.is_skip], owed, slot)
-        or (job and _from_owed(job, owed, slot, spell))
-        or _from_skips(evidence, claim, dropped=runs.dropped_through >= slot)
-        or (job and (_from_timing(job, slot, now, spell) or _from_queue(backend, schedule, job, slot)))
-        or _from_record(owed, name, slot)
-        or _from_absence(job, slot, now, runs, skips, spell)
-    )
-    return Explanation(*verdict, slot, tuple(evidence), claim)
+    def history(self, name: str, job: Job | None) -> list[Run]:
+        return self._records_of(name, job).entries
+
+    def explain(self, name: str, job: Job | None, times: Sequence[float | None]) -> list[Explanation]:
+        records = self._records_of(name, job)
+        slots = [_slot_in_question(job, at, records.entries, self._now) for at in times]
+        found = self._explain_alone([(records, slot) for slot in slots])
+        causes = {
+            number: cause
+            for number, each in enumerate(found)
+            if job and each.slot and each.verdict not in ("ran", "not_due", "not_yet")
+            if (cause := self._first_cause(job, each.slot))
+        }
+        roots = self._explain_alone([(self._records_of(need.name, need), at) for need, at in causes.values()])
+        for (number, (need, at)), root in zip(causes.items(), roots, strict=True):
+            words = (
+                f"{found[number].words}. The first cause: {need.name}, for {self._spell(at)}, {root.words}"
+            )
+            found[number] = found[number]._replace(words=words, cause=(need.name, root))
+        return found
+
+    def _records_of(self, name: str, job: Job | None) -> _Records:
+        if name not in self._records:
+            keys = (self._backend.key(kind, name) for kind in (RUNS, SKIPS, OWED))
+            runs, skips, waits = map(Journal, self._backend.read(*keys))
+            entries = [*runs.entries(), *skips.entries(), *waits.entries()]
+            mark_the_dead(self._backend, entries)
+            owed = read_owed(self._backend, self._schedule, [job], self._now)
+            self._records[name] = _Records(name, job, runs, skips, entries, owed)
+        return self._records[name]
+
+    def _first_cause(self, job: Job, slot: int) -> tuple[Job, int] | None:
+        """The job and slot furthest up the chain that have not succeeded."""
+        cause, records = None, self._slot_records
+        while True:
+            needed = filter(None, map(self._schedule.find, job.needs))
+            needs = [(need, at) for need in needed for at in need.timing.latest(slot)]
+            unread = [need.name for need, _ in needs if need.name not in records]
+            values = self._backend.read(*(slots_key(self._backend, name) for name in unread))
+            records |= zip(unread, map(SlotRecord, values), strict=True)
+            unmet = [(need, at) for need, at in needs if at not in records[need.name].succeeded]
+            if not unmet:
+                return cause
+            job, slot = cause = unmet[0]
+
+    def _explain_alone(self, slots: Sequence[tuple[_Records, int | None]]) -> list[Explanation]:
+        keys = (claim_key(self._backend, records.name, slot or 0) for records, slot in slots)
+        claims = (None if value is None else Holder.decoded(value) for value in self._backend.read(*keys))
+        return [self._judge(*each, claim) for each, claim in zip(slots, claims, strict=True)]
+
+    def _judge(self, records: _Records, slot: int | None, claim: Holder | None) -> Explanation:
+        (name, job, runs, skips, entries, owed), now, spell = records, self._now, self._spell
+        if slot is None:
+            words = "has no record, and this server's schedule does not say when it is due"
+            return Explanation("unknown", words)
+        evidence = sorted((run for run in entries if run.slot == slot), key=lambda run: run.started_at)
+        verdict = (
+            _from_runs([run for run in evidence if not run.is_skip], owed, slot)
+            or (job and _from_owed(job, owed, slot, spell))
+            or _from_skips(evidence, claim, dropped=runs.dropped_through >= slot)
+            or (job and (_from_timing(job, slot, now, spell) or self._from_queue(job, slot)))
+            or _from_record(owed, name, slot)
+            or _from_absence(job, slot, now, runs, skips, spell)
+        )
+        return Explanation(*verdict, slot, tuple(evidence), claim)
+
+    def _from_queue(self, job: Job, slot: int) -> Verdict | None:
+        if job.name not in self._queues:
+            above = {other.name: other for other in self._schedule.jobs if other.position < job.position}
+            running = read_activity(self._backend, above).running if takes_turns(job) else []
+            self._queues[job.name] = slots_waiting_their_turn(job, above, running)
+        if ahead := self._queues[job.name].get(slot):
+            blockers = listed(f"{run.job} on {run.server}" for run in ahead)
+            return "waiting", f"has not started yet: it waits its turn behind {blockers}"
+        return None
 
 
 def _slot_in_question(job: Job | None, at: float | None, entries: list[Run], now: float) -> int | None:
@@ -199,14 +265,6 @@ def _from_timing(job: Job, slot: int, now: float, spell: Spelling) -> Verdict | 
         return "not_due", f"is not due: by its schedule, {job.timing.text}, the nearest slots are {nearest}"
     if slot > now:
         return "not_yet", f"is still to come, {relative(slot, now)}"
-    return None
-
-
-def _from_queue(backend: Backend, schedule: Schedule, job: Job, slot: int) -> Verdict | None:
-    above = {other.name: other for other in schedule.jobs if other.position < job.position}
-    if ahead := slots_waiting_their_turn(job, above, read_activity(backend, above).running).get(slot):
-        blockers = listed(f"{run.job} on {run.server}" for run in ahead)
-        return "waiting", f"has not started yet: it waits its turn behind {blockers}"
     return None
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container, Iterator
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -13,12 +14,15 @@ from cronlock.records.pauses import pause_of, read_pauses
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.reports.owed import Owed, read_owed
+from cronlock.reports.status import Status
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.plan import takes_turns
 
 _SLOTS_LOOKED_AT = 100
+# Enough skips to cover the latest slot, though every server records its own.
+_NEWEST = 30
 _MOST_FILTERED_IN_A_ROW = 100_000
 
 
@@ -107,12 +111,40 @@ def missed_slots(
     job: Job, runs: Journal, skips: Journal, owed: Owed, queued: Container[int], now: float
 ) -> list[int]:
     """Recent slots that neither ran nor were held back on purpose, as far back as the record is whole."""
+    accounted_for = {run.slot for run in [*runs.entries(), *filter(_is_on_purpose, skips.entries())]}
+    past_due = job.timing.latest(now - job.jitter - MINUTE, _SLOTS_LOOKED_AT)
+    without_trace = [slot for slot in past_due if slot not in accounted_for and slot not in queued]
+    return _not_excused(without_trace, job, runs, skips, owed)
+
+
+def read_last_missed(backend: Backend, status: Status, now: float) -> dict[str, int]:
+    """The jobs whose latest slot is a missed one, with that slot. It reads the history of few jobs."""
+    past_due = cache(lambda timing, jitter: timing.latest(now - jitter - MINUTE))
+    began = {run.job: max(run.slot, run.started_at) for run in [*status.last.values(), *status.running]}
+    suspects = {
+        name: (job, slot)
+        for name, job in status.jobs.items()
+        if job and job.enabled
+        for slot in past_due(job.timing, job.jitter)
+        if began.get(name, 0) < slot
+        and slot not in slots_waiting_their_turn(job, status.jobs, status.running)
+    }
+    both = zip(journals(backend, RUNS, list(suspects)), journals(backend, SKIPS, list(suspects)), strict=True)
+    return {
+        job.name: slot
+        for (job, slot), (runs, skips) in zip(suspects.values(), both, strict=True)
+        if not any(skip.slot >= slot and _is_on_purpose(skip) for skip in islice(skips.entries(), _NEWEST))
+        and _not_excused([slot], job, runs, skips, status.owed)
+    }
+
+
+def _not_excused(slots: list[int], job: Job, runs: Journal, skips: Journal, owed: Owed) -> list[int]:
+    """Of slots that left no trace in history, those that should have."""
     record = owed.records.get(job.name)
     if not (
         began := min(filter(None, [first_slot(runs, skips), record.since if record else None]), default=None)
     ):
         return []
-    accounted_for = {run.slot for run in [*runs.entries(), *filter(_is_on_purpose, skips.entries())]}
     first = max(began, runs.dropped_through + 1, skips.dropped_through + 1)
 
     def is_missed(slot: int) -> bool:
@@ -120,11 +152,9 @@ def missed_slots(
             slot >= record.owed_from or slot in record.waiting or slot in record.taken or slot in record.held
         ):
             return False
-        return (
-            slot >= first and slot not in accounted_for and slot not in queued and not filtered_at(job, slot)
-        )
+        return slot >= first and not filtered_at(job, slot)
 
-    return list(filter(is_missed, job.timing.latest(now - job.jitter - MINUTE, _SLOTS_LOOKED_AT)))
+    return list(filter(is_missed, slots))
 
 
 def _is_on_purpose(skip: Run) -> bool:

@@ -1,7 +1,7 @@
 """The fleet's history, read and laid out for drawing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
@@ -46,8 +46,11 @@ class Chart(NamedTuple):
         }
 
 
-def read_chart(backend: Backend, jobs: Sequence[str], since: float | None, now: float) -> Chart:
-    runs = list(read_runs(backend, jobs))
+def read_chart(
+    backend: Backend, jobs: Sequence[str], since: float | None, now: float, left_out: Container[str] = ()
+) -> Chart:
+    """Runs whose outcomes are in `left_out` are not drawn."""
+    runs = [run for run in read_runs(backend, jobs) if run.outcome not in left_out]
     window = window_since(since, runs, now) if since else recent_window(runs, now)
     rows = lay_out(within(window, runs, now), jobs, now)
     return Chart(now, window, jobs, rows, runs, _read_forgotten(backend, sorted({run.job for run in runs})))

@@ -21,9 +21,7 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 def render_page(chart: Chart, zone: Zone, namespace: str, *, with_earlier: bool) -> str:
     """It opens on the chart's window. `with_earlier` adds the history before that, to zoom out to."""
-    template, style, script = (
-        files(__package__).joinpath(f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    )
+    template, style, script = _source("page.html"), marks_style() + _source("page.css"), _source("page.js")
     data = json.dumps(_data(chart, zone, namespace, with_earlier), separators=(",", ":"))
     return Template(template).substitute(
         style=style,
@@ -33,6 +31,14 @@ def render_page(chart: Chart, zone: Zone, namespace: str, *, with_earlier: bool)
         # Without "<", no name or output can end the element that holds the data.
         data=data.replace("<", "\\u003c"),
     )
+
+
+def marks_style() -> str:
+    return _source("marks.css")
+
+
+def _source(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
 
 
 def _data(chart: Chart, zone: Zone, namespace: str, with_earlier: bool) -> dict[str, object]:
@@ -76,12 +82,13 @@ def _bar(bar: Bar) -> dict[str, object]:
         "attempts": run.attempts if run.attempts != 1 else None,
         "trigger": printable(run.trigger) if run.trigger != "schedule" else None,
         "reason": run.reason and printable(run.reason),
-        "output": run.output and _readable(run.output),
+        "output": run.output and readable(run.output),
     }
     return {name: value for name, value in facts.items() if value is not None}
 
 
-def _readable(output: str) -> str:
+def readable(output: str) -> str:
+    """A job's output without its colour codes, and with other control characters spelled out."""
     lines = _COLOUR_CODE.sub("", output).rstrip().splitlines()
     return "\n".join(printable(line.expandtabs()) for line in lines)
 

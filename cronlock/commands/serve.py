@@ -1,0 +1,63 @@
+import gc
+import os
+
+import click
+
+from cronlock.cli import options
+from cronlock.cli.fleet import connect, where
+from cronlock.cli.terminal import complain
+from cronlock.errors import Invalid
+from cronlock.schedule.settings import Schedule
+from cronlock.web.access import Address, is_loopback, listen_on, parse_address
+
+
+@click.command("serve")
+@click.option(
+    "--listen",
+    "address",
+    type=options.Parsed("address", parse_address),
+    metavar="HOST:PORT",
+    default="127.0.0.1:8642",
+    show_default=True,
+    help="Where to listen. Port 0 picks a free one.",
+)
+@click.option(
+    "--no-password",
+    is_flag=True,
+    help="Listen beyond this machine without a password, for example behind a proxy that asks for a login.",
+)
+@options.with_schedule(required=False)
+def command(schedule: Schedule, address: Address, no_password: bool) -> None:
+    """Show the fleet in a browser.
+
+    The pages change nothing and start no job. /metrics is for Prometheus, and /healthz says whether the
+    backend answers. To let other machines in, put a password in CRONLOCK_SERVE_PASSWORD; the browser then
+    asks for it, with any user name. It needs the extra `web`.
+
+    \b
+    Examples:
+      cronlock serve
+      CRONLOCK_SERVE_PASSWORD=... cronlock serve --listen 0.0.0.0:8642
+    """
+    password, is_local = os.environ.get("CRONLOCK_SERVE_PASSWORD"), is_loopback(address.host)
+    if password and no_password:
+        raise Invalid("--no-password is given, but CRONLOCK_SERVE_PASSWORD is set. Leave out one of them")
+    if not (is_local or password or no_password):
+        raise Invalid(
+            f"on {address}, other machines could read the jobs' commands and output. Put a password in "
+            "CRONLOCK_SERVE_PASSWORD, or give --no-password if something else keeps strangers out"
+        )
+    try:
+        from cronlock.web.app import create_app
+        from cronlock.web.server import serve
+    except ModuleNotFoundError as error:
+        raise Invalid(f"`serve` needs {error.name}. Install cronlock with its extra: cronlock[web]") from None
+
+    source = where(schedule, connect(schedule))
+    app = create_app(schedule, options.schedule_loader(schedule.path), password, is_local and not password)
+    listening = listen_on(address)
+    # Start-up put off collecting garbage. A process that lives for months cannot.
+    gc.freeze()
+    gc.set_threshold(10_000)
+    complain(f"showing {source} at http://{address._replace(port=listening.getsockname()[1])}/")
+    serve(app, listening)

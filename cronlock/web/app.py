@@ -1,0 +1,149 @@
+"""The addresses of the web view."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+from flask import Flask, Response, abort, render_template, request
+from flask.typing import ResponseReturnValue
+from jinja2 import StrictUndefined
+from werkzeug.exceptions import HTTPException
+from werkzeug.routing import BaseConverter
+
+from cronlock import __version__, text
+from cronlock.errors import CronlockError
+from cronlock.schedule.chain import chain
+from cronlock.schedule.describe import schedule_in_words
+from cronlock.schedule.settings import Schedule
+from cronlock.timeline.marks import mark_of
+from cronlock.timeline.page import marks_style, readable
+from cronlock.web import words
+from cronlock.web.access import is_password, names_loopback
+from cronlock.web.chart import RANGES, read_timeline, read_zoomable_page
+from cronlock.web.fleet import check_backend, read_fleet, read_metrics
+from cronlock.web.job import read_job
+from cronlock.web.latest_schedule import LatestSchedule
+from cronlock.web.readings import Readings
+
+_JOBS_ON_A_PAGE = 100
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; "
+    "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+
+class _AnyText(BaseConverter):
+    """A job's name may begin with a slash, or have two in a row."""
+
+    regex = ".*"
+    part_isolating = False
+
+
+def create_app(
+    schedule: Schedule, reload: Callable[[], Schedule], password: str | None, only_loopback_names: bool
+) -> Flask:
+    app = Flask(__name__)
+    app.url_map.merge_slashes = False
+    app.url_map.converters["any_text"] = _AnyText
+    _prepare_templates(app)
+    _guard(app, password, only_loopback_names)
+    _add_pages(app, LatestSchedule(schedule, reload), Readings())
+    return app
+
+
+def _prepare_templates(app: Flask) -> None:
+    app.jinja_options = {"finalize": words.shown, "undefined": StrictUndefined, "trim_blocks": True}
+    app.jinja_options |= {"lstrip_blocks": True}
+    helpers = [text.count, text.duration, text.relative, words.moment, words.job_url, mark_of, readable]
+    app.jinja_env.globals |= {helper.__name__: helper for helper in [*helpers, chain, schedule_in_words]}
+    app.jinja_env.globals |= {"version": __version__, "ranges": RANGES}
+
+
+def _guard(app: Flask, password: str | None, only_loopback_names: bool) -> None:
+    @app.before_request
+    def refuse_strangers() -> Response | None:
+        login = request.authorization
+        if password and not (login and login.type == "basic" and is_password(login.password, password)):
+            refusal = _plain("This needs the password in CRONLOCK_SERVE_PASSWORD, with any user name.", 401)
+            refusal.headers["WWW-Authenticate"] = 'Basic realm="cronlock", charset="UTF-8"'
+            return refusal
+        # Any web site can point a name of its own at 127.0.0.1, and then read this through a browser.
+        if only_loopback_names and not names_loopback(request.headers.get("Host", "localhost")):
+            return _plain("Use the name localhost, or set CRONLOCK_SERVE_PASSWORD to allow other names.", 403)
+        return None
+
+    @app.after_request
+    def add_headers(response: Response) -> Response:
+        response.headers.setdefault("Content-Security-Policy", _POLICY)
+        response.headers.setdefault("Cache-Control", "no-store")
+        response.headers["X-Content-Type-Options"] = "nosniff"
+        response.headers["Referrer-Policy"] = "no-referrer"
+        return response
+
+
+def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings) -> None:
+    def page(template: str, schedule: Schedule, **values: object) -> str:
+        return render_template(template, schedule=schedule, schedule_error=latest.error, **values)
+
+    @app.get("/")
+    def fleet_page() -> str:
+        schedule, since = latest.get(), request.args.get("since", "")
+        fleet = readings.get(schedule, read_fleet)
+        matching = fleet.matching(wanted := request.args.get("q", ""))
+        first = request.args.get("from", 0, type=int)
+        first = first if 0 <= first < len(matching) else 0
+        return page(
+            "fleet.html",
+            schedule,
+            fleet=fleet,
+            timeline=readings.get(schedule, read_timeline, fleet.jobs_to_draw, RANGES.get(since)),
+            since=since if since in RANGES else None,
+            wanted=wanted,
+            matching=matching,
+            first=first,
+            page_size=_JOBS_ON_A_PAGE,
+            next_slot=cache(lambda timing: timing.next_after(fleet.now)),
+        )
+
+    @app.get("/jobs/<any_text:name>")
+    def job_page(name: str) -> str:
+        schedule, name = latest.get(), name or request.args.get("name", "")
+        if not (view := readings.get(schedule, read_job, name)):
+            similar = text.suggestion(name, (job.name for job in schedule.jobs))
+            abort(404, f"There is no job {text.quoted(name)}.{similar}")
+        return page("job.html", schedule, view=view)
+
+    @app.get("/timeline")
+    def timeline_page() -> Response:
+        schedule = latest.get()
+        jobs = (request.args["job"],) if "job" in request.args else None
+        jobs = jobs or readings.get(schedule, read_fleet).jobs_to_draw
+        # That page states its own policy, all but this part, which only a header can.
+        policy = {"Content-Security-Policy": "frame-ancestors 'none'"}
+        return Response(readings.get(schedule, read_zoomable_page, jobs), headers=policy)
+
+    @app.get("/metrics")
+    def metrics() -> Response:
+        body = readings.get(latest.get(), read_metrics).encode(errors="replace")
+        return Response(body, content_type="text/plain; version=0.0.4; charset=utf-8")
+
+    @app.get("/healthz")
+    def healthz() -> Response:
+        readings.get(latest.get(), check_backend)
+        return _plain("ok", 200)
+
+    app.add_url_rule("/static/marks.css", "marks", partial(Response, marks_style(), mimetype="text/css"))
+
+    @app.errorhandler(CronlockError)
+    def backend_is_down(error: CronlockError) -> ResponseReturnValue:
+        if request.endpoint in ("metrics", "healthz"):
+            return _plain(text.printable(str(error)), 503)
+        return page("problem.html", latest.get(), heading="The backend cannot be used", cause=str(error)), 503
+
+    @app.errorhandler(404)
+    def not_found(error: HTTPException) -> ResponseReturnValue:
+        cause = error.description if request.endpoint == "job_page" else "There is no page at this address."
+        return page("problem.html", latest.get(), heading="Not found", cause=cause), 404
+
+
+def _plain(line: str, status: int) -> Response:
+    return Response(f"{line}\n", status, mimetype="text/plain")

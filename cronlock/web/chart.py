@@ -1,0 +1,48 @@
+"""The timeline, in the shares of its width that a template needs."""
+
+import time
+from typing import NamedTuple
+
+from cronlock.backend.client import Backend
+from cronlock.calendar.timing import DAY, HOUR
+from cronlock.calendar.zones import Zone
+from cronlock.records.run import Outcome
+from cronlock.schedule.settings import Schedule
+from cronlock.timeline import axis
+from cronlock.timeline.chart import Chart, read_chart
+from cronlock.timeline.marks import MARKS, Mark, mark_of
+from cronlock.timeline.page import render_page
+
+# What ?since= may say. Without it, the timeline shows the latest activity.
+RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
+_AXIS_COLUMNS = 75
+
+
+class Timeline(NamedTuple):
+    chart: Chart
+
+    def percent(self, instant: float) -> float:
+        window = self.chart.window
+        return round(min(100, max(0, (instant - window.start) / window.seconds * 100)), 2)
+
+    def labels(self, zone: Zone) -> list[tuple[float, str]]:
+        return [(self.percent(at), text) for at, text in axis.labels(self.chart.window, zone, _AXIS_COLUMNS)]
+
+    @property
+    def legend(self) -> list[Mark]:
+        used = {mark_of(bar.run) for row in self.chart.rows for bar in row.bars}
+        return [mark for mark in MARKS if mark in used]
+
+    @property
+    def is_incomplete(self) -> bool:
+        return any(self.chart.forgotten.get(row.job, 0) > self.chart.window.start for row in self.chart.rows)
+
+
+def read_timeline(backend: Backend, _: Schedule, jobs: tuple[str, ...], since: int | None) -> Timeline:
+    # That the other servers left a slot alone is the normal case, and would take most of the rows.
+    return Timeline(read_chart(backend, jobs, since, time.time(), left_out={Outcome.SKIPPED_OTHER_SERVER}))
+
+
+def read_zoomable_page(backend: Backend, schedule: Schedule, jobs: tuple[str, ...]) -> str:
+    chart = read_chart(backend, jobs, None, time.time())
+    return render_page(chart, schedule.timezone, schedule.namespace, with_earlier=True)

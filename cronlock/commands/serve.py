@@ -51,7 +51,10 @@ def command(schedule: Schedule, address: Address, no_password: bool) -> None:
         from cronlock.web.app import create_app
         from cronlock.web.server import serve
     except ModuleNotFoundError as error:
-        raise Invalid(f"`serve` needs {error.name}. Install cronlock with its extra: cronlock[web]") from None
+        raise Invalid(
+            f"`serve` needs the package {error.name}. "
+            "Install cronlock with its 'web' extra: pip install '.[web]' in its source folder"
+        ) from None
 
     source = where(schedule, connect(schedule))
     app = create_app(schedule, options.schedule_loader(schedule.path), password, is_local and not password)

@@ -46,9 +46,11 @@ def read_owed(backend: Backend, schedule: Schedule, jobs: Iterable[Job | None], 
     facts = FactFinder(backend, None).look(schedule, [], kept, tick_of(now), now)
     by_job: dict[str, list[OwedSlot]] = {}
     for decision in decide([], kept, Situation(schedule, facts, now, None)):
-        if decision.outcome != Outcome.SKIPPED_OTHER_SERVER:
-            job = decision.due.job
-            reason = decision.reason or _why_free(decision, facts.records[job.name])
+        job, record = decision.due.job, facts.records[decision.due.job.name]
+        # Until a tick has stored a job's starting point, this minute only stands in for it.
+        is_new = not record.revision and decision.due.slot >= tick_of(now)
+        if decision.outcome != Outcome.SKIPPED_OTHER_SERVER and not is_new:
+            reason = decision.reason or _why_free(decision, record)
             by_job.setdefault(job.name, []).append(_owed(decision.due, reason, decision.outcome))
     counts = {name: len(own) for name, own in by_job.items()}
     for job in (job for job in kept if job.catch_up_all and job.name in by_job):

@@ -115,8 +115,7 @@ def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings) -> None:
     @app.get("/timeline")
     def timeline_page() -> Response:
         schedule = latest.get()
-        jobs = (request.args["job"],) if "job" in request.args else None
-        jobs = jobs or readings.get(schedule, read_fleet).jobs_to_draw
+        jobs = tuple(request.args.getlist("job")[:1]) or readings.get(schedule, read_fleet).jobs_to_draw
         # That page states its own policy, all but this part, which only a header can.
         policy = {"Content-Security-Policy": "frame-ancestors 'none'"}
         return Response(readings.get(schedule, read_zoomable_page, jobs), headers=policy)

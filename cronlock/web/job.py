@@ -7,6 +7,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
+from cronlock.records.outputs import StoredOutput, read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.explain import Explainer, Explanation
 from cronlock.reports.states import JobState, read_states
@@ -59,6 +60,8 @@ class JobView(NamedTuple):
     slots: list[Slot]
     # The latest runs that have ended, the oldest first.
     timed_runs: list[Run]
+    # By run id.
+    outputs: dict[str, StoredOutput]
 
 
 def read_job(backend: Backend, schedule: Schedule, name: str) -> JobView | None:
@@ -85,7 +88,8 @@ def read_job(backend: Backend, schedule: Schedule, name: str) -> JobView | None:
 
     timed = sorted((run for run in history if run.seconds is not None), key=lambda run: run.started_at)
     upcoming = list(islice(job.timing.after(now), _NEXT_SLOTS)) if job and job.enabled else []
-    return JobView(now, state, status, upcoming, _settings(job) if job else {}, slots, timed[-_RUNS_PLOTTED:])
+    settings, outputs = _settings(job) if job else {}, read_outputs(backend, name)
+    return JobView(now, state, status, upcoming, settings, slots, timed[-_RUNS_PLOTTED:], outputs)
 
 
 def _settings(job: Job) -> dict[str, str]:

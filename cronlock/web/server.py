@@ -4,14 +4,14 @@ import logging
 import signal
 import socket
 
-import waitress
 from flask import Flask
+from waitress.server import create_server
 
 
 def serve(app: Flask, listening: socket.socket) -> None:
     # It warns whenever a request has to wait for a thread, as is normal while the backend is being read.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-    server = waitress.create_server(
+    server = create_server(
         app,
         sockets=[listening],
         threads=8,

@@ -1,12 +1,11 @@
 import re
-import shutil
 import sys
 import time
 from contextlib import closing
 from datetime import datetime
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from wcwidth import wcswidth
 
 from cronlock.backend.client import Backend, Update
@@ -19,8 +18,8 @@ from cronlock.timeline.chart import Chart
 from cronlock.timeline.drawing import Drawing
 from cronlock.timeline.layout import Window, lay_out, recent_window
 from cronlock.timeline.page import render_page
+from tests.browser import browser  # noqa: F401
 from tests.servers import wait_until
-from tests.servers.fixtures import missing
 from tests.site import BOTH_LOCKS, HOLD, job
 
 HOUR, DAY = 3600, 86400
@@ -258,20 +257,8 @@ def test_a_mistake_is_named_with_status_2(site, arguments, words):
     assert (result.status, result.out) == (2, "") and words in result.err
 
 
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    program = shutil.which("chromium") or missing("chromium is not installed")
-    quiet = ["--disable-background-networking", "--disable-component-update", "--no-pings"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program,
-            args=[*quiet, "--host-resolver-rules=MAP * ~NOTFOUND"],
-            env={"HOME": str(tmp_path_factory.mktemp("home")), "PATH": "/usr/bin:/bin"},
-        )
-
-
 @pytest.fixture
-def show(browser, site):
+def show(browser, site):  # noqa: F811
     """Opens the command's page, or the one given. It must ask for nothing else, and log no error."""
     path, requests, errors = site.folder / "page.html", [], []
     context = browser.new_context(offline=True, viewport={"width": 1000, "height": 700})

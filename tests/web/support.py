@@ -1,0 +1,49 @@
+"""A running `serve`, and a past for it to show."""
+
+import html
+import re
+import time
+from contextlib import closing
+from http.client import HTTPConnection
+from typing import NamedTuple
+
+from cronlock.backend.client import Backend
+from cronlock.records.history import recording
+from cronlock.records.run import Run
+from tests.servers import wait_until
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict
+    body: str
+
+    @property
+    def text(self):
+        return " ".join(html.unescape(re.sub("<[^>]*>", " ", self.body)).split())
+
+
+class View:
+    def __init__(self, site, *arguments, **options):
+        self.process = site.start("serve", "--listen", "127.0.0.1:0", *arguments, **options)
+        found = wait_until(lambda: re.search(r"http://127.0.0.1:(\d+)/", self.process.err), "serve to listen")
+        self.url, self.port = found[0], int(found[1])
+
+    def get(self, path="/", method="GET", **headers):
+        with closing(HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+            connection.request(method, path, headers=headers)
+            reply = connection.getresponse()
+            return Reply(reply.status, dict(reply.headers), reply.read().decode())
+
+    def wait_for(self, words, path="/"):
+        return wait_until(lambda: words in (reply := self.get(path)).text and reply, words)
+
+
+def past_run(name, minutes_ago, outcome="succeeded", **facts):
+    slot = int(time.time()) // 60 * 60 - 60 * minutes_ago
+    return Run(name, slot, outcome, **{"server": "a", "started_at": slot, "seconds": 2} | facts)
+
+
+def record(site, runs):
+    with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
+        backend.update(*recording(backend, runs))

@@ -250,6 +250,15 @@ def test_a_kill_does_not_excuse_repeating_a_slot_that_ended_in_an_earlier_tick(s
     assert story.owed_findings(bill={}) == [("doubled", "bill", 0, None)]
 
 
+def test_a_later_outage_does_not_explain_a_copy_that_vanished(story):
+    story.start("bill", parent=2)
+    story.run("bill", parent=2)
+    story.next_tick()
+    story.run("bill", parent=2)
+    story.fault("unreachable", 6)
+    assert story.owed_findings(bill={}) == [("unfinished", "bill", 0, None), ("doubled", "bill", 0, None)]
+
+
 def test_a_copy_that_was_stopped_without_a_fault_is_counted(story):
     story.end(story.start("bill"), "x")
     assert story.owed_findings(bill={}) == [("unfinished", "bill", 0, None), ("lost", "bill", 0, None)]

@@ -44,14 +44,16 @@ class _Check:
             or fault.forgets
             or (fault.effect and fault.span.seconds >= _SILENCE * evidence.lease)
         }
+        self._by_job = self._grouped(lambda copy: copy.job)
         self._by_slot = self._grouped(lambda copy: (copy.job, copy.slot))
 
     def verdict(self):
+        self._end_copies_without_a_mark()
         self._find_unfinished()
         self._find_doubled()
         self._find_lost()
         self._find_early()
-        for copies in self._grouped(lambda copy: copy.job).values():
+        for copies in self._by_job.values():
             self._find_too_many("overlapped", copies, 1)
         for (pool, _), copies in self._grouped(self._pool_of).items():
             if pool:
@@ -84,17 +86,30 @@ class _Check:
             for fault, (since, until) in self._reach.items()
             if (copy.parent == fault.pid if fault.pid else fault.server in (None, copy.server))
             and copy.start < until
-            and (copy.end is None or copy.end >= since)
+            and copy.end >= since
         ]
+
+    def _end_copies_without_a_mark(self):
+        """SIGKILL ended them: with their parent, or from it at some time before the job's next copy."""
+        kills = [fault for fault in self._reach if fault.effect == "killed"]
+        for copies in self._by_job.values():
+            for copy, next_start in zip(
+                copies, [*(each.start for each in copies[1:]), math.inf], strict=True
+            ):
+                if copy.end is None:
+                    copy.end = next_start
+                    own = [
+                        kill
+                        for kill in kills
+                        if kill.pid == copy.parent and copy.start < self._reach[kill][1]
+                    ]
+                    causes = own or self._took_away(copy)[::-1]
+                    at = causes[0].span.first_byte if causes else 0
+                    copy.end = max(copy.start, at if own else min(at, next_start))
 
     def _find_unfinished(self):
         for copy in (copy for copy in self._copies if not copy.finished):
-            causes = self._took_away(copy)
-            # Without a mark there is no telling when it ended, unless a kill says so.
-            causes.sort(key=lambda fault: (fault.effect != "killed", -fault.span.began))
-            if copy.end is None:
-                copy.end = max(copy.start, causes[0].span.first_byte if causes else 0)
-            self._found("unfinished", copy.job, copy.slot, causes)
+            self._found("unfinished", copy.job, copy.slot, reversed(self._took_away(copy)))
 
     def _find_doubled(self):
         for (job, slot), copies in self._by_slot.items():

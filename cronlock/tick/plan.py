@@ -72,6 +72,33 @@ class Plan(NamedTuple):
         return Plan(self.start, dues, [job for job in self.kept if job.run_in_background == background])
 
 
+class Group(NamedTuple):
+    """What is decided together: slots that are due, and jobs that have none but may be owed one."""
+
+    dues: list[Due]
+    jobs: list[Job]
+
+
+def arrange(plan: Plan) -> tuple[list[Due], Group, list[Group]]:
+    """What waits for its own moment, what starts at once, and what takes turns in the file's order."""
+    has_a_due_slot = {due.job.name for due in plan.dues}
+    each = [(due.job, Group([due], [])) for due in plan.dues if not due.is_timed]
+    each += [(job, Group([], [job])) for job in plan.kept if job.name not in has_a_due_slot]
+    each.sort(key=lambda pair: pair[0].position)
+    beside = together([group for job, group in each if not takes_turns(job)])
+    return (
+        [due for due in plan.dues if due.is_timed],
+        beside,
+        [group for job, group in each if takes_turns(job)],
+    )
+
+
+def together(groups: Sequence[Group]) -> Group:
+    return Group(
+        [due for group in groups for due in group.dues], [job for group in groups for job in group.jobs]
+    )
+
+
 def tick_of(instant: float) -> int:
     return int(instant // MINUTE) * MINUTE
 

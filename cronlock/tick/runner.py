@@ -14,7 +14,7 @@ from cronlock.schedule.settings import Schedule
 from cronlock.tick.connections import Connections
 from cronlock.tick.decider import Decider
 from cronlock.tick.decision import Decision, Situation
-from cronlock.tick.plan import Due, Plan, takes_turns
+from cronlock.tick.plan import Due, Group, Plan, arrange, together
 from cronlock.tick.slot import Slot, Surroundings
 from cronlock.tick.take import Overtaken
 from cronlock.tick.tasks import HasNews, Tasks
@@ -24,8 +24,6 @@ _FILES_PER_RUN = 8
 # The claims of this many foreground jobs are read at once.
 _LOOK_AHEAD = 100
 _POLL_EVERY = 0.25
-
-Turn = tuple[list[Due], list[Job]]
 
 
 class Runner:
@@ -57,27 +55,17 @@ class Runner:
     def _tick(self, plan: Plan) -> None:
         self.decider.begin_tick(plan)
         allow_open_files(_FILES_PER_RUN * (len(self.tasks) + len(plan.dues) + len(plan.kept)) + 100)
-        self._start_on_time([due for due in plan.dues if due.is_timed])
+        timed, beside, turns = arrange(plan)
+        self._start_on_time(timed)
 
-        dues = [due for due in plan.dues if not due.is_timed]
-        has_a_due_slot = {due.job.name for due in plan.dues}
-        jobs = [job for job in plan.kept if job.name not in has_a_due_slot]
-        self.decider.await_backend([due for due in dues if not takes_turns(due.job)])
-        situation = self.decider.look(dues, jobs, plan.start)._replace(gives_head_start=True)
-
-        beside = (
-            [due for due in dues if not takes_turns(due.job)],
-            [job for job in jobs if not takes_turns(job)],
-        )
+        self.decider.await_backend(beside.dues)
+        situation = self.decider.look(*together([beside, *turns]), plan.start)._replace(gives_head_start=True)
         self._decide_and_start(*beside, situation)
-        if any(due.job.run_in_background for due in dues):
+        if any(due.job.run_in_background for due in beside.dues):
             # Longer than a dead backend takes to fail them. A slow `when` gets no more.
             self.tasks.wait_for_prompt_news(self.connections.backend.patience + 1)
         self._around.listener.background_started()
 
-        turns: list[Turn] = [([due], []) for due in dues if takes_turns(due.job)]
-        turns += [([], [job]) for job in jobs if takes_turns(job)]
-        turns.sort(key=lambda turn: (turn[1] or [turn[0][0].job])[0].position)
         self._take_turns(deque(turns), situation, plan.start)
 
     def _decide_and_start(self, dues: Sequence[Due], jobs: Sequence[Job], situation: Situation) -> None:
@@ -89,22 +77,18 @@ class Runner:
         if later := _left_to_favourites(decisions):
             self.tasks.start(partial(self._after_head_start, later))
 
-    def _take_turns(self, turns: deque[Turn], situation: Situation, tick: int) -> None:
+    def _take_turns(self, turns: deque[Group], situation: Situation, tick: int) -> None:
         """Each is claimed only when its turn comes, so that a server with nothing to do can take it."""
         head_start_ends = time.monotonic() + situation.schedule.head_start
-        covered, later = len(turns), deque[Turn]()
+        covered, later = len(turns), deque[Group]()
         while turns or later:
             if not turns:
                 self._around.shutdown.wait(max(0, head_start_ends - time.monotonic()))
                 turns, later, covered, head_start_ends = later, deque(), 0, 0
             if not covered or not self.decider.is_fresh(situation):
-                self.decider.await_backend(turns[0][0])
+                self.decider.await_backend(turns[0].dues)
                 ahead = list(islice(turns, _LOOK_AHEAD))
-                dues, jobs = (
-                    [due for own, _ in ahead for due in own],
-                    [job for _, own in ahead for job in own],
-                )
-                situation, covered = self.decider.look(dues, jobs, tick), len(ahead)
+                situation, covered = self.decider.look(*together(ahead), tick), len(ahead)
             situation = self.decider.now(situation)._replace(
                 gives_head_start=time.monotonic() < head_start_ends
             )
@@ -212,7 +196,7 @@ class Runner:
         if dues:
             self.tasks.start(partial(wait_for_each, deque(sorted(dues, key=lambda due: due.start_at))))
 
-    def _after_head_start(self, later: Turn, _: HasNews) -> None:
+    def _after_head_start(self, later: Group, _: HasNews) -> None:
         self._around.shutdown.wait(self.decider.schedule.head_start)
         self._consider(*later)
 
@@ -225,8 +209,7 @@ class Runner:
         self.tasks.start(lambda _: work())
 
 
-def _left_to_favourites(decisions: list[Decision]) -> Turn | None:
+def _left_to_favourites(decisions: list[Decision]) -> Group | None:
     dues = [decision.due for decision in decisions if decision.waits_for == "favourite"]
-    return (
-        ([due for due in dues if not due.is_owed], [due.job for due in dues if due.is_owed]) if dues else None
-    )
+    present, owed = [due for due in dues if not due.is_owed], [due.job for due in dues if due.is_owed]
+    return Group(present, owed) if dues else None

@@ -1,11 +1,12 @@
 """The backend and the job names, for the commands that look at the fleet or steer it."""
 
+import sys
 from collections.abc import Sequence
 
 import click
 
 from cronlock.backend.client import Backend
-from cronlock.cli.terminal import show_json
+from cronlock.cli.terminal import complain, show_json
 from cronlock.records.history import RUNS, SKIPS, journals
 from cronlock.records.lists import read_exec_names
 from cronlock.records.pauses import read_pauses
@@ -20,6 +21,11 @@ _OUTPUT_LINES = 10
 
 
 def connect(schedule: Schedule) -> Backend:
+    has_no_source = not schedule.path and not schedule.backend_is_given
+    if has_no_source and sys.stderr.isatty():
+        complain(
+            "no schedule file was found, so this looks only at this server's own backend. See -c and --backend"
+        )
     return Backend(schedule.backend, schedule.namespace, schedule.backend_timeout)
 
 

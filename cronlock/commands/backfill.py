@@ -1,7 +1,9 @@
+import json
 import math
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 from shlex import quote
@@ -11,7 +13,7 @@ import click
 from cronlock.cli import options
 from cronlock.cli.fleet import connect
 from cronlock.cli.progress import Progress
-from cronlock.cli.terminal import local_time
+from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import FAILED, Invalid
 from cronlock.records.run import Outcome, Run
 from cronlock.running.shutdown import Shutdown
@@ -98,10 +100,7 @@ def command(
     backfills = {job: plan(job) for job in jobs}
     if dry_run:
         for job, backfill in backfills.items():
-            _introduce(job, backfill, report)
-            for slot in backfill.slots():
-                report.heading = f"{job.name} for {local_time(slot, job.timing.zone)}"
-                report.finished(Run(job.name, slot, Outcome.DUE, "backfill"))
+            _list(job, backfill, as_json)
         return 0
 
     def run_all(_: object) -> None:
@@ -129,28 +128,39 @@ def _needs_first(jobs: list[Job]) -> list[Job]:
     return [by_name[name] for name in order if name in by_name]
 
 
-def _introduce(job: Job, backfill: Backfill, report: _Report) -> None:
+def _list(job: Job, backfill: Backfill, as_json: bool) -> None:
+    _introduce(job, backfill, complain if as_json else say, complain)
+    for slot in backfill.slots():
+        if as_json:
+            click.echo(json.dumps(Run(job.name, slot, Outcome.DUE, "backfill").public()))
+        else:
+            say(f"  {local_time(slot, job.timing.zone)}")
+
+
+def _introduce(
+    job: Job, backfill: Backfill, tell: Callable[[str], None], warn: Callable[[str], None]
+) -> None:
     others = [(backfill.succeeded, "succeeded already"), (backfill.running, "running now")]
     rest = "".join(f", {number:,} {what}" for number, what in others if number)
-    report.tell(f"{job.name}: {count(backfill.to_run, 'slot')} to run{rest}.")
+    tell(f"{job.name}: {count(backfill.to_run, 'slot')} to run{rest}.")
+    if backfill.before_first_seen:
+        tell(f"{count(backfill.before_first_seen, 'slot')} of those came before cronlock first saw this job.")
     if backfill.to_run and job.needed_by:
-        report.tell(
-            f"Slots of {listed(job.needed_by)} that are still owed, and wait for these, run afterwards."
-        )
+        tell(f"Slots of {listed(job.needed_by)} that are still owed, and wait for these, run afterwards.")
     if unknown := backfill.unknown:
         spelt = [
             local_time(slot, job.timing.zone)
             for slot in (unknown if len(unknown) <= 5 else unknown[:: len(unknown) - 1])
         ]
         which = listed(spelt) if len(unknown) <= 5 else f"from {spelt[0]} to {spelt[1]}"
-        report.complain(
+        warn(
             f"{job.name}: left out {count(len(unknown), 'slot')} whose record was dropped for its age: "
             f"{which}. They may have succeeded. To run them all the same, add --again"
         )
 
 
 def _run(runner: Runner, job: Job, backfill: Backfill, report: _Report, keep_going: bool) -> bool:
-    _introduce(job, backfill, report)
+    _introduce(job, backfill, report.tell, report.complain)
     outcomes: Counter[str] = Counter()
 
     def on_wait(run: Run) -> None:

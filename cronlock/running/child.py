@@ -17,6 +17,9 @@ _CHUNK = 65536
 # The most that a pipe can hold. What comes after it was written after the command ended.
 _PIPE_CAPACITY = 1 << 20
 _CHECK_EVERY = 0.1
+# Hundreds of threads that each woke that often would keep the lease renewer from its work.
+_CHECKS_A_SECOND_IN_ALL = 100
+_waited_for: set[int] = set()
 # A process that is stuck in the kernel, or is another user's, survives SIGKILL.
 _WAIT_AFTER_KILL = 2.0
 
@@ -68,10 +71,13 @@ class Child:
         if not self._terminated:
             self._terminated = True
             self.send(signal.SIGTERM)
+        elif time.monotonic() >= self._kill_at:  # The waiting thread may be asleep.
+            self.send(signal.SIGKILL)
 
     def wait(self, limit: float | None, kill_after: float, on_start: Callable[[int], None]) -> int:
         """Pass the output on until the command has ended. Death by signal N is status 128 + N."""
         self._time_is_up_at, self._kill_after = time.monotonic() + (limit or inf), kill_after
+        _waited_for.add(self.pid)
         try:
             self._wait_for_start()
             if not self.failure_to_start:
@@ -85,6 +91,7 @@ class Child:
             raise
         finally:
             self._ended = self.must_finish = True
+            _waited_for.discard(self.pid)
             if self._watchdog:
                 self._watchdog.forget(self.pid)
             self._drain()
@@ -129,7 +136,12 @@ class Child:
         if now >= self._kill_at:
             self._kill_at = inf
             self.send(signal.SIGKILL)
-        return max(0, min(_CHECK_EVERY, self._time_is_up_at - now, self._kill_at - now))
+        pause = (
+            _CHECK_EVERY
+            if self.must_finish
+            else min(1, max(_CHECK_EVERY, len(_waited_for) / _CHECKS_A_SECOND_IN_ALL))
+        )
+        return max(0, min(pause, self._time_is_up_at - now, self._kill_at - now))
 
     def _pass_output_on(self, seconds: float) -> bool:
         """Whether there was any, or the end of a pipe."""

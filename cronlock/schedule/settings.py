@@ -103,6 +103,7 @@ class Schedule:
         self.path = path
         self.folder = os.path.dirname(os.path.abspath(path)) if path else None
         self.backend = backend or settings.backend or f"file://{quote(os.fsencode(default_store_folder()))}"
+        self.backend_is_given = bool(backend or settings.backend)
         self.backend_is_from_file = bool(settings.backend and not backend)
         self.namespace = settings.namespace
         self.timezone = settings.timezone

@@ -1,5 +1,6 @@
 """Runs a job's past slots that have no success on record."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -67,6 +68,8 @@ class Backfill:
     def _sort(self, record: SlotRecord) -> None:
         self._wanted, self.to_run, self.succeeded, self.running = Ranges(), 0, 0, 0
         self.unknown: list[int] = []
+        self.before_first_seen = 0
+        first_seen = min(filter(None, [self._journal.first_slot, record.since]), default=math.inf)
         running, previous = set(self._running.values()), None
         for slot in self._job.timing.slots(*self._range):
             if filtered_at(self._job, slot):
@@ -80,6 +83,7 @@ class Backfill:
             else:
                 self._wanted.add((previous + 1, slot) if previous else stretch_of(self._job.timing, slot))
                 self.to_run += 1
+                self.before_first_seen += slot < first_seen
             previous = slot
 
     def _was_dropped(self, slot: int, record: SlotRecord) -> bool:

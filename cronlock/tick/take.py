@@ -91,9 +91,19 @@ class Locks:
             self._backend.update(self._leaving)
         if self._due.is_kept and self._claim:
             self._begin(self._claim)
-        for lease in self.leases:
-            # This process was held up meanwhile, and the lease may have gone to another.
-            if lease.is_wanted and time.monotonic() - lease.confirmed_at > lease.seconds / RENEWALS_PER_LEASE:
+        self._confirm_if_held_up()
+
+    def _confirm_if_held_up(self) -> None:
+        """If taking was slow, or this process was frozen, what it took first may have gone to another."""
+        silence = time.monotonic() - self.heartbeat.confirmed_at
+        if silence > self.heartbeat.seconds / RENEWALS_PER_LEASE:
+            if (
+                self._due.is_kept
+                and not self._backend.write([self.heartbeat.taking(self.heartbeat.value)])[0]
+            ):
+                raise Overtaken  # Other servers may have taken this run for dead.
+            self.heartbeat.confirmed_at += silence
+            for lease in (lease for lease in self.leases if lease.is_wanted):
                 self._insist(lease, lease.after_refusal(self._backend))
 
     def give_back(self) -> None:

@@ -97,8 +97,10 @@ def output(sides, rounds):
         "MiB",
     )
     yield row("The same with `store_output: always`", [stored.peak_mib(), one_line], "MiB")
-    found = compare_warm(stored, plain, fewer(rounds))
-    yield time_row("Time of that job with `store_output: always`, against without", found)
+    found = compare_warm(
+        printing(_GIGABYTE // 5, store_output="always"), printing(_GIGABYTE // 5), fewer(rounds)
+    )
+    yield time_row("Time of a job that prints 200 MB with `store_output: always`, against without", found)
 
 
 def growth(sides, rounds):

@@ -38,10 +38,12 @@ def due_jobs(count, background=False):
     return [job(number, background=background) for number in range(count)]
 
 
-def idle_jobs(count):
+def idle_jobs(count, first=0):
     since = datetime.now(UTC) - timedelta(minutes=1)
     is_idle = cache(lambda cron: next(CronSim(cron, since)) > since + _IDLE_FOR)
-    return [job(number, cron) for number, cron in enumerate(islice(filter(is_idle, _expressions()), count))]
+    return [
+        job(number, cron) for number, cron in enumerate(islice(filter(is_idle, _expressions()), count), first)
+    ]
 
 
 def _expressions():

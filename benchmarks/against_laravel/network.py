@@ -37,7 +37,7 @@ class RoundTrips(NamedTuple):
     aim: float
     background: bool
     loses: bool = False
-    delay: float = 0.05
+    delay: float = 0.1
 
     def rows(self, sides, rounds):
         for kind, store in _STORES.items():
@@ -53,7 +53,9 @@ class RoundTrips(NamedTuple):
                 pairs = zip(*take_turns(far, near, fewer(rounds)), strict=True)
             trips = statistics.median((slow - quick) / self.delay for slow, quick in pairs)
             limits = self.must, self.aim
-            yield [self.title, store, f"{trips:.1f}", *map(str, limits), verdict(trips, *limits)]
+            # No tick can do with fewer than two. Such a figure is the noise of a busy machine.
+            met = verdict(trips, *limits) if trips >= 2 else "INVALID"
+            yield [self.title, store, f"{trips:.1f}", *map(str, limits), met]
 
     def _tick(self, schedule, backend, slots, url, loses):
         """Each run is for the next of `slots`."""

@@ -26,7 +26,7 @@ class Case(NamedTuple):
     delay: float = 0
 
     def rows(self, sides, rounds):
-        jobs = due_jobs(self.due, self.background) + idle_jobs(self.idle)
+        jobs = due_jobs(self.due, self.background) + idle_jobs(self.idle, first=self.due)
         arguments = ["--wait"] if self.background else []
 
         def ours(jobs, **settings):

@@ -1,8 +1,6 @@
-"""Three servers that tick through a calm start, a time of faults, and a calm end."""
+"""Servers that tick through a calm start, a time of faults, and a calm end."""
 
-import math
 import os
-import signal
 from collections import defaultdict
 from functools import partial
 
@@ -19,8 +17,6 @@ from tests.model.store import Keys
 
 NOON = 1_800_014_400  # 2027-01-15 12:00 UTC
 _TIME_TO_FINISH = 900
-# Faults fall most often on the steps that decide who runs a slot.
-_DECIDING = (":claim:", ":lease:", ":place:", ":slots:")
 
 
 class Server:
@@ -78,9 +74,9 @@ class Fleet(Listener):
         self.trouble_begins = NOON - 1
         self.trouble_ends = NOON + scenario.troubled_ticks * scenario.ticks_every - 1
         self.end = self.trouble_ends + scenario.calm_ticks * scenario.ticks_every
-        # Two of them race for each slot. The third may be a minute ahead or behind.
-        clocks = [0, 0, self.random.choice([0, 0, 60, -60, 25])]
-        self.servers = [Server(name, folder, ahead) for name, ahead in zip("abc", clocks, strict=True)]
+        self.faults = scenario.faults(self, seed)
+        clocks = self.faults.clocks_ahead()
+        self.servers = [Server(name, folder, ahead) for name, ahead in zip("abc", clocks, strict=False)]
         self.keys = Keys()
         self.processes, self.commands, self.story = [], [], []
         # For each slot, the processes that told the store that it had begun.
@@ -92,10 +88,11 @@ class Fleet(Listener):
     def run(self):
         with simulated(self):
             for server in self.servers:
-                is_old = self.scenario.has_last_release and server is self.servers[0]
+                is_old = self.scenario.has_last_release and server is self.servers[1]
                 for minute in range(NOON - self.scenario.ticks_every, self.end, self.scenario.ticks_every):
                     program = programs.tick_of_last_release if is_old else programs.tick
                     self.start_at(minute - server.clock_ahead, server, program)
+            self.faults.prepare()
             self.scenario.events(self)
             self.simulation.run_until(self.end + _TIME_TO_FINISH)
 
@@ -132,15 +129,10 @@ class Fleet(Listener):
         self.commands.append(command)
         return command
 
-    def step(self, keys):
+    def step(self, keys, *, is_reply):
         """A request, or its reply, is on its way. Other threads and servers go on meanwhile."""
-        process, now, scenario = self.simulation.process, self.simulation.now, self.scenario
-        if self.trouble_begins < now < self.trouble_ends and scenario.faults:
-            is_deciding = any(kind in key for key in keys for kind in _DECIDING)
-            if self.random.random() < scenario.fault_rate / (1 if is_deciding else 4):
-                fault = self.random.choice(scenario.faults)
-                self.tell(f"{fault.__name__} at {keys[-1] if len(keys) == 1 else 'a read'}", process)
-                fault(self, process)
+        process = self.simulation.process
+        self.faults.maybe_strike(process, keys, is_reply)
         Time.sleep(self.random.expovariate(300))
         if self.simulation.now < process.server.cut_off_until:
             process.was_out_of_touch = True
@@ -164,6 +156,7 @@ class Fleet(Listener):
             self._fail(run.reason)
 
     def warn(self, job, message, status=0):
+        self.tell(f"warns: {message}", self.simulation.process)
         if "cut short" in message:
             self._fail(message)
 
@@ -172,33 +165,3 @@ class Fleet(Listener):
             raise AssertionError(f"an exception in the tick: {message}")
 
         self.simulation.at(self.simulation.now, fail)
-
-    # The faults.
-
-    def crash(self, process):
-        process.has_ended = process.has_crashed = process.was_out_of_touch = True
-        process.server.down_until = min(self.simulation.now + self._a_while(), self.trouble_ends)
-        for command in self.commands:
-            if command.process is process:
-                command.kill()
-        Time.sleep(math.inf)
-
-    def freeze(self, process):
-        """Its commands go on."""
-        process.frozen_until, process.was_out_of_touch = self.simulation.now + self._a_while(), True
-
-    def lost_message(self, process):
-        """A request or, if the store has acted already, its reply."""
-        raise BackendUnavailable("the connection broke")
-
-    def cut_off(self, process):
-        process.server.cut_off_until = self.simulation.now + self._a_while()
-
-    def sigterm(self, process):
-        Thread(partial(process.shutdown.receive, signal.SIGTERM))
-
-    def _a_while(self):
-        """Often until the very moment at which the other servers tick."""
-        every, now = self.scenario.ticks_every, self.simulation.now
-        until_a_tick = every * self.random.randint(1, self.scenario.longest_fault) - now % every
-        return self.random.choice([until_a_tick + self.random.uniform(0, 0.15), self.random.uniform(0, until_a_tick)])

@@ -47,7 +47,9 @@ def _never_twice(fleet, job, command, earlier):
     ]
     copies.append(command)
     # One that was frozen just before its command may wake after the one that took over from it.
-    alive = [copy for copy in copies if not copy.process.was_out_of_touch and not copy.process.shutdown.signal]
+    alive = [
+        copy for copy in copies if not copy.process.was_out_of_touch and not copy.process.shutdown.signal
+    ]
     triggers = [copy.trigger for copy in copies]
     reruns, backfills = triggers.count("rerun"), triggers.count("backfill")
     holds = len(alive) <= 1 and reruns <= job.rerun_if_died and len(copies) - reruns - backfills <= 1

@@ -6,19 +6,19 @@ from functools import cached_property, partial
 
 from cronlock.schedule.load import load_whole
 from tests.model import programs
+from tests.model.faults import at_each_step, at_random, crash, cut_off, freeze, lost_message, sigterm
 from tests.model.fleet import NOON, Fleet
 
 _SETTINGS = "backend: redis://127.0.0.1\ntimezone: UTC\nlease: 20s\ndefaults: {command: 'true', cwd: /}\n"
 _ALL = "catch_up: {within: 1d, slots: all}"
-_EVERY_FAULT = (Fleet.crash, Fleet.freeze, Fleet.freeze, Fleet.lost_message, Fleet.cut_off, Fleet.sigterm)
+_EVERY_FAULT = (crash, freeze, freeze, lost_message, cut_off, sigterm)
+_SOME_OF_EACH = at_random(_EVERY_FAULT)
 
 
 @dataclass
 class Scenario:
     text: str
-    faults: Sequence[Callable] = _EVERY_FAULT
-    # The chance of a fault at each step that decides who runs a slot.
-    fault_rate: float = 0.025
+    faults: Callable = _SOME_OF_EACH
     # How long each job's command may take, and the jobs whose command sometimes fails.
     seconds: Mapping[str, Sequence[float]] = field(default_factory=dict)
     failing: Sequence[str] = ()
@@ -70,13 +70,13 @@ def _go_back_to_a_snapshot(fleet):
 
 def _only_the_last_release_ticks_for_hours(fleet):
     def stop_the_others():
-        for server in fleet.servers[1:]:
+        for server in fleet.servers[::2]:
             server.down_until = fleet.trouble_ends
 
     fleet.simulation.at(NOON - 120, stop_the_others)
 
 
-SCENARIOS = {
+AT_RANDOM = {
     "every slot": Scenario(f"jobs: [{{name: billing, every: minute, {_ALL}}}]"),
     "one slot": Scenario(
         """jobs:
@@ -90,7 +90,7 @@ SCENARIOS = {
         - {name: sync, every: minute, without_overlapping: true, on_overlap: wait}
         """,
         seconds={"sync": [1, 70]},
-        fault_rate=0.04,
+        faults=at_random(_EVERY_FAULT, 0.04),
     ),
     "reruns": Scenario(
         f"""jobs:
@@ -108,13 +108,13 @@ SCENARIOS = {
         """,
         seconds={"left": [2], "right": [2, 2, 65]},
         failing=["right"],
-        fault_rate=0.01,
+        faults=at_random(_EVERY_FAULT, 0.01),
     ),
     "pool": Scenario(
         "pools: {db: 2}\njobs:\n"
         + "".join(f"- {{name: job{number}, every: hour, catch_up: 1h, pool: db}}\n" for number in range(4)),
         seconds={"job0": [30], "job1": [5, 70]},
-        fault_rate=0.01,
+        faults=at_random(_EVERY_FAULT, 0.01),
     ),
     "crowded pool": Scenario(
         """pools: {db: 1}\njobs:
@@ -122,7 +122,7 @@ SCENARIOS = {
         - {name: modest, cron: '1 * * * *', pool: db}
         """,
         seconds={"greedy": [90]},
-        faults=[Fleet.lost_message],
+        faults=at_random([lost_message]),
         calm_ticks=5,
     ),
     "two backfills": Scenario(
@@ -143,13 +143,13 @@ SCENARIOS = {
         f"jobs: [{{name: billing, every: hour, {_ALL}}}]",
         has_last_release=True,
         events=_only_the_last_release_ticks_for_hours,
-        faults=[Fleet.lost_message],
+        faults=at_random([lost_message]),
         ticks_every=3600,
         calm_ticks=2,
     ),
     "frozen for hours": Scenario(
         f"jobs: [{{name: billing, every: hour, {_ALL}}}]",
-        faults=[Fleet.freeze],
+        faults=at_random([freeze]),
         ticks_every=3600,
         troubled_ticks=2,
         longest_fault=4,
@@ -157,16 +157,53 @@ SCENARIOS = {
     ),
     "store forgets": Scenario(
         f"jobs: [{{name: billing, every: minute, {_ALL}}}]",
-        faults=[Fleet.freeze, Fleet.freeze, Fleet.crash, Fleet.lost_message],
+        faults=at_random([freeze, freeze, crash, lost_message]),
         events=_forget,
         troubled_ticks=4,
         longest_fault=4,
     ),
     "old snapshot": Scenario(
         f"jobs: [{{name: billing, every: minute, {_ALL}}}]",
-        faults=[Fleet.lost_message],
+        faults=at_random([lost_message]),
         events=_go_back_to_a_snapshot,
         troubled_ticks=5,
         calm_ticks=2,
     ),
 }
+
+
+def _nobody_ticks_at_noon_and_the_store_forgets(fleet):
+    fleet.faults.prepare(NOON + 60)
+    fleet.simulation.at(NOON + 250, partial(_lose_data, fleet, {}))
+
+
+_BACKUP = "jobs: [{name: backup, every: hour, catch_up: 1h, on_one_server: true, without_overlapping: true}]"
+_EXPORT = "jobs: [{name: export, every: hour, catch_up: 1h, rerun_if_died: true}]"
+_one_fault = partial(Scenario, troubled_ticks=1, calm_ticks=2, longest_fault=1)
+
+AT_EACH_STEP = {
+    "crash": _one_fault(_BACKUP, at_each_step(crash)),
+    "crash and rerun": _one_fault(_EXPORT, at_each_step(crash)),
+    "lost reply": _one_fault(_BACKUP, at_each_step(lost_message), calm_ticks=1),
+    "cut off": _one_fault(_BACKUP, at_each_step(cut_off)),
+    "sigterm": _one_fault(_BACKUP, at_each_step(sigterm), calm_ticks=1),
+    "freeze until the next tick": _one_fault(_BACKUP, at_each_step(freeze)),
+    "freeze beside the last release": _one_fault(
+        _BACKUP, at_each_step(freeze), has_last_release=True, longest_fault=2
+    ),
+    "freeze until the claim has expired": _one_fault(
+        f"jobs: [{{name: billing, cron: '0 12,13 * * *', {_ALL}}}]",
+        at_each_step(freeze),
+        ticks_every=3600,
+        longest_fault=3,
+        calm_ticks=3,
+    ),
+    "freeze until the store has forgotten": _one_fault(
+        f"jobs: [{{name: billing, every: 2 minutes, {_ALL}}}]",
+        at_each_step(freeze),
+        events=_nobody_ticks_at_noon_and_the_store_forgets,
+        longest_fault=4,
+        calm_ticks=5,
+    ),
+}
+SCENARIOS = AT_RANDOM | AT_EACH_STEP

@@ -26,10 +26,10 @@ class Simulation:
         self.is_over = False
         self.threads = []
         self._agenda = []
-        self._numbers = itertools.count()
+        self.numbers = itertools.count()
 
     def at(self, instant, action):
-        heapq.heappush(self._agenda, (instant, next(self._numbers), action))
+        heapq.heappush(self._agenda, (instant, next(self.numbers), action))
 
     def run_until(self, end):
         for _ in range(_MOST_TURNS):
@@ -100,7 +100,8 @@ class Time:
 
     @staticmethod
     def time_ns():
-        return int(Time.time() * 1e9)
+        """Never the same twice, because files are named by it."""
+        return int(Time.time()) * 10**9 + next(Simulation.current.numbers)
 
     @staticmethod
     def sleep(seconds):

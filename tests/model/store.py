@@ -28,16 +28,16 @@ class SimulatedStore(Store):
         self._fleet = fleet
 
     def read(self, keys):
-        self._fleet.step(keys)
+        self._fleet.step(keys, is_reply=False)
         values = [self._fleet.keys.get(key) for key in keys]
-        self._fleet.step(keys)
+        self._fleet.step(keys, is_reply=True)
         return values
 
     def _write_one(self, write):
-        self._fleet.step([write.key])
+        self._fleet.step([write.key], is_reply=False)
         if is_made := self._fleet.keys.apply(write):
             self._fleet.saw(write)
-        self._fleet.step([write.key])
+        self._fleet.step([write.key], is_reply=True)
         return is_made
 
     def close(self):

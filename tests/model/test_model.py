@@ -34,7 +34,7 @@ def _nothing(*_):
 
 
 def _take_with_a_long_claim(locks, real=Locks.take):
-    locks._claim.seconds = locks._claim_seconds
+    locks._claim.seconds = locks._lasting_claim.seconds
     real(locks)
 
 
@@ -77,7 +77,7 @@ _GUARDS = {
     "giving back": ((Locks, "give_back", _nothing), "sigterm", "in the end, once"),
     "results kept on disk": ((Recorder, "deliver_left_over", _nothing), "cut off", "in the end, once"),
     "noticing a death": ((FactFinder, "_dead_runs", lambda *_: set()), "crash and rerun", "in the end, once"),
-    "the heartbeat": ((FactFinder, "_dead_runs", _presume_all_dead), "fan-in", "never twice"),
+    "the heartbeat": ((FactFinder, "_dead_runs", _presume_all_dead), "reruns", "never twice"),
     "needs": ((decide, "REASONS", _BUT_NEEDS), "fan-in", "never before its needs"),
     "the place": ((Locks, "leases", _BUT_THE_PLACE), "pool", "never more holders than places"),
 }

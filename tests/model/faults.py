@@ -8,8 +8,8 @@ from cronlock.errors import BackendUnavailable
 from tests.model.fleet import NOON
 from tests.model.simulation import Thread, Time
 
-# A tick that runs one slot has no more deciding steps than this.
-STEPS = 12
+# A tick that runs one slot has fewer deciding steps than this.
+STEPS = 20
 
 
 def crash(fleet, process, until):

@@ -109,7 +109,7 @@ def _in_the_end_once(fleet):
             if any(each.has_succeeded and not _may_lose_its_result(each.process) for each in commands):
                 _require(slot in record.succeeded or not job.keeps_slots, "no result is lost", job, slot)
     for name, slot in fleet.scenario.backfilled:
-        has_run = any((each.job, each.slot) == (name, slot) for each in fleet.commands)
+        has_run = any((each.job, each.slot) == (name, slot) for each in in_time)
         _require(has_run, "in the end, once", fleet.schedule.find(name), slot)
 
 

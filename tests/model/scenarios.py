@@ -49,6 +49,11 @@ def _two_backfills_at_once_and_one_later(fleet):
     fleet.start_at(fleet.end - 60, fleet.servers[1], backfill)
 
 
+def _a_backfill_of_one_slot(fleet):
+    backfill = partial(programs.backfill, fleet.schedule.find("import"), _PAST_HOURS[0], _PAST_HOURS[0])
+    fleet.start_at(NOON + 5, fleet.servers[0], backfill)
+
+
 def _lose_data(fleet, entries):
     fleet.tell("loses data")
     fleet.keys.entries = dict(entries)
@@ -125,6 +130,25 @@ AT_RANDOM = {
         faults=at_random([lost_message]),
         calm_ticks=5,
     ),
+    "backfill in a crowded pool": Scenario(
+        """pools: {db: 1}\njobs:
+        - {name: greedy, every: minute, pool: db}
+        - {name: import, every: day, pool: db, at: '7:00'}
+        """,
+        seconds={"greedy": [65]},
+        faults=at_random([lost_message]),
+        events=_a_backfill_of_one_slot,
+        backfilled=[("import", _PAST_HOURS[0])],
+        troubled_ticks=1,
+        calm_ticks=3,
+    ),
+    "dies again and again": Scenario(
+        "jobs: [{name: export, every: hour, catch_up: 1h, rerun_if_died: 1}]",
+        seconds={"export": [70]},
+        faults=at_random([crash], 0.1),
+        troubled_ticks=4,
+        calm_ticks=2,
+    ),
     "two backfills": Scenario(
         "jobs: [{name: import, every: hour, on_one_server: true}]",
         events=_two_backfills_at_once_and_one_later,
@@ -172,8 +196,12 @@ AT_RANDOM = {
 }
 
 
-def _nobody_ticks_at_noon_and_the_store_forgets(fleet):
+def _nobody_ticks_at_noon(fleet):
     fleet.faults.prepare(NOON + 60)
+
+
+def _nobody_ticks_at_noon_and_the_store_forgets(fleet):
+    _nobody_ticks_at_noon(fleet)
     fleet.simulation.at(NOON + 250, partial(_lose_data, fleet, {}))
 
 
@@ -185,6 +213,11 @@ AT_EACH_STEP = {
     "crash": _one_fault(_BACKUP, at_each_step(crash)),
     "crash and rerun": _one_fault(_EXPORT, at_each_step(crash)),
     "lost reply": _one_fault(_BACKUP, at_each_step(lost_message), calm_ticks=1),
+    "crash after a missed slot": _one_fault(
+        "jobs: [{name: sync, every: minute, catch_up: 1h, on_one_server: true}]",
+        at_each_step(crash),
+        events=_nobody_ticks_at_noon,
+    ),
     "cut off": _one_fault(_BACKUP, at_each_step(cut_off)),
     "sigterm": _one_fault(_BACKUP, at_each_step(sigterm), calm_ticks=1),
     "freeze until the next tick": _one_fault(_BACKUP, at_each_step(freeze)),

@@ -4,7 +4,8 @@ import pytest
 
 from cronlock.records.recorder import Recorder
 from cronlock.records.seen_here import SeenHere
-from cronlock.tick import decide, reasons, take, upkeep
+from cronlock.records.slots import SlotRecord
+from cronlock.tick import decide, facts, reasons, take, upkeep
 from cronlock.tick.facts import FactFinder
 from cronlock.tick.take import Locks
 from tests.model.faults import STEPS
@@ -19,9 +20,8 @@ def test_the_promises_hold_through_faults_at_random(name):
 
 @pytest.mark.parametrize("name", AT_EACH_STEP)
 def test_the_promises_hold_through_a_fault_at_each_step(name):
-    for step in range(STEPS):
-        fleet = play(AT_EACH_STEP[name], step)
-        assert fleet.faults.has_struck or step > STEPS / 2
+    steps = next((n for n in range(STEPS) if not play(AT_EACH_STEP[name], n).faults.has_struck), None)
+    assert steps, "either no fault struck, or the tick has more steps than STEPS"
 
 
 def test_a_seed_always_tells_the_same_story():
@@ -40,6 +40,15 @@ def _take_with_a_long_claim(locks, real=Locks.take):
 
 def _free_under_any_id(due, record, _, real=take._reruns_if_free):
     return real(due, record, record.id)
+
+
+def _begin_without_counting(record, stretch, run_id, server, reruns, *others, real=SlotRecord.begin):
+    real(record, stretch, run_id, server, 0, *others)
+
+
+def _take_and_stay_in_the_queue(locks, real=Locks.take):
+    locks._leaving = None
+    real(locks)
 
 
 def _presume_all_dead(finder, records):
@@ -78,6 +87,17 @@ _GUARDS = {
     "results kept on disk": ((Recorder, "deliver_left_over", _nothing), "cut off", "in the end, once"),
     "noticing a death": ((FactFinder, "_dead_runs", lambda *_: set()), "crash and rerun", "in the end, once"),
     "the heartbeat": ((FactFinder, "_dead_runs", _presume_all_dead), "reruns", "never twice"),
+    "the limit on reruns": (
+        (SlotRecord, "begin", _begin_without_counting),
+        "dies again and again",
+        "never twice",
+    ),
+    "the record of missed slots": (
+        (facts, "recording", lambda *_: []),
+        "crash after a missed slot",
+        "no silent skip",
+    ),
+    "leaving the queue": ((Locks, "take", _take_and_stay_in_the_queue), "crowded pool", "in the end, once"),
     "needs": ((decide, "REASONS", _BUT_NEEDS), "fan-in", "never before its needs"),
     "the place": ((Locks, "leases", _BUT_THE_PLACE), "pool", "never more holders than places"),
 }
@@ -88,5 +108,5 @@ def test_without_a_guard_a_promise_is_broken(guard, monkeypatch):
     replacement, scenario, promise = _GUARDS[guard]
     monkeypatch.setattr(*replacement)
     with pytest.raises(AssertionError, match=f"^{promise}"):
-        for seed in range(4 * STEPS):
+        for seed in range(2 * STEPS):
             play(SCENARIOS[scenario], seed)

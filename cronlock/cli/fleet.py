@@ -23,9 +23,7 @@ _OUTPUT_LINES = 10
 def connect(schedule: Schedule) -> Backend:
     has_no_source = not schedule.path and not schedule.backend_is_given
     if has_no_source and sys.stderr.isatty():
-        complain(
-            "no schedule file was found, so this looks only at this server's own backend. See -c and --backend"
-        )
+        complain("no schedule file was found, so this uses this server's own backend. See -c and --backend")
     return Backend(schedule.backend, schedule.namespace, schedule.backend_timeout)
 
 

@@ -133,9 +133,9 @@ class FactFinder:
 
         def update(name: str, record: SlotRecord) -> list[Run]:
             runs = list(history[name].entries()) if name in history else []
-            evidence = Evidence(tick, facts.real_time, dead, runs, first_seen.get(name))
-            # The time is read again: after a freeze, an old one would start a new record in the past.
-            return bring_up_to_date(record, jobs[name], now + max(0, time.time() - facts.real_time), evidence)
+            delay = max(0, time.time() - facts.real_time)
+            evidence = Evidence(tick, facts.real_time, dead, runs, first_seen.get(name), delay)
+            return bring_up_to_date(record, jobs[name], now, evidence)
 
         outdated = []
         for name, record in records.items():

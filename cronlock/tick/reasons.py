@@ -1,6 +1,6 @@
 """Each reason for which a slot may not start now. The first one in `REASONS` that applies is given. Pure."""
 
-from cronlock.calendar.timing import HOUR, MINUTE
+from cronlock.calendar.timing import HOUR
 from cronlock.records.claims import claim_is_kept_until
 from cronlock.records.pauses import pause_of
 from cronlock.records.run import Outcome
@@ -153,7 +153,7 @@ def _has_newer_slot(due: Due, now: float) -> bool:
 def _record_began_later(due: Due, situation: Situation) -> bool:
     """As when the store has forgotten it, while this slot waited its turn."""
     record = situation.facts.records.get(due.job.name) if due.is_kept and due.trigger == "schedule" else None
-    return bool(record and due.start_at + MINUTE < record.since <= situation.now)
+    return bool(record and due.start_at < record.since <= situation.now)
 
 
 def _claim_may_have_expired(due: Due, now: float) -> bool:

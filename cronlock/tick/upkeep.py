@@ -18,6 +18,8 @@ from cronlock.tick.plan import only_catches_up, tick_of
 
 _MOST_MISSED = 100
 _MOST_WAITING = 100
+# A tick that started just before the end of its minute is not behind.
+_START_UP = 2
 
 
 class Evidence(NamedTuple):
@@ -29,6 +31,8 @@ class Evidence(NamedTuple):
     history: Sequence[Run] = ()
     # From when the first release would have caught this job up.
     first_seen: int | None = None
+    # The seconds since `now` was read. They can be many, if this process was frozen.
+    delay: float = 0
 
 
 def timing_of(job: Job) -> str:
@@ -60,7 +64,7 @@ def bring_up_to_date(record: SlotRecord, job: Job, now: float, evidence: Evidenc
 
 def _follow_the_job(record: SlotRecord, job: Job, now: float, evidence: Evidence) -> None:
     # A runner can be hours behind its tick, and other servers have run the slots in between.
-    tick = max(evidence.tick, tick_of(now - job.jitter))
+    tick = max(evidence.tick, tick_of(now + evidence.delay - job.jitter - _START_UP))
     # A start in the future is a trial with --at, and would leave nothing owed until then.
     was_a_trial = record.owed_from > max(now, evidence.real_time) + HOUR
     if record.timing != timing_of(job):

@@ -8,7 +8,6 @@ from contextlib import closing, contextmanager
 from datetime import datetime
 from http.client import HTTPConnection
 from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks.against_laravel.jobs import due_jobs, idle_jobs, job
 from benchmarks.against_laravel.measure import Finished, compare, compare_warm, fewer, lines_of, require
@@ -19,6 +18,7 @@ from cronlock.records.history import recording
 from cronlock.records.outputs import read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.tick.plan import tick_of
+from cronlock.web.readings import GOOD_FOR
 from tests.servers import wait_until
 from tests.servers.base import HOST, accepts_connections
 
@@ -144,20 +144,30 @@ def status(sides, rounds):
     yield time_row(f"Time of `status`, 1,000 jobs against 10, each with {_RUNS_OF_HISTORY} runs", found, 3)
 
 
-class _FleetPage(NamedTuple):
-    port: int
-    jobs: int
+class _FleetPage:
+    """`serve` shows what it has read for a few seconds. Each request waits until that is stale."""
+
+    def __init__(self, sides, port, jobs):
+        self._sides, self._port, self._jobs = sides, port, jobs
+        self._stale_at = 0
 
     def run(self):
+        time.sleep(max(0, self._stale_at - time.monotonic()))
+        self.requests, _ = self._sides.traffic(self._fetch)
+        self._stale_at = time.monotonic() + GOOD_FOR
+        require(self.requests > 0, True, "a request to the store")
+        page = self._finished.output
+        require(f"{self._jobs:,} jobs" in page and "succeeded" in page, True, "the jobs and their results")
+        return self._finished
+
+    def _fetch(self):
         began = time.perf_counter()
-        with closing(HTTPConnection(HOST, self.port)) as connection:
+        with closing(HTTPConnection(HOST, self._port)) as connection:
             connection.request("GET", "/")
             response = connection.getresponse()
             page = response.read().decode()
-        finished = Finished(time.perf_counter() - began, page, len(page))
+        self._finished = Finished(time.perf_counter() - began, page, len(page))
         require(response.status, 200, "the page's status")
-        require(len(set(re.findall(r"job-\d+", page))), self.jobs, "jobs on the page")
-        return finished
 
 
 @contextmanager
@@ -166,16 +176,15 @@ def _serving(sides, count):
     with _with_history(sides, count, "serve", "--listen", f"{HOST}:{port}").running() as server:
         wait_until(lambda: accepts_connections(port) or server.poll() is not None, "`serve` to listen")
         require(server.poll(), None, "the status of `serve`")
-        (page := _FleetPage(port, count)).run()
+        (page := _FleetPage(sides, port, count)).run()
         yield page
 
 
 def web_page(sides, rounds):
-    with _serving(sides, 1000) as large, _serving(sides, 100) as small:
-        yield time_row(
-            "Time of the web view's page, 1,000 jobs against 100", compare_warm(large, small, rounds), 5
-        )
-        yield row("Its requests to Redis", [sides.traffic(page.run)[0] for page in (large, small)], "")
+    with _serving(sides, 100) as small, _serving(sides, 1000) as large:
+        found = compare_warm(large, small, fewer(rounds))
+    yield time_row("Time of the web view's page, 1,000 jobs against 100", found, 5)
+    yield row("Its requests to Redis", [large.requests, small.requests], "")
 
 
 CASES = {

@@ -38,7 +38,7 @@ class Case(NamedTuple):
         if self.against:
             found = compare(ours(jobs), sides.python(self.against), rounds)
         elif self.against_idle:
-            found = compare(ours(jobs), ours(jobs[: self.due + self.against_idle]), rounds)
+            found = compare(ours(jobs), ours(jobs[: self.due + self.against_idle], namespace="few"), rounds)
         elif self.delay:
             proxy = sides.proxy(self.delay)
             found = compare_warm(ours(jobs, backend=proxy.url), laravel(jobs, port=proxy.port), fewer(rounds))

@@ -53,7 +53,10 @@ _NAMES = [name for _, cases in _TABLES for name in cases]
 @click.command(help=__doc__, epilog=f"Cases: {', '.join(_NAMES)}.")
 @click.argument("names", metavar="[CASE]...", nargs=-1, type=click.Choice(_NAMES))
 @click.option("--rounds", type=click.IntRange(2), default=15, show_default=True)
-def main(names, rounds):
+@click.option(
+    "--without", metavar="CASE", multiple=True, type=click.Choice(_NAMES), help="Leave this case out."
+)
+def main(names, rounds, without):
     if missing := [program for program in ("php", "redis-server", GNU_TIME) if not shutil.which(program)]:
         raise click.ClickException(f"not installed: {', '.join(missing)}. See --help")
     missed = False
@@ -61,7 +64,7 @@ def main(names, rounds):
         sides = Sides(stack)
         print(f"{machine()}, {_peers(sides)}. {rounds} rounds; load {os.getloadavg()[0]:.1f} at the start.")
         for headers, cases in _TABLES:
-            chosen = [name for name in cases if name in (names or _NAMES)]
+            chosen = [name for name in cases if name in (names or _NAMES) and name not in without]
             if found := [
                 row for name in chosen for row in _measure(name, cases[name], headers, sides, rounds)
             ]:

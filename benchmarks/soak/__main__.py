@@ -3,7 +3,7 @@
 Each tick starts a real `cronlock run --at TIME` on every server at once, against a real store. A server is
 a name, a state folder, cron's bare environment and, with faults, a proxy of its own. Every job is due each
 minute. The plain ones have both locks. Most are brief, a fifth of them in the background. A few, which two
-of the servers race for, outlast two ticks or more and often the lease of 4 s, so that later slots must be
+of the servers race for, outlast two ticks or more and often the lease, so that later slots must be
 skipped. The next tick begins when every slot of this one is decided.
 
 Beside them run jobs with `catch_up: {slots: all}` and `rerun_if_died`, brief and long, some in chains that
@@ -58,6 +58,9 @@ def _parse_kinds(context, parameter, words):
 @click.option("--seed", default=_DEFAULTS.seed)
 @click.option("--runners", type=click.IntRange(2), default=_DEFAULTS.runners, help="Servers in the race.")
 @click.option("--jobs", type=click.IntRange(10), default=_DEFAULTS.jobs, help="Slots in each tick.")
+@click.option(
+    "--lease", type=click.IntRange(4), default=_DEFAULTS.lease, help="Seconds. A busy machine needs more."
+)
 @click.option("--faults/--no-faults", "with_faults", default=True)
 @click.option("--owed/--no-owed", default=True, help="Add the jobs whose slots stay owed.")
 @click.option("--only", type=click.Choice(list(FAULTS)), multiple=True, help="Inject only these faults.")
@@ -72,7 +75,10 @@ def main(kinds, with_faults, only, **options):
     results = {
         kind: _soak(kind, settings._replace(slots=slots or settings.slots)) for kind, slots in kinds.items()
     }
-    print(f"Seed {settings.seed}, {settings.runners} servers, {settings.jobs} jobs a tick. {machine()}.\n")
+    print(
+        f"Seed {settings.seed}, {settings.runners} servers, {settings.jobs} jobs a tick, leases of {settings.lease} s."
+    )
+    print(f"{machine()}.\n")
     print(f"Plain jobs:\n\n{_by_backend(results)}")
     if settings.faults:
         harms = {what: what.title() for what in _HARMS}

@@ -8,11 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.soak.jobs import LEASE
 from tests.servers.base import HOST
 
-# Too short to excuse anything, and long enough to outlast both a lease and a tick's patience.
-SHORT, LONG = 0.8, LEASE + 3.5
+# Too short to excuse anything.
+SHORT = 0.8
 _REPEATS = 8
 _REPLICATED = ("redis-sentinel", "redis-cluster")
 
@@ -25,6 +24,11 @@ class Strike(NamedTuple):
     fleet: object
     store: object
     record: object
+
+    @property
+    def long(self):
+        """Seconds enough to outlast both a lease and a tick's patience."""
+        return self.record.lease + 3.5
 
     def logged(self, **facts):
         return self.record.span(name=self.name, **facts)
@@ -135,15 +139,15 @@ FAULTS = {
     "kill-holder": Kind(kill, "holder"),
     "pause-runner": Kind(lambda strike: freeze(strike, SHORT), "brief-foreground"),
     "pause-supervisor": Kind(lambda strike: freeze(strike, SHORT), "brief-background"),
-    "freeze-holder": Kind(lambda strike: freeze(strike, LONG), "holder"),
+    "freeze-holder": Kind(lambda strike: freeze(strike, strike.long), "holder"),
     "cut": Kind(cut, "brief-background", _proxied),
     "lose-replies": Kind(lose_replies, "brief-foreground", _proxied),
     "short-stall": Kind(lambda strike: stall(strike, SHORT), "brief-foreground", _proxied),
-    "long-stall": Kind(lambda strike: stall(strike, LONG), "holder", _proxied),
+    "long-stall": Kind(lambda strike: stall(strike, strike.long), "holder", _proxied),
     "kill-owed-holder": Kind(kill, "owed-holder"),
-    "freeze-owed-holder": Kind(lambda strike: freeze(strike, LONG), "owed-holder"),
-    "stall-owed-holder": Kind(lambda strike: stall(strike, LONG), "owed-holder", _proxied),
+    "freeze-owed-holder": Kind(lambda strike: freeze(strike, strike.long), "owed-holder"),
+    "stall-owed-holder": Kind(lambda strike: stall(strike, strike.long), "owed-holder", _proxied),
     "restart": Kind(restart, "brief-foreground", _single_server),
-    "outage": Kind(lambda strike: restart(strike, LONG), "brief-foreground", _single_server),
+    "outage": Kind(lambda strike: restart(strike, strike.long), "brief-foreground", _single_server),
     "failover": Kind(fail_over, "brief-foreground", _replicated),
 }

@@ -3,7 +3,6 @@
 from benchmarks.soak.evidence import lane_of
 from benchmarks.soak.record import END_MARK, START_MARK, STOP_MARK
 
-LEASE = 4
 SCHEDULES = ["brief", "long"]
 OWED_TAG = "owed"
 POOLS = {"fleet": {"size": 2}, "each": {"size": 1, "scope": "server"}, "single": {"size": 1}}
@@ -43,10 +42,10 @@ def job_names(count):
     return [f"{lane}-{number}" for lane, size in sizes.items() for number in range(size)]
 
 
-def schedule_of(name, jobs, owed):
+def schedule_of(name, jobs, owed, lease):
     entries = [_plain(job) for job in jobs if job.startswith(name)]
     entries += [_owed(job, keys) for job, keys in owed.items() if job.startswith(name)]
-    return {"lease": f"{LEASE}s", "pools": POOLS, "jobs": entries}
+    return {"lease": f"{lease}s", "pools": POOLS, "jobs": entries}
 
 
 def _plain(job):

@@ -5,13 +5,12 @@ import time
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from benchmarks.soak.jobs import LEASE, OWED_TAG, SCHEDULES
+from benchmarks.soak.jobs import OWED_TAG, SCHEDULES
 from tests.servers import wait_until
 
 _FIRST_SLOT = datetime(2026, 3, 2, tzinfo=UTC)
 _LONGEST_TICK = 300
-# A dead holder's lease must run out, and after an outage a server waits for a lease more.
-_GIVE_UP_AFTER, _GIVE_UP_AFTER_TICKS = 2 * LEASE + 2, 3
+_GIVE_UP_AFTER_TICKS = 3
 
 
 class Gate(NamedTuple):
@@ -61,10 +60,12 @@ class Race:
         slots = [_slot(number) for number in range(self.ticks)]
         wanted = {(job, slot) for job in jobs for slot in slots}
         before, moved_at, idle_ticks = None, 0, 0
+        # A dead holder's lease must run out, and after an outage a server waits for a lease more.
+        patience = 2 * self._record.lease + 2
         while left := wanted - self._record.finished_slots(jobs):
             if left != before:
                 before, moved_at, idle_ticks = left, time.monotonic(), 0
-            elif time.monotonic() > moved_at + _GIVE_UP_AFTER and idle_ticks >= _GIVE_UP_AFTER_TICKS:
+            elif time.monotonic() > moved_at + patience and idle_ticks >= _GIVE_UP_AFTER_TICKS:
                 break
             time.sleep(min(idle_ticks, 1))
             for server in self._fleet.servers:
@@ -102,7 +103,7 @@ class Race:
     def _close_gate(self, slot):
         file = (self._gate_folder / slot).open("w")
         fcntl.flock(file, fcntl.LOCK_EX)
-        opens_at = time.monotonic() + self._random.uniform(0.5, 2.5) * LEASE
+        opens_at = time.monotonic() + self._random.uniform(0.5, 2.5) * self._record.lease
         self._gates.append(Gate(slot, file, self.ticks + 2, opens_at))
 
     def _open_a_gate(self):

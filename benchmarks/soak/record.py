@@ -22,11 +22,12 @@ class Start(NamedTuple):
 
 
 class Record:
-    def __init__(self, folder, **header):
+    def __init__(self, folder, lease, **header):
+        self.lease = lease
         self._marks, self._log = folder / "marks", folder / "log"
         self._marks.touch()
         self._read_up_to = 0
-        self._write(**header)
+        self._write(lease=lease, **header)
 
     @contextmanager
     def span(self, **facts):

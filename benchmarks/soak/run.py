@@ -10,7 +10,7 @@ from benchmarks.soak.evidence import read_evidence
 from benchmarks.soak.faults import FAULTS
 from benchmarks.soak.fleet import Fleet
 from benchmarks.soak.injector import Injector
-from benchmarks.soak.jobs import LEASE, OWED, POOLS, SCHEDULES, job_names, schedule_of
+from benchmarks.soak.jobs import OWED, POOLS, SCHEDULES, job_names, schedule_of
 from benchmarks.soak.owed_checker import check_owed
 from benchmarks.soak.race import Race
 from benchmarks.soak.record import Record
@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     seed: int = 1
     runners: int = 3
     jobs: int = 400
+    lease: int = 4
     faults: tuple = tuple(FAULTS)
     broken: str | None = None
     # Whether to add the jobs whose slots stay owed.
@@ -54,9 +55,9 @@ def soak(kind, settings, folder, show_progress=lambda slots, seconds: None):
     """Goes on until it has enough slots and has tried each fault, or its time is up."""
     jobs, owed = job_names(settings.jobs), OWED if settings.owed else {}
     faults = [name for name in settings.faults if owed or FAULTS[name].aim != "owed-holder"]
-    record = Record(folder, jobs=jobs, owed=owed, pools=POOLS, lease=LEASE)
+    record = Record(folder, jobs=jobs, owed=owed, pools=POOLS, lease=settings.lease)
     for name in SCHEDULES:
-        (folder / f"{name}.yaml").write_text(json.dumps(schedule_of(name, jobs, owed)))
+        (folder / f"{name}.yaml").write_text(json.dumps(schedule_of(name, jobs, owed, settings.lease)))
     variables = variables_that_break(settings.broken) if settings.broken else {}
     with SERVERS[kind](**_STORE_OPTIONS.get(kind, {})) as store:
         proxied = bool(faults) and store.can_be_proxied

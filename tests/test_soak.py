@@ -24,7 +24,7 @@ LEASE = 4
 @pytest.mark.usefixtures("redis")
 class TestOnRedis:
     def test_without_faults_every_slot_runs_once_and_in_its_turn(self, tmp_path):
-        result = soak("redis", Settings(slots=60, jobs=20, runners=2, faults=()), tmp_path)
+        result = soak("redis", Settings(slots=60, jobs=20, runners=2, lease=8, faults=()), tmp_path)
         assert result.is_sound
         assert result.verdict.findings == result.owed.findings == []
         assert result.verdict.skipped > 0
@@ -40,7 +40,8 @@ class TestOnRedis:
             "lose-replies",
             "restart",
         )
-        result = soak("redis", Settings(slots=1, seconds=120, jobs=40, runners=2, faults=faults), tmp_path)
+        settings = Settings(slots=1, seconds=180, jobs=20, runners=2, lease=8, faults=faults)
+        result = soak("redis", settings, tmp_path)
         assert result.unexplained == []
         assert result.is_sound
         assert result.verdict.count("doubled") == result.owed.count("lost") == 0

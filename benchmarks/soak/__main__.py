@@ -75,9 +75,8 @@ def main(kinds, with_faults, only, **options):
     results = {
         kind: _soak(kind, settings._replace(slots=slots or settings.slots)) for kind, slots in kinds.items()
     }
-    print(
-        f"Seed {settings.seed}, {settings.runners} servers, {settings.jobs} jobs a tick, leases of {settings.lease} s."
-    )
+    size = f"{settings.runners} servers, {settings.jobs} plain jobs a tick"
+    print(f"Seed {settings.seed}, {size}, leases of {settings.lease} s.")
     print(f"{machine()}.\n")
     print(f"Plain jobs:\n\n{_by_backend(results)}")
     if settings.faults:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import click
 
+from cronlock.alerts.for_tick import TickAlerts
 from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
 from cronlock.cli.progress import Progress
@@ -69,6 +70,7 @@ def command(
     jobs = schedule.select(names, tags) if names or tags else schedule.jobs_for_tick(tick, tick + MINUTE)
     plan = forced_plan(jobs, tick, settles=at is not None) if force else make_plan(jobs, tick, tick + MINUTE)
     stdout = (sys.stderr if as_json else sys.stdout).fileno()
+    alerts = TickAlerts(schedule, clock, {job.name for job in jobs} if names or tags else None)
     # The imports below wait until they are needed: they cost more than the rest of an idle tick.
     if with_dependants:
         from cronlock.tick import dependants
@@ -79,16 +81,20 @@ def command(
 
         rehearse_tick(schedule, plan, progress)
     elif with_dependants:
-        dependants.force_in_order(schedule, plan.dues, clock, progress, stdout)
+        with alerts.watching(progress) as listener:
+            dependants.force_in_order(schedule, plan.dues, clock, listener, stdout)
     elif (idle_until := _idle_until(schedule, plan, clock, progress)) is None:
-        pass
+        alerts.check(progress, plan.kept)
     elif idle_until < tick + MINUTE:
         from cronlock.tick.once import run_tick
 
-        run_tick(schedule, plan, clock, progress, stdout, wait)
-    elif not verbose and not force:
-        ahead = jobs if names or tags else schedule.jobs_for_tick(tick, tick + 60 * MINUTE)
-        remember_idle(sys.argv[1:], schedule, ahead, tick, at is not None, idle_until)
+        run_tick(schedule, plan, clock, progress, stdout, wait, alerts.watching, alerts.watching_own_runs)
+    else:
+        check_at, files = alerts.check_if_due(progress)
+        if not verbose and not force:
+            ahead = jobs if names or tags else schedule.jobs_for_tick(tick, tick + 60 * MINUTE)
+            until = min(idle_until, max(check_at, tick))
+            remember_idle(sys.argv[1:], schedule, ahead, tick, at is not None, until, files)
     if verbose and not progress.finished_runs:
         progress.say(_nothing_is_due(schedule, jobs if names or tags else schedule.jobs, tick))
     return progress.status

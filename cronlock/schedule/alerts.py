@@ -1,6 +1,7 @@
 """The top-level key `alerts`: who is told of what."""
 
 import re
+from collections.abc import Iterable
 from typing import ClassVar
 
 from cronlock.errors import Invalid
@@ -8,6 +9,7 @@ from cronlock.schedule import kinds
 from cronlock.schedule.destinations import ADDRESSES, HTTP_URL
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.keys import Context, Kind, Section, key
+from cronlock.schedule.selection import names_like
 from cronlock.text import listed, quoted, suggestion
 
 EVENTS = ("failed", "died", "missed", "slow", "backend_error", "recovered")
@@ -47,14 +49,30 @@ class Alert(Section):
     repeat = key(kinds.duration(60), 6 * 3600.0, "Send a reminder when the trouble has lasted this long.")
 
     line: int = 0
+    # Its name in the backend, such as webhook-2. It is not made from the URL, which is a secret.
+    id: str = ""
 
     known_elsewhere_as: ClassVar = {"url": "webhook", "slack": "webhook", "events": "on", "to": "email"}
+
+    @property
+    def kind(self) -> str:
+        return next(name for name in _RECEIVERS if getattr(self, name))
+
+    @property
+    def covers_the_backend(self) -> bool:
+        """An alert for only some jobs has to ask for `backend_error` by name."""
+        return not (self.jobs or self.tags) or self.on is not EVENTS
+
+    def covers(self, job: str, tags: Iterable[str]) -> bool:
+        if not self.jobs and not self.tags:
+            return True
+        return any(tag in self.tags for tag in tags) or any(names_like(name, {job: 0}) for name in self.jobs)
 
 
 def _alerts(node: Node, context: Context) -> list[Alert]:
     if node.kind != "list" and not node.is_blank:
         raise Invalid("expected a list. Start each alert with a dash, like '- webhook: ...'")
-    alerts = []
+    alerts: list[Alert] = []
     for item in node.children:
         alert = Alert.parse(item, context)
         given = [name for name in _RECEIVERS if getattr(alert, name)]
@@ -63,6 +81,7 @@ def _alerts(node: Node, context: Context) -> list[Alert]:
         if given[1:]:
             raise Misplaced(item.line, f"this alert has {listed(given)}. Make each an alert of its own")
         alert.line = item.line
+        alert.id = f"{alert.kind}-{1 + sum(other.kind == alert.kind for other in alerts)}"
         alerts.append(alert)
     return alerts
 

@@ -37,8 +37,12 @@ def remember_idle(
     tick: int,
     at: bool,
     until: float = math.inf,
+    more_files: idle.Files | None = None,
 ) -> None:
-    """`at`: the arguments, not the clock, gave the tick. From `until` on, a slot may be owed."""
+    """`at`: the arguments, not the clock, gave the tick. From `until` on, the backend has to be asked.
+
+    `more_files` are those from which `until` was worked out.
+    """
     jobs = [job for job in jobs if job.enabled]
     if schedule.problems or (at and until < math.inf):
         return
@@ -51,8 +55,9 @@ def remember_idle(
     del busy[int(min(until - tick, len(busy) * MINUTE) // MINUTE) :]
     variables = sorted({*_VARIABLES, *schedule.variables_used})
     with suppress(OSError):
+        files = _files(schedule) | (more_files or {})
         idle.write_idle_minutes(
-            arguments, None if at else tick // MINUTE, busy, variables, _files(schedule), schedule.globs
+            arguments, None if at else tick // MINUTE, busy, variables, files, schedule.globs
         )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from cronlock.backend.client import Backend
@@ -22,33 +22,41 @@ from cronlock.tick.plan import Clock, Plan, only_catches_up
 from cronlock.tick.reasons import filtered
 from cronlock.tick.runner import Runner
 from cronlock.tick.slot import Surroundings
-from cronlock.tick.supervisor import Supervisor
+from cronlock.tick.supervisor import Supervisor, Watching
 
 
 def run_tick(
-    schedule: Schedule, plan: Plan, clock: Clock, listener: Listener, stdout: int, wait: bool
+    schedule: Schedule,
+    plan: Plan,
+    clock: Clock,
+    listener: Listener,
+    stdout: int,
+    wait: bool,
+    watching: Watching = nullcontext,
+    watching_background: Watching = nullcontext,
 ) -> None:
     listener, supervisor = WaitsLast(listener), None
     while_current = partial(_unless_outdated, schedule)
     if not wait and not (background := plan.only(background=True)).is_empty:
-        supervisor = Supervisor(schedule, background, clock, listener, while_current)
+        supervisor = Supervisor(schedule, background, clock, listener, while_current, watching_background)
         plan = plan.only(background=False)
     shutdown = Shutdown()
-    if not plan.is_empty or not supervisor:
 
-        def hand_over(jobs: list[Job]) -> list[Job]:
-            return supervisor.take_over(while_current(jobs)) if supervisor else while_current(jobs)
+    def hand_over(jobs: list[Job]) -> list[Job]:
+        return supervisor.take_over(while_current(jobs)) if supervisor else while_current(jobs)
 
-        runner = Runner(schedule, Surroundings(clock, listener, shutdown, stdout), hand_over)
+    with watching(listener) as heard_by:
+        if not plan.is_empty or not supervisor:
+            runner = Runner(schedule, Surroundings(clock, heard_by, shutdown, stdout), hand_over)
+            if supervisor:
+                # So that both processes wait for a dead backend at the same time.
+                with suppress(CronlockError):
+                    runner.connections.backend.read(runner.connections.backend.key("pauses"))
+                supervisor.wait_until_started(shutdown)
+            runner.start(plan)
+            runner.finish()
         if supervisor:
-            # So that both processes wait for a dead backend at the same time.
-            with suppress(CronlockError):
-                runner.connections.backend.read(runner.connections.backend.key("pauses"))
-            supervisor.wait_until_started(shutdown)
-        runner.start(plan)
-        runner.finish()
-    if supervisor:
-        supervisor.wait_for_reports(shutdown)
+            supervisor.wait_for_reports(shutdown)
     listener.close()
 
 

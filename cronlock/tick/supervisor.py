@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,15 +26,28 @@ from cronlock.tick.runner import Runner
 from cronlock.tick.slot import Surroundings
 
 HandOver = Callable[[list[Job]], list[Job]]
+# Puts a listener of its own in front of a runner's, for as long as the runner works.
+Watching = Callable[[Listener], AbstractContextManager[Listener]]
 
 
 class Supervisor:
     """As `run` sees it. Make it before any thread."""
 
-    def __init__(self, schedule: Schedule, plan: Plan, clock: Clock, listener: Listener, hand_over: HandOver):
+    def __init__(
+        self,
+        schedule: Schedule,
+        plan: Plan,
+        clock: Clock,
+        listener: Listener,
+        hand_over: HandOver,
+        watching: Watching,
+    ) -> None:
         def supervise(reports: int) -> None:
             os.close(to_it)
-            _supervise(schedule, plan, clock, hand_over, from_run, _Reporter(reports))
+            reporter = _Reporter(reports)
+            with watching(reporter) as heard_by:
+                runner = Runner(schedule, Surroundings(clock, heard_by, Shutdown(), None), hand_over)
+                _supervise(runner, plan, from_run, reporter)
 
         with suppress(CronlockError):
             open_store(schedule.backend)  # Imports the driver once, for both processes.
@@ -84,10 +97,7 @@ class Supervisor:
         self._done.set()
 
 
-def _supervise(
-    schedule: Schedule, plan: Plan, clock: Clock, hand_over: HandOver, orders: int, reporter: "_Reporter"
-) -> None:
-    runner = Runner(schedule, Surroundings(clock, reporter, Shutdown(), None), hand_over)
+def _supervise(runner: Runner, plan: Plan, orders: int, reporter: "_Reporter") -> None:
     delayed = [due for due in plan.dues if due.delay and not due.job.timing.under_a_minute]
     for due in delayed:
         reason = f"it goes for its locks after a jitter of {duration(due.delay)}"

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Callable
 
+from cronlock.alerts.watcher import Watcher
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.listener import Listener
-from cronlock.tick.plan import Clock
+from cronlock.tick.plan import Clock, tick_of
 from cronlock.tick.runner import Runner
 from cronlock.tick.slot import Surroundings
 from cronlock.work.due_times import DueTimes
@@ -18,7 +19,9 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
     shutdown = Shutdown()
     due_times = DueTimes(time.time(), lambda message: listener.warn(None, message))
     reloader = Reloader(schedule, reload, listener)
-    runner = Runner(schedule, Surroundings(Clock(), listener, shutdown, stdout))
+    # Even without alerts, since a reload may bring some. Until then it contacts nothing.
+    watcher, watched_minute = Watcher(schedule, Clock(), listener), 0
+    runner = Runner(schedule, Surroundings(Clock(), watcher, shutdown, stdout))
     decider, has_changed = runner.decider, True
     while not shutdown.signal:
         time.sleep(min(1, max(0, due_times.next_second - time.time())))
@@ -32,5 +35,8 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
             runner.connections.announce(schedule, [due.job for due in plan.dues], decider.needs_restart)
         if not shutdown.signal and (has_changed or not plan.is_empty):
             runner.start(plan)
-        has_changed = False
+        if has_changed or watched_minute != tick_of(now):
+            watcher.tick(schedule)
+        has_changed, watched_minute = False, tick_of(now)
     runner.finish()
+    watcher.close()

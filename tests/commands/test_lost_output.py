@@ -17,6 +17,7 @@ ARGUMENTS = {
     **{name: [] for name in ("check", "history", "import", "install", "list", "metrics", "pause", "resume")},
     **{name: [] for name in ("status", "test-lock", "timeline")},
     **{name: ["job"] for name in ("stop", "unlock", "why")},
+    "test-alerts": [],
 }
 CALLS = [
     ["--help"],
@@ -51,7 +52,7 @@ def finish(process):
 @pytest.mark.parametrize(("call", "fault"), list(zip(CALLS, cycle(FAULTS))), ids=str)
 def test_lost_output_is_a_failure_and_a_short_message(site, call, fault):
     StandIn(site)
-    site.write(job())
+    site.write(job(), alerts=[{"command": "true"}])
     status, said = finish(start(site, fault, *call))
     assert (status, said.count("cannot write to stdout")) == (1, fault != "unread"), said
 
@@ -60,6 +61,13 @@ def test_lost_output_is_a_failure_and_a_short_message(site, call, fault):
 def test_run_goes_on_with_its_jobs_and_keeps_its_status(site, fault):
     site.write(job("first"), job("second"))
     status, _ = finish(start(site, fault, "run", "--json", "--at", minute(0)))
+    assert (status, len(site.runs())) == (0, 2)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_backfill_goes_on_with_its_slots_and_keeps_its_status(site, fault):
+    site.write(job())
+    status, _ = finish(start(site, fault, "backfill", "job", "--from", minute(0), "--to", minute(1)))
     assert (status, len(site.runs())) == (0, 2)
 
 

@@ -1,0 +1,1 @@
+"""Finds trouble in the fleet's records, and tells of each incident once."""

@@ -1,0 +1,95 @@
+"""Which slots of a job have been missed since its last check."""
+
+import math
+from typing import NamedTuple
+
+from cronlock.alerts.evidence import Evidence, Moment, Queues
+from cronlock.calendar.timing import MINUTE
+from cronlock.records.run import Outcome, Run
+from cronlock.records.slots import SlotRecord
+from cronlock.schedule.filters import filtered_at
+from cronlock.tick.owed import next_look, window_end
+
+_GRACE = 2 * MINUTE
+# The latest ones. They must reach back beyond the grace, even for a job that runs every second.
+_SLOTS_LOOKED_AT = 300
+_ON_PURPOSE = (Outcome.SKIPPED_FILTER, Outcome.SKIPPED_PAUSED, Outcome.SKIPPED_RUNNING, Outcome.SKIPPED_NEEDS)
+
+
+class Missed(NamedTuple):
+    # Oldest first, with the reasons.
+    slots: dict[int, str]
+    checked_through: int
+    # When a slot that is undecided now can be judged.
+    check_at: float
+
+
+def find_missed(evidence: Evidence, after: int, moment: Moment, queues: Queues) -> Missed:
+    if evidence.slots and (evidence.job.catch_up or evidence.job.needs):
+        return _whose_windows_closed(evidence, evidence.slots, after, moment.now)
+    return _that_left_no_trace(evidence, after, moment, queues)
+
+
+def _whose_windows_closed(evidence: Evidence, record: SlotRecord, after: int, now: float) -> Missed:
+    job, slots = evidence.job, dict[int, str]()
+    check_at = now if next_look(job, record, now) <= now else math.inf
+    for run in sorted((run for run in evidence.missed if run.slot > after), key=lambda run: run.slot):
+        if (ripe_at := window_end(job, run.slot, outlives_newer=bool(job.needs)) + _GRACE) > now:
+            return Missed(slots, after, min(check_at, ripe_at))
+        after = run.slot
+        if not _is_excused(evidence, run.slot) and run.slot not in record.succeeded:
+            slots[run.slot] = run.reason or "its window closed"
+    return Missed(slots, after, check_at)
+
+
+def _that_left_no_trace(evidence: Evidence, after: int, moment: Moment, queues: Queues) -> Missed:
+    job, record, now, slots = evidence.job, evidence.slots, moment.now, dict[int, str]()
+    after = max(after, min(evidence.dropped_through, int(now)))
+    if (job.timing.next_after(after) or math.inf) > now:
+        return Missed(slots, after, math.inf)
+    ran = {run.slot for run in evidence.runs}
+    skips: dict[int, list[Run]] = {}
+    for skip in evidence.skips.entries():
+        skips.setdefault(skip.slot, []).append(skip)
+    closed = {run.slot: run.reason for run in evidence.missed}
+
+    for slot in _slots_since(evidence, after, now):
+        is_settled = record and (slot in record.taken or slot in record.held or slot in record.refused)
+        on_purpose = any(map(_is_on_purpose, skips.get(slot, ())))
+        if not (slot in ran or is_settled or on_purpose or _is_excused(evidence, slot)):
+            if (ripe_at := slot + job.jitter + _GRACE) > now:
+                return Missed(slots, after, ripe_at)
+            may_have_run = moment.history_lags and not job.needs_backend
+            if may_have_run or (record and slot in record.waiting) or queues.holds(job, slot):
+                return Missed(slots, after, now)
+            slots[slot] = closed.get(slot) or _reason(skips.get(slot, []))
+        after = slot
+    return Missed(slots, after, math.inf)
+
+
+def _slots_since(evidence: Evidence, after: int, now: float) -> list[int]:
+    timing = evidence.job.timing
+    if timing.has_more_slots(_SLOTS_LOOKED_AT, now - after):
+        return [slot for slot in timing.latest(now, _SLOTS_LOOKED_AT) if slot > after]
+    return list(timing.slots(after + 1, int(now) + 1))
+
+
+def _is_excused(evidence: Evidence, slot: int) -> bool:
+    """Also where no server was there to record a skip."""
+    return bool(filtered_at(evidence.job, slot) or (evidence.pause and evidence.pause.since <= slot))
+
+
+def _is_on_purpose(skip: Run) -> bool:
+    # That a job is meant for other servers does not show that one of them ran it.
+    return skip.outcome in _ON_PURPOSE and skip.filter != "hosts"
+
+
+def _reason(skips: list[Run]) -> str:
+    for skip in skips:
+        if skip.outcome == Outcome.BACKEND_ERROR:
+            return f"{skip.server} could not use the backend"
+        if skip.outcome == Outcome.SKIPPED_LATE:
+            return f"{skip.server} skipped it, because {skip.reason}"
+    if any(skip.filter == "hosts" for skip in skips):
+        return "no server that matches its 'hosts' began it"
+    return "no server began it"

@@ -1,0 +1,124 @@
+"""Sends what the alert records hold for one receiver.
+
+An alert leaves its record only after it has arrived, so a sender that dies loses nothing.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from cronlock.alerts.message import Message, about_many, about_one
+from cronlock.alerts.receivers import TIME_LIMIT, describe, send
+from cronlock.backend.client import Backend, Update
+from cronlock.backend.keys import decode, encode, is_whole
+from cronlock.calendar.timing import HOUR, MINUTE
+from cronlock.records.incidents import AlertRecord, Unsent, change_alert_records, read_alert_records
+from cronlock.records.leases import Lease
+from cronlock.schedule.alerts import Alert
+from cronlock.schedule.settings import Schedule
+from cronlock.tick.plan import tick_of
+
+# The minutes between tries. After the last try the alert is dropped.
+_PAUSES = (1, 1, 2, 4, 8, 15, 30, 60, 60)
+# Of each event, for each receiver. A message about many jobs uses up the rest of the minute.
+_MOST_IN_A_MINUTE = 5
+_WAIT_FOR_TURN, _ASK_EVERY = 3.0, 0.25
+
+Batch = dict[str, Unsent]
+
+
+def next_try(record: AlertRecord, alerts: Iterable[Alert]) -> float:
+    waiting = ((alert.id, record.next_for(alert.id)) for alert in alerts)
+    return min((unsent.retry_at.get(name, 0) for name, unsent in waiting if unsent), default=math.inf)
+
+
+class Outbox:
+    def __init__(
+        self, backend: Backend, schedule: Schedule, alert: Alert, now: float, warn: Callable[[str], None]
+    ) -> None:
+        self._backend = backend
+        self._schedule = schedule
+        self._alert = alert
+        self._now = now
+        self._warn = warn
+
+    def send(self, names: list[str]) -> None:
+        """The alerts of these jobs. Raises `CronlockError`."""
+        backend = self._backend
+        holder, seconds = encode({"id": os.urandom(8).hex()}), TIME_LIMIT + backend.patience + 1
+        lease = Lease(backend.key("sending", self._alert.id), holder, seconds)
+        deadline = time.monotonic() + _WAIT_FOR_TURN
+        while lease.take(backend):
+            if time.monotonic() > deadline:
+                return
+            time.sleep(_ASK_EVERY)
+        try:
+            while (batch := self._next_batch(names)) and backend.write([lease.taking(holder)])[0]:
+                trouble = send(self._alert, self._message(batch), self._schedule, self._warn)
+                self._settle(batch, trouble)
+                if trouble:
+                    return
+        finally:
+            backend.write([lease.give_up()])
+
+    def _next_batch(self, names: list[str]) -> Batch:
+        """The alerts for the next message. It reads afresh: another server may have sent them by now."""
+        by_event: dict[str, Batch] = {}
+        for name, record in read_alert_records(self._backend, names).items():
+            unsent = record.next_for(self._alert.id)
+            if unsent and unsent.retry_at.get(self._alert.id, 0) <= self._now:
+                by_event.setdefault(unsent.news.event, {})[name] = unsent
+        for event in sorted(by_event, key=lambda event: event == "recovered"):
+            batch = by_event[event]
+            room = self._use_room(event, len(batch))
+            if room > 0:
+                return batch if len(batch) > room else dict([next(iter(batch.items()))])
+        return {}
+
+    def _use_room(self, event: str, waiting: int) -> int:
+        """How many messages of this event were left in this minute."""
+        key, minute = self._backend.key("sent", self._alert.id, event), tick_of(self._now)
+        fields = decode(self._backend.read(key)[0])
+        used = fields["count"] if fields.get("minute") == minute and is_whole(fields.get("count")) else 0
+        if (room := _MOST_IN_A_MINUTE - used) > 0:
+            value = encode({"minute": minute, "count": _MOST_IN_A_MINUTE if waiting > room else used + 1})
+            self._backend.update(Update(key, lambda _: value, HOUR))
+        return room
+
+    def _message(self, batch: Batch) -> Message:
+        namespace, is_reminder = self._schedule.namespace, all(each.is_reminder for each in batch.values())
+        if len(batch) == 1:
+            [(name, unsent)] = batch.items()
+            return about_one(namespace, name or None, unsent.news, is_reminder)
+        news = {name or "the schedule": unsent.news for name, unsent in batch.items()}
+        return about_many(namespace, news, is_reminder)
+
+    def _settle(self, batch: Batch, trouble: str | None) -> None:
+        if trouble:
+            is_last = all(unsent.tries[self._alert.id] >= len(_PAUSES) for unsent in batch.values())
+            outlook = "That was the last try" if is_last else "A later tick will try again"
+            place = f"{self._schedule.path}:{self._alert.line}"
+            self._warn(f"{place}: an alert was not taken by {describe(self._alert)}: {trouble}. {outlook}")
+        note = self._note_failure if trouble else self._note_arrival
+        change_alert_records(self._backend, {name: partial(note, sent) for name, sent in batch.items()})
+
+    def _note_arrival(self, sent: Unsent, record: AlertRecord) -> None:
+        receiver = self._alert.id
+        for unsent in record.outbox:
+            if unsent.id == sent.id:
+                unsent.tries.pop(receiver, None)
+        if receiver in record.told_at and receiver not in record.reached:
+            record.reached.append(receiver)
+
+    def _note_failure(self, sent: Unsent, record: AlertRecord) -> None:
+        receiver = self._alert.id
+        tries = max(0, int(sent.tries[receiver]))
+        for unsent in record.outbox:
+            if tries >= len(_PAUSES):
+                # Those behind it go too: `recovered` is only for whoever got the alert.
+                unsent.tries.pop(receiver, None)
+            elif unsent.id == sent.id:
+                unsent.tries[receiver] = tries + 1
+                unsent.retry_at[receiver] = tick_of(self._now) + _PAUSES[tries] * MINUTE

@@ -1,0 +1,37 @@
+import click
+
+from cronlock.alerts.message import about_one
+from cronlock.alerts.receivers import describe, send
+from cronlock.cli import options
+from cronlock.cli.terminal import complain, say, show_json
+from cronlock.errors import FAILED, Invalid
+from cronlock.machine import server_name
+from cronlock.records.incidents import News
+from cronlock.schedule.settings import Schedule
+
+
+@click.command("test-alerts")
+@options.json_option
+@options.with_schedule()
+def command(schedule: Schedule, as_json: bool) -> int:
+    """Send a sample to each of the schedule's alerts, and say which arrived.
+
+    The sample has the event `test`. It does not use the backend, and opens no incident.
+
+    \b
+    Example:
+      cronlock test-alerts
+    """
+    if not schedule.alerts:
+        raise Invalid(f"{schedule.path} has no 'alerts'. Add one, like alerts: [{{email: ops@example.com}}]")
+    news = News("test", "This is a test of cronlock's alerts", None, server_name(), "nothing is wrong")
+    sample, results = about_one(schedule.namespace, None, news), []
+    for alert in schedule.alerts:
+        trouble = send(alert, sample, schedule, complain)
+        results.append({"line": alert.line, "kind": alert.kind, "arrived": not trouble, "reason": trouble})
+        if not as_json:
+            receiver = f"line {alert.line}, {describe(alert)}"
+            say(f"FAILED   {receiver}: {trouble}" if trouble else f"arrived  {receiver}")
+    if as_json:
+        show_json(results)
+    return 0 if all(result["arrived"] for result in results) else FAILED

@@ -1,0 +1,68 @@
+"""One HTTP request. Imported only when there is one to make."""
+
+import json
+from http.client import HTTPException
+from urllib.error import HTTPError, URLError
+from urllib.parse import SplitResult, quote, unquote
+from urllib.request import (
+    HTTPBasicAuthHandler,
+    HTTPPasswordMgrWithPriorAuth,
+    HTTPRedirectHandler,
+    ProxyHandler,
+    Request,
+    build_opener,
+    getproxies_environment,
+)
+
+from cronlock import __version__
+from cronlock.notices.deadline import in_words, trouble_within
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirected POST becomes a GET without its body, whose success would pass for an arrival."""
+
+    def redirect_request(self, *_: object, **__: object) -> None:
+        return None
+
+
+def post_json(url: SplitResult, fields: object, seconds: float) -> str | None:
+    """What went wrong, in words that hold no part of the URL."""
+
+    def post() -> str | None:
+        try:
+            request(url, seconds, json.dumps(fields).encode())
+        except HTTPError as error:
+            error.close()
+            return f"HTTP status {error.code}{', and redirects are not followed' if error.code < 400 else ''}"
+        except (OSError, HTTPException) as error:
+            return in_words(cause_of(error), seconds)
+        return None
+
+    return trouble_within(seconds, post)
+
+
+def request(url: SplitResult, seconds: float, json_body: bytes | None = None) -> None:
+    address = url._replace(
+        netloc=url.netloc.rpartition("@")[2], path=_ascii(url.path), query=_ascii(url.query)
+    ).geturl()
+    logins = HTTPPasswordMgrWithPriorAuth()
+    if url.username is not None:
+        login = unquote(url.username), unquote(url.password or "")
+        logins.add_password(None, address, *login, is_authenticated=True)
+    headers = {"User-Agent": f"cronlock/{__version__}"}
+    headers |= {"Content-Type": "application/json"} if json_body else {}
+    # Only the proxy variables: asking macOS for its own settings can crash a process that has forked.
+    opener = build_opener(
+        ProxyHandler(getproxies_environment()),
+        HTTPBasicAuthHandler(logins),
+        _NoRedirects if json_body else HTTPRedirectHandler,
+    )
+    opener.open(Request(address, json_body, headers), timeout=seconds).close()
+
+
+def cause_of(error: Exception) -> Exception:
+    return error.reason if isinstance(error, URLError) and isinstance(error.reason, OSError) else error
+
+
+def _ascii(text: str) -> str:
+    return quote(text, safe="%/:@!$&'()*+,;=?")

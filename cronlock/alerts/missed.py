@@ -7,7 +7,7 @@ from cronlock.alerts.evidence import Evidence, Moment, Queues
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.run import Outcome, Run
 from cronlock.records.slots import SlotRecord
-from cronlock.schedule.filters import filtered_at
+from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.tick.owed import next_look, window_end
 
 _GRACE = 2 * MINUTE
@@ -25,6 +25,9 @@ class Missed(NamedTuple):
 
 
 def find_missed(evidence: Evidence, after: int, moment: Moment, queues: Queues) -> Missed:
+    # A job for another environment may never have been meant to run on this backend.
+    if (excluded := filtered_here(evidence.job)) and excluded[0] == "environments":
+        return Missed({}, after, math.inf)
     if evidence.slots and (evidence.job.catch_up or evidence.job.needs):
         return _whose_windows_closed(evidence, evidence.slots, after, moment.now)
     return _that_left_no_trace(evidence, after, moment, queues)

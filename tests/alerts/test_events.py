@@ -62,13 +62,13 @@ def test_only_slots_that_nothing_held_back_are_missed(site, chat):
         job("never run", hosts=["gone"], **at_five),
         job("paused", **at_five),
         job("refused", when="false", **at_five),
-        job("staging", environments=["staging"], **at_five),
+        job("staging", environments=["staging"], cron="3 * * * *"),
         job("at night", between="1:00-2:00", **at_five),
         job("holiday", skip_dates=["2026-03-02"], **at_five),
         job("off", enabled=False, **at_five),
     )
     site.cronlock("pause", "paused")
-    for number in (4, 5, 6):
+    for number in (2, 5, 6):
         site.tick(number)
     assert chat.events == []
     site.tick(7)

@@ -43,7 +43,8 @@ def about_one(namespace: str, job: str | None, news: News, is_reminder: bool = F
     line += f" (slot {iso(news.slot)})" if news.slot else ""
     cause = ". ".join(filter(None, [news.reason, _last_line(news.output)]))
     line += f": {cause[:_LONGEST_CAUSE].rstrip('.')}" if cause else ""
-    line += f". Next: cronlock {command}" if (command := _next_command(job, news)) else ""
+    if command := _next_command(job, news):
+        line += f"{'' if line.endswith(('?', '!')) else '.'} Next: cronlock {command}"
     return Message(namespace, job, news._replace(reason=news.reason or news.what), _line(namespace, line))
 
 

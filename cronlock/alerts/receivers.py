@@ -27,7 +27,7 @@ def send(alert: Alert, message: Message, schedule: Schedule, warn: Callable[[str
     if alert.email:
         from cronlock.notices.mail import send_mail
 
-        subject = f"cronlock: {message.line.partition('. Next: cronlock ')[0][:200]}"
+        subject = f"cronlock: {message.line.partition(' Next: cronlock ')[0][:200]}"
         body = "\n\n".join(filter(None, [message.line, "\n".join(message.jobs), message.news.output]))
         return send_mail(alert.email, subject, body, smtp=schedule.smtp, seconds=TIME_LIMIT, warn=warn)
     if url := alert.apprise:

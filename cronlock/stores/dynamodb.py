@@ -4,6 +4,7 @@ import json
 import math
 import random
 import re
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from typing import Any
 import botocore.session
 from botocore import exceptions as failures
 from botocore.config import Config
+from botocore.loaders import create_loader
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._base import SWEEP_SECONDS, Write, Writes
@@ -21,6 +23,7 @@ from cronlock.stores._connected import ConnectedStore, unreachable
 from cronlock.stores._url import parse_url
 from cronlock.threads import in_thread
 
+_LOADER, _ONE_AT_A_TIME = create_loader(), threading.Lock()
 _KEY = "cronlock_key"
 _READ_BATCH = 100  # The most that the API takes.
 # DynamoDB's own batches have no conditions, and its transactions fail as a whole.
@@ -186,17 +189,21 @@ class DynamodbStore(ConnectedStore[Any]):
     def _connect(self) -> Any:
         # botocore's own retry of a write whose reply was lost would report "held".
         once = {"mode": "standard", "total_max_attempts": 1}
-        return botocore.session.get_session().create_client(
-            "dynamodb",
-            region_name=self._url.options.get("region"),
-            endpoint_url=self._url.options.get("endpoint"),
-            config=Config(
-                connect_timeout=self._timeout,
-                read_timeout=self._timeout,
-                retries=once,
-                max_pool_connections=_WRITES_IN_FLIGHT,
-            ),
-        )
+        # A new session reads the keys afresh. Reading the API's description is slow, so that is shared.
+        session = botocore.session.get_session()
+        session.register_component("data_loader", _LOADER)
+        with _ONE_AT_A_TIME:
+            return session.create_client(
+                "dynamodb",
+                region_name=self._url.options.get("region"),
+                endpoint_url=self._url.options.get("endpoint"),
+                config=Config(
+                    connect_timeout=self._timeout,
+                    read_timeout=self._timeout,
+                    retries=once,
+                    max_pool_connections=_WRITES_IN_FLIGHT,
+                ),
+            )
 
     def _explain(self, error: Exception) -> BackendError:
         # A refused signature is followed by the whole request, session token included.

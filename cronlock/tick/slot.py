@@ -158,6 +158,8 @@ class Slot:
                 job, self._launch, self._around.stdout, self._warn, printing + storing, not printing
             )
             self._output = self._cleanup.enter_context(closing(output))
+            # The output refers back to this slot, and `run` hardly ever collects such cycles.
+            self._cleanup.callback(setattr, self, "_output", None)
         leases = [*locks.leases, *([locks.heartbeat] if job.rerun_if_died and self.due.is_kept else [])]
         stops_when_lost = job.on_lock_lost == "stop" or locks.heartbeat in leases
         on_lost = partial(self._on_lost, execution, stops_when_lost)

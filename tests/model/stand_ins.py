@@ -50,6 +50,7 @@ def simulated(fleet):
                     patch.setattr(module, name, stand_in)
         patch.setattr(Facts, "__init__", make_facts_now)
         patch.setattr(os, "urandom", Simulation.current.random.randbytes)
+        patch.setattr(os, "getpid", lambda: 1)
         patch.setattr("cronlock.backend.client.open_store", lambda *_: SimulatedStore(fleet))
         patch.setattr("cronlock.running.execution.Child", lambda _, launch, *__: Child(fleet, launch.env))
         patch.setattr("cronlock.running.steps.open_output", lambda *_, **__: _NO_OUTPUT)

@@ -1,56 +1,90 @@
-"""How the pages of `serve` grow with the schedule: python -m benchmarks.web"""
+"""How the pages of `serve` grow with the schedule, and what they cost a tick: python -m benchmarks.web"""
 
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from benchmarks.report import machine, table
 from cronlock.web.readings import GOOD_FOR
 from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis
 from tests.site import Site, job
 from tests.web.support import View, past_run, record
 
-PATHS = ["/", "/jobs/job-0"]
 RUNS_OF_A_JOB = 100
 ROUNDS = 5
+OPEN_PAGES = 20
+REFRESH_EVERY = 5
 
 
-def seconds_for(view, path):
+def seconds_for(work, *arguments):
     began = time.perf_counter()
-    assert view.get(path).status == 200
+    assert work(*arguments).status in (0, 200)
     return time.perf_counter() - began
 
 
-def measure(redis, jobs):
-    """For each path: the seconds when the backend is read, those when the answer is shared, the requests."""
-    with tempfile.TemporaryDirectory() as folder, Site(Path(folder)) as site, Proxy(redis.port) as proxy:
-        names = [f"job-{number}" for number in range(jobs)]
-        site.using(redis).write(*(job(name, every="hour", on_one_server=True) for name in names))
-        for name in names:
-            record(site, [past_run(name, 60 * ago) for ago in reversed(range(RUNS_OF_A_JOB))])
-        direct, counted = View(site), View(site, "--backend", redis.url_through(proxy))
-        figures = {}
-        for path in PATHS:
-            before = proxy.round_trips
-            counted.get(path)
-            seconds_for(direct, path)
-            pairs = []
-            for _ in range(ROUNDS):
-                time.sleep(GOOD_FOR + 0.1)
-                pairs.append((seconds_for(direct, path), seconds_for(direct, path)))
-            figures[path] = (*map(median, zip(*pairs, strict=True)), proxy.round_trips - before)
-        return figures
+def fleet_of(stack, redis, jobs):
+    """Hourly jobs with full histories, every fifth with `catch_up`."""
+    site = stack.enter_context(Site(Path(stack.enter_context(tempfile.TemporaryDirectory())))).using(redis)
+    names = [f"job-{number}" for number in range(jobs)]
+    late = {name: {"catch_up": "6h"} for name in names[::5]}
+    site.write(*(job(name, "true", every="hour", on_one_server=True, **late.get(name, {})) for name in names))
+    this_hour = time.gmtime().tm_min
+    for name in names:
+        record(site, [past_run(name, this_hour + 60 * ago) for ago in reversed(range(RUNS_OF_A_JOB))])
+    return site
+
+
+def page_rows(views, path):
+    rounds = []
+    for _ in range(ROUNDS):
+        time.sleep(GOOD_FOR)
+        rounds.append([seconds_for(view.get, path) for view in views for _ in ("afresh", "shared")])
+    few, few_shared, many, many_shared = map(median, zip(*rounds, strict=True))
+    for kind, small, large in [("read afresh", few, many), ("shared", few_shared, many_shared)]:
+        yield f"`{path}`, {kind}", f"{small * 1000:.0f} ms", f"{large * 1000:.0f} ms", f"{large / small:.1f}"
+
+
+def round_trips(redis, site, path):
+    with Proxy(redis.port) as proxy:
+        seconds_for(View(site, "--backend", redis.url_through(proxy)).get, path)
+        return proxy.round_trips
+
+
+def tick_seconds(site, view, pages):
+    done = threading.Event()
+
+    def stay_open(number):
+        done.wait(REFRESH_EVERY * number / pages)
+        while not done.is_set():
+            view.get()
+            done.wait(REFRESH_EVERY)
+
+    with ThreadPoolExecutor(OPEN_PAGES) as browsers:
+        browsers.map(stay_open, range(pages))
+        try:
+            return [seconds_for(site.cronlock, "run", "--force", "job-1") for _ in range(ROUNDS)]
+        finally:
+            done.set()
 
 
 def main():
-    with Redis() as redis:
-        small, large = measure(redis, 100), measure(redis, 1000)
-    for path in PATHS:
-        for column, kind in enumerate(["read afresh", "shared"]):
-            few, many = small[path][column], large[path][column]
-            print(f"{path}, {kind}: {few:.3f}s with 100 jobs, {many:.3f}s with 1,000: {many / few:.1f} times")
-        print(f"{path}: {small[path][2]} round trips with 100 jobs, {large[path][2]} with 1,000")
+    with Redis() as redis, ExitStack() as stack:
+        sites = [fleet_of(stack, redis, jobs) for jobs in (100, 1000)]
+        views, rows = list(map(View, sites)), []
+        for path in ["/", "/jobs/job-0"]:
+            rows += page_rows(views, path)
+            rows.append((f"`{path}`, round trips", *(round_trips(redis, site, path) for site in sites), ""))
+        print(table(["Page", "100 jobs", "1,000 jobs", "Ratio"], rows))
+        ticks = {0: [], OPEN_PAGES: []}
+        for pages in [0, OPEN_PAGES] * 2:
+            ticks[pages] += tick_seconds(sites[1], views[1], pages)
+    alone, watched = map(median, ticks.values())
+    print(f"\nA run takes {alone:.2f} s, and {watched:.2f} s with {OPEN_PAGES} pages open.\n{machine()}")
 
 
 if __name__ == "__main__":

@@ -51,6 +51,10 @@ def read_chart(
 ) -> Chart:
     """Runs whose outcomes are in `left_out` are not drawn."""
     runs = [run for run in read_runs(backend, jobs) if run.outcome not in left_out]
+    for run in runs:
+        # In the gap that it left. All the slots of an outage are noticed at once, and would hide each other.
+        if run.outcome == Outcome.MISSED:
+            run.started_at = run.slot
     window = window_since(since, runs, now) if since else recent_window(runs, now)
     rows = lay_out(within(window, runs, now), jobs, now)
     return Chart(now, window, jobs, rows, runs, _read_forgotten(backend, sorted({run.job for run in runs})))

@@ -175,7 +175,7 @@ function showDetails(mark) {
   const facts = [
     ["Outcome", bar.outcome ?? words],
     ["Slot", inFull(bar.slot)],
-    [name === "died" || bar.took ? "Started" : "Decided", inFull(bar.start)],
+    [name === "died" || bar.took ? "Started" : "Decided", name === "missed" ? undefined : inFull(bar.start)],
     ["Duration", name === "running" ? `${bar.took} so far` : bar.took],
     ["Exit status", bar.status],
     ["Attempts", bar.attempts],

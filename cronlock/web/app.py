@@ -55,6 +55,7 @@ def _prepare_templates(app: Flask) -> None:
     app.jinja_options |= {"lstrip_blocks": True}
     helpers = [text.count, text.duration, text.relative, words.moment, words.job_url, mark_of, readable]
     app.jinja_env.globals |= {helper.__name__: helper for helper in [*helpers, chain, schedule_in_words]}
+    app.jinja_env.filters["in_zone"] = words.in_zone
     app.jinja_env.globals |= {"version": __version__, "ranges": RANGES}
 
 

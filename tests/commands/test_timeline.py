@@ -8,10 +8,9 @@ import pytest
 from playwright.sync_api import expect
 from wcwidth import wcswidth
 
-from cronlock.backend.client import Backend, Update
+from cronlock.backend.client import Backend
 from cronlock.calendar.zones import UTC_ZONE, find_zone
-from cronlock.records.history import RUNS, SKIPS
-from cronlock.records.journal import Journal
+from cronlock.records.history import recording
 from cronlock.records.run import Run
 from cronlock.timeline import axis
 from cronlock.timeline.chart import Chart
@@ -36,9 +35,7 @@ def record(site, *runs):
     """Gives the site a past, and a schedule with its jobs."""
     site.write(*(job(name) for name in dict.fromkeys(each.job for each in runs)))
     with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
-        for each in runs:
-            key = backend.key(SKIPS if each.is_skip else RUNS, each.job)
-            backend.update(Update(key, lambda old, each=each: Journal(old).with_runs([each]), HOUR))
+        backend.update(*recording(backend, runs))
 
 
 def chart_of(runs, seconds):
@@ -136,6 +133,14 @@ def test_a_run_whose_runner_died_is_a_point_with_no_end(site):
     assert re.search(r"│\? +●━+\n", site.cronlock("timeline").out)
     died = site.cronlock("timeline", "--json").json["rows"][0]["runs"][0]
     assert (died["outcome"], died["ended_at"]) == ("died", None)
+
+
+def test_missed_slots_fill_the_gap_that_they_left_and_a_wait_shows_before_its_run(site):
+    missed = [Run("job", START + at, "missed", server="a", started_at=START + 240) for at in (60, 120, 180)]
+    record(site, run(0, 1), *missed, run(240, None, "waiting"), run(270, 1), run(300, None, "skipped_needs"))
+    out = site.cronlock("timeline").out
+    assert glyphs_by_row(out) == {("job", "a"): ["●MMMw●n"]}
+    assert "n skipped: needs   w waiting   M missed" in out
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "ascii", "shift_jis"])

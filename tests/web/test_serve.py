@@ -17,7 +17,7 @@ RARE = {"cron": "0 0 29 2 *"}
 
 
 def states(reply):
-    return dict(re.findall(r'<tr id="job-([^"]*)">.*?class="badge is-(\w+)"', reply.body, re.S))
+    return dict(re.findall(r'<tr id="/jobs/([^"]*)">.*?class="badge is-(\w+)"', reply.body, re.S))
 
 
 def test_the_first_line_says_whether_all_is_well_and_each_job_has_its_state(site):

@@ -25,7 +25,11 @@ function patch(old, fresh) {
 // A child is known by its id, or else by its place among those of its kind.
 function childrenByKey(parent) {
   const counts = {};
-  const keyOf = (node) => (node.id ? `#${node.id}` : node.nodeName + " " + (counts[node.nodeName] = (counts[node.nodeName] ?? 0) + 1));
+  const keyOf = ({ id, nodeName }) => {
+    if (id) return `#${id}`;
+    counts[nodeName] = (counts[nodeName] ?? 0) + 1;
+    return `${nodeName} ${counts[nodeName]}`;
+  };
   return new Map([...parent.childNodes].map((node) => [keyOf(node), node]));
 }
 

@@ -67,7 +67,10 @@ def tick_seconds(site, view, pages):
     with ThreadPoolExecutor(OPEN_PAGES) as browsers:
         browsers.map(stay_open, range(pages))
         try:
-            return [seconds_for(site.cronlock, "run", "--force", "job-1") for _ in range(ROUNDS)]
+            times, until = [], time.monotonic() + REFRESH_EVERY
+            while time.monotonic() < until:
+                times.append(seconds_for(site.cronlock, "run", "--force", "job-1"))
+            return times
         finally:
             done.set()
 
@@ -81,7 +84,7 @@ def main():
             rows.append((f"`{path}`, round trips", *(round_trips(redis, site, path) for site in sites), ""))
         print(table(["Page", "100 jobs", "1,000 jobs", "Ratio"], rows))
         ticks = {0: [], OPEN_PAGES: []}
-        for pages in [0, OPEN_PAGES] * 2:
+        for pages in [0, OPEN_PAGES] * ROUNDS:
             ticks[pages] += tick_seconds(sites[1], views[1], pages)
     alone, watched = map(median, ticks.values())
     print(f"\nA run takes {alone:.2f} s, and {watched:.2f} s with {OPEN_PAGES} pages open.\n{machine()}")

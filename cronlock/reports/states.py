@@ -36,7 +36,7 @@ def read_states(backend: Backend, schedule: Schedule, status: Status, now: float
             state = "running" if name in running else "disabled"
         elif last and last.outcome in FAILURES:
             state = "failing"
-        elif name in missed:
+        elif name in missed and not pause:
             state = "missed"
         elif name in running:
             state = "running"

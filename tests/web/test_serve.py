@@ -21,12 +21,12 @@ def states(reply):
 
 
 def test_the_first_line_says_whether_all_is_well_and_each_job_has_its_state(site):
-    names = ["fine", "failing", "died", "paused", "new"]
-    frequent = [job("missed"), job("held")]
+    names = ["fine", "failing", "died", "new"]
+    frequent = [job("missed"), job("held"), job("paused")]
     site.write(
         *(job(name, **RARE) for name in names), *frequent, job("off", enabled=False), job("bad", at=99)
     )
-    runs = [past_run(name, 9) for name in ("fine", "missed", "held")]
+    runs = [past_run(name, 9) for name in ("fine", "missed", "held", "paused")]
     runs += [past_run("failing", 1, "failed", exit_code=7, output="one\ndisk full\n")]
     runs += [past_run("died", 1, "running"), past_run("off", 5, "failed")]
     record(site, [*runs, *(past_run("held", ago, "skipped_filter", filter="when") for ago in (2, 1, 0))])

@@ -16,7 +16,7 @@ from tests.site import Site, job
 from tests.web.support import View, past_run, record
 
 RUNS_OF_A_JOB = 100
-ROUNDS = 5
+ROUNDS = 3
 OPEN_PAGES = 20
 REFRESH_EVERY = 5
 
@@ -36,6 +36,7 @@ def fleet_of(stack, redis, jobs):
     this_hour = time.gmtime().tm_min
     for name in names:
         record(site, [past_run(name, this_hour + 60 * ago) for ago in reversed(range(RUNS_OF_A_JOB))])
+    site.cronlock("run")  # It writes the slot records that a fleet in use has.
     return site
 
 
@@ -78,7 +79,8 @@ def tick_seconds(site, view, pages):
 def main():
     with Redis() as redis, ExitStack() as stack:
         sites = [fleet_of(stack, redis, jobs) for jobs in (100, 1000)]
-        views, rows = list(map(View, sites)), []
+        # In a session of its own, as a service is. Linux shares out the processors among sessions.
+        views, rows = [View(site, prefix=["setsid"]) for site in sites], []
         for path in ["/", "/jobs/job-0"]:
             rows += page_rows(views, path)
             rows.append((f"`{path}`, round trips", *(round_trips(redis, site, path) for site in sites), ""))

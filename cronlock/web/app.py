@@ -1,7 +1,7 @@
 """The addresses of the web view."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 from flask import Flask, Response, abort, render_template, request
 from flask.typing import ResponseReturnValue
@@ -18,8 +18,8 @@ from cronlock.timeline.marks import mark_of
 from cronlock.timeline.page import marks_style, readable
 from cronlock.web import words
 from cronlock.web.access import is_password, names_loopback
-from cronlock.web.chart import RANGES, read_timeline, read_zoomable_page
-from cronlock.web.fleet import check_backend, read_fleet, read_metrics
+from cronlock.web.chart import RANGES, Timeline, read_timeline, read_zoomable_page
+from cronlock.web.fleet import Fleet, check_backend, read_fleet, read_metrics
 from cronlock.web.job import read_job
 from cronlock.web.latest_schedule import LatestSchedule
 from cronlock.web.readings import Readings
@@ -89,21 +89,9 @@ def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings) -> None:
     def fleet_page() -> str:
         schedule, since = latest.get(), request.args.get("since", "")
         fleet = readings.get(schedule, read_fleet)
-        matching = fleet.matching(wanted := request.args.get("q", ""))
-        first = request.args.get("from", 0, type=int)
-        first = first if 0 <= first < len(matching) else 0
-        return page(
-            "fleet.html",
-            schedule,
-            fleet=fleet,
-            timeline=readings.get(schedule, read_timeline, fleet.jobs_to_draw, RANGES.get(since)),
-            since=since if since in RANGES else None,
-            wanted=wanted,
-            matching=matching,
-            first=first,
-            page_size=_JOBS_ON_A_PAGE,
-            next_slot=cache(lambda timing: timing.next_after(fleet.now)),
-        )
+        timeline = readings.get(schedule, read_timeline, fleet.jobs_to_draw, RANGES.get(since))
+        wanted, first = request.args.get("q", ""), request.args.get("from", 0, type=int)
+        return _fleet_page(schedule, latest.error, fleet, timeline, since, wanted, first)
 
     @app.get("/jobs/<any_text:name>")
     def job_page(name: str) -> str:
@@ -143,6 +131,33 @@ def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings) -> None:
     def not_found(error: HTTPException) -> ResponseReturnValue:
         cause = error.description if request.endpoint == "job_page" else "There is no page at this address."
         return page("problem.html", latest.get(), heading="Not found", cause=cause), 404
+
+
+@lru_cache(maxsize=8)
+def _fleet_page(
+    schedule: Schedule,
+    error: str | None,
+    fleet: Fleet,
+    timeline: Timeline,
+    since: str,
+    wanted: str,
+    first: int,
+) -> str:
+    """Open pages that share a reading share the work of drawing it, too."""
+    matching = fleet.matching(wanted)
+    return render_template(
+        "fleet.html",
+        schedule=schedule,
+        schedule_error=error,
+        fleet=fleet,
+        timeline=timeline,
+        since=since if since in RANGES else None,
+        wanted=wanted,
+        matching=matching,
+        first=first if 0 <= first < len(matching) else 0,
+        page_size=_JOBS_ON_A_PAGE,
+        next_slot=cache(lambda timing: timing.next_after(fleet.now)),
+    )
 
 
 def _plain(line: str, status: int) -> Response:

@@ -1,7 +1,7 @@
 """The timeline, in the shares of its width that a template needs."""
 
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import DAY, HOUR
@@ -18,7 +18,8 @@ RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
 _AXIS_COLUMNS = 75
 
 
-class Timeline(NamedTuple):
+@dataclass(eq=False)
+class Timeline:
     chart: Chart
 
     def percent(self, instant: float) -> float:

@@ -1,7 +1,7 @@
 """What the page of the whole fleet shows."""
 
 import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from cronlock.backend.client import Backend
 from cronlock.records.lists import read_exec_names
@@ -17,7 +17,8 @@ from cronlock.text import count
 _JOBS_DRAWN = 20
 
 
-class Fleet(NamedTuple):
+@dataclass(eq=False)
+class Fleet:
     now: float
     backend_label: str
     status: Status

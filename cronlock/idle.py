@@ -31,7 +31,9 @@ def nothing_is_due(arguments: list[str], now: float) -> bool:
         # Whoever owns the state folder could write a file that says "idle" for every minute.
         if os.stat(state_dir()).st_uid not in (0, os.geteuid()):
             return False
-        content = read_if_present(_path_for(arguments)) or b""
+        with open(os.open(_path_for(arguments), os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            # So could another user of a shared one: anybody can work out the seal.
+            content = file.read(_LARGEST_FILE) if os.fstat(file.fileno()).st_uid == os.geteuid() else b""
         seal, body = content[:_SEAL_LENGTH], content[_SEAL_LENGTH:]
         first_minute, minutes, variables, patterns, *paths = body.split(b"\0")
         place = 0 if first_minute == _ALWAYS else int(now // 60) - int(first_minute)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
+from cronlock.records.holder import Holder
 from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, revocation_key, revoked_by
 from cronlock.records.orders import stop_key, stopped_by
 from cronlock.text import duration
@@ -91,18 +92,27 @@ class Renewer:
         finally:
             # After the renewals: `unlock` leaves its order first and then removes the lease.
             self._bring_orders(watches)
-        gone = [lease for lease in held if lease.confirmed_at < sent_at and lease.is_wanted]
+        gone = [lease for lease in held if lease.confirmed_at < sent_at]
+        # In batches too: one by one, a few dozen would take so long that all the others ran out.
+        while gone := [lease for lease in gone if lease.is_wanted]:
+            gone = self._take_again(gone, held)
+
+    def _take_again(self, gone: list[Lease], held: dict[Lease, Watch]) -> list[Lease]:
+        """The store has forgotten them, or another copy has them. Returns those that changed meanwhile."""
+        free = {}
+        for lease, current in zip(gone, self.backend.read(*(lease.key for lease in gone)), strict=True):
+            if current is None or current == lease.value:
+                free[lease] = lease.taking(current)
+            else:
+                held[lease].on_lost(lease, f"a copy on {Holder.decoded(current).server} has it now", True)
         sent_at = time.monotonic()
-        for lease, is_back in zip(
-            gone, self.backend.write(*([lease.taking()] for lease in gone)), strict=True
-        ):
-            if not is_back and (other := lease.after_refusal(self.backend)):
-                held[lease].on_lost(lease, f"a copy on {other.server} has it now", True)
-            elif lease.is_wanted:
-                lease.confirmed_at = sent_at
-            elif lease is not held[lease].heartbeat:
-                # The run ended meanwhile, so it was taken again for nobody.
-                self.backend.write([lease.give_up()])
+        made = dict(zip(free, self.backend.write(*([write] for write in free.values())), strict=True))
+        for lease in filter(made.__getitem__, made):
+            lease.confirmed_at = sent_at
+        # Those whose runs have ended meanwhile were taken again for nobody.
+        ended = (lease for lease in made if not lease.is_wanted and lease is not held[lease].heartbeat)
+        self.backend.write(*([lease.give_up()] for lease in ended))
+        return [lease for lease in made if not made[lease]]
 
     def _bring_orders(self, watches: list[Watch]) -> None:
         keys = [key(self.backend, watch.run_id) for watch in watches for key in (stop_key, revocation_key)]

@@ -206,6 +206,22 @@ def test_systemd_finds_nothing_wrong_with_the_unit(recipe):
     assert (done.returncode, [line for line in done.stderr.splitlines() if "cronlock" in line]) == (0, [])
 
 
+def test_the_chat_hears_once_of_a_failing_job_and_then_of_its_recovery(site, recipe, clock, web):
+    recipe("Alerts to chat", CHAT_WEBHOOK=web.url).save("schedule.yaml")
+    write_program(site.folder / "bin/sync-orders", FAIL_WHILE_BROKEN)
+    assert site.cronlock("test-alerts").status == 0
+
+    (site.folder / "broken").touch()
+    for server in "ab":
+        assert site.cronlock("run", server=server).status == 1
+        clock.move(60)
+    (site.folder / "broken").unlink()
+    assert site.cronlock("run").status == 0
+
+    assert [alert["event"] for alert in web.posted] == ["test", "failed", "recovered"]
+    assert "disk full" in web.posted[1]["text"]
+
+
 def test_no_server_runs_a_slot_again_when_the_backend_changes(site, recipe, clock):
     move = recipe("Moving to another backend without a double run")
     jobs = job(on_one_server=True), job("heartbeat", on_one_server=True, even_when_paused=True)

@@ -38,6 +38,8 @@ def command(schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], a
         return
 
     jobs, running, last, owed, pools, pauses, servers, warnings = status
+    if names or tags:
+        pools = [pool for pool in pools if any(job and job.pool == pool.name for job in jobs.values())]
     if running:
         rows = (_running_row(run, now, schedule.timezone) for run in running)
         show_table(["RUNNING", "SERVER", "PID", "SINCE", "FOR"], rows)

@@ -1,3 +1,4 @@
+import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -10,8 +11,9 @@ from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, output_lines, require_jobs, show_each, where
 from cronlock.cli.terminal import local_time, say
 from cronlock.records.pauses import pause_of, read_pauses
+from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.records.servers import read_servers, seen_lately
-from cronlock.reports.explain import Explanation, explain
+from cronlock.reports.explain import Explanation, backfill_command, explain
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso, listed, relative
@@ -52,8 +54,9 @@ def _answer(
     sentence = f"{name}{f', for {spell(found.slot)},' if found.slot else ''} {found.words}."
     notes = list(_notes(schedule, backend, name, job, found))
     if not as_json:
-        say(sentence)
-        for run in [*found.evidence, *(found.cause[1].evidence if found.cause else ())]:
+        for line in re.split(r"(?<=\.) (?=The first cause: )", sentence, maxsplit=1):
+            say(line)
+        for run in [*found.evidence, *(_without_old_waits(found.cause[1]) if found.cause else ())]:
             whose = "" if run.job == name else f"{run.job} on "
             say(f"  {whose}{run.server}, at {spell(run.started_at)}: {run.in_words()}")
             for line in output_lines(run):
@@ -70,11 +73,19 @@ def _answer(
     return {**facts, "explanation": sentence, "evidence": evidence, "notes": notes, "cause": cause}
 
 
+def _without_old_waits(cause: Explanation) -> list[Run]:
+    """A wait that has ended would point the reader further up the chain, where nothing is wrong."""
+    return [run for run in cause.evidence if run.outcome != Outcome.WAITING or cause.verdict != "ran"]
+
+
 def _notes(
     schedule: Schedule, backend: Backend, name: str, job: Job | None, found: Explanation
 ) -> Iterator[str]:
     if found.repair:
         yield f"to run that slot, and then what waits for it: {found.repair}"
+    runs = [run.outcome for run in found.evidence if not run.is_skip]
+    if job and job.needed_by and found.slot and runs and FAILURES.issuperset(runs):
+        yield f"to run this slot again, and then what waits for it: {backfill_command(name, found.slot)}"
     if found.claim:
         yield f"{found.claim.server} has the slot's claim"
     if not found.evidence and not found.claim:

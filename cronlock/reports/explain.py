@@ -63,7 +63,11 @@ class Explanation(NamedTuple):
         is_running = any(run.outcome == Outcome.RUNNING for run in root.evidence)
         if not root.slot or root.verdict == "waiting" or is_running:
             return None
-        return f"cronlock backfill {quote(name)} --from {iso(root.slot)} --to {iso(root.slot)}"
+        return backfill_command(name, root.slot)
+
+
+def backfill_command(job: str, slot: int) -> str:
+    return f"cronlock backfill {quote(job)} --from {iso(slot)} --to {iso(slot)}"
 
 
 class _Records(NamedTuple):

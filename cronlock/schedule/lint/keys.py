@@ -70,6 +70,9 @@ class KeyChecks:
                         "may not be noticed by then. Add 'catch_up: 1h' to allow more time"
                     ),
                 )
+        for need in filter(None, map(self._schedule.find, job.needs)):
+            if need.catch_up_all and not job.has_own_timing and not job.catch_up:
+                yield "needs", f"{need.name} catches up every slot, but this job does not. Add 'catch_up'"
         yield from self._in_relations(job)
 
     def _in_timing(self, job: Job) -> Doubts:

@@ -37,7 +37,7 @@ class Incident:
                 for alert in self._alerts
                 if alert.id in record.told_at and (alert.id in record.reached or record.next_for(alert.id))
             )
-            record.post(news, [alert.id for alert in told if "recovered" in alert.on])
+            record.post(news, [alert.id for alert in told])
         record.troubles, record.causes, record.told_at, record.reached = {}, {}, {}, []
 
     def remind(self, *, silently: bool = False) -> None:

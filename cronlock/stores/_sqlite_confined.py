@@ -97,7 +97,7 @@ def _serve(folder: int, name: str, path: str, timeout: float, owner: int, groups
 
     try:
         path = _confine(folder, name, path, owner, groups)
-        connection = sqlite3.connect(path, timeout, isolation_level=None)
+        connection = sqlite3.connect(path, timeout=timeout, isolation_level=None)
     except (sqlite3.Error, OSError) as error:
         answer(error=str(error), code=getattr(error, "sqlite_errorcode", sqlite3.SQLITE_PERM))
         return

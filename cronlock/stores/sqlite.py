@@ -73,7 +73,9 @@ class SqliteStore(SqlStore[_Connection]):
                 from cronlock.stores._sqlite_confined import ConfinedConnection
 
                 return ConfinedConnection(folder.descriptor, name, self._path, self._timeout)
-        return _DirectConnection(self._path, self._timeout, isolation_level=None, check_same_thread=False)
+        return _DirectConnection(
+            self._path, timeout=self._timeout, isolation_level=None, check_same_thread=False
+        )
 
     def _execute(self, connection: _Connection, statement: str, values: Mapping[str, object]) -> Result:
         if statement == self.CREATE:

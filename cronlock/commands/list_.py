@@ -19,7 +19,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso, relative
 
-_HEADERS = ["JOB", "SCHEDULE", "NEXT DUE", "LOCKS", "NOW"]
+_HEADERS = ["JOB", "SCHEDULE", "NEXT DUE", "LOCKS", "NOW", "DESCRIPTION"]
 _SLOTS_IN_FULL = 3
 _LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
 
@@ -102,8 +102,8 @@ def _rows(listed: _Listed, zone: Zone | None, shorten_from: float | None) -> lis
     times = [_time(slot, zone or job.timing.zone, shorten_from) for slot in listed.upcoming]
     first, *later = times or [listed.why_not_due]
     return [
-        [job.name, schedule_in_words(job), first, locks_in_words(job), listed.state],
-        *(["", "", time, "", ""] for time in later),
+        [job.name, schedule_in_words(job), first, locks_in_words(job), listed.state, job.description],
+        *(["", "", time, "", "", ""] for time in later),
     ]
 
 

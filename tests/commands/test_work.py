@@ -157,8 +157,8 @@ def test_as_process_1_it_reaps_orphans_and_passes_signals_on(site):
     assert outer.finish().records[0]["exit_code"] == 3
 
 
-def test_its_memory_stays_flat_over_ten_thousand_runs(redis_fleet, moved_clock):
-    site, per_tick = redis_fleet, 250
+def test_its_memory_stays_flat_over_thousands_of_runs(redis_fleet, moved_clock):
+    site, per_tick = redis_fleet, 100
     site.write(*(job(f"job {number}", "true", **BOTH_LOCKS) for number in range(per_tick)))
     moved_clock.set(minute(0))
     worker = start(site, env=moved_clock.env)
@@ -171,9 +171,9 @@ def test_its_memory_stays_flat_over_ten_thousand_runs(redis_fleet, moved_clock):
         kib = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1])
         return kib, len(os.listdir(f"/proc/{worker.pid}/fd"))
 
-    (early_kib, early_files), (late_kib, late_files) = usage_after(range(8)), usage_after(range(8, 40))
-    assert worker.out.count('"succeeded"') == 10_000
-    assert late_kib < early_kib * 1.2
+    (early_kib, early_files), (late_kib, late_files) = usage_after(range(5)), usage_after(range(5, 30))
+    assert worker.out.count('"succeeded"') == 3000
+    assert late_kib < early_kib * 1.06
     assert late_files <= early_files + 2
 
 

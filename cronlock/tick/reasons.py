@@ -128,7 +128,7 @@ def copy_running(due: Due, situation: Situation) -> Decision | None:
 
 
 def head_start(due: Due, situation: Situation) -> Decision | None:
-    if not situation.gives_head_start or due.trigger in ("force", "backfill"):
+    if not situation.gives_head_start or not due.is_for_one_server or due.trigger == "backfill":
         return None
     if favourite := favourite_elsewhere(due, situation):
         return Decision(

@@ -1,6 +1,7 @@
 """The faults. Each logs only what it did to whom; what that may cost is for the checker to say."""
 
 import math
+import re
 import signal
 import time
 from collections.abc import Callable
@@ -46,7 +47,7 @@ def freeze(strike, seconds):
         time.sleep(SHORT)
         if seconds > SHORT and _holds_a_file_lock(pid):
             # A folder or an SQLite file is then out of everybody's reach.
-            with strike.record.span(name=f"{strike.name}, inside a write", effect="unreachable"):
+            with strike.record.span(name=f"{strike.name}, holding a file lock", effect="unreachable"):
                 time.sleep(seconds - SHORT)
         else:
             time.sleep(seconds - SHORT)
@@ -55,7 +56,8 @@ def freeze(strike, seconds):
 
 def _holds_a_file_lock(pid):
     with suppress(FileNotFoundError):
-        return f" WRITE {pid} " in Path("/proc/locks").read_text()
+        # In SQLite, a reader keeps writers out too.
+        return bool(re.search(f" (READ|WRITE) +{pid} ", Path("/proc/locks").read_text()))
     return False
 
 

@@ -8,7 +8,7 @@ def test_the_table_says_each_schedule_in_words_and_how_soon_it_is_due(site):
         timezone="Europe/Berlin",
     )
     _, report, off = site.cronlock("list", "--at", minute(0)).out.splitlines()
-    assert report == "report  at 16:00 on Monday  Mon 16:00 CET  one server, no overlap"
+    assert report == "report  at 16:00 on Monday  Mon 16:00 CET  one server, no overlap  For finance"
     assert "disabled" in off
     in_full = site.cronlock("list", "report", "--at", minute(0), "--timezone", "Asia/Tokyo").out
     for words in ["(0 16 * * mon)", "Tue 2026-03-03 00:00 JST, in 3 hours", "For finance", "schedule.yaml:"]:

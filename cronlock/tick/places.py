@@ -50,7 +50,11 @@ def queue_changes(
 
 def _leaving(pool: str, decisions: list[Decision], jobs: Collection[Job], situation: Situation) -> set[str]:
     """Those that no longer want a place. Only who has looked at a waiter, and could run it, can tell."""
-    wanting = {each.due.job.name for each in decisions if not each.outcome or _waits_for_pool(each)}
+    wanting = {
+        each.due.job.name
+        for each in decisions
+        if not each.outcome or _waits_for_pool(each) or _may_be_given_back(each, situation)
+    }
     by_tick = {job.name for job in jobs} - {
         each.due.job.name for each in decisions if each.is_about_this_server
     }
@@ -59,6 +63,14 @@ def _leaving(pool: str, decisions: list[Decision], jobs: Collection[Job], situat
     }
     queue = situation.facts.pools[pool].queue
     return {each.job for each in queue if each.job in (by_caller if each.is_patient else by_tick)} - wanting
+
+
+def _may_be_given_back(decision: Decision, situation: Situation) -> bool:
+    """Another server has claimed the slot and not begun it. If that one gets no place, the slot waits on."""
+    due = decision.due
+    if decision.outcome != Outcome.SKIPPED_OTHER_SERVER or not due.is_kept:
+        return False
+    return due.slot not in situation.facts.records[due.job.name].taken
 
 
 def _waits_for_pool(decision: Decision) -> bool:

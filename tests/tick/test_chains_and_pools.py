@@ -1,7 +1,9 @@
 import json
+from contextlib import closing
 
 import pytest
 
+from cronlock.stores import Write, open_store
 from tests.servers import wait_until
 from tests.site import CRONLOCK, HOLD, LOG, job, minute
 
@@ -107,6 +109,23 @@ def test_the_longest_wait_goes_first_and_a_dead_holders_place_comes_free(site):
     wait_until(lambda: not site.stored("place", "db", "0"), "the place to come free")
     site.tick(3, server="b")
     assert ran(site) == ["holder", "old", "young"]
+
+
+def test_a_claim_that_is_given_back_does_not_cost_a_job_its_turn(site):
+    site.write(job("holder", HOLD, **NOON, pool="db"), job("waiter", **NOON, pool="db"), pools={"db": 1})
+    holder = site.start_tick(0, "holder")
+    site.wait_for_runs(1)
+    assert site.tick(0, "waiter", server="b").outcomes == ["waiting"]
+    # Server c has claimed the slot, and is about to find that the pool is full.
+    key = f"cronlock:1:{site.settings['namespace']}:claim:waiter:20260302T120000Z"
+    claim = json.dumps({"v": 1, "server": "c", "record": json.loads(site.stored("slots", "waiter"))["id"]})
+    with closing(open_store(site.settings["backend"])) as store:
+        store.write([[Write(key, None, claim, 600)]])
+        assert site.tick(0, "waiter", server="b").outcomes == ["skipped_other_server"]
+        store.write([[Write(key, claim, None)]])
+    site.let_go()
+    holder.finish()
+    assert ran(site) == ["holder", "waiter"]
 
 
 def test_a_server_whose_own_pool_is_full_leaves_the_slot_to_others(site):

@@ -3,6 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import islice
 
@@ -15,6 +16,7 @@ from cronlock.tick.connections import Connections
 from cronlock.tick.decider import Decider
 from cronlock.tick.decision import Decision, Situation
 from cronlock.tick.plan import Due, Group, Plan, arrange, together
+from cronlock.tick.releases import Releases
 from cronlock.tick.slot import Slot, Surroundings
 from cronlock.tick.take import Overtaken
 from cronlock.tick.tasks import HasNews, Tasks
@@ -66,7 +68,8 @@ class Runner:
             self.tasks.wait_for_prompt_news(self.connections.backend.patience + 1)
         self._around.listener.background_started()
 
-        self._take_turns(deque(turns), situation, plan.start)
+        with closing(Releases(self.connections, self.tasks)) as releases:
+            self._take_turns(deque(turns), situation, plan.start, releases)
 
     def _decide_and_start(self, dues: Sequence[Due], jobs: Sequence[Job], situation: Situation) -> None:
         """The slots run beside each other."""
@@ -77,7 +80,7 @@ class Runner:
         if later := _left_to_favourites(decisions):
             self.tasks.start(partial(self._after_head_start, later))
 
-    def _take_turns(self, turns: deque[Group], situation: Situation, tick: int) -> None:
+    def _take_turns(self, turns: deque[Group], situation: Situation, tick: int, releases: Releases) -> None:
         """Each is claimed only when its turn comes, so that a server with nothing to do can take it."""
         head_start_ends = time.monotonic() + situation.schedule.head_start
         covered, later = len(turns), deque[Group]()
@@ -95,7 +98,7 @@ class Runner:
             decisions, covered = self._decide(*turns.popleft(), situation), covered - 1
             later += filter(None, [_left_to_favourites(decisions)])
             for decision in (decision for decision in decisions if not decision.outcome):
-                run = self._run(decision, situation, lambda: None, has_successor=bool(turns))
+                run = self._run(decision, situation, lambda: None, releases if turns else None)
                 # Another server is ahead in the same list. One look passes over all that it has taken.
                 covered = 0 if run and run.outcome == Outcome.SKIPPED_OTHER_SERVER else covered
 
@@ -114,7 +117,7 @@ class Runner:
         decision: Decision,
         situation: Situation,
         has_news: HasNews,
-        has_successor: bool = False,
+        releases: Releases | None = None,
         is_alone: bool = False,
     ) -> Run | None:
         """None if the slot must be decided again. Unless it `is_alone`, that has been seen to."""
@@ -123,8 +126,7 @@ class Runner:
             return None
         try:
             try:
-                # The next job need not wait for this one's release.
-                slot.perform(has_news, self._in_background if has_successor else None)
+                slot.perform(has_news, releases)
             finally:
                 del self._under_way[due.job.name, due.slot]
         except Overtaken:

@@ -10,7 +10,6 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from cronlock.backend.client import Backend
 from cronlock.errors import CronlockError, Invalid
 from cronlock.notices.notify import notify_end
 from cronlock.records.leases import Lease
@@ -29,6 +28,7 @@ from cronlock.tick.facts import Facts
 from cronlock.tick.listener import Listener
 from cronlock.tick.plan import Clock
 from cronlock.tick.reasons import paused, too_late
+from cronlock.tick.releases import Release, Releases
 from cronlock.tick.take import Locks, NotRun, Overtaken
 
 # What `exec` prints when it skips its command inside a job.
@@ -65,10 +65,8 @@ class Slot:
         self._is_under_way = self._is_cut_short = False
         self._cleanup = ExitStack()
 
-    def perform(
-        self, on_start: Callable[[], None], defer: Callable[[Callable[[], object]], None] | None
-    ) -> None:
-        """Up to its result and the release, which `defer` may do later. Raises `Overtaken`."""
+    def perform(self, on_start: Callable[[], None], later: Releases | None) -> None:
+        """Up to its result and the release, which it may leave to `later`. Raises `Overtaken`."""
         with self._outcome_reported():
             execution = self._prepare()
             with self._around.shutdown.passed_to(partial(self._on_signal, execution)):
@@ -84,7 +82,7 @@ class Slot:
                 except Exception:
                     self._give_back(locks) if self.run.pid is None else self._release(locks, None)
                     raise
-                self._release(locks, defer)
+                self._release(locks, later)
 
     def follow_up(self) -> None:
         """Hooks, pings and mail. They hold no lock."""
@@ -200,22 +198,17 @@ class Slot:
         self.run.seconds = self.run.exit_code = self.run.attempts = None
         locks.give_back()
 
-    def _release(self, locks: Locks, defer: Callable[[Callable[[], object]], None] | None) -> None:
-        outcome = self.run.outcome
+    def _release(self, locks: Locks, later: Releases | None) -> None:
+        job, due = self._job, self.due
+        is_awaited = due.is_kept or due.settles or job.pool or job.has_later_hooks
+        if later and locks.leases and not is_awaited:
+            later.add(Release([lease.give_up() for lease in locks.leases], self._on_failed_release))
+        elif error := locks.release(_RESULTS.get(self.run.outcome, "failed")):
+            self._on_failed_release(error)
 
-        def release(backend: Backend) -> None:
-            if error := locks.release(_RESULTS.get(outcome, "failed"), backend):
-                what = (
-                    "its result is kept for the next tick"
-                    if self.due.is_kept
-                    else "its lease was not released"
-                )
-                self._warn(f"{what}, and its locks will run out by themselves: {error}", error.status)
-
-        if defer and locks.leases and not self.due.is_kept and not self._job.has_later_hooks:
-            defer(partial(release, self._connections.renewer.backend))
-        else:
-            release(self._connections.backend)
+    def _on_failed_release(self, error: CronlockError) -> None:
+        what = "its result is kept for the next tick" if self.due.is_kept else "its lease was not released"
+        self._warn(f"{what}, and its locks will run out by themselves: {error}", error.status)
 
     @contextmanager
     def _outcome_reported(self) -> Iterator[None]:

@@ -2,7 +2,6 @@
 
 import time
 
-from cronlock.backend.client import Backend
 from cronlock.calendar.timing import HOUR
 from cronlock.errors import CronlockError
 from cronlock.records.claims import LONGEST_CLAIM, claim_is_kept_until, claim_key
@@ -116,12 +115,12 @@ class Locks:
         self._connections.deliver(self._backend, results, [])
         self._asked_for, self._may_have_begun = [], False
 
-    def release(self, kind: ResultKind, backend: Backend) -> CronlockError | None:
+    def release(self, kind: ResultKind) -> CronlockError | None:
         """The run has ended. The claim stays."""
         job, slot, *_ = self._due
         settles = self._due.settles and job.keeps_slots and any(job.timing.slots(slot, slot + 1))
         results = self._result(kind) if self._may_have_begun or (settles and kind == "succeeded") else []
-        return self._connections.deliver(backend, results, [lease.give_up() for lease in self.leases])
+        return self._connections.deliver(self._backend, results, [lease.give_up() for lease in self.leases])
 
     def note(self, kind: ResultKind) -> None:
         self._connections.deliver(self._backend, self._result(kind), [])

@@ -116,8 +116,13 @@ class Job(Section):
     @property
     def keeps_slots(self) -> bool:
         """Whether the state of its slots is kept: because one can stay owed, or another job waits for it."""
+        return bool(self.catch_up) or not self.only_catches_up
+
+    @property
+    def only_catches_up(self) -> bool:
+        """Whether nothing but a plain `catch_up` makes it keep slots. Version 0.1 runs such jobs too."""
         waits = self.on_overlap != "skip" or self.needs or self.pool
-        return bool(self.catch_up or self.rerun_if_died or waits or self.needed_by)
+        return not (self.catch_up_all or self.rerun_if_died or waits or self.needed_by)
 
     @property
     def needs_backend(self) -> bool:

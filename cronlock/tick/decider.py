@@ -13,7 +13,7 @@ from cronlock.tick.decide import decide
 from cronlock.tick.decision import Decision, Situation
 from cronlock.tick.facts import FactFinder, Facts
 from cronlock.tick.owed import next_look
-from cronlock.tick.plan import Due, Plan, only_catches_up, tick_of
+from cronlock.tick.plan import Due, Plan, tick_of
 from cronlock.tick.slot import Surroundings
 from cronlock.tick.waits import note_waits, update_queues
 
@@ -75,7 +75,7 @@ class Decider:
             if job := schedule.find(name):
                 self.next_look[name] = next_look(job, record, now)
         for run in facts.missed:
-            if (job := schedule.find(run.job)) and not only_catches_up(job):
+            if (job := schedule.find(run.job)) and not job.only_catches_up:
                 self._around.listener.finished(run)
         return self.now(Situation(schedule, facts, now, server_name(), passed=self.passed))
 

@@ -21,7 +21,7 @@ from cronlock.records.servers import Server, decode_servers
 from cronlock.records.slots import SlotRecord, change_records, slots_key
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.tick.plan import Due, only_catches_up
+from cronlock.tick.plan import Due
 from cronlock.tick.upkeep import Evidence, bring_up_to_date, needs_history, timing_of
 
 
@@ -128,7 +128,7 @@ class FactFinder:
         ]
         history = dict(zip(unsure, journals(self._backend, RUNS, unsure), strict=True))
         first_seen = self._first_seen(
-            [jobs[n] for n in unsure if not records[n].id and only_catches_up(jobs[n])]
+            [jobs[n] for n in unsure if not records[n].id and jobs[n].only_catches_up]
         )
 
         def update(name: str, record: SlotRecord) -> list[Run]:

@@ -18,7 +18,7 @@ from cronlock.tick.decision import Decision, Situation
 from cronlock.tick.facts import FactFinder, Facts
 from cronlock.tick.listener import Listener, WaitsLast
 from cronlock.tick.owed import next_look
-from cronlock.tick.plan import Clock, Plan, only_catches_up
+from cronlock.tick.plan import Clock, Plan
 from cronlock.tick.reasons import filtered
 from cronlock.tick.runner import Runner
 from cronlock.tick.slot import Surroundings
@@ -83,7 +83,7 @@ def when_to_look_next(schedule: Schedule, plan: Plan, clock: Clock, listener: Li
         seen.save()
     backend.close(wait=True)
     for run in facts.missed:
-        if (job := schedule.find(run.job)) and not only_catches_up(job):
+        if (job := schedule.find(run.job)) and not job.only_catches_up:
             listener.finished(run)
     return min((next_look(job, facts.records[job.name], now) for job in plan.kept), default=math.inf)
 

@@ -113,14 +113,8 @@ def make_plan(jobs: Sequence[Job], start: int, end: int) -> Plan:
             for slot in slots[job.timing]:
                 dues.append(Due(job, slot, delay=jitter_of(job, slot), is_kept=job.keeps_slots))
     # The record of a disabled job must say so, or its slots would all be owed once it is enabled again.
-    kept = [job for job in jobs if job.keeps_slots and (job.enabled or not only_catches_up(job))]
+    kept = [job for job in jobs if job.keeps_slots and (job.enabled or not job.only_catches_up)]
     return Plan(start, dues, kept)
-
-
-def only_catches_up(job: Job) -> bool:
-    """Whether a plain `catch_up` is its only reason to keep slots. The first release runs such jobs too."""
-    others = job.catch_up_all or job.rerun_if_died or job.needs or job.needed_by or job.pool
-    return not others and job.on_overlap == "skip"
 
 
 def takes_turns(job: Job) -> bool:

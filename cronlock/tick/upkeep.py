@@ -14,7 +14,7 @@ from cronlock.records.slots import SlotRecord
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.job import Job
 from cronlock.tick.owed import oldest_in_window, open_slots
-from cronlock.tick.plan import only_catches_up, tick_of
+from cronlock.tick.plan import tick_of
 
 _MOST_MISSED = 100
 _MOST_WAITING = 100
@@ -68,11 +68,11 @@ def _follow_the_job(record: SlotRecord, job: Job, now: float, evidence: Evidence
     # A start in the future is a trial with --at, and would leave nothing owed until then.
     was_a_trial = record.owed_from > max(now, evidence.real_time) + HOUR
     if record.timing != timing_of(job):
-        is_inherited = not record.id and only_catches_up(job) and evidence.first_seen
+        is_inherited = not record.id and job.only_catches_up and evidence.first_seen
         record.start_at(min(evidence.first_seen or tick, tick) if is_inherited else tick)
         if record.timing:  # A stretch of the old timing may cover a coming slot of the new one.
             record.taken.remove((tick, 2**62))
-    elif was_a_trial or (record.off and not only_catches_up(job)):
+    elif was_a_trial or (record.off and not job.only_catches_up):
         record.start_at(tick)
     elif job.catch_up_all and (job.catch_up > record.within or not record.all):
         # Only what was owed under the old rules stays owed.

@@ -59,18 +59,25 @@ class Progress(Listener):
 
     def output_reader(self, run: Run) -> Callable[[str, bytes], None] | None:
         """With a log format, this prints the run's start and gives a reader for `open_output`."""
+        if not (log := self._new_log(run)):
+            return None
+        self._logs[run.run_id] = log
+        self._print(STDOUT, log.started())
+        return log.print_output
+
+    def _new_log(self, run: Run) -> "RunLog | None":
         if not self._log_format:
             return None
         from cronlock.running.log_format import RunLog
 
-        log = self._logs[run.run_id] = RunLog(run, self._log_format, lambda text: self.warn(run.job, text))
-        self._print(STDOUT, log.started())
-        return log.print_output
+        return RunLog(run, self._log_format, lambda text: self.warn(run.job, text))
 
     def finished(self, run: Run) -> None:
         with self._turn:
             self.finished_runs += 1
-            if log := self._logs.pop(run.run_id, None):
+            log = self._logs.pop(run.run_id, None)
+            # A job can fail before it starts, as when its folder is missing.
+            if log := log or (self._new_log(run) if run.outcome == Outcome.FAILED else None):
                 self._print(STDOUT, log.ended(run))
             elif self._as_json:
                 self._print(STDOUT, json.dumps(run.public()))

@@ -9,6 +9,7 @@ from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, nothing_recorded, require_jobs, where
 from cronlock.cli.terminal import complain, local_time
+from cronlock.errors import BackendUnavailable
 from cronlock.records.history import RUNS, read_runs
 from cronlock.records.outputs import KEPT_BYTES, KEPT_RUNS, WRITE_EVERY, StoredOutput, read_outputs
 from cronlock.records.run import Outcome, Run
@@ -98,13 +99,27 @@ def _runs_at(backend: Backend, jobs: Jobs, instant: int) -> dict[str, list[Run]]
 
 
 def _follow(backend: Backend, jobs: Jobs, views: list["_View"]) -> None:
+    was_up = True
     while views:
         time.sleep(_LOOK_EVERY)
-        watched = {view.run.job: jobs[view.run.job] for view in views}
-        runs = {run.run_id: run for run in read_activity(backend, watched).running}
-        if ended := list({view.run.job for view in views if view.run.run_id not in runs}):
-            runs = {run.run_id: run for run in read_runs(backend, ended, [RUNS])} | runs
-        views = [view for view in views if not view.show_news(backend, runs.get(view.run.run_id), True)]
+        try:
+            _look_again(backend, jobs, views)
+            was_up = True
+        except BackendUnavailable as error:
+            if was_up:
+                complain(f"{error}. Waiting for it to come back")
+            was_up = False
+
+
+def _look_again(backend: Backend, jobs: Jobs, views: list["_View"]) -> None:
+    """Removes the views that have shown everything."""
+    watched = {view.run.job: jobs[view.run.job] for view in views}
+    runs = {run.run_id: run for run in read_activity(backend, watched).running}
+    if ended := list({view.run.job for view in views if view.run.run_id not in runs}):
+        runs = {run.run_id: run for run in read_runs(backend, ended, [RUNS])} | runs
+    for view in list(views):
+        if view.show_news(backend, runs.get(view.run.run_id), True):
+            views.remove(view)
 
 
 class _View:
@@ -176,6 +191,8 @@ class _View:
             self._print(b"")
             if not self._stores_all:
                 self._note(f"only the end of a failed run's output is kept. {_WHICH_KEY}")
+        elif not self.run.pid and not is_running:
+            self._note("its command did not start, so it printed nothing")
         elif not self._stores_all:
             self._note(f"no output of this run is stored. {_WHICH_KEY}")
         elif is_running:

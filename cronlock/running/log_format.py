@@ -96,5 +96,7 @@ def _as_json(block: str) -> bytes:
 
 def harmless(line: str) -> str:
     """A job must not be able to move the cursor and write over the start of its line."""
-    # `repr` escapes as `printable` does, and is fast enough for a gigabyte of binary data.
-    return line if line.replace("\t", " ").isprintable() else repr(line)[1:-1]
+    if line.replace("\t", " ").replace("\xa0", " ").replace("\u202f", " ").isprintable():
+        return line
+    # `repr` is fast enough for a gigabyte of binary data, but it escapes quotes and backslashes too.
+    return repr(line)[1:-1].replace("\\'", "'").replace("\\\\", "\\")

@@ -32,6 +32,8 @@ def _smtp_url(node: Node, context: Context) -> SplitResult:
 def _addresses(node: Node, _: Context) -> tuple[str, ...]:
     addresses = kinds.texts(node)
     for address in addresses:
+        if "://" in address:  # It is not quoted, because it may hold a password.
+            raise Invalid("expected a mail address, not a URL. The mail server's URL goes under 'smtp'")
         if not re.fullmatch(r"\w[\w.+=%'-]*(@[\w.-]+)?", address):
             raise Invalid(f"{quoted(address)} is not a mail address. Write it like ops@example.com, or root")
     return addresses

@@ -23,8 +23,8 @@ _NEXT_SLOTS = 5
 _SLOTS_WITH_RUNS = 100
 _SLOTS_WITHOUT = 25
 _RUNS_PLOTTED = 60
-# A hook often calls a webhook or a ping URL, whose path is its password.
-_URL_PATH = re.compile(r"""(\w://[^\s/?"']+[/?])[^\s"']+""")
+# A hook often calls a URL that is a password: the path of a webhook, or all of an Apprise URL.
+_URL_SECRET = re.compile(r"""(https?://[^\s/?"']+[/?]|(?<!http)(?<!https)://)[^\s"']+""", re.IGNORECASE)
 # For the verdicts of `why` that are no outcomes.
 _VERDICT_AS_OUTCOME = {"not_taken": Outcome.MISSED, "ran": Outcome.SUCCEEDED}
 _HEADLINES = {"not_taken": "no server took it", "taken": "taken, with no result on record"}
@@ -94,4 +94,4 @@ def read_job(backend: Backend, schedule: Schedule, name: str) -> JobView | None:
 
 def _settings(job: Job) -> dict[str, str]:
     words = keys_in_words(job)
-    return {key: _URL_PATH.sub(r"\1***", text) for key, text in words.items() if key != "description"}
+    return {key: _URL_SECRET.sub(r"\1***", text) for key, text in words.items() if key != "description"}

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from cronlock.running.log_format import harmless
 from tests.servers import wait_until
 from tests.site import job
 
@@ -42,3 +43,15 @@ def test_each_line_names_its_job_and_lines_of_two_jobs_never_mix(site, log_forma
             f"{name} {number + 1}" for number in range(LINES)
         ]
         assert [words for stream, words in own if stream == "stderr"] == [f"{name} done"]
+
+
+def test_a_job_that_cannot_start_has_an_end_too(site):
+    site.write(job(every="1 second", cwd="missing"))
+    worker = site.start("work", "--log-format", "json")
+    event = json.loads(wait_until(lambda: worker.out.rpartition("\n")[0], "a line").splitlines()[0])
+    assert (event["event"], event["outcome"]) == ("ended", "failed")
+
+
+def test_only_what_could_steer_a_terminal_is_spelt_out():
+    assert harmless("10\xa0EUR") == "10\xa0EUR"
+    assert harmless("\x1b[2J it's \"C:\\temp\\'\"") == "\\x1b[2J it's \"C:\\temp\\'\""

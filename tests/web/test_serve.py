@@ -86,13 +86,18 @@ def test_no_secret_is_shown_and_an_outage_is_named_until_it_is_over(site, redis,
     keys = {"ping": "http://127.0.0.1:9/SECRET1", "env": {"TOKEN": "SECRET2"}}
     site.write(
         job(command="mysql -pSECRET3", on_failure="curl http://127.0.0.1:9/hooks/SECRET4", **keys),
+        job("told", after="apprise tgram://SECRET8/1"),
+        job("mailed", email="mailto://me:SECRET9@127.0.0.1"),
         job("bad", ping="ftp://SECRET5"),
         job("worse", env={"TOKEN": ["SECRET6"]}),
         alerts=[{"webhook": "http://127.0.0.1:9/SECRET7"}],
         backend=redis.url_through(proxy).replace("://", "://viewer:SECRET0@"),
         backend_timeout="1s",
     )
-    view, paths = View(site), ["/", "/jobs/job", "/jobs/bad", "/timeline", "/metrics", "/healthz"]
+    view, paths = (
+        View(site),
+        ["/", "/jobs/job", "/jobs/bad", "/jobs/told", "/timeline", "/metrics", "/healthz"],
+    )
     replies = list(map(view.get, paths))
     assert {reply.status for reply in replies} == {200} and "TOKEN" in replies[1].text
     proxy.stall()

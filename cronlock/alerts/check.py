@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from functools import partial
 from urllib.parse import quote
 
-from cronlock.alerts.evidence import Moment, Queues, read_evidence
+from cronlock.alerts.evidence import Excuses, Moment, read_evidence
 from cronlock.alerts.incident import Incident
 from cronlock.alerts.message import about_one
 from cronlock.alerts.outbox import Outbox, next_try
@@ -20,6 +20,7 @@ from cronlock.errors import CronlockError
 from cronlock.machine import server_name
 from cronlock.records.alert_checks import NO_JOB, Checks, changing_checks
 from cronlock.records.incidents import AlertRecord, Cause, News, change_alert_records, read_alert_records
+from cronlock.records.lists import announcing_forced_run, read_forced_runs
 from cronlock.records.run import Outcome, Run
 from cronlock.records.seen_here import SeenHere
 from cronlock.records.state_files import undelivered_folder
@@ -63,6 +64,11 @@ class Check:
         names |= {name for name, record in read_alert_records(backend, succeeded).items() if record.causes}
         if not names:
             return
+        # No other server expects a forced run, so none would notice its death or send its alert again.
+        own_forced = {run.job for run in own_runs if run.trigger == "force"} & names
+        backend.update(*(announcing_forced_run(backend, name) for name in own_forced))
+        forced = read_forced_runs(backend)
+        names |= {name for name, at in forced.items() if self._here.forced.get(name) != at}
         times, records = self._review(sorted(names), own_runs)
         records = self._send(backend, records)
         with changing_checks(schedule) as checks:
@@ -75,6 +81,7 @@ class Check:
                         else math.inf
                     )
                     checks.times[name] = None if at == math.inf else at
+                checks.forced = forced
                 checks.added = [name for name in checks.added if name not in names]
 
     def _review(
@@ -83,7 +90,7 @@ class Check:
         backend, schedule, alerts = self._backend, self._schedule, self._schedule.alerts
         history_lags = self._history_lags()
         moment = Moment(self._now(), time.time(), bool(self._clock.offset), history_lags)
-        queues, added = Queues(backend, schedule, moment), set(self._here.added)
+        excuses, added = Excuses(backend, schedule, moment), set(self._here.added)
         problems = problems_by_job(schedule)
         times: dict[str, float] = {}
 
@@ -96,14 +103,19 @@ class Check:
         records = apply(
             {
                 name: partial(
-                    review_error, name=name, problem=problems.get(name), alerts=alerts, moment=moment
+                    review_error,
+                    name=name,
+                    tags=schedule.broken_tags.get(name, ()),
+                    problem=problems.get(name),
+                    alerts=alerts,
+                    moment=moment,
                 )
                 for name in names
                 if name in problems or name == NO_JOB
             }
         )
         jobs = [job for name in names if name not in records and (job := schedule.find(name))]
-        review = partial(review_job, alerts=alerts, moment=moment, queues=queues)
+        review = partial(review_job, alerts=alerts, moment=moment, excuses=excuses)
         for start in range(0, len(jobs), _JOBS_AT_ONCE):
             found = read_evidence(backend, schedule, jobs[start : start + _JOBS_AT_ONCE], own_runs, moment)
             records |= apply(

@@ -3,17 +3,18 @@
 import math
 from typing import NamedTuple
 
-from cronlock.alerts.evidence import Evidence, Moment, Queues
+from cronlock.alerts.evidence import Evidence, Excuses, Moment
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.run import Outcome, Run
 from cronlock.records.slots import SlotRecord
+from cronlock.reports.health import is_on_purpose
 from cronlock.schedule.filters import filtered_at, filtered_here
+from cronlock.schedule.job import Job
 from cronlock.tick.owed import next_look, window_end
 
 _GRACE = 2 * MINUTE
 # The latest ones. They must reach back beyond the grace, even for a job that runs every second.
 _SLOTS_LOOKED_AT = 300
-_ON_PURPOSE = (Outcome.SKIPPED_FILTER, Outcome.SKIPPED_PAUSED, Outcome.SKIPPED_RUNNING, Outcome.SKIPPED_NEEDS)
 
 
 class Missed(NamedTuple):
@@ -24,28 +25,30 @@ class Missed(NamedTuple):
     check_at: float
 
 
-def find_missed(evidence: Evidence, after: int, moment: Moment, queues: Queues) -> Missed:
+def find_missed(evidence: Evidence, after: int, moment: Moment, excuses: Excuses) -> Missed:
     # A job for another environment may never have been meant to run on this backend.
     if (excluded := filtered_here(evidence.job)) and excluded[0] == "environments":
         return Missed({}, after, math.inf)
     if evidence.slots and (evidence.job.catch_up or evidence.job.needs):
-        return _whose_windows_closed(evidence, evidence.slots, after, moment.now)
-    return _that_left_no_trace(evidence, after, moment, queues)
+        return _whose_windows_closed(evidence, evidence.slots, after, moment.now, excuses)
+    return _that_left_no_trace(evidence, after, moment, excuses)
 
 
-def _whose_windows_closed(evidence: Evidence, record: SlotRecord, after: int, now: float) -> Missed:
+def _whose_windows_closed(
+    evidence: Evidence, record: SlotRecord, after: int, now: float, excuses: Excuses
+) -> Missed:
     job, slots = evidence.job, dict[int, str]()
     check_at = now if next_look(job, record, now) <= now else math.inf
     for run in sorted((run for run in evidence.missed if run.slot > after), key=lambda run: run.slot):
         if (ripe_at := window_end(job, run.slot, outlives_newer=bool(job.needs)) + _GRACE) > now:
             return Missed(slots, after, min(check_at, ripe_at))
         after = run.slot
-        if not _is_excused(evidence, run.slot) and run.slot not in record.succeeded:
+        if run.slot not in record.succeeded and not _is_excused(job, run.slot, excuses):
             slots[run.slot] = run.reason or "its window closed"
     return Missed(slots, after, check_at)
 
 
-def _that_left_no_trace(evidence: Evidence, after: int, moment: Moment, queues: Queues) -> Missed:
+def _that_left_no_trace(evidence: Evidence, after: int, moment: Moment, excuses: Excuses) -> Missed:
     job, record, now, slots = evidence.job, evidence.slots, moment.now, dict[int, str]()
     after = max(after, min(evidence.dropped_through, int(now)))
     if (job.timing.next_after(after) or math.inf) > now:
@@ -58,12 +61,12 @@ def _that_left_no_trace(evidence: Evidence, after: int, moment: Moment, queues: 
 
     for slot in _slots_since(evidence, after, now):
         is_settled = record and (slot in record.taken or slot in record.held or slot in record.refused)
-        on_purpose = any(map(_is_on_purpose, skips.get(slot, ())))
-        if not (slot in ran or is_settled or on_purpose or _is_excused(evidence, slot)):
+        on_purpose = any(map(is_on_purpose, skips.get(slot, ())))
+        if not (slot in ran or is_settled or on_purpose or _is_excused(job, slot, excuses)):
             if (ripe_at := slot + job.jitter + _GRACE) > now:
                 return Missed(slots, after, ripe_at)
             may_have_run = moment.history_lags and not job.needs_backend
-            if may_have_run or (record and slot in record.waiting) or queues.holds(job, slot):
+            if may_have_run or (record and slot in record.waiting) or excuses.waits_its_turn(job, slot):
                 return Missed(slots, after, now)
             slots[slot] = closed.get(slot) or _reason(skips.get(slot, []))
         after = slot
@@ -77,14 +80,9 @@ def _slots_since(evidence: Evidence, after: int, now: float) -> list[int]:
     return list(timing.slots(after + 1, int(now) + 1))
 
 
-def _is_excused(evidence: Evidence, slot: int) -> bool:
+def _is_excused(job: Job, slot: int, excuses: Excuses) -> bool:
     """Also where no server was there to record a skip."""
-    return bool(filtered_at(evidence.job, slot) or (evidence.pause and evidence.pause.since <= slot))
-
-
-def _is_on_purpose(skip: Run) -> bool:
-    # That a job is meant for other servers does not show that one of them ran it.
-    return skip.outcome in _ON_PURPOSE and skip.filter != "hosts"
+    return bool(filtered_at(job, slot)) or excuses.was_paused(job, slot)
 
 
 def _reason(skips: list[Run]) -> str:
@@ -93,6 +91,8 @@ def _reason(skips: list[Run]) -> str:
             return f"{skip.server} could not use the backend"
         if skip.outcome == Outcome.SKIPPED_LATE:
             return f"{skip.server} skipped it, because {skip.reason}"
+        if skip.filter == "server":
+            return f"{skip.server} is paused, and no other server began it"
     if any(skip.filter == "hosts" for skip in skips):
         return "no server that matches its 'hosts' began it"
     return "no server began it"

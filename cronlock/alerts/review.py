@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from cronlock.alerts.evidence import Evidence, Moment, Queues, ended_at
+from cronlock.alerts.evidence import Evidence, Excuses, Moment, ended_at
 from cronlock.alerts.incident import ANYWHERE, Incident
 from cronlock.alerts.missed import find_missed
 from cronlock.calendar.timing import MINUTE
@@ -29,7 +29,7 @@ def review_job(
     evidence: Evidence,
     alerts: Sequence[Alert],
     moment: Moment,
-    queues: Queues,
+    excuses: Excuses,
     is_added: bool,
 ) -> float:
     """Returns the time of the job's next check. `is_added`: this server's last schedule lacked the job."""
@@ -37,20 +37,27 @@ def review_job(
     incident = Incident(record, [alert for alert in alerts if alert.covers(job.name, job.tags)], now)
     is_first_seen = not record.since
     _follow_the_job(record, job, moment, is_added)
+    error = record.troubles.get("failed")
+    is_broken_elsewhere = bool(error and error.slot is None) and not _hear_of_repair(incident, moment)
     _hear_of_runs(incident, evidence, moment, moment.real_time - _STILL_NEWS if is_first_seen else 0)
-    check_at = _hear_of_slots(incident, evidence, moment, queues) if job.enabled else math.inf
+    check_at = _hear_of_slots(incident, evidence, moment, excuses) if job.enabled else math.inf
     check_at = min(check_at, _hear_of_successes(incident, evidence, now))
     incident.remind(silently=bool(evidence.pause) or not job.enabled)
-    if any(run.outcome == Outcome.RUNNING for run in evidence.runs):
+    if is_broken_elsewhere or any(run.outcome == Outcome.RUNNING for run in evidence.runs):
         return now
     return min(check_at, incident.next_reminder() if job.enabled else math.inf)
 
 
 def review_error(
-    record: AlertRecord, name: str, problem: str | None, alerts: Sequence[Alert], moment: Moment
+    record: AlertRecord,
+    name: str,
+    tags: Sequence[str],
+    problem: str | None,
+    alerts: Sequence[Alert],
+    moment: Moment,
 ) -> float:
     """For a job with an error in the schedule or, under `NO_JOB`, for the errors that name no job."""
-    covering = [alert for alert in alerts if alert.covers(name, record.tags)]
+    covering = [alert for alert in alerts if alert.covers(name, [*tags, *record.tags])]
     incident, here = Incident(record, covering, moment.now), server_name()
     if problem:
         # Its slots until it is repaired are not missed on top of that.
@@ -58,12 +65,20 @@ def review_error(
         what = "cannot start" if name != NO_JOB else "the schedule has an error"
         incident.add(News("failed", what, None, here, problem), Cause(moment.real_time), here)
     else:
-        lately = moment.real_time - _SERVER_IS_GONE_AFTER
-        if not any(server != here and (cause.at or 0) > lately for server, cause in record.causes.items()):
-            incident.end(News("recovered", "the schedule is fine again", None, here))
-        record.causes.pop(here, None)
+        _hear_of_repair(incident, moment, "the schedule is fine again")
     incident.remind()
     return moment.now if record.troubles else math.inf
+
+
+def _hear_of_repair(incident: Incident, moment: Moment, what: str = "can start again") -> bool:
+    """This server's schedule no longer has the error. Returns whether no other server's has it either."""
+    causes, here = incident.record.causes, server_name()
+    causes.pop(here, None)
+    lately = moment.real_time - _SERVER_IS_GONE_AFTER
+    if any(server != ANYWHERE and (cause.at or 0) > lately for server, cause in causes.items()):
+        return False
+    incident.end(News("recovered", what, None, here))
+    return True
 
 
 def _follow_the_job(record: AlertRecord, job: Job, moment: Moment, is_added: bool) -> None:
@@ -115,11 +130,11 @@ def _ending(run: Run) -> str:
     return bare.in_words()
 
 
-def _hear_of_slots(incident: Incident, evidence: Evidence, moment: Moment, queues: Queues) -> float:
+def _hear_of_slots(incident: Incident, evidence: Evidence, moment: Moment, excuses: Excuses) -> float:
     record, job = incident.record, evidence.job
     # A trial with --at must not make the real clock find slots from before the job was first seen.
     after = max(record.checked_through, 0 if moment.is_moved else int(record.since))
-    missed = find_missed(evidence, after, moment, queues)
+    missed = find_missed(evidence, after, moment, excuses)
     record.checked_through = missed.checked_through
     if missed.slots:
         slot, reason = missed.slots.popitem()

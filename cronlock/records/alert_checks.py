@@ -31,6 +31,8 @@ class Checks:
         # The schedule for which those were worked out, and the jobs that it has added and nobody has checked.
         self.digest = fields.get("digest")
         self.added: list[str] = [name for name in times if times[name] == "added"]
+        # The forced runs of other servers that have been checked, as `read_forced_runs` gives them.
+        self.forced: dict[str, float] = fields["forced"] if type(fields.get("forced")) is dict else {}
         # Whether `backend_error` is open or unsent, and the real time at which the backend came back.
         self.backend_trouble = fields.get("backend_trouble") is True
         self.back_at: float = fields["back_at"] if is_number(fields.get("back_at")) else 0
@@ -65,6 +67,7 @@ def changing_checks(schedule: Schedule) -> Iterator[Checks]:
             fcntl.flock(folder, fcntl.LOCK_EX)
         yield (checks := Checks(schedule))
         fields = {"digest": checks.digest, "times": checks.times | dict.fromkeys(checks.added, "added")}
+        fields |= {"forced": checks.forced}
         text = encode(fields | {"backend_trouble": checks.backend_trouble, "back_at": checks.back_at})
         if text != checks.text:
             with suppress(OSError):

@@ -8,6 +8,7 @@ from cronlock.backend.keys import decode, encode, is_number, mappings_by_name
 
 _MOST_BYTES = 100_000
 _EXEC_MEMORY = 400 * 86400
+_FORCED_MEMORY = 7 * 86400
 
 Entries = dict[str, dict[str, Any]]
 
@@ -38,6 +39,15 @@ def read_entries(backend: Backend, kind: str) -> Entries:
 
 def announcing_exec(backend: Backend, name: str) -> Update:
     return entering(backend, "execs", name, {}, _EXEC_MEMORY)
+
+
+def announcing_forced_run(backend: Backend, job: str) -> Update:
+    return entering(backend, "forced", job, {}, _FORCED_MEMORY)
+
+
+def read_forced_runs(backend: Backend) -> dict[str, float]:
+    """For each job, when a forced run of it last began or failed."""
+    return {job: entry["seen_at"] for job, entry in read_entries(backend, "forced").items()}
 
 
 def read_exec_names(backend: Backend) -> list[str]:

@@ -2,17 +2,19 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode, is_number, is_text, mappings_in, well_formed
-from cronlock.errors import Invalid
+from cronlock.errors import BackendError, Invalid
 from cronlock.text import iso
 
 # No slot begins on older knowledge of the pauses than this, which is what `pause --wait` relies on.
 PAUSES_GOOD_FOR = 2.0
 _TTL = 3660 * 86400
 _MOST_BYTES = 120_000
+_MOST_ENDED = 200
 _SHAPES = {"job": is_text, "server": is_text, "by": is_text, "reason": is_text}
 _SHAPES |= {"since": is_number, "until": is_number}
 
@@ -30,6 +32,9 @@ class Pause(NamedTuple):
     @property
     def target(self) -> tuple[str | None, str | None]:
         return self.job, self.server
+
+    def covers(self, instant: float) -> bool:
+        return self.since <= instant and not (self.until and self.until <= instant)
 
     def in_words(self) -> str:
         until = f" until {iso(self.until)}" if self.until else ""
@@ -51,17 +56,21 @@ def pause_keys(backend: Backend) -> list[str]:
 
 
 def decode_pauses(values: Sequence[str | None]) -> Pauses:
-    entries = (entry for value in values for entry in mappings_in(decode(value).get("pauses")))
-    return {pause.target: pause for pause in map(_pause_in, entries) if pause and not _is_over(pause)}
+    return {pause.target: pause for pause in _pauses_in(values) if not _is_over(pause)}
 
 
 def read_pauses(backend: Backend) -> Pauses:
     return decode_pauses(backend.read(*pause_keys(backend)))
 
 
+def read_pauses_past_and_present(backend: Backend) -> list[Pause]:
+    """Of jobs and of the fleet."""
+    return _pauses_in(backend.read(backend.key("pauses", "ended"), backend.key("pauses")))
+
+
 def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Pause] = ()) -> None:
     """All must be of servers, or none."""
-    targets = {pause.target for pause in [*add, *end]}
+    targets, ended = {pause.target for pause in [*add, *end]}, list[Pause]()
 
     def stays(entry: dict[str, Any]) -> bool:
         pause = _pause_in(entry)
@@ -69,17 +78,41 @@ def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Pau
 
     def change(old: str | None) -> str:
         fields = decode(old)
+        ended.extend(pause for pause in _pauses_in([old]) if not stays(pause._asdict()))
         entries = [*filter(stays, mappings_in(fields.get("pauses"))), *(pause._asdict() for pause in add)]
         if len(new := encode(fields | {"pauses": entries})) > _MOST_BYTES and add:
             raise Invalid("too many jobs are paused one by one. Pause the whole fleet, or resume some")
         return new
 
     backend.update(Update(pause_keys(backend)[any(server for _, server in targets)], change, _TTL))
+    # The change has been made. Without this, the worst that happens is a needless alert.
+    with suppress(BackendError):
+        _note_ends(
+            backend, [pause for pause in dict.fromkeys(ended) if not pause.server and pause not in add]
+        )
+
+
+def _note_ends(backend: Backend, pauses: list[Pause]) -> None:
+    """No tick may have seen them, and their slots must still not count as missed."""
+    now = time.time()
+    ends = [{"job": each.job, "since": each.since, "until": min(each.until or now, now)} for each in pauses]
+
+    def change(old: str | None) -> str:
+        fields = decode(old)
+        return encode(fields | {"pauses": [*mappings_in(fields.get("pauses")), *ends][-_MOST_ENDED:]})
+
+    if ends:
+        backend.update(Update(backend.key("pauses", "ended"), change, _TTL))
 
 
 def pause_of(pauses: Pauses, job: str, even_when_paused: bool, server: str | None = None) -> Pause | None:
     of_fleet = None if even_when_paused else pauses.get((None, None))
     return pauses.get((job, None)) or of_fleet or (pauses.get((None, server)) if server else None)
+
+
+def _pauses_in(values: Sequence[str | None]) -> list[Pause]:
+    entries = (entry for value in values for entry in mappings_in(decode(value).get("pauses")))
+    return list(filter(None, map(_pause_in, entries)))
 
 
 def _pause_in(entry: dict[str, Any]) -> Pause | None:

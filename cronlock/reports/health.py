@@ -111,7 +111,7 @@ def missed_slots(
     job: Job, runs: Journal, skips: Journal, owed: Owed, queued: Container[int], now: float
 ) -> list[int]:
     """Recent slots that neither ran nor were held back on purpose, as far back as the record is whole."""
-    accounted_for = {run.slot for run in [*runs.entries(), *filter(_is_on_purpose, skips.entries())]}
+    accounted_for = {run.slot for run in [*runs.entries(), *filter(is_on_purpose, skips.entries())]}
     past_due = job.timing.latest(now - job.jitter - MINUTE, _SLOTS_LOOKED_AT)
     without_trace = [slot for slot in past_due if slot not in accounted_for and slot not in queued]
     return _not_excused(without_trace, job, runs, skips, owed)
@@ -133,7 +133,7 @@ def read_last_missed(backend: Backend, status: Status, now: float) -> dict[str, 
     return {
         job.name: slot
         for (job, slot), (runs, skips) in zip(suspects.values(), both, strict=True)
-        if not any(skip.slot >= slot and _is_on_purpose(skip) for skip in islice(skips.entries(), _NEWEST))
+        if not any(skip.slot >= slot and is_on_purpose(skip) for skip in islice(skips.entries(), _NEWEST))
         and _not_excused([slot], job, runs, skips, status.owed)
     }
 
@@ -157,7 +157,7 @@ def _not_excused(slots: list[int], job: Job, runs: Journal, skips: Journal, owed
     return list(filter(is_missed, slots))
 
 
-def _is_on_purpose(skip: Run) -> bool:
+def is_on_purpose(skip: Run) -> bool:
     # That a job is meant for other servers does not show that one of them ran it.
     on_purpose = (
         Outcome.SKIPPED_FILTER,

@@ -1,6 +1,7 @@
 """The top-level key `alerts`: who is told of what."""
 
 import re
+import zlib
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -12,6 +13,7 @@ from cronlock.schedule.keys import Context, Kind, Section, key
 from cronlock.schedule.selection import names_like
 from cronlock.text import listed, quoted, suggestion
 
+# Each has a first letter of its own, by which an alert record notes what it has heard of a run.
 EVENTS = ("failed", "died", "missed", "slow", "backend_error", "recovered")
 _RECEIVERS = ("webhook", "apprise", "email", "command")
 
@@ -69,6 +71,13 @@ class Alert(Section):
         return any(tag in self.tags for tag in tags) or any(names_like(name, {job: 0}) for name in self.jobs)
 
 
+def _mark_of_filters(alert: Alert) -> str:
+    if alert.on is EVENTS and not alert.tags and not alert.jobs:
+        return ""
+    filters = ascii([sorted(each) for each in (alert.on, alert.tags, alert.jobs)])
+    return f"-{zlib.crc32(filters.encode()):08x}"
+
+
 def _alerts(node: Node, context: Context) -> list[Alert]:
     if node.kind != "list" and not node.is_blank:
         raise Invalid("expected a list. Start each alert with a dash, like '- webhook: ...'")
@@ -81,7 +90,9 @@ def _alerts(node: Node, context: Context) -> list[Alert]:
         if given[1:]:
             raise Misplaced(item.line, f"this alert has {listed(given)}. Make each an alert of its own")
         alert.line = item.line
-        alert.id = f"{alert.kind}-{1 + sum(other.kind == alert.kind for other in alerts)}"
+        # Removing a receiver may shift the numbers, but only among those that get the same alerts.
+        name = alert.kind + _mark_of_filters(alert)
+        alert.id = f"{name}-{1 + sum(other.id.rpartition('-')[0] == name for other in alerts)}"
         alerts.append(alert)
     return alerts
 

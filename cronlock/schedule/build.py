@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cronlock.calendar.timing import Timing
+from cronlock.errors import Invalid
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.inherit import Values, inherit, with_implied_locks
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Context
+from cronlock.schedule.kinds import TAGS
 from cronlock.schedule.needs import needs_first, set_needed_by, unusable_need
 from cronlock.schedule.settings import Schedule
 from cronlock.schedule.timing_keys import fit_timing, parse_timing
@@ -123,6 +125,10 @@ class _Builder:
     def _refuse(self, entry: Entry, error: Misplaced) -> None:
         name = name_in(entry.node)
         self._schedule.broken_names.update([name] if name else [])
+        with suppress(Invalid, Misplaced):
+            own = entry.node.entries().get("tags")
+            tags = TAGS.parse(own, entry.file.context) if own else entry.file.defaults.get("tags", ())
+            self._schedule.broken_tags[name] = tags
         label = f"job {quoted(name)}" if name else "a job without a name"
         place = f"{self._schedule.shown(entry.file.path)}:{error.line}"
         self._problems.append((entry.position, f"{place}: {label}: {error}"))

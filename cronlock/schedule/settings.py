@@ -120,6 +120,8 @@ class Schedule:
         # One message for each job that was left out.
         self.problems: list[str] = []
         self.broken_names: set[str] = set()
+        # As far as they can be read, so that the alert about such a job reaches its team.
+        self.broken_tags: dict[str, tuple[str, ...]] = {}
         self.variables: dict[str, str] = {}
         self.secret_names: frozenset[str] = frozenset()
         # What it was made from: the files' bytes, and the names of the environment variables consulted.

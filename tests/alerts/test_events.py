@@ -77,6 +77,28 @@ def test_only_slots_that_nothing_held_back_are_missed(site, chat):
     assert "'hosts'" in missed["text"]
 
 
+def test_a_pause_excuses_dependants_and_slots_that_no_tick_saw_but_a_paused_server_does_not(
+    site, chat, moved_clock
+):
+    def at(number, *arguments):
+        moved_clock.set(minute(number))
+        site.cronlock(*arguments, env=moved_clock.env)
+
+    at_five = {"cron": "5 * * * *", "catch_up": "1m", "on_one_server": True}
+    site.write(
+        job("first", **at_five), job("second", needs="first", **at_five), job("late", cron="20 * * * *")
+    )
+    at(3, "run")
+    at(4, "pause", "first")
+    at(9, "resume", "first")
+    at(19, "pause", "--server", "a")
+    at(20, "run")
+    at(23, "run")
+    assert [(each["job"], each["reason"]) for each in chat.messages] == [
+        ("late", "a is paused, and no other server began it")
+    ]
+
+
 def test_a_slot_that_is_owed_is_missed_only_after_its_window(site, chat):
     site.write(job(cron="5 * * * *", catch_up="10m", on_one_server=True))
     site.tick(4)
@@ -134,6 +156,43 @@ def test_a_schedule_error_is_a_failure(site, chat):
     site.tick(5)
     assert chat.events == ["failed", "recovered"]
     assert "job cannot start on a" in chat.messages[0]["text"]
+
+
+def test_the_team_of_a_new_job_hears_of_its_error_and_of_the_repair_before_it_is_due(site, chat):
+    alerts = [{"webhook": chat.url, "tags": ["billing"], "repeat": "1m"}]
+    site.write(job(every="mnth", tags=["billing"]), job("other", every="dya"), alerts=alerts)
+    site.tick(0)
+    site.write(job(every="month", tags=["billing"]), alerts=alerts)
+    site.tick(5)
+    assert [(each["event"], each["job"]) for each in chat.messages] == [
+        ("failed", "job"),
+        ("recovered", "job"),
+    ]
+
+
+def test_another_server_sends_the_alert_of_a_forced_run_that_could_not(site, chat):
+    site.write(job(command="false", every="month"), job("often"))
+    site.tick(0, server="b")
+    chat.status = 500
+    site.tick(1, "--force", "job")
+    chat.status = 200
+    for number in (1, 2):
+        site.tick(number, server="b")
+    assert [(each["event"], each["server"]) for each in chat.messages] == [("failed", "a")]
+
+
+def test_recovered_goes_to_the_receiver_that_was_told_although_one_above_it_was_removed(site, chat):
+    gone, told, pager = (
+        {"command": "true", "on": "died"},
+        {"command": "cat >> told"},
+        {"command": "cat >> paged", "on": "slow"},
+    )
+    site.write(job(command="false"), alerts=[gone, told, pager])
+    site.tick(0)
+    site.write(job(), alerts=[told, pager])
+    site.tick(1)
+    assert (site.read("told").count("\n"), site.read("paged")) == (2, "")
+    assert '"recovered"' in site.read("told")
 
 
 def test_an_outage_makes_few_messages(site, chat, redis, proxy_to):

@@ -92,6 +92,8 @@ def test_a_dotenv_value_is_refused_from_the_size_at_which_no_process_starts(read
 def test_an_alert_for_no_job_draws_a_warning(warnings):
     [warning] = warnings({"tags": "billing"}, alerts=[{"email": "root", "tags": "biling"}])
     assert "alerts: no job has the tag 'biling'. Did you mean 'billing'?" in warning
+    [warning] = warnings({}, alerts=[{"email": "root", "on": "recovered"}])
+    assert "'recovered' only follows another alert" in warning
 
 
 def test_a_warning_names_the_included_file(warnings):

@@ -94,6 +94,8 @@ def _in_alerts(schedule: Schedule) -> Iterator[str]:
         place = f"{schedule.path}:{alert.line}: alerts"
         if alert.apprise and not find_spec("apprise"):
             yield f"{place}: apprise: the library is missing. Install cronlock with its 'apprise' extra"
+        if alert.on == ("recovered",):
+            yield f"{place}: on: 'recovered' only follows another alert, so nothing is sent. Add 'failed'"
         try:
             matching_names(known, alert.jobs, alert.tags)
         except Invalid as error:

@@ -1,11 +1,13 @@
-"""Each row of cases.tsv, through the real `list` and `run --at`."""
+"""Each row of cases.tsv, through the real `list` and the tick's own plan."""
 
 import csv
 from pathlib import Path
 
 import pytest
 
+from cronlock.schedule.load import load
 from cronlock.text import iso
+from cronlock.tick.plan import make_plan
 from tests.calendar.support import instant
 from tests.site import job
 
@@ -50,17 +52,27 @@ DUE = {name: row["next due times"].split() for name, row in GOOD.items()}
 MOMENTS = sorted({moment for moments in [*DUE.values(), *NOT_DUE.values()] for moment in moments})
 
 
-@pytest.mark.parametrize("month", sorted({moment[:7] for moment in MOMENTS}))
-def test_run_finds_a_job_due_at_its_times_and_at_none_between_them(site, month):
+def assert_due(due, moment):
+    spoken_for = {name for name, row in GOOD.items() if row["after"] < moment <= DUE[name][-1]}
+    assert {name for name in NOT_DUE if moment in NOT_DUE[name]} <= spoken_for
+    assert {name for name, _ in due} & spoken_for == {name for name in GOOD if moment in DUE[name]}, moment
+    assert all(slot == moment for _, slot in due)
+
+
+def test_a_tick_finds_a_job_due_at_its_times_and_at_none_between_them(site):
     write(site, GOOD.values())
-    for moment in (moment for moment in MOMENTS if moment.startswith(month)):
-        result = site.cronlock("run", "--dry-run", "--json", "--at", iso(instant(moment) + 59))
-        assert result.status == 0
-        assert all((record["outcome"], record["slot"]) == ("due", moment) for record in result.records)
-        spoken_for = {name for name, row in GOOD.items() if row["after"] < moment <= DUE[name][-1]}
-        assert {name for name in NOT_DUE if moment in NOT_DUE[name]} <= spoken_for
-        due = {record["job"] for record in result.records}
-        assert due & spoken_for == {name for name in GOOD if moment in DUE[name]}, moment
+    jobs = load(str(site.path)).jobs
+    for moment in MOMENTS:
+        plan = make_plan(jobs, instant(moment), instant(moment) + 60)
+        assert_due([(due.job.name, iso(due.slot)) for due in plan.dues], moment)
+
+
+@pytest.mark.parametrize("moment", [moment for moment in MOMENTS if moment.startswith("2026-10-25")])
+def test_run_agrees_on_the_night_when_the_clocks_go_back(site, moment):
+    write(site, GOOD.values())
+    result = site.cronlock("run", "--dry-run", "--json", "--at", iso(instant(moment) + 59))
+    assert result.status == 0 and set(result.outcomes) <= {"due"}
+    assert_due([(record["job"], record["slot"]) for record in result.records], moment)
 
 
 @pytest.mark.parametrize("command", [["list"], ["run", "--dry-run"]], ids=["list", "run"])

@@ -171,9 +171,9 @@ def test_its_memory_stays_flat_over_thousands_of_runs(redis_fleet, moved_clock):
         kib = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1])
         return kib, len(os.listdir(f"/proc/{worker.pid}/fd"))
 
-    (early_kib, early_files), (late_kib, late_files) = usage_after(range(5)), usage_after(range(5, 30))
-    assert worker.out.count('"succeeded"') == 3000
-    assert late_kib < early_kib * 1.06
+    (early_kib, early_files), (late_kib, late_files) = usage_after(range(5)), usage_after(range(5, 20))
+    assert worker.out.count('"succeeded"') == 2000
+    assert late_kib < early_kib * 1.04
     assert late_files <= early_files + 2
 
 

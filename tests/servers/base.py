@@ -32,12 +32,14 @@ def wait_until(condition, what, seconds=60, ignoring=()):
     deadline = time.monotonic() + seconds
     last = None
     while time.monotonic() < deadline:
+        began = time.monotonic()
         try:
             if last := condition():
                 return last
         except ignoring as error:
             last = error
-        time.sleep(0.02)
+        # A condition that starts the command would otherwise keep a whole core busy.
+        time.sleep(min(max(0.02, time.monotonic() - began), 0.5))
     raise TimeoutError(f"waited {seconds} s for {what}; last seen: {last!r}")
 
 

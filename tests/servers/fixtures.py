@@ -13,6 +13,28 @@ def kinds(*names):
     return [pytest.param(name, id=name, marks=pytest.mark.xdist_group(name)) for name in names]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-backend", action="store_true", help="Ignore the mark `usually_on`.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "usually_on(*kinds): without --every-backend, leave out the other kinds"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    """Every scenario on every backend would take more than ten minutes on a slow machine."""
+
+    def is_left_out(item):
+        mark = item.get_closest_marker("usually_on")
+        return mark and item.callspec.params["backend"] not in mark.args
+
+    if not config.getoption("every_backend"):
+        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
+        items[:] = [item for item in items if not is_left_out(item)]
+
+
 def missing(program):
     """Under CI a missing program must not pass for a working backend."""
     (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(str(program))

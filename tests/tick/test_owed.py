@@ -118,6 +118,7 @@ def test_a_server_that_claimed_a_slot_and_froze_neither_loses_nor_doubles_it(red
     assert [(run.slot, run.server) for run in site.runs()] == [(minute(0), "a"), (minute(60), "b")]
 
 
+@pytest.mark.usually_on("redis", "memcached", "postgresql")
 def test_a_slot_whose_server_was_killed_runs_again_elsewhere_within_its_limit(fleet):
     fleet.write(job(command=HOLD, **HOURLY, rerun_if_died=1, run_in_background=True), lease="3s")
     first = fleet.start_tick(0, "--wait")

@@ -19,7 +19,8 @@ _PLAIN = r"[\w./+@:,%-]"
 # Only the first program is certain: a later one may be guarded, or built, by what comes before it.
 _START = re.compile(
     rf"""\s*(?:cd\ +(?P<folder>(?!-){_PLAIN}++)\ *(?:&&|;)\s*)?
-    (?:(?!PATH=)\w+=(?:{_PLAIN}|"[^"`$\\]*"|'[^']*')*+\s+)*+
+    # Atomic groups, because before Python 3.11.5 a possessive repeat of a group can end at the wrong place.
+    (?>(?:(?!PATH=)\w+=(?>(?:{_PLAIN}|"[^"`$\\]*"|'[^']*')*)\s+)*)
     (?:exec\ +)?
     (?P<program>[\w./][\w./+@-]*+)(?=$|[\s;&|])(?!\s*\()""",
     re.VERBOSE,

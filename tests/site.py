@@ -19,7 +19,7 @@ CRONLOCK = str(Path(sys.executable).with_name("cronlock"))
 
 # Commands for jobs. `Site.runs` reads what they write, and HOLD goes on until `Site.let_go`.
 LOG = 'echo "$CRONLOCK_JOB $CRONLOCK_SLOT $CRONLOCK_SERVER $$" >> runs'
-WAIT = 'until [ -e go ] || [ -e "go-$$" ]; do sleep 0.05; done'
+WAIT = 'until [ -e go ] || [ -e "go-$$" ]; do sleep 0.1; done'
 HOLD = f"{LOG}; {WAIT}"
 BOTH_LOCKS = {"on_one_server": True, "without_overlapping": True}
 
@@ -34,8 +34,9 @@ def job(name="job", command=LOG, **keys):
 
 
 def is_alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
-    return bool(state.strip()) and not state.strip().startswith("Z")
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text()
+    return False
 
 
 class Logged(NamedTuple):

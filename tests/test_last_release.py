@@ -78,6 +78,7 @@ def test_a_race_doubles_no_slot_and_loses_none_and_both_tell_the_same_history(fl
     assert {run["outcome"] for run in as_new.values()} <= {"missed"}
 
 
+@pytest.mark.usually_on("file", "redis", "memcached", "postgresql")
 def test_each_obeys_the_others_leases_and_pauses(fleet, old):
     fleet.write(
         job("held-by-old", HOLD, cron=at_minutes(0, 1), run_in_background=True),

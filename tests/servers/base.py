@@ -39,7 +39,7 @@ def wait_until(condition, what, seconds=60, ignoring=()):
         except ignoring as error:
             last = error
         # A condition that starts the command would otherwise keep a whole core busy.
-        time.sleep(min(max(0.02, time.monotonic() - began), 0.5))
+        time.sleep(min(0.02 + 3 * (time.monotonic() - began), 0.5))
     raise TimeoutError(f"waited {seconds} s for {what}; last seen: {last!r}")
 
 

@@ -69,6 +69,7 @@ def test_a_job_ends_with_its_killed_runner_and_runs_again_once_the_lease_is_out(
     wait_until(lambda: fleet.tick(1, server="b").outcomes == ["succeeded"], "the lease to run out", 20)
 
 
+@pytest.mark.usually_on("file", "redis", "memcached", "postgresql")
 def test_a_job_that_runs_for_several_leases_gets_no_second_copy(fleet):
     fleet.write(job(command=HOLD, without_overlapping=True, run_in_background=True), lease="3s")
     fleet.tick(0)

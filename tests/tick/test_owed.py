@@ -25,6 +25,7 @@ def begun(site):
     return json.loads(site.stored("slots", "job") or "{}").get("begun")
 
 
+@pytest.mark.usually_on("file", "redis", "mysql", "dynamodb")
 def test_every_owed_slot_runs_once_and_in_order_whoever_races_for_it(fleet):
     fleet.write(job(**ALL))
     fleet.tick(0)

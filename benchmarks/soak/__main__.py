@@ -68,7 +68,8 @@ def _parse_kinds(context, parameter, words):
     "--break",
     "broken",
     type=click.Choice(list(BREAKS)),
-    help="Break one of cronlock's guards. 'owner' shows with --only freeze-holder, and 'rerun' with a kill.",
+    help="Break one of cronlock's guards. 'owner' shows with --only freeze-holder, few jobs and "
+    "a long lease. 'rerun' shows with a kill.",
 )
 def main(kinds, with_faults, only, **options):
     settings = Settings(**options, faults=(only or tuple(FAULTS)) if with_faults else ())

@@ -1,6 +1,7 @@
 """The last release and this code side by side, as during an upgrade. The servers are named old and new."""
 
 import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def test_the_old_server_is_the_last_release(site, old):
 
 
 def test_a_race_doubles_no_slot_and_loses_none_and_both_tell_the_same_history(fleet, old):
+    if fleet.server.kind == "sqlite" and sys.version_info >= (3, 15):
+        pytest.skip("version 0.1 cannot open SQLite on Python 3.15")
     keys = [{"run_in_background": n % 3 == 0, **({"catch_up": "1h"} if n % 2 else {})} for n in range(12)]
     due = [job(f"due-{n}", **own) for n, own in enumerate(keys)]
     missed = [

@@ -57,7 +57,7 @@ def _by_apprise(url: str, message: Message) -> str | None:
         title="cronlock",
         body=without_markup(message.line),
         body_format=apprise.NotifyFormat.TEXT,
-        notify_type=apprise.NotifyType(_APPRISE_TYPES.get(message.news.event, "failure")),
+        notify_type=getattr(apprise.NotifyType, _APPRISE_TYPES.get(message.news.event, "failure").upper()),
     )
     return None if has_arrived else "the service refused it, or could not be reached"
 

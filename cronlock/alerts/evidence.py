@@ -89,8 +89,8 @@ class Excuses:
         chain, seen = [(job, slot)], {job.name}
         while chain and self._pauses:
             job, slot = chain.pop()
-            subjects = [job.name] if job.even_when_paused else [job.name, None]
-            if any(pause.job in subjects and pause.covers(slot) for pause in self._pauses):
+            in_force = {pause.target: pause for pause in self._pauses if pause.covers(slot)}
+            if pause_of(in_force, job.name, job.even_when_paused):
                 return True
             for needed in filter(None, map(self._schedule.find, set(job.needs) - seen)):
                 seen.add(needed.name)

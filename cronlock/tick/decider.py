@@ -74,9 +74,8 @@ class Decider:
         for name, record in facts.records.items():
             if job := schedule.find(name):
                 self.next_look[name] = next_look(job, record, now)
-        for run in facts.missed:
-            if (job := schedule.find(run.job)) and not job.only_catches_up:
-                self._around.listener.finished(run)
+        for run in facts.missed_to_report(schedule):
+            self._around.listener.finished(run)
         return self.now(Situation(schedule, facts, now, server_name(), passed=self.passed))
 
     def now(self, situation: Situation) -> Situation:

@@ -42,6 +42,9 @@ class Facts:
     # Found while the records were brought up to date.
     missed: list[Run] = field(default_factory=list)
 
+    def missed_to_report(self, schedule: Schedule) -> list[Run]:
+        return [run for run in self.missed if (job := schedule.find(run.job)) and not job.only_catches_up]
+
 
 class FactFinder:
     """Without `seen` it only looks, and brings the slot records up to date in memory alone.

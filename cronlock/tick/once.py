@@ -82,9 +82,8 @@ def when_to_look_next(schedule: Schedule, plan: Plan, clock: Clock, listener: Li
     finally:
         seen.save()
     backend.close(wait=True)
-    for run in facts.missed:
-        if (job := schedule.find(run.job)) and not job.only_catches_up:
-            listener.finished(run)
+    for run in facts.missed_to_report(schedule):
+        listener.finished(run)
     return min((next_look(job, facts.records[job.name], now) for job in plan.kept), default=math.inf)
 
 

@@ -31,7 +31,7 @@ class Checks:
         # The schedule for which those were worked out, and the jobs that it has added and nobody has checked.
         self.digest = fields.get("digest")
         self.added: list[str] = [name for name in times if times[name] == "added"]
-        # The forced runs of other servers that have been checked, as `read_forced_runs` gives them.
+        # The forced runs that this server has checked, as `read_forced_runs` gives them.
         self.forced: dict[str, float] = fields["forced"] if type(fields.get("forced")) is dict else {}
         # Whether `backend_error` is open or unsent, and the real time at which the backend came back.
         self.backend_trouble = fields.get("backend_trouble") is True

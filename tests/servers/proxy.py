@@ -26,6 +26,8 @@ class Proxy:
         self._stalled = False
         self._closed = False
         self._drop_marker = None
+        self._hold_marker = None
+        self._not_holding = threading.Event()
         self._sockets = set()
         self._guard = threading.Lock()
         self._listener = socket.create_server((HOST, 0))
@@ -50,6 +52,17 @@ class Proxy:
     def drop_next_reply(self, containing=b""):
         """Pass on the next request that has these bytes, and break its connection when the reply comes."""
         self._drop_marker = containing
+
+    @contextmanager
+    def holding_replies(self, containing):
+        """Pass on every request that has these bytes, but keep its reply back until the block ends."""
+        self._not_holding.clear()
+        self._hold_marker = containing
+        try:
+            yield
+        finally:
+            self._hold_marker = None
+            self._not_holding.set()
 
     def close(self):
         if not self._closed:
@@ -81,15 +94,15 @@ class Proxy:
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with self._guard:
                 self._sockets |= {client, server}
-            doomed = threading.Event()
-            replies = threading.Thread(target=self._pass_replies, args=[server, client, doomed], daemon=True)
+            marks = threading.Event(), threading.Event()
+            replies = threading.Thread(target=self._pass_replies, args=[server, client, *marks], daemon=True)
             replies.start()
-            self._pass_requests(client, server, doomed)
+            self._pass_requests(client, server, *marks)
             replies.join()
             with self._guard:
                 self._sockets -= {client, server}
 
-    def _pass_requests(self, client, server, doomed):
+    def _pass_requests(self, client, server, doomed, held):
         with suppress(OSError), self._sender(server) as send:
             while data := client.recv(65536):
                 if self._stalled:
@@ -100,6 +113,8 @@ class Proxy:
                     if self._drop_marker is not None and self._drop_marker in data:
                         self._drop_marker = None
                         doomed.set()
+                if (marker := self._hold_marker) and marker in data:
+                    held.set()
                 send(data)
         _hang_up(client, server)
 
@@ -124,13 +139,15 @@ class Proxy:
             on_the_way.put(None)
             deliverer.join()
 
-    def _pass_replies(self, server, client, doomed):
+    def _pass_replies(self, server, client, doomed, held):
         with suppress(OSError):
             while data := server.recv(65536):
                 if doomed.is_set():
                     with self._guard:
                         self.dropped_replies += 1
                     break
+                if held.is_set():
+                    self._not_holding.wait()
                 if not self._stalled:
                     self._awaiting_reply = False
                     client.sendall(data)

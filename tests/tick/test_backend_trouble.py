@@ -101,13 +101,21 @@ def test_after_a_tick_by_root_the_usual_user_goes_on_or_is_told_whose_folder_is_
 
 @pytest.mark.parametrize("backend", kinds("redis", "memcached", "postgresql"), indirect=True)
 def test_claims_that_come_after_sigterm_are_given_back(fleet, proxy_to):
-    fleet.write(*(job(f"job {number}", run_in_background=True, **BOTH_LOCKS) for number in range(20)))
-    runner = fleet.start_tick(0, "--wait", "--backend", proxy_to(fleet.server, delay=0.3).url)
-    wait_until(lambda: fleet.stored("claim", "job%200", "20260302T120000Z"), "the first claim")
-    runner.terminate()
-    assert "skipped_late" in runner.finish().outcomes
+    names = [f"job{number}" for number in range(20)]
+    locked = [job(name, run_in_background=True, **BOTH_LOCKS) for name in names]
+    # This one needs no claim, so the runner has something to report while the claims are unanswered.
+    fleet.write(job("unlocked", HOLD, run_in_background=True), *locked, backend_timeout="60s")
+    proxy = proxy_to(fleet.server)
+    with proxy.holding_replies(containing=b"run_id"):
+        runner = fleet.start_tick(0, "--wait", "--backend", proxy.url)
+        fleet.wait_for_runs(1)
+        wait_until(lambda: any(fleet.stored("claim", name, "20260302T120000Z") for name in names), "a claim")
+        runner.terminate()
+        wait_until(lambda: runner.out, "the runner to act on the signal")
+    assert sorted(runner.finish().outcomes) == ["failed"] + ["skipped_late"] * 20
+    fleet.let_go()
     fleet.tick(0, "--wait", server="b")
-    assert sorted(run.job for run in fleet.runs()) == sorted(f"job {number}" for number in range(20))
+    assert sorted(run.job for run in fleet.runs() if run.job != "unlocked") == sorted(names)
 
 
 def test_slots_for_which_the_file_descriptors_ran_out_are_left_to_others(redis_fleet):

@@ -1,6 +1,7 @@
 """A slot stays owed until it has run."""
 
 import json
+import os
 import shutil
 import signal
 
@@ -109,9 +110,12 @@ def test_a_server_that_claimed_a_slot_and_froze_neither_loses_nor_doubles_it(red
     site = redis_fleet
     site.write(job(**HOURLY, catch_up="6h", on_one_server=True), lease="3s")
     site.tick(0)
-    frozen = site.start_tick(60, "--backend", proxy_to(site.server, delay=0.4).url)
-    wait_until(lambda: site.stored("claim", "job", "20260302T130000Z"), "the claim")
-    frozen.send_signal(signal.SIGSTOP)
+    proxy = proxy_to(site.server)
+    with proxy.holding_replies(containing=b"run_id"):
+        frozen = site.start_tick(60, "--backend", proxy.url)
+        wait_until(lambda: site.stored("claim", "job", "20260302T130000Z"), "the claim")
+        frozen.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, frozen.pid, os.WSTOPPED)
     assert not begun(site)
     wait_until(lambda: site.tick(61, server="b").outcomes == ["succeeded"], "the claim to run out")
     frozen.send_signal(signal.SIGCONT)

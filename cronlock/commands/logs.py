@@ -109,6 +109,9 @@ def _follow(backend: Backend, jobs: Jobs, views: list["_View"]) -> None:
             if was_up:
                 complain(f"{error}. Waiting for it to come back")
             was_up = False
+            # The old connection would wait until a write works, and this login may only be able to read.
+            backend.close()
+            backend = backend.another()
 
 
 def _look_again(backend: Backend, jobs: Jobs, views: list["_View"]) -> None:

@@ -80,19 +80,22 @@ def test_following_shows_each_line_once_and_says_what_it_left_out(site):
     assert "job: succeeded in" in shown.err.splitlines()[-1]
 
 
-def test_following_outlasts_an_outage(site, redis, proxy_to):
+def test_following_outlasts_an_outage_with_a_login_that_can_only_read(site, own_server, proxy_to):
+    redis = own_server("redis")
+    redis.call("ACL", "SETUSER", "viewer", "on", ">s3cret", "~*", "+@read", "+@connection")
     site.using(redis).write(
         job(command=f"echo first; {HOLD}; echo last", store_output="always"), backend_timeout="1s"
     )
     start_tick(site, 0)
     site.wait_for_runs(1)
     proxy = proxy_to(redis)
-    follower = site.start("logs", "job", "--follow", "--backend", proxy.url)
+    follower = site.start("logs", "job", "--follow", "--backend", proxy.url.replace("//", "//viewer:s3cret@"))
     wait_until(lambda: follower.out == "first\n", "the first line")
     proxy.stall()
     wait_until(lambda: "Waiting for it to come back" in follower.err, "the warning")
     proxy.resume()
     site.let_go()
+    wait_until(lambda: "last" in follower.out, "the last line")
     assert follower.finish()[:2] == (0, "first\nlast\n")
 
 

@@ -9,11 +9,12 @@ from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.history import OWED, RUNS, SKIPS, journals, mark_the_dead
 from cronlock.records.journal import Journal
-from cronlock.records.pauses import Pause, pause_of, read_pauses, read_pauses_past_and_present
+from cronlock.records.pauses import Pause, pause_of, read_pauses
 from cronlock.records.run import Outcome, Run
 from cronlock.records.slots import SlotRecord
 from cronlock.reports.health import slots_waiting_their_turn
 from cronlock.reports.owed import read_owed
+from cronlock.reports.past_pauses import PastPauses
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.plan import takes_turns, tick_of
@@ -80,29 +81,13 @@ class Excuses:
     """Why a slot may have left no trace. It reads only once a slot seems to be missed."""
 
     def __init__(self, backend: Backend, schedule: Schedule, moment: Moment) -> None:
+        self.pauses = PastPauses(backend, schedule)
         self._backend = backend
         self._schedule = schedule
         self._moment = moment
 
-    def was_paused(self, job: Job, slot: int) -> bool:
-        """Or a job that it needs was, however far up the chain."""
-        chain, seen = [(job, slot)], {job.name}
-        while chain and self._pauses:
-            job, slot = chain.pop()
-            in_force = {pause.target: pause for pause in self._pauses if pause.covers(slot)}
-            if pause_of(in_force, job.name, job.even_when_paused):
-                return True
-            for needed in filter(None, map(self._schedule.find, set(job.needs) - seen)):
-                seen.add(needed.name)
-                chain += [(needed, its_slot) for its_slot in needed.timing.latest(slot)]
-        return False
-
     def waits_its_turn(self, job: Job, slot: int) -> bool:
         return takes_turns(job) and slot in slots_waiting_their_turn(job, self._jobs, self._runs_ahead)
-
-    @cached_property
-    def _pauses(self) -> list[Pause]:
-        return read_pauses_past_and_present(self._backend)
 
     @cached_property
     def _jobs(self) -> dict[str, Job]:

@@ -7,9 +7,8 @@ from cronlock.alerts.evidence import Evidence, Excuses, Moment
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.run import Outcome, Run
 from cronlock.records.slots import SlotRecord
-from cronlock.reports.health import is_on_purpose
-from cronlock.schedule.filters import filtered_at, filtered_here
-from cronlock.schedule.job import Job
+from cronlock.reports.health import is_excused, is_on_purpose
+from cronlock.schedule.filters import filtered_here
 from cronlock.tick.owed import next_look, window_end
 
 _GRACE = 2 * MINUTE
@@ -43,7 +42,7 @@ def _whose_windows_closed(
         if (ripe_at := window_end(job, run.slot, outlives_newer=bool(job.needs)) + _GRACE) > now:
             return Missed(slots, after, min(check_at, ripe_at))
         after = run.slot
-        if run.slot not in record.succeeded and not _is_excused(job, run.slot, excuses):
+        if run.slot not in record.succeeded and not is_excused(job, run.slot, excuses.pauses):
             slots[run.slot] = run.reason or "its window closed"
     return Missed(slots, after, check_at)
 
@@ -62,7 +61,7 @@ def _that_left_no_trace(evidence: Evidence, after: int, moment: Moment, excuses:
     for slot in _slots_since(evidence, after, now):
         is_settled = record and (slot in record.taken or slot in record.held or slot in record.refused)
         on_purpose = any(map(is_on_purpose, skips.get(slot, ())))
-        if not (slot in ran or is_settled or on_purpose or _is_excused(job, slot, excuses)):
+        if not (slot in ran or is_settled or on_purpose or is_excused(job, slot, excuses.pauses)):
             if (ripe_at := slot + job.jitter + _GRACE) > now:
                 return Missed(slots, after, ripe_at)
             may_have_run = moment.history_lags and not job.needs_backend
@@ -78,11 +77,6 @@ def _slots_since(evidence: Evidence, after: int, now: float) -> list[int]:
     if timing.has_more_slots(_SLOTS_LOOKED_AT, now - after):
         return [slot for slot in timing.latest(now, _SLOTS_LOOKED_AT) if slot > after]
     return list(timing.slots(after + 1, int(now) + 1))
-
-
-def _is_excused(job: Job, slot: int, excuses: Excuses) -> bool:
-    """Also where no server was there to record a skip."""
-    return bool(filtered_at(job, slot)) or excuses.was_paused(job, slot)
 
 
 def _reason(skips: list[Run]) -> str:

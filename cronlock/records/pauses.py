@@ -85,7 +85,7 @@ def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Pau
         return new
 
     backend.update(Update(pause_keys(backend)[any(server for _, server in targets)], change, _TTL))
-    # The change has been made. Without this, the worst that happens is a needless alert.
+    # The change has been made. Without this, the worst that happens is that a paused slot is called missed.
     with suppress(BackendError):
         _note_ends(
             backend, [pause for pause in dict.fromkeys(ended) if not pause.server and pause not in add]

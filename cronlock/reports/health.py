@@ -14,6 +14,7 @@ from cronlock.records.pauses import pause_of, read_pauses
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.reports.owed import Owed, read_owed
+from cronlock.reports.past_pauses import PastPauses
 from cronlock.reports.status import Status
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.job import Job
@@ -43,7 +44,7 @@ class Health(NamedTuple):
 
 def read_health(backend: Backend, schedule: Schedule, jobs: Jobs, now: float) -> Iterator[Health]:
     (running, last), pauses = read_activity(backend, jobs), read_pauses(backend)
-    copies = Counter(run.job for run in running)
+    copies, past_pauses = Counter(run.job for run in running), PastPauses(backend, schedule)
     owed, died = read_owed(backend, schedule, jobs.values(), now), _count_the_dead(backend, jobs)
     both = zip(journals(backend, RUNS, list(jobs)), journals(backend, SKIPS, list(jobs)), strict=True)
     for (name, job), (runs, skips) in zip(jobs.items(), both, strict=True):
@@ -59,7 +60,7 @@ def read_health(backend: Backend, schedule: Schedule, jobs: Jobs, now: float) ->
             runs.counts.get(Outcome.SUCCEEDED, 0),
             sum(runs.counts.get(outcome, 0) for outcome in FAILURES) + died[name],
             skips.counts.get(Outcome.SKIPPED_RUNNING, 0),
-            len(missed_slots(expected, runs, skips, owed, queued, now)) if expected else 0,
+            len(missed_slots(expected, runs, skips, owed, queued, past_pauses, now)) if expected else 0,
             owed.counts.get(name, 0),
             copies[name],
             int(pause_of(pauses, name, bool(job and job.even_when_paused)) is not None),
@@ -108,16 +109,22 @@ def slots_waiting_their_turn(job: Job | None, jobs: Jobs, running: list[Run]) ->
 
 
 def missed_slots(
-    job: Job, runs: Journal, skips: Journal, owed: Owed, queued: Container[int], now: float
+    job: Job,
+    runs: Journal,
+    skips: Journal,
+    owed: Owed,
+    queued: Container[int],
+    pauses: PastPauses,
+    now: float,
 ) -> list[int]:
     """Recent slots that neither ran nor were held back on purpose, as far back as the record is whole."""
     accounted_for = {run.slot for run in [*runs.entries(), *filter(is_on_purpose, skips.entries())]}
     past_due = job.timing.latest(now - job.jitter - MINUTE, _SLOTS_LOOKED_AT)
     without_trace = [slot for slot in past_due if slot not in accounted_for and slot not in queued]
-    return _not_excused(without_trace, job, runs, skips, owed)
+    return _not_excused(without_trace, job, runs, skips, owed, pauses)
 
 
-def read_last_missed(backend: Backend, status: Status, now: float) -> dict[str, int]:
+def read_last_missed(backend: Backend, schedule: Schedule, status: Status, now: float) -> dict[str, int]:
     """The jobs whose latest slot is a missed one, with that slot. It reads the history of few jobs."""
     past_due = cache(lambda timing, jitter: timing.latest(now - jitter - MINUTE))
     began = {run.job: max(run.slot, run.started_at) for run in [*status.last.values(), *status.running]}
@@ -130,15 +137,18 @@ def read_last_missed(backend: Backend, status: Status, now: float) -> dict[str, 
         and slot not in slots_waiting_their_turn(job, status.jobs, status.running)
     }
     both = zip(journals(backend, RUNS, list(suspects)), journals(backend, SKIPS, list(suspects)), strict=True)
+    pauses = PastPauses(backend, schedule)
     return {
         job.name: slot
         for (job, slot), (runs, skips) in zip(suspects.values(), both, strict=True)
         if not any(skip.slot >= slot and is_on_purpose(skip) for skip in islice(skips.entries(), _NEWEST))
-        and _not_excused([slot], job, runs, skips, status.owed)
+        and _not_excused([slot], job, runs, skips, status.owed, pauses)
     }
 
 
-def _not_excused(slots: list[int], job: Job, runs: Journal, skips: Journal, owed: Owed) -> list[int]:
+def _not_excused(
+    slots: list[int], job: Job, runs: Journal, skips: Journal, owed: Owed, pauses: PastPauses
+) -> list[int]:
     """Of slots that left no trace in history, those that should have."""
     record = owed.records.get(job.name)
     if not (
@@ -152,9 +162,14 @@ def _not_excused(slots: list[int], job: Job, runs: Journal, skips: Journal, owed
             slot >= record.owed_from or slot in record.waiting or slot in record.taken or slot in record.held
         ):
             return False
-        return slot >= first and not filtered_at(job, slot)
+        return slot >= first and not is_excused(job, slot, pauses)
 
     return list(filter(is_missed, slots))
+
+
+def is_excused(job: Job, slot: int, pauses: PastPauses) -> bool:
+    """Also where no server was there to record a skip."""
+    return bool(filtered_at(job, slot)) or pauses.held_back(job, slot)
 
 
 def is_on_purpose(skip: Run) -> bool:

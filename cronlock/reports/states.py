@@ -26,7 +26,7 @@ class JobState(NamedTuple):
 
 
 def read_states(backend: Backend, schedule: Schedule, status: Status, now: float) -> list[JobState]:
-    missed, running = read_last_missed(backend, status, now), {run.job for run in status.running}
+    missed, running = read_last_missed(backend, schedule, status, now), {run.job for run in status.running}
     states = []
     for name, job in status.jobs.items():
         last, pause = status.last.get(name), pause_of(status.pauses, name, bool(job and job.even_when_paused))

@@ -62,6 +62,17 @@ def test_a_slot_is_missed_only_if_nobody_ran_it_or_held_it_back_on_purpose(site)
     ]
 
 
+def test_slots_in_a_pause_that_no_tick_saw_are_not_missed(site, moved_clock):
+    site.write(job(), job("urgent", even_when_paused=True))
+    tick(site, 0)
+    for minutes, command in [(1.5, "pause"), (4.5, "resume")]:
+        moved_clock.set(slot(minutes))
+        site.cronlock(command, env=moved_clock.env)
+    # Of the slots 1 to 5, the pause excuses 2, 3 and 4.
+    figures = metrics(site, "--at", slot(6))
+    assert (figures["job"]["missed_slots"], figures["urgent"]["missed_slots"]) == (2, 5)
+
+
 def test_slots_outside_a_jobs_hours_are_neither_missed_nor_due(site):
     hour = time.gmtime(START).tm_hour
     site.write(job(unless_between=f"{hour}:01-{hour}:08"))

@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from cronlock.stores import open_store
+from tests.stores.support import LONG_TIMEOUT
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +21,7 @@ def connect():
 
 @pytest.fixture
 def store(backend, connect):
-    return connect(backend.url)
+    return connect(backend.url, timeout=LONG_TIMEOUT)
 
 
 @pytest.fixture

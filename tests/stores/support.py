@@ -14,6 +14,8 @@ from tests.servers import wait_until
 from tests.servers.fixtures import kinds
 
 DAY = 24 * 3600
+# For tests that are not about timeouts. On a busy machine an answer can take longer than the usual 2 seconds.
+LONG_TIMEOUT = 30
 
 # Forked, so that each process need not import its driver again.
 processes = multiprocessing.get_context("fork")
@@ -41,7 +43,7 @@ def race(url, work, count=4):
 
     def run(number):
         try:
-            with closing(open_store(url)) as store:
+            with closing(open_store(url, LONG_TIMEOUT)) as store:
                 start.wait(60)
                 results.put((number, work(store, number)))
         except Exception as error:

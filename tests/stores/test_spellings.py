@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from tests.stores.support import on
+from tests.stores.support import LONG_TIMEOUT, on
 
 SPELLINGS = {
     "postgresql": [
@@ -42,4 +42,4 @@ def test_other_spellings_of_a_url_lead_to_the_same_keys(backend, store, connect,
     parts |= {"port": url.port, "folder": backend.folder, "path": url.path, "query": url.query}
     store.add(key, "mine", 60)
     for spelling in SPELLINGS[backend.kind]:
-        assert connect(spelling.format(**parts)).read([key]) == ["mine"], spelling
+        assert connect(spelling.format(**parts), timeout=LONG_TIMEOUT).read([key]) == ["mine"], spelling

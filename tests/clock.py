@@ -22,7 +22,8 @@ time.time = moved
 class MovedClock:
     def __init__(self, folder):
         folder.mkdir()
-        (folder / "sitecustomize.py").write_text(_AT_START_UP)
+        self.start_up_file = folder / "sitecustomize.py"
+        self.start_up_file.write_text(_AT_START_UP)
         self._file = folder / "offset"
         self.env = {"PYTHONPATH": folder}
         self.offset = 0

@@ -157,24 +157,36 @@ def test_as_process_1_it_reaps_orphans_and_passes_signals_on(site):
     assert outer.finish().records[0]["exit_code"] == 3
 
 
-def test_its_memory_stays_flat_over_thousands_of_runs(redis_fleet, moved_clock):
+COUNT_OBJECTS_ON_SIGUSR1 = """
+import gc, os, signal
+signal.signal(signal.SIGUSR1, lambda *_: os.write(2, b"objects: %d\\n" % len(gc.get_objects())))
+"""
+
+
+def test_it_keeps_nothing_of_the_runs_that_have_ended(redis_fleet, moved_clock):
     site, per_tick = redis_fleet, 100
     site.write(*(job(f"job {number}", "true", **BOTH_LOCKS) for number in range(per_tick)))
     moved_clock.set(minute(0))
+    with moved_clock.start_up_file.open("a") as file:
+        file.write(COUNT_OBJECTS_ON_SIGUSR1)
     worker = start(site, env=moved_clock.env)
 
-    def usage_after(ticks):
-        for number in ticks:
-            moved_clock.set(minute(number))
-            done = (number + 1) * per_tick
-            wait_until(lambda done=done: worker.out.count("\n") >= done, "the tick to end")
-        kib = int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1])
-        return kib, len(os.listdir(f"/proc/{worker.pid}/fd"))
+    def usage_after(tick):
+        moved_clock.set(minute(tick))
+        wait_until(lambda: worker.out.count("\n") >= (tick + 1) * per_tick, "the tick to end")
+        os.kill(worker.pid, signal.SIGUSR1)
+        objects = wait_until(lambda: re.findall(r"objects: (\d+)", worker.err)[tick:], "the count")[0]
+        kib = re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())[1]
+        return int(objects), int(kib), len(os.listdir(f"/proc/{worker.pid}/fd"))
 
-    (early_kib, early_files), (late_kib, late_files) = usage_after(range(5)), usage_after(range(5, 20))
-    assert worker.out.count('"succeeded"') == 2000
-    assert late_kib < early_kib * 1.04
-    assert late_files <= early_files + 2
+    objects, kib, files = zip(*map(usage_after, range(15)), strict=True)
+    assert worker.out.count('"succeeded"') == 1500
+    # A thousand runs lie between these. The least of several, because history may still be being written.
+    early, late = slice(1, 5), slice(11, 15)
+    assert min(objects[late]) < min(objects[early]) + 500
+    assert min(files[late]) <= max(files[early]) + 2
+    # Only a rough limit: `work` rewrites each job's history, which grows until it holds 100 runs.
+    assert min(kib[late]) < max(kib[early]) * 1.15
 
 
 def test_it_keeps_its_backend_and_says_that_it_needs_a_restart(site):

@@ -7,7 +7,7 @@ from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
 from cronlock.calendar.days import LAST, day_of_year
-from cronlock.calendar.timing import is_last_of_month
+from cronlock.calendar.timing import Timing, is_last_of_month
 from cronlock.calendar.words import MONTHS, parse_time_of_day, tidy
 from cronlock.errors import Invalid
 from cronlock.text import quoted
@@ -60,9 +60,6 @@ class Dates:
         place = bisect_right(self._dated, (day, date.max))
         return (place > 0 and day <= self._dated[place - 1][1]) or self.has_every_year(day)
 
-    def __or__(self, other: "Dates") -> "Dates":
-        return Dates(self._dated + other._dated, self._yearly + other._yearly)
-
     def has_every_year(self, day: date) -> bool:
         today, last_of_month = (day.month - 1, day.day), is_last_of_month(day)
         for first, last in self._yearly:
@@ -89,6 +86,17 @@ def parse_dates(texts: tuple[str, ...]) -> Dates:
         else:
             yearly.append((_parse_yearly(ends[0]), _parse_yearly(ends[-1])))
     return Dates(dated, yearly)
+
+
+@lru_cache(maxsize=4096)  # Jobs that share a timing and their dates share the result too.
+def skipping(timing: Timing, dates: Dates) -> Timing:
+    """The same timing, without its slots on these dates."""
+    dates = parse_dates(timing.skipped + dates.words) if timing.skipped else dates
+    if dates.words == timing.skipped:
+        return timing
+    if not timing.is_once and not timing.except_on(dates.has_every_year, ()).ever_comes():
+        raise Invalid("they cover every day on which the job could be due. Skip fewer days")
+    return timing.except_on(dates.__contains__, dates.words)
 
 
 def _parse_yearly(text: str) -> _Yearly:

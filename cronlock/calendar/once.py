@@ -15,13 +15,13 @@ class Once(WallClock):
         super().__init__(text, zone, moment.date().__eq__, times, fixed=True)
         self._midnight = (moment.date() - EPOCH).days * DAY
 
-    def slots(self, start: int, end: int) -> Iterator[int]:
+    def _stretches(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
         # No zone is a whole day from UTC, so the search can stay this close to the date.
         first, stop = self._midnight - DAY, self._midnight + 2 * DAY
-        return super().slots(max(start, first), min(end, stop))
+        return super()._stretches(max(start, first), min(end, stop))
 
     def after(self, instant: float) -> Iterator[int]:
         return self.slots(int(instant // 1) + 1, self._midnight + 2 * DAY)
 
-    def latest(self, instant: float, how_many: int = 1) -> list[int]:
-        return list(self.slots(0, int(instant // 1) + 1))
+    def _search_back(self, end: int, how_many: int) -> list[int]:
+        return list(self.slots(0, end))

@@ -6,14 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from datetime import date, timedelta
 from functools import lru_cache
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from cronlock.calendar.zones import Zone
-from cronlock.errors import Invalid
 from cronlock.text import listed
-
-if TYPE_CHECKING:
-    from cronlock.calendar.dates import Dates
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 EPOCH = date(1970, 1, 1)
@@ -46,7 +42,8 @@ class Timing(ABC):
         self.zone = zone
         self._on_day = on_day
         self._doubts: tuple[str, ...] = ()
-        self.skipped: Dates | None = None
+        # The dates on which it has no slot, in words.
+        self.skipped: tuple[str, ...] = ()
 
     @property
     def text(self) -> str:
@@ -67,6 +64,10 @@ class Timing(ABC):
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
         """`slots`, for a stretch in which the zone's offset does not change."""
 
+    @abstractmethod
+    def _count_at_offset(self, start: int, end: int, offset: int) -> int:
+        """`count`, for such a stretch."""
+
     def in_words(self, most_dates: int | None = None) -> str:
         return self._rule_in_words() + self._exceptions(most_dates)
 
@@ -74,14 +75,18 @@ class Timing(ABC):
         return self._text
 
     def _exceptions(self, most: int | None = None) -> str:
-        if not self.skipped:
+        if not (words := self.skipped):
             return ""
-        words = self.skipped.words
         return f", except {'some dates' if most is not None and words[most:] else listed(words)}"
 
-    def skipping(self, dates: "Dates") -> "Timing":
-        """The same timing, without its slots on these dates."""
-        return _skipping(self, dates)
+    def except_on(self, skips: DayRule, words: tuple[str, ...]) -> Self:
+        """A copy without the slots on those days."""
+        result, rule = copy(self), self._on_day
+        result._on_day, result.skipped = lambda day: rule(day) and not skips(day), words
+        return result
+
+    def ever_comes(self) -> bool:
+        return ever_comes(self._on_day)
 
     def has_more_slots(self, limit: int, seconds: float) -> bool:
         """Whether a stretch of this length holds more slots than that, on average."""
@@ -99,12 +104,21 @@ class Timing(ABC):
 
     def slots(self, start: int, end: int) -> Iterator[int]:
         """In order, from `start` up to but not including `end`."""
+        for stretch in self._stretches(start, end):
+            yield from self._slots_at_offset(*stretch)
+
+    def count(self, start: int, end: int) -> int:
+        """How many `slots` there are. Its time grows with the number of days, not of slots."""
+        return sum(self._count_at_offset(*stretch) for stretch in self._stretches(start, end))
+
+    def _stretches(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+        """The parts that may hold a slot, each of at most a day, with the zone's offset throughout it."""
         while start < end:
             stop = min(end, start + DAY)
             offset = _offset(self.zone, start)
             if _offset(self.zone, stop - 1) != offset:
                 stop = _clock_change(self.zone, start, stop)
-            yield from self._slots_at_offset(start, stop, offset)
+            yield start, stop, offset
             # No zone is a whole day from UTC, so a day's margin on each side misses nothing.
             start = end if stop == end else max(stop, (_first_day(self._on_day, stop // DAY - 1) - 1) * DAY)
 
@@ -117,11 +131,14 @@ class Timing(ABC):
             yield from slots
 
     def next_after(self, instant: float) -> int | None:
-        return next(self.after(instant), None)
+        return _next_after(self, int(instant // 1))
 
     def latest(self, instant: float, how_many: int = 1) -> list[int]:
         """The last slots up to and including `instant`, oldest first."""
-        end, width = int(instant // 1) + 1, MINUTE
+        return list(_latest(self, int(instant // 1), how_many))
+
+    def _search_back(self, end: int, how_many: int) -> list[int]:
+        width = MINUTE
         found: list[int] = []
         while len(found) < how_many and end > 0:
             found[:0] = self.slots(max(0, end - width), end)
@@ -162,11 +179,19 @@ class WallClock(Timing):
             if not (self._fixed and self.zone.local(wall - offset).fold):
                 yield wall - offset
 
+    def _count_at_offset(self, start: int, end: int, offset: int) -> int:
+        if self._fixed and _offset(self.zone, start - DAY) != offset:  # A time may be skipped or shown twice.
+            return sum(1 for _ in self._slots_at_offset(start, end, offset))
+        return sum(len(times) for _, times in self._times_by_day(start + offset, end + offset))
+
     def _wall_times(self, start: int, end: int) -> Iterator[int]:
+        return (day * DAY + time for day, times in self._times_by_day(start, end) for time in times)
+
+    def _times_by_day(self, start: int, end: int) -> Iterator[tuple[int, Sequence[int]]]:
         for day in range(start // DAY, (end - 1) // DAY + 1):
             first, last = (bisect_left(self._times, edge - day * DAY) for edge in (start, end))
             if first < last and self._runs_on(day):
-                yield from (day * DAY + self._times[index] for index in range(first, last))
+                yield day, self._times[first:last]
 
 
 class EvenSpacing(Timing):
@@ -186,24 +211,32 @@ class EvenSpacing(Timing):
         return DAY / self._step * max(1, len(self._minutes))
 
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
-        delays = sorted((minute * MINUTE - offset) % HOUR for minute in self._minutes) or [0]
+        delays = self._delays(offset)
         for beat in range(start - start % self._step, end, self._step):
             for slot in (beat + delay for delay in delays):
                 if start <= slot < end and self._runs_on((slot + offset) // DAY):
                     yield slot
 
+    def _count_at_offset(self, start: int, end: int, offset: int) -> int:
+        total = 0
+        for day in filter(self._runs_on, range((start + offset) // DAY, (end - 1 + offset) // DAY + 1)):
+            first, stop = max(start, day * DAY - offset), min(end, (day + 1) * DAY - offset)
+            for delay in self._delays(offset):
+                total += len(range(first + (delay - first) % self._step, stop, self._step))
+        return total
 
-@lru_cache(maxsize=4096)  # Jobs that share a timing and their dates share the result too.
-def _skipping(timing: Timing, dates: "Dates") -> Timing:
-    if timing.skipped and (timing.skipped | dates).words == timing.skipped.words:
-        return timing
-    result, rule = copy(timing), timing._on_day
-    result.skipped = timing.skipped | dates if timing.skipped else dates
-    result._on_day = lambda day: rule(day) and day not in dates
-    yearly = result.skipped.has_every_year
-    if not timing.is_once and not ever_comes(lambda day: rule(day) and not yearly(day)):
-        raise Invalid("they cover every day on which the job could be due. Skip fewer days")
-    return result
+    def _delays(self, offset: int) -> list[int]:
+        return sorted((minute * MINUTE - offset) % HOUR for minute in self._minutes) or [0]
+
+
+@lru_cache(maxsize=512)  # Thousands of jobs may share a timing, and each asks it the same.
+def _next_after(timing: Timing, instant: int) -> int | None:
+    return next(timing.after(instant), None)
+
+
+@lru_cache(maxsize=512)
+def _latest(timing: Timing, instant: int, how_many: int) -> list[int]:
+    return timing._search_back(instant + 1, how_many)
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """From the keys `cron`, `every`, `at`, `days`, `once` and `skip_dates` to a job's timing."""
 
 from cronlock.calendar.cron import Cron
+from cronlock.calendar.dates import skipping
 from cronlock.calendar.every import parse_every
 from cronlock.calendar.once import Once
 from cronlock.calendar.timing import Timing
@@ -38,7 +39,7 @@ def fit_timing(job: Job, timing: Timing, node: Node) -> Timing:
     """The job's final timing, made from its own or from that of the job that it needs."""
     if job.skip_dates:
         try:
-            timing = timing.skipping(job.skip_dates)
+            timing = skipping(timing, job.skip_dates)
         except Invalid as error:
             raise Misplaced(node.line_of("skip_dates"), f"skip_dates: {error}") from None
     if job.catch_up_all and timing.has_more_slots(_MOST_OWED_SLOTS, job.catch_up):

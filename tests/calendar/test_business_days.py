@@ -10,7 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from cronlock.calendar.dates import parse_date_and_time, parse_dates
+from cronlock.calendar.dates import parse_date_and_time, parse_dates, skipping
 from cronlock.calendar.once import Once
 from cronlock.calendar.zones import find_zone
 from cronlock.errors import Invalid
@@ -97,7 +97,7 @@ def test_no_slot_falls_on_a_skipped_date_and_no_other_is_lost(place, time, range
     dates, days = parse_dates(tuple(texts)), [middle + timedelta(step) for step in range(-6, 10)]
     start, end = first_instant(days[0], (0, 0), zone), first_instant(days[-1], (0, 0), zone)
 
-    daily = every("day", "{}:{:02}".format(*time), zone=zone).skipping(dates)
+    daily = skipping(every("day", "{}:{:02}".format(*time), zone=zone), dates)
     expected = [first_instant(day, time, zone) for day in days[:-1] if day not in skipped]
     assert list(daily.slots(start, end)) == daily.latest(end - 1, len(expected)) == expected
 
@@ -107,12 +107,12 @@ def test_no_slot_falls_on_a_skipped_date_and_no_other_is_lost(place, time, range
             for t in timing.slots(start, end)
             if datetime.fromtimestamp(t, ZoneInfo(zone)).date() not in skipped
         ]
-        assert list(takewhile(end.__gt__, timing.skipping(dates).after(start - 1))) == kept
+        assert list(takewhile(end.__gt__, skipping(timing, dates).after(start - 1))) == kept
 
 
 def test_the_last_of_february_and_the_29th_differ_outside_leap_years():
     def next_after_the_27th(text):
-        return upcoming(every("day").skipping(parse_dates((text,))), "2027-02-27T00:00Z", 1)[0][:10]
+        return upcoming(skipping(every("day"), parse_dates((text,))), "2027-02-27T00:00Z", 1)[0][:10]
 
     assert (next_after_the_27th("february last"), next_after_the_27th("feb 29")) == (
         "2027-03-01",
@@ -122,8 +122,8 @@ def test_the_last_of_february_and_the_29th_differ_outside_leap_years():
 
 def test_the_stored_text_names_the_dates_in_one_order_and_leaves_the_plain_timing_alone():
     plain = cron("0 3 * * *")
-    one = plain.skipping(parse_dates(("25 Dec", "2026-12-28 to 2026-12-31", "2026-12-27")))
-    other = plain.skipping(parse_dates(("2026-12-27..2026-12-31", "december 25th")))
+    one = skipping(plain, parse_dates(("25 Dec", "2026-12-28 to 2026-12-31", "2026-12-27")))
+    other = skipping(plain, parse_dates(("2026-12-27..2026-12-31", "december 25th")))
     assert one.text == other.text == "0 3 * * *, except 2026-12-27..2026-12-31 and December 25"
     assert plain.text == "0 3 * * *"
 
@@ -148,4 +148,4 @@ def test_a_date_and_time_is_read_as_people_write_it(text):
 )
 def test_a_date_is_never_guessed(text, said):
     with pytest.raises(Invalid, match=re.escape(said)):
-        every("day").skipping(parse_dates((text,)))
+        skipping(every("day"), parse_dates((text,)))

@@ -9,6 +9,7 @@ from cronsim import CronSim, CronSimError
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from cronlock.calendar.dates import parse_dates, skipping
 from cronlock.errors import Invalid
 from tests.calendar.support import cron, every, instant
 
@@ -138,6 +139,32 @@ def test_a_tick_and_looking_ahead_and_looking_back_all_agree(spelling, place):
     one_by_one = [slot for tick in ticks for slot in timing.slots(tick, tick + 60)]
     assert one_by_one == list(takewhile(lambda slot: slot < ticks[-1] + 60, timing.after(ticks[0] - 1)))
     assert timing.under_a_minute or all(slot % 60 == 0 for slot in one_by_one)
+
+
+@settings(max_examples=200)
+@given(expressions | spellings, places(PLAIN_ZONES + ODD_ZONES), st.integers(-9, 3 * DAY), st.booleans())
+def test_count_is_the_number_of_slots(spelling, place, length, skips_a_day):
+    zone, start = place
+    try:
+        timing = cron(spelling, zone) if isinstance(spelling, str) else every(*spelling, zone=zone)
+    except Invalid:
+        assume(False)
+    if skips_a_day:
+        timing = skipping(timing, parse_dates((f"{timing.zone.local(start + DAY):%Y-%m-%d}",)))
+    for end in (start + length, start + 2 * DAY):
+        assert timing.count(start, end) == len(list(timing.slots(start, end)))
+
+
+def test_years_of_seconds_are_counted_without_going_through_them():
+    start, end = instant("2026-01-01T00:00Z"), instant("2036-01-01T00:00Z")
+    assert every("second", zone="Europe/Berlin").count(start, end) == end - start
+    assert every("7 seconds").count(start, end) == len(range(start + -start % 7, end, 7))
+
+
+def test_a_caller_cannot_change_what_the_next_one_is_told():
+    timing = every("hour")
+    timing.latest(2 * HOUR, 2).clear()
+    assert timing.latest(2 * HOUR + 0.5, 2) == [HOUR, 2 * HOUR]
 
 
 @settings(max_examples=300)

@@ -2,7 +2,7 @@
 
 import os
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Generic, Protocol, TypeVar
 
@@ -15,6 +15,7 @@ class _Closable(Protocol):
 
 
 Connection = TypeVar("Connection", bound=_Closable)
+T = TypeVar("T")
 
 # Kept from the garbage collector, which would close a descriptor whose number may have been used again.
 _inherited: list[object] = []
@@ -23,6 +24,8 @@ _inherited: list[object] = []
 class ConnectedStore(Store, Generic[Connection]):
     _connection: Connection | None = None
     _connected_in_process = 0
+    # What the driver raises when the other side closes the connection. `_ask_if_known` needs it, and `_ping`.
+    _HANG_UPS: tuple[type[Exception], ...] = ()
 
     @abstractmethod
     def _connect(self) -> Connection: ...
@@ -43,6 +46,22 @@ class ConnectedStore(Store, Generic[Connection]):
         except Exception as error:  # Drivers let the errors of sockets, codecs and parsers through.
             # Not chained, because the driver's own text may hold the password.
             raise self._explain(error) from None
+
+    def _ask_if_known(self, question: Callable[[Connection], T]) -> T | None:
+        """None behind a proxy that hangs up on commands that it does not know, as twemproxy does."""
+        # The first hang-up may be a server that has restarted. The second follows an answer, and so is not.
+        for is_second_try in (False, True):
+            with self._connected() as connection:
+                if is_second_try:
+                    self._ping(connection)
+                with suppress(*self._HANG_UPS):
+                    return question(connection)
+            self.close()
+        return None
+
+    def _ping(self, connection: Connection) -> None:
+        """Ask something that every proxy answers."""
+        raise NotImplementedError
 
     def close(self) -> None:
         self._leave_parents_connection()

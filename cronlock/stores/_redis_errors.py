@@ -29,7 +29,7 @@ def explain(error: Exception, url: RedisUrl) -> BackendError:
         return BackendUnavailable(f"no primary takes writes ({code} {said}). A failover may be under way")
     if code in ("READONLY", "MASTERDOWN"):
         return read_only(said)
-    if code in ("MOVED", "ASK", "CROSSSLOT"):
+    if code in ("MOVED", "ASK"):
         return BackendError("the server is part of a cluster. Start the URL with redis+cluster://")
     if code == "OOM" or "OOM command not allowed" in str(error):
         return full(said, "Raise maxmemory, or remove keys")

@@ -1,6 +1,7 @@
-"""Redis or Valkey, alone or behind Sentinel or Cluster."""
+"""Redis or Valkey: alone, behind Sentinel or Cluster, or as several shards behind one address."""
 
 import math
+import os
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Any
@@ -14,53 +15,61 @@ from cronlock.stores._redis_errors import explain
 from cronlock.stores._redis_primary import CLUSTER_PREFIX, Command, Locator, Node
 from cronlock.stores._redis_url import RedisUrl
 
-# One item of a batch. Each key has four arguments: what to do, the old value, the new one, and milliseconds.
-# A renewal uses PEXPIRE, which a full server still accepts.
-_WRITE = """
-for n, key in ipairs(KEYS) do
-  local verb, old, new, ms = unpack(ARGV, 4 * n - 3, 4 * n)
-  if verb == 'add' then
-    if not redis.call('SET', key, new, 'NX', 'PX', ms) then return n - 1 end
-  elseif redis.call('GET', key) ~= old then return n - 1
-  elseif verb == 'renew' then redis.call('PEXPIRE', key, ms)
-  elseif verb == 'delete' then redis.call('DEL', key)
-  else redis.call('SET', key, new, 'PX', ms) end
+_IF_HOLDS = """if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
+redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3)) return 1"""
+# A proxy sends a script to its first key's shard, where a write to a second key may be one that nobody reads.
+# So _MARK goes ahead to the second key's shard, and _PAIR does nothing unless it finds that mark.
+_MARK = "return redis.call('SET', KEYS[2], '', 'PX', 10000)"
+# Each write's arguments are the old value after a = or else nothing, the length of its change, and that.
+_PAIR = """if redis.call('DEL', KEYS[3]) == 0 then return -1 end
+local at = 1
+for n = 1, 2 do
+local held, last = redis.call('GET', KEYS[n]), at + 1 + ARGV[at + 1]
+if (held and '=' .. held or '') ~= ARGV[at] then return n - 1 end
+redis.call(ARGV[at + 2], KEYS[n], unpack(ARGV, at + 3, last))
+at = last + 1
 end
-return #KEYS
-"""
+return 2"""
+_NOT_TRIED = -1
 
 
 class RedisStore(ConnectedStore[Node]):
+    _HANG_UPS = (failures.ConnectionError,)
+
     def __init__(self, url: str, timeout: float) -> None:
         self._url = RedisUrl(url)
         self._locator = Locator(self._url, timeout)
         self._replica_wait_ms = _milliseconds(timeout / 2)
         self._clustered = self._url.topology == "cluster"
         self._prefix = CLUSTER_PREFIX if self._clustered else ""
+        self._reads_together = self._writes_pairs = True
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
         if not keys:
             return []
         names = [self._prefix + key for key in keys]
         with self._connected() as node:
-            try:
-                return list(self._call(node, "MGET", *names))
-            except failures.TryAgainError:  # The slot is moving, and its keys are split between two nodes.
-                return [self._call(node, "GET", name) for name in names]
+            if self._reads_together:
+                with suppress(failures.ResponseError):
+                    return list(node.call("MGET", *names))
+                # The keys are in several slots, or their slot is moving. Any other refusal will come again.
+                self._reads_together = False
+            values = node.call_together([["GET", name] for name in names])
+            for number, value in enumerate(values):
+                if importer := self._importer(value):
+                    with closing(importer):
+                        _, values[number] = importer.call_together([["ASKING"], ["GET", names[number]]])
+            return _unless_refused(values)
 
     def write(self, batch: Sequence[Writes]) -> list[int]:
         if not batch:
             return []
         with self._connected() as node:
-            if len(batch) == 1 and not (self._clustered or self._url.replicas):
-                return [_outcome(node.call(*self._command(batch[0])))]
-            outcomes = self._send(node, batch)
-            for number, outcome in enumerate(outcomes):
-                if self._is_slot_moving(outcome):
-                    outcomes[number] = self._write_while_slot_moves(node, batch[number])
-            made = [outcome for outcome in outcomes if isinstance(outcome, int)]
-            if len(made) < len(batch):
-                raise next(outcome for outcome in outcomes if isinstance(outcome, Exception))
+            made = self._send(node, batch) if self._writes_pairs else [_NOT_TRIED] * len(batch)
+            if left := [number for number, outcome in enumerate(made) if outcome == _NOT_TRIED]:
+                self._writes_pairs = False
+                for number, outcome in zip(left, super().write([batch[n] for n in left]), strict=True):
+                    made[number] = outcome
             return made
 
     def clock(self) -> float | None:
@@ -83,83 +92,99 @@ class RedisStore(ConnectedStore[Node]):
             risks.append("A failover can forget a lock that no replica has yet. Add replicas=1 to the URL.")
         return risks
 
-    def _send(self, node: Node, batch: Sequence[Writes], asking: bool = False) -> list[int | Exception]:
-        """One command for each item, so that a full server's refusal of one does not stop the others."""
+    def _write_each(self, writes: Sequence[Write]) -> list[bool]:
+        with self._connected() as node:
+            return [made == 1 for made in self._send(node, [[write] for write in writes])]
+
+    def _send(self, node: Node, batch: Sequence[Writes]) -> list[int]:
+        outcomes = self._exchange(node, batch)
+        for number, outcome in enumerate(outcomes):
+            if len(batch[number]) == 1 and (importer := self._importer(outcome)):
+                with closing(importer):
+                    (outcomes[number],) = self._exchange(importer, [batch[number]], asking=True)
+        return _unless_refused(outcomes)
+
+    def _exchange(self, node: Node, batch: Sequence[Writes], asking: bool = False) -> list[Any]:
+        """Each item has its own commands, so that a full server's refusal of one does not stop the others."""
         commands: list[Command] = [["ASKING"]] if asking else []
-        commands += [self._command(writes) for writes in batch]
+        commands += [command for writes in batch for command in self._commands(writes)]
         replicas = self._url.replicas if _stores_a_value(batch) else 0
         commands += [["WAIT", replicas, self._replica_wait_ms]] if replicas else []
-        replies = node.call_together(commands)
-        if asking and isinstance(refusal := replies.pop(0), Exception):
-            raise refusal
-        confirmed = replies.pop() if replicas else 0
-        outcomes = [_outcome(reply) for reply in replies]
+        replies = iter(node.call_together(commands))
+        if asking:
+            _unless_refused([next(replies)])
+        outcomes = [_outcome(*(next(replies) for _ in writes)) for writes in batch]
+        confirmed = next(replies, 0)
         if isinstance(confirmed, Exception) or confirmed < replicas:
-            made = [writes[:n] for writes, n in zip(batch, outcomes, strict=True) if isinstance(n, int)]
+            made = [ws[:n] for ws, n in zip(batch, outcomes, strict=True) if isinstance(n, int) and n > 0]
             if _stores_a_value(made):
                 self._take_back_adds(node, made, asking)
                 raise confirmed if isinstance(confirmed, Exception) else _too_few(confirmed, replicas)
         return outcomes
 
-    def _command(self, writes: Writes) -> Command:
-        key, old, new, ttl = writes[0]
-        if len(writes) == 1 and old is None:
-            return ["SET", self._prefix + key, new or "", "NX", "PX", _milliseconds(ttl)]
-        command: list[str | int] = ["EVAL", _WRITE, len(writes), *(self._prefix + w.key for w in writes)]
-        for _, old, new, ttl in writes:
-            verb = "add" if old is None else "delete" if new is None else "renew" if new == old else "replace"
-            command += [verb, old or "", "" if verb == "renew" else new or "", _milliseconds(ttl)]
-        return command
+    def _commands(self, writes: Writes) -> list[Command]:
+        """As many as there are writes."""
+        first, *second = (self._prefix + write.key for write in writes)
+        if second:
+            mark = f"{second[0]}:{os.urandom(8).hex()}"
+            pair: list[str | int] = ["EVAL", _PAIR, 3, first, *second, mark]
+            for write in writes:
+                change = _change(write)
+                pair += ["" if write.old is None else f"={write.old}", len(change), *change]
+            return [["EVAL", _MARK, 2, *second, mark], pair]
+        verb, *arguments = _change(writes[0])
+        if writes[0].old is None:
+            return [[verb, first, *arguments, "NX"]]
+        return [["EVAL", _IF_HOLDS, 1, first, writes[0].old, verb, *arguments]]
 
     def _take_back_adds(self, node: Node, made: Sequence[Writes], asking: bool) -> None:
         # The caller will not run these jobs, so the keys must not tell other servers that it does.
         deletes = [[Write(key, new, None)] for writes in made for key, old, new, _ in writes if old is None]
-        if deletes:
-            with suppress(failures.RedisError):
-                self._send(node, deletes, asking)
+        with suppress(failures.RedisError):
+            self._exchange(node, deletes, asking)
 
-    def _is_slot_moving(self, outcome: object) -> bool:
-        redirected = isinstance(outcome, failures.AskError | failures.TryAgainError)
-        return self._clustered and redirected and not isinstance(outcome, failures.MovedError)
-
-    def _write_while_slot_moves(self, node: Node, writes: Writes) -> int | Exception:
-        """One key at a time, because each of the two nodes may have one of them."""
-        for made, write in enumerate(writes):
-            (outcome,) = self._send(node, [[write]])
-            if isinstance(outcome, failures.AskError) and self._is_slot_moving(outcome):
-                with closing(self._locator.node_at((outcome.host, outcome.port))) as importer:
-                    (outcome,) = self._send(importer, [[write]], asking=True)
-            if outcome != 1:
-                return outcome or made
-        return len(writes)
-
-    def _call(self, node: Node, *command: str | int) -> Any:
-        try:
-            return node.call(*command)
-        except failures.AskError as redirect:
-            if not self._is_slot_moving(redirect):
-                raise
-            with closing(self._locator.node_at((redirect.host, redirect.port))) as importer:
-                importer.call("ASKING")
-                return importer.call(*command)
+    def _importer(self, reply: object) -> Node | None:
+        """The node that has the key, if the reply says that its slot is moving there."""
+        if not self._clustered or type(reply) is not failures.AskError:
+            return None
+        return self._locator.node_at((reply.host, reply.port))
 
     def _ask_if_allowed(self, command: str) -> Any:
-        with self._connected() as node:
-            try:
-                return node.call(command)
-            except failures.ResponseError:
-                return None
+        reply = self._ask_if_known(lambda node: node.call_together([[command]])[0])
+        return None if isinstance(reply, Exception) else reply
+
+    def _ping(self, connection: Node) -> None:
+        connection.call_together([["PING"]])
 
     def _connect(self) -> Node:
+        self._reads_together = self._writes_pairs = True
         return self._locator.connect()
 
     def _explain(self, error: Exception) -> BackendError:
         return explain(error, self._url)
 
 
-def _outcome(reply: Any) -> Any:
-    """SET answers OK or nothing, where the script counts the writes that it made."""
+def _change(write: Write) -> Command:
+    """The command that makes the write, without its key. A full server still accepts PEXPIRE."""
+    if write.new is None:
+        return ["DEL"]
+    ms = _milliseconds(write.ttl)
+    return ["PEXPIRE", ms] if write.new == write.old else ["SET", write.new, "PX", ms]
+
+
+def _outcome(*replies: Any) -> Any:
+    """SET answers OK or nothing, where a script counts the writes that it made."""
+    *mark, reply = replies
+    if mark and isinstance(mark[0], Exception):
+        return _NOT_TRIED
     return 1 if reply == "OK" else reply or 0
+
+
+def _unless_refused(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies
 
 
 def _stores_a_value(batch: Sequence[Writes]) -> bool:

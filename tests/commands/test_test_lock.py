@@ -3,10 +3,13 @@
 import socket
 import socketserver
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
+from cronlock.backend.client import Backend
+from cronlock.selftest.steps import prove
+from cronlock.stores import redis as redis_store
 from tests.site import BOTH_LOCKS, HOLD, job
 
 
@@ -62,3 +65,25 @@ def test_a_store_that_forbids_the_extra_questions_passes(site, own_server):
     site.using(own_server("redis")).write()
     site.server.call("ACL", "SETUSER", "default", "-info", "-config", "-time")
     assert site.cronlock("test-lock", "--json").json["passed"]
+
+
+def test_it_fails_if_the_second_write_of_a_pair_lands_on_a_shard_where_nobody_looks(own_server, monkeypatch):
+    unguarded = redis_store._PAIR.partition("\n")[2]
+    monkeypatch.setattr(redis_store, "_PAIR", unguarded)
+    url = own_server("redis-twemproxy").url
+    with closing(Backend(url, "test")) as a, closing(Backend(url, "test")) as b:
+        assert next(name for name, passed in prove(a, b) if not passed) == "B reads them all back at once"
+
+
+@pytest.mark.parametrize("withheld", ["-eval", "-pexpire", "-del"])
+def test_it_does_not_pass_a_user_who_lacks_a_right_that_a_tick_needs(site, own_server, withheld):
+    site.using(own_server("redis")).write()
+    site.server.call("ACL", "SETUSER", "default", withheld)
+    result = site.cronlock("test-lock")
+    assert result.status == 3 and "lacks a right" in result.err
+
+
+def test_it_does_not_pass_a_store_whose_values_are_too_small_for_a_record(site, own_server):
+    site.using(own_server("memcached", arguments=["-I", "64k", "-o", "slab_chunk_max=32"])).write()
+    result = site.cronlock("test-lock")
+    assert result.status == 3 and "The locks work" not in result.out

@@ -9,12 +9,14 @@ from tests.servers.postgresql import Pgbouncer, Postgresql
 from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis, RedisAcl, RedisTls, RedisUnix
 from tests.servers.redis_groups import RedisCluster, RedisSentinel
+from tests.servers.shards import RedisCrossslot, RedisTwemproxy
 
 __all__ = [
     "KINDS",
     "MAIN_KINDS",
     "PROXIED_KINDS",
     "SERVERS",
+    "SHARDED_KINDS",
     "MissingProgram",
     "Proxy",
     "Server",
@@ -24,8 +26,10 @@ __all__ = [
 _MAIN = [Folder, Redis, Memcached, Sqlite, Postgresql, Mariadb, Dynalite]
 # These differ only in how the store reaches Redis, so the store's own suite is enough for them.
 _REDIS_VARIANTS = [RedisTls, RedisUnix, RedisAcl, RedisSentinel, RedisCluster]
+_SHARDED = [RedisTwemproxy, RedisCrossslot]
 
-SERVERS = {server.kind: server for server in [*_MAIN, *_REDIS_VARIANTS, Pgbouncer]}
-KINDS = [server.kind for server in [*_MAIN, *_REDIS_VARIANTS]]
+SERVERS = {server.kind: server for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDED, Pgbouncer]}
+KINDS = [server.kind for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDED]]
+SHARDED_KINDS = [server.kind for server in _SHARDED]
 MAIN_KINDS = [server.kind for server in _MAIN]
 PROXIED_KINDS = [server.kind for server in _MAIN if server.can_be_proxied]

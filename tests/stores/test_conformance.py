@@ -194,7 +194,7 @@ def test_a_flush_forgets_the_keys(backend, store, key):
 
 def test_a_store_tells_its_clock_if_it_has_one_and_the_user_may_ask(backend, store):
     before, clock, after = time.time(), store.clock(), time.time()
-    if backend.kind in ("file", "sqlite", "redis-acl"):
+    if backend.kind in ("file", "sqlite", "redis-acl") or backend.kind.endswith("twemproxy"):
         assert clock is None
     else:
         assert before - 3 < clock < after + 3

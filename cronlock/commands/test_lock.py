@@ -38,14 +38,16 @@ def command(schedule: Schedule, as_json: bool) -> int:
             break
     others = survey.leave_mark(backend) if passed else {}
     milliseconds, warnings = round(survey.round_trip(backend) * 1000, 2), survey.warnings(backend)
+    notes = survey.notes(backend)
     if as_json:
         facts = {"passed": passed, "backend": backend.label, "server": server_name(), "steps": steps}
-        show_json(
-            facts | {"round_trip_ms": milliseconds, "other_servers": list(others), "warnings": warnings}
-        )
+        facts |= {"round_trip_ms": milliseconds, "other_servers": list(others)}
+        show_json(facts | {"warnings": warnings, "notes": notes})
     elif passed:
         say(f"The locks work. A round trip takes {milliseconds} ms.")
         say(_sharing_in_words(others))
+        for note in notes:
+            say(f"Note: {note}")
         for warning in warnings:
             say(f"Warning: {warning}")
     return 0 if passed else FAILED

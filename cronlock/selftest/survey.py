@@ -29,6 +29,16 @@ def round_trip(backend: Backend) -> float:
     return statistics.median(once() for _ in range(9))
 
 
+def notes(backend: Backend) -> list[str]:
+    """What holds for this backend however well it is set up."""
+    if backend.store.volatile or backend.call(lambda store: store.restored_ago()) is not None:
+        return []
+    return [
+        "After a restore of this backend from an older copy, a server with an empty state folder "
+        "runs the owed slots since that copy again. Pause first."
+    ]
+
+
 def warnings(backend: Backend) -> list[str]:
     found = backend.call(lambda store: store.risks())
     if not backend.store.shared:

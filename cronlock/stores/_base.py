@@ -85,6 +85,14 @@ class Store(ABC):
         """The store's own Unix time, if it has one and will tell."""
         return None
 
+    def restored_ago(self) -> float | None:
+        """The seconds since this store last started from data that may lack writes it had acknowledged.
+
+        It may be a little less than the truth, but never more. None if the store cannot tell, or if a
+        restart loses nothing to speak of.
+        """
+        return None
+
     def risks(self) -> list[str]:
         """A sentence for each setting under which this store can drop a lock that it acknowledged."""
         return []

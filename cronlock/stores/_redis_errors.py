@@ -15,7 +15,7 @@ from cronlock.stores._connected import (
 from cronlock.stores._redis_primary import CLUSTER_PREFIX
 from cronlock.stores._redis_url import TLS_FILES, RedisUrl
 
-_RIGHTS = "+get +mget +set +del +pexpire +eval +wait"
+_RIGHTS = "+get +mget +set +del +pexpire +eval +wait +info"
 _CLUSTER_RIGHTS = "+cluster|slots +asking"
 _FAILOVER_CODES = {"READONLY", "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "UNBLOCKED"}
 

@@ -76,10 +76,17 @@ class RedisStore(ConnectedStore[Node]):
         now = self._ask_if_allowed("TIME")
         return int(now[0]) + int(now[1]) / 1e6 if now else None
 
+    def restored_ago(self) -> float | None:
+        # Nothing tells how old the snapshot was, or whether the shutdown saved one: rdb_last_save_time is
+        # set afresh at each start. In a cluster, this node is the only one that has cronlock's keys.
+        info = self._info()
+        if info.get("aof_enabled") == "1" or not info.get("uptime_in_seconds", "").isdecimal():
+            return None
+        # The uptime is the difference of two times in whole seconds, so it can be almost one too long.
+        return max(0, int(info["uptime_in_seconds"]) - 1)
+
     def risks(self) -> list[str]:
-        # INFO, because managed Redis has no CONFIG.
-        lines = (self._ask_if_allowed("INFO") or "").splitlines()
-        info = dict(line.split(":", 1) for line in lines if ":" in line)
+        info = self._info()  # Managed Redis has no CONFIG.
         risks = []
         if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
             risks.append(
@@ -148,6 +155,10 @@ class RedisStore(ConnectedStore[Node]):
         if not self._clustered or type(reply) is not failures.AskError:
             return None
         return self._locator.node_at((reply.host, reply.port))
+
+    def _info(self) -> dict[str, str]:
+        lines = (self._ask_if_allowed("INFO") or "").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def _ask_if_allowed(self, command: str) -> Any:
         reply = self._ask_if_known(lambda node: node.call_together([[command]])[0])

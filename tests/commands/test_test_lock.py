@@ -87,3 +87,10 @@ def test_it_does_not_pass_a_store_whose_values_are_too_small_for_a_record(site, 
     site.using(own_server("memcached", arguments=["-I", "64k", "-o", "slab_chunk_max=32"])).write()
     result = site.cronlock("test-lock")
     assert result.status == 3 and "The locks work" not in result.out
+
+
+def test_it_says_to_pause_before_a_restore_unless_the_store_can_tell_of_one(site, own_server):
+    site.using(own_server("redis")).write()
+    assert "runs the owed slots since that copy again. Pause first." in site.cronlock("test-lock").out
+    site.server.call("CONFIG", "SET", "appendonly", "no")
+    assert site.cronlock("test-lock", "--json").json["notes"] == []

@@ -107,7 +107,7 @@ class RedisUnix(Redis):
 
 
 class RedisAcl(Redis):
-    """The user has only the commands that the manual asks for."""
+    """The user has only the commands that the locks need."""
 
     kind = "redis-acl"
     password = "s3cret/with#odd@signs"

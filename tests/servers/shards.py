@@ -13,13 +13,14 @@ class _Twemproxy(Server):
 
     shard_class = None
 
-    def __init__(self):
+    def __init__(self, **shard_options):
         super().__init__()
+        self._shard_options = shard_options
         self._stack = ExitStack()
 
     def prepare(self):
         nutcracker = find_program("nutcracker")
-        self.shards = [self._stack.enter_context(self.shard_class()) for _ in range(2)]
+        self.shards = [self._stack.enter_context(self.shard_class(**self._shard_options)) for _ in range(2)]
         self.port = self.reserve_port()
         self.url = f"{self.shard_class.kind}://{HOST}:{self.port}"
         pool = {"listen": f"{HOST}:{self.port}", "redis": self.shard_class is Redis, "hash": "murmur"}

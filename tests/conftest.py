@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.site import Site
 
-pytest_plugins = ["tests.servers.fixtures", "tests.clock"]
+pytest_plugins = ["tests.servers.fixtures", "tests.clock", "tests.chat"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

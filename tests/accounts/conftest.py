@@ -1,0 +1,17 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.accounts.support")
+
+from tests.accounts.support import Cron  # noqa: E402
+
+
+@pytest.fixture
+def cron(site, chat, moved_clock):
+    """On the file store, whose keys expire as the clock is moved."""
+    return Cron(site, moved_clock)
+
+
+@pytest.fixture
+def redis_cron(redis_fleet, cron):
+    """On Redis, where a running job keeps its lease however far the clock is moved."""
+    return cron

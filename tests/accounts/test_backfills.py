@@ -1,0 +1,77 @@
+"""Backfills and long backlogs run every slot, and cost the present slots nothing."""
+
+import pytest
+
+from tests.accounts.support import ALL, DAY, at, soon, told
+from tests.servers import wait_until
+from tests.site import BOTH_LOCKS, LOG, WAIT, job
+
+HOLDS_A_BACKFILL = f'{LOG}; [ "$CRONLOCK_TRIGGER" != backfill ] || {WAIT}'
+
+
+@pytest.mark.xfail(strict=True, reason="the backfill keeps the lease from the present slot")
+@pytest.mark.parametrize("on_overlap", ["skip", "wait"])
+def test_a_present_slot_runs_between_those_of_a_backfill(site, redis_cron, chat, on_overlap):
+    cron = redis_cron
+    site.write(job(command=HOLDS_A_BACKFILL, **BOTH_LOCKS, on_overlap=on_overlap))
+    cron.tick(0)
+    backfill = site.start("backfill", "job", "--from", at(-3), "--to", at(-1), server="laptop")
+    copy = site.wait_for_runs(2)[1]
+    present = cron.start_tick(1)
+    wait_until(lambda: present.poll() is not None or present.out, "the tick to find the lease taken")
+    site.let_go(copy)
+    if not soon(lambda: len(cron.ran()) > 2, seconds=5):
+        cron.start_tick(2)
+    site.wait_for_runs(3)
+    assert cron.ran()[:3] == [0, -3, 1]
+    site.let_go()
+    assert backfill.finish().status == 0
+    site.wait_until_quiet()
+    for minute in (2, 3):
+        cron.tick(minute)
+    cron.assert_accounts(succeeded=range(-3, 4))
+    assert told(chat) == []
+
+
+@pytest.mark.xfail(strict=True, reason="the range ends at that day's midnight")
+def test_a_date_without_a_time_ends_a_backfill_with_that_whole_day(site, cron):
+    site.write(job(every="day", at=["0:00", "3:00", "23:59"], on_one_server=True))
+    assert site.cronlock("backfill", "job", "--from", "2026-01-09", "--to", "2026-01-09").status == 0
+    assert [run.slot for run in site.runs()] == [
+        f"2026-01-09T{time}:00Z" for time in ("00:00", "03:00", "23:59")
+    ]
+
+
+@pytest.mark.xfail(
+    strict=True, reason="the slot record forgets all but 200 stretches, and history 100 failures"
+)
+def test_a_long_backlog_in_which_every_other_slot_fails_loses_no_slot(site, redis_cron):
+    cron, last = redis_cron, 410
+    even, odd = list(range(0, last + 1, 2)), list(range(1, last, 2))
+    fails_when_odd = f'{LOG}; case "$CRONLOCK_SLOT" in *[13579]:00Z) test -e mended;; esac'
+    site.write(job("extract", fails_when_odd, **ALL), job("load", needs="extract", **ALL))
+    for minute in (0, last):
+        # With --at, the backlog has the same end however long it takes.
+        cron.tick(minute, "a", "--at", at(minute))
+
+    def up_to_last(job):
+        return [slot for slot in cron.ran(job) if slot <= last]
+
+    assert up_to_last("extract") == list(range(last + 1))
+    assert up_to_last("load") == even
+    assert cron.owed("load")[:100] == odd[:100]
+
+    (site.folder / "mended").touch()
+    assert site.cronlock("backfill", "extract", "--from", at(0), "--to", at(last)).status == 0
+    cron.tick(last + 10)
+    assert sorted(up_to_last("extract")) == sorted(even + odd + odd)
+    assert sorted(up_to_last("load")) == list(range(last + 1))
+
+
+@pytest.mark.xfail(strict=True, reason="it leaves out all but the last 1,000")
+def test_a_backfill_of_over_a_thousand_slots_that_between_separates_begins_with_the_oldest(site, cron):
+    oldest = -1013 * DAY
+    # It stops at the failure, which spares the test a thousand runs.
+    site.write(job(command=f"{LOG}; false", every="12 hours", between="11:00-13:00", on_one_server=True))
+    assert site.cronlock("backfill", "job", "--from", at(oldest), "--to", at(-DAY)).status == 1
+    assert cron.ran() == [oldest]

@@ -1,6 +1,7 @@
 """A table in MySQL or MariaDB."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,7 +9,7 @@ import pymysql
 from pymysql.constants import CLIENT, ER
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import Write, Writes
+from cronlock.stores._base import Writes
 from cronlock.stores._connected import (
     bad_tls_file,
     full,
@@ -26,16 +27,17 @@ _NOW = "UTC_TIMESTAMP(6)"
 _LATER = f"{_NOW} + INTERVAL CEIL(%(ttl)s * 1000000) MICROSECOND"
 _LONG_AGO = "'1970-01-01'"
 # A batch first locks every row, in one order. Where there is none it makes an expired one, which counts as
-# absent. After that, each of its writes is an UPDATE of a row that it already holds.
-_LOCK_ROWS = (
-    "INSERT INTO cronlock_locks (name, value, expires_at) VALUES {} ON DUPLICATE KEY UPDATE name = name"
-)
-_TAKE_ROW = f"""
-    UPDATE cronlock_locks SET value = %(new)s, expires_at = {_LATER}
-    WHERE name = %(name)s AND expires_at <= {_NOW}"""
-_EXPIRE_ROW = f"""
-    UPDATE cronlock_locks SET value = '', expires_at = {_LONG_AGO}
-    WHERE name = %(name)s AND value = %(old)s AND expires_at > {_NOW}"""
+# absent. It then notes which rows hold what is expected, and changes those. It deletes by letting expire.
+# However many writes it has, only four short replies precede the COMMIT. A server waits, with the rows
+# locked, once the replies that a frozen client does not read have filled the socket.
+_BATCH = """
+    START TRANSACTION;
+    INSERT INTO cronlock_locks (name, value, expires_at) VALUES {absent} ON DUPLICATE KEY UPDATE name = name;
+    SELECT {tests} INTO {flags} FROM cronlock_locks FORCE INDEX (PRIMARY) WHERE name IN ({names}) FOR UPDATE;
+    UPDATE cronlock_locks FORCE INDEX (PRIMARY)
+    SET value = CASE name {values} END, expires_at = CASE name {expiries} END WHERE name IN ({chosen});
+    COMMIT;
+    SELECT CONCAT({counts})"""
 _FIND_EXPIRED = f"SELECT name FROM cronlock_locks WHERE expires_at <= {_NOW} LIMIT {SWEEP_BATCH}"
 # Through the expiry's index it would take its locks in the opposite order to an acquire, and deadlock.
 _REMOVE_EXPIRED = f"""
@@ -130,31 +132,17 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
 
     def _transact(self, connection: "pymysql.Connection[Any]", batch: Sequence[Writes]) -> list[int]:
         cursor = connection.cursor()
-
-        def update(write: Write) -> str:
-            statement = _TAKE_ROW if write.old is None else _EXPIRE_ROW if write.new is None else self.REPLACE
-            values = {"name": write.key, "old": write.old, "new": write.new, "ttl": write.ttl}
-            return str(cursor.mogrify(statement, values))
-
-        rows = ", ".join(f"({connection.escape(key)}, '', {_LONG_AGO})" for key in sorted_keys(batch))
-        statements = ["START TRANSACTION", _LOCK_ROWS.format(rows)]
-        places = []
-        for first, *second in batch:
-            start = len(statements)
-            statements.append(update(first))
-            if second:
-                statements += ["SET @first_made = ROW_COUNT()", f"{update(second[0])} AND @first_made > 0"]
-            places.append(slice(start, len(statements)))
         try:
-            changed = [cursor.execute(";".join([*statements, "COMMIT"]))]
-            while cursor.nextset():
-                changed.append(cursor.rowcount)
+            cursor.execute(_batch_request(batch, connection.escape))
+            while cursor.nextset() and not cursor.description:
+                pass
+            ((counts,),) = cursor.fetchall()
         except Exception:
             # The server stops at an error, and the next START TRANSACTION would commit the first half.
             with suppress(pymysql.Error):
                 connection.rollback()
             raise
-        return [sum(changed[place]) for place in places]
+        return [int(count) for count in str(_decoded(counts))]
 
     def _lacks_table(self, error: Exception) -> bool:
         return _code(error) == ER.NO_SUCH_TABLE
@@ -190,6 +178,37 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
         if not code or code in _CLIENT_CODES or code in _PASSING_CODES:
             return unreachable(said)
         return BackendError(f"the database refused ({said}). Check the table cronlock_locks, and the log")
+
+
+def _batch_request(batch: Sequence[Writes], quoted: Callable[[str], str]) -> str:
+    """Its answer has a digit for each item: how many of its writes were made."""
+    tests, flags, values, expiries, chosen, counts = [], list[str](), [], [], [], []
+    for writes in batch:
+        start, are_made = len(flags), []
+        for key, old, new, ttl in writes:
+            name = quoted(key)
+            holds = f"expires_at <= {_NOW}"
+            if old is not None:
+                holds = f"value = {quoted(old)} AND expires_at > {_NOW}"
+            tests.append(f"MAX(name = {name} AND {holds})")
+            flags.append(f"@holds{len(flags)}")
+            are_made.append(f"({' AND '.join(flags[start:])})")
+            chosen.append(f"IF({are_made[-1]}, {name}, NULL)")
+            later = f"{_NOW} + INTERVAL {math.ceil(ttl * 1e6)} MICROSECOND"
+            values.append(f"WHEN {name} THEN {quoted(new or '')}")
+            expiries.append(f"WHEN {name} THEN {_LONG_AGO if new is None else later}")
+        counts.append(" + ".join(are_made))
+    names = [quoted(key) for key in sorted_keys(batch)]
+    return _BATCH.format(
+        absent=", ".join(f"({name}, '', {_LONG_AGO})" for name in names),
+        names=", ".join(names),
+        tests=", ".join(tests),
+        flags=", ".join(flags),
+        values=" ".join(values),
+        expiries=" ".join(expiries),
+        chosen=", ".join(chosen),
+        counts=", ".join(counts),
+    )
 
 
 def _code(error: Exception) -> int:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ _LATER = "now() + make_interval(secs => %(ttl)s)"
 # The INSERT locks every row, in one order. Where there is none it makes an expired one, which counts as
 # absent. The UPDATE then sees rows that nobody else can change. It deletes a key by letting it expire.
 # IS TRUE has the planner hash the subquery, which it would otherwise scan once for each row.
+# The answer is short, because the server commits only once it has sent it, and the client may be frozen.
 _BATCH = """
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     INSERT INTO cronlock_locks (name, value, expires_at)
@@ -26,15 +28,17 @@ _BATCH = """
     ON CONFLICT (name) DO UPDATE SET value = '' WHERE false;
     WITH matching AS (
         SELECT * FROM json_to_recordset(%(writes)s)
-            AS asked (key text, expected text, wanted text, ttl float8, needs text)
+            AS asked (key text, expected text, wanted text, ttl float8, needs text, item int)
         WHERE expected IS NOT DISTINCT FROM
             (SELECT value FROM cronlock_locks WHERE name = key AND expires_at > now())
+    ), written AS (
+        UPDATE cronlock_locks SET
+            value = coalesce(wanted, ''),
+            expires_at = CASE WHEN wanted IS NULL THEN 'epoch' ELSE now() + make_interval(secs => ttl) END
+        FROM matching WHERE name = key AND (needs IN (SELECT key FROM matching)) IS TRUE
+        RETURNING item
     )
-    UPDATE cronlock_locks SET
-        value = coalesce(wanted, ''),
-        expires_at = CASE WHEN wanted IS NULL THEN 'epoch' ELSE now() + make_interval(secs => ttl) END
-    FROM matching WHERE name = key AND (needs IN (SELECT key FROM matching)) IS TRUE
-    RETURNING name"""
+    SELECT ARRAY(SELECT item FROM written)"""
 # A sweep that never waits cannot deadlock. FOR UPDATE checks the expiry again on a row that was just taken.
 _SWEEP = f"""
     DELETE FROM cronlock_locks WHERE name = ANY(ARRAY(
@@ -121,13 +125,13 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
 
     def _transact(self, connection: _Connection, batch: Sequence[Writes]) -> list[int]:
         asked = [
-            {"key": key, "expected": old, "wanted": new, "ttl": ttl, "needs": writes[0].key}
-            for writes in batch
+            {"key": key, "expected": old, "wanted": new, "ttl": ttl, "needs": writes[0].key, "item": item}
+            for item, writes in enumerate(batch)
             for key, old, new, ttl in writes
         ]
         values = {"names": json.dumps(sorted_keys(batch)), "writes": json.dumps(asked)}
-        written = {name for (name,) in self._execute(connection, _BATCH, values).rows}
-        return [sum(write.key in written for write in writes) for writes in batch]
+        made = Counter(self._execute(connection, _BATCH, values).rows[0][0])
+        return [made[item] for item in range(len(batch))]
 
     def _lacks_table(self, error: Exception) -> bool:
         return isinstance(error, psycopg.errors.UndefinedTable)

@@ -1,5 +1,7 @@
 """The ways to reach a SQL server: TLS, a Unix socket, and a list of hosts."""
 
+import os
+import signal
 import ssl
 from types import SimpleNamespace
 from urllib.parse import quote
@@ -7,8 +9,10 @@ from urllib.parse import quote
 import pytest
 import trustme
 
+from cronlock.stores import Write, open_store
+from tests.servers import wait_until
 from tests.servers.base import HOST
-from tests.stores.support import on, refusal
+from tests.stores.support import on, processes, refusal
 
 VERIFY = {"postgresql": "sslmode=verify-full&sslrootcert", "mysql": "ssl_ca"}
 WANT_TLS = {
@@ -64,13 +68,15 @@ def test_a_private_ca_is_required_to_have_signed_for_the_host(
     assert "not trusted" in refusal(connect(f"{misnamed}?{public}").read, [key])
 
 
+def unix_socket_url(backend):
+    if backend.kind == "mysql":
+        return backend.url.replace(f"{HOST}:{backend.port}", "") + f"?unix_socket={backend.socket}"
+    return backend.url.replace(HOST, quote(str(backend.folder), safe=""))
+
+
 @on("postgresql", "mysql")
 def test_a_unix_socket_leads_to_the_same_keys(backend, store, connect, key):
-    if backend.kind == "mysql":
-        url = backend.url.replace(f"{HOST}:{backend.port}", "") + f"?unix_socket={backend.socket}"
-    else:
-        url = backend.url.replace(HOST, quote(str(backend.folder), safe=""))
-    assert connect(url).add(key, "mine", 60)
+    assert connect(unix_socket_url(backend)).add(key, "mine", 60)
     assert store.read([key]) == ["mine"]
 
 
@@ -104,3 +110,39 @@ def test_the_schema_option_chooses_the_table_also_behind_a_pooler(backend, store
 @on("pgbouncer")
 def test_a_pooler_that_refuses_options_is_named(backend, connect, key):
     assert "PgBouncer" in refusal(connect(f"{backend.url}?options=-csearch_path%3Dapp").read, [key])
+
+
+@on("postgresql", "mysql")
+def test_a_client_that_freezes_once_it_has_sent_a_batch_keeps_no_row_locked(backend, store, key):
+    # A Unix socket has the least room for replies, and a server that cannot send them does not commit.
+    pairs = [[f"{key}:{number}{half}".ljust(250, "x") for half in "ab"] for number in range(500)]
+    store.read([key])
+
+    def freeze(**_):
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    def send_and_freeze():
+        frozen = open_store(unix_socket_url(backend))
+        frozen.read([key])
+        if backend.kind == "mysql":
+            frozen._connection._read_query_result = freeze
+        else:
+            connection = frozen._connection
+            connection.pgconn.nonblocking = 0
+
+            def send(statement, values):
+                connection.pgconn.send_query(connection.cursor().mogrify(statement, values).encode())
+                freeze()
+
+            connection.execute = send
+        frozen.write([[Write(name, None, "frozen", 600) for name in pair] for pair in pairs])
+
+    client = processes.Process(target=send_and_freeze)
+    client.start()
+    try:
+        wait_until(lambda: store.read(pairs[-1]) == ["frozen"] * 2, "the batch to be committed", seconds=20)
+        assert store.delete(pairs[0][0], "frozen")
+        assert os.WIFSTOPPED(os.waitpid(client.pid, os.WUNTRACED)[1])
+    finally:
+        client.kill()
+        client.join()

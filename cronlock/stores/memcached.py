@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from pymemcache.client.base import Client, check_key_helper
@@ -20,13 +21,15 @@ from cronlock.stores._url import parse_url
 _LONGEST_RELATIVE_EXPIRY = 30 * 24 * 3600
 _LAST_32_BIT_TIME = 2**31 - 1
 _NEVER = 0
-_AT_ONCE = -1
+# A Unix time in 1970. A negative expiry would do as well, but twemproxy hangs up on it.
+_AT_ONCE = _LONGEST_RELATIVE_EXPIRY + 1
 # The server's clock is read once a second and rounded down, so it can be almost two seconds behind.
 _CLOCK_LAG = 2
 
 
 class MemcachedStore(ConnectedStore[Client]):
     volatile = True
+    _HANG_UPS = (MemcacheUnexpectedCloseError, ConnectionError)
 
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
@@ -34,6 +37,7 @@ class MemcachedStore(ConnectedStore[Client]):
         self._address = self._url.address(11211)
         if self._url.user or self._url.password or self._url.path.strip("/"):
             raise self._url.malformed("has a login or a path, and this backend takes neither")
+        self._has_stats = True
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
         with self._connected() as client:
@@ -51,8 +55,8 @@ class MemcachedStore(ConnectedStore[Client]):
 
     def _write_each(self, writes: Sequence[Write]) -> list[bool]:
         won = set()
+        waiting = list(zip(writes, self._expiries(writes), strict=True))
         with self._connected() as client:
-            waiting = list(zip(writes, self._expiries(writes), strict=True))
             while waiting:
                 compared = [write.key for write, _ in waiting if write.old is not None]
                 found = client.gets_many(compared) if compared else {}
@@ -73,19 +77,30 @@ class MemcachedStore(ConnectedStore[Client]):
         return [write.key in won for write in writes]
 
     def _expiries(self, writes: Sequence[Write]) -> list[int]:
-        # There is no conditional delete, so a delete is a `cas` that expires at once.
-        seconds = [_AT_ONCE if write.new is None else math.ceil(write.ttl) + _CLOCK_LAG for write in writes]
-        if not seconds or max(seconds) <= _LONGEST_RELATIVE_EXPIRY:
-            return seconds
-        now = self.clock()
-        return [each if each <= _LONGEST_RELATIVE_EXPIRY else _as_unix_time(each, now) for each in seconds]
+        now = cache(self.clock)
+
+        def expiry(write: Write) -> int:
+            if write.new is None:  # There is no conditional delete, so it is a `cas` that expires at once.
+                return _AT_ONCE
+            seconds = math.ceil(write.ttl) + _CLOCK_LAG
+            return seconds if seconds <= _LONGEST_RELATIVE_EXPIRY else _as_unix_time(seconds, now())
+
+        return [expiry(write) for write in writes]
 
     def _stats(self, *section: str) -> dict[bytes, Any]:
-        with self._connected() as client:
+        def ask(client: Client) -> dict[bytes, Any]:
             try:
                 return dict(client.stats(*section))
-            except MemcacheClientError:  # Proxies refuse `stats`.
+            except MemcacheClientError:  # Some proxies refuse `stats`, and others hang up.
                 return {}
+
+        stats = self._ask_if_known(ask) if self._has_stats else None
+        # Remembered, because every write of history asks for the time.
+        self._has_stats = stats is not None
+        return stats or {}
+
+    def _ping(self, connection: Client) -> None:
+        connection.get("cronlock:ping")
 
     def _connect(self) -> Client:
         return Client(self._address, connect_timeout=self._timeout, timeout=self._timeout, no_delay=True)

@@ -9,7 +9,7 @@ from tests.servers.postgresql import Pgbouncer, Postgresql
 from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis, RedisAcl, RedisTls, RedisUnix
 from tests.servers.redis_groups import RedisCluster, RedisSentinel
-from tests.servers.shards import RedisCrossslot, RedisTwemproxy
+from tests.servers.shards import MemcachedTwemproxy, RedisCrossslot, RedisTwemproxy
 
 __all__ = [
     "KINDS",
@@ -26,7 +26,7 @@ __all__ = [
 _MAIN = [Folder, Redis, Memcached, Sqlite, Postgresql, Mariadb, Dynalite]
 # These differ only in how the store reaches Redis, so the store's own suite is enough for them.
 _REDIS_VARIANTS = [RedisTls, RedisUnix, RedisAcl, RedisSentinel, RedisCluster]
-_SHARDED = [RedisTwemproxy, RedisCrossslot]
+_SHARDED = [RedisTwemproxy, RedisCrossslot, MemcachedTwemproxy]
 
 SERVERS = {server.kind: server for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDED, Pgbouncer]}
 KINDS = [server.kind for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDED]]

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 import yaml
 
 from tests.servers.base import HOST, Process, Server, accepts_connections, find_program, wait_until
+from tests.servers.memcached import Memcached
 from tests.servers.redis import Redis
 
 
@@ -43,6 +44,11 @@ class _Twemproxy(Server):
 class RedisTwemproxy(_Twemproxy):
     kind = "redis-twemproxy"
     shard_class = Redis
+
+
+class MemcachedTwemproxy(_Twemproxy):
+    kind = "memcached-twemproxy"
+    shard_class = Memcached
 
 
 class RedisCrossslot(Redis):

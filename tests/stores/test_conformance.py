@@ -199,7 +199,7 @@ def test_a_store_tells_its_clock_if_it_has_one_and_the_user_may_ask(backend, sto
     else:
         assert before - 3 < clock < after + 3
     assert store.shared == (backend.kind not in ("file", "sqlite"))
-    assert store.volatile == (backend.kind == "memcached")
+    assert store.volatile == backend.kind.startswith("memcached")
 
 
 def test_of_racing_processes_exactly_one_adds_each_key(backend, store, key):

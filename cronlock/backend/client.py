@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
+from operator import methodcaller
 from typing import NamedTuple, TypeVar
 
 from cronlock.backend.batches import Batches
 from cronlock.backend.keys import make_key
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores import TIMEOUT, Store, Write, Writes, open_store
+from cronlock.stores import TIMEOUT, PartlyWritten, Store, Write, Writes, open_store
 from cronlock.threads import Worker, in_thread
 
 T = TypeVar("T")
@@ -22,6 +23,7 @@ PATIENCE = 5.0
 _KEYS_PER_REQUEST = 500
 _BYTES_PER_REQUEST = 2 << 20
 _PROBE_EVERY = 0.25
+_PAUSE_WHEN_THROTTLED = 0.1
 
 # The threads of calls that were given up on. Their writes may still arrive.
 _abandoned: list[threading.Thread] = []
@@ -115,6 +117,8 @@ class Backend:
                 connection, began = self._connected(), time.monotonic()
                 try:
                     return connection.call(operation, self._patience_left)
+                except PartlyWritten:
+                    raise
                 except BackendError as error:
                     worth_retrying = isinstance(error, BackendUnavailable)
                     time.sleep(delay if worth_retrying else 0)
@@ -142,10 +146,21 @@ class Backend:
         return self.call(lambda store: store.read(keys))
 
     def _send_writes(self, batch: list[Writes]) -> list[int]:
+        made, left = [0] * len(batch), list(range(len(batch)))
         with self._turn:
-            made = self.call(lambda store: store.write(batch))
-            self._patience_left = self.patience
-            return made
+            while left:
+                rest = [batch[number][made[number] :] for number in left]
+                try:
+                    more, unfinished = self.call(methodcaller("write", rest)), []
+                except PartlyWritten as partly:
+                    # Sent again, the writes that were made would fail, and use up capacity all the same.
+                    more, unfinished = partly.made, partly.unfinished
+                    time.sleep(_PAUSE_WHEN_THROTTLED)
+                self._patience_left = self.patience
+                for number, count in zip(left, more, strict=True):
+                    made[number] += count
+                left = [left[place] for place in unfinished]
+        return made
 
     def _connected(self) -> "_Connection":
         if not self._connection or self._connection.closed:
@@ -196,6 +211,8 @@ class _Connection:
     def _attempt(self, operation: Callable[[Store], T]) -> T:
         try:
             return operation(self.store)
+        except PartlyWritten:
+            raise
         except Exception:
             self.store.close()
             raise

@@ -4,10 +4,19 @@ import importlib
 import os
 
 from cronlock.errors import Invalid
-from cronlock.stores._base import TIMEOUT, Store, Write, Writes
+from cronlock.stores._base import TIMEOUT, PartlyWritten, Store, Write, Writes
 from cronlock.stores._url import password_in
 
-__all__ = ["TIMEOUT", "Store", "Write", "Writes", "open_store", "password_in", "store_module"]
+__all__ = [
+    "TIMEOUT",
+    "PartlyWritten",
+    "Store",
+    "Write",
+    "Writes",
+    "open_store",
+    "password_in",
+    "store_module",
+]
 
 _OTHER_SPELLINGS = {
     **dict.fromkeys(["rediss", "valkey", "valkeys", "unix"], "redis"),

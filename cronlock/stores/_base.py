@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cronlock.errors import BackendUnavailable
+
 # Seconds that a driver may wait to connect, and again for each reply, unless it is told otherwise.
 TIMEOUT = 2.0
 # Seconds after which a sweep leaves the rest to the next one.
@@ -25,6 +27,18 @@ class Write(NamedTuple):
 
 # One write, or two. The second is made only if the first was: a claim, and then its lease.
 Writes = Sequence[Write]
+
+
+class PartlyWritten(BackendUnavailable):
+    """A batch got somewhere before it was throttled or cut off. The connection is still good.
+
+    `made` counts each item's writes so far. The `unfinished` items are to be sent again from there on.
+    """
+
+    def __init__(self, message: str, made: list[int], unfinished: list[int]) -> None:
+        super().__init__(message)
+        self.made = made
+        self.unfinished = unfinished
 
 
 class Store(ABC):

@@ -18,7 +18,7 @@ from botocore.config import Config
 from botocore.loaders import create_loader
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import SWEEP_SECONDS, Write, Writes
+from cronlock.stores._base import SWEEP_SECONDS, PartlyWritten, Write, Writes
 from cronlock.stores._connected import ConnectedStore, unreachable
 from cronlock.stores._url import parse_url
 from cronlock.threads import in_thread
@@ -65,7 +65,10 @@ class DynamodbStore(ConnectedStore[Any]):
         while waiting:
             batch, waiting = waiting[:_READ_BATCH], waiting[_READ_BATCH:]
             request = {self._table: {"Keys": batch, "ConsistentRead": True}}
-            reply = self._call("batch_get_item", RequestItems=request)
+            try:
+                reply = self._call("batch_get_item", RequestItems=request)
+            except _Throttled:
+                reply = {"Responses": {}, "UnprocessedKeys": request}
             items = reply["Responses"].get(self._table, [])
             for item in items:
                 if float(item["expires_at"]["N"]) > time.time():
@@ -73,7 +76,7 @@ class DynamodbStore(ConnectedStore[Any]):
             # Not absent: the reply grew too large, or the table is throttled.
             if left_out := reply.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys"):
                 if pause > self._timeout and not items:
-                    raise _throttling("it leaves keys unread")
+                    raise _Throttled("it leaves keys unread")
                 time.sleep(min(pause, self._timeout / 4) * random.uniform(0.5, 1))
                 waiting, pause = waiting + left_out, pause * 2
         return [found.get(key) for key in keys]
@@ -81,6 +84,7 @@ class DynamodbStore(ConnectedStore[Any]):
     def write(self, batch: Sequence[Writes]) -> list[int]:
         made = [0] * len(batch)
         waiting = deque(enumerate(batch))
+        finished: set[int] = set()
         errors: list[Exception] = []
 
         def work() -> None:
@@ -90,7 +94,9 @@ class DynamodbStore(ConnectedStore[Any]):
                 except IndexError:
                     return
                 try:
-                    (made[number],) = super(DynamodbStore, self).write([writes])
+                    while made[number] < len(writes) and self._write_one(writes[made[number]]):
+                        made[number] += 1
+                    finished.add(number)
                 except Exception as error:
                     errors.append(error)
 
@@ -102,9 +108,12 @@ class DynamodbStore(ConnectedStore[Any]):
         work()
         for thread in threads:
             thread.join()
-        if errors:
-            raise errors[0]
-        return made
+        if not errors:
+            return made
+        error = next((each for each in errors if not isinstance(each, BackendUnavailable)), errors[0])
+        if isinstance(error, BackendUnavailable) and (finished or any(made)):
+            raise PartlyWritten(str(error), made, sorted(set(range(len(batch))) - finished))
+        raise error
 
     def _write_one(self, write: Write) -> bool:
         key, old, new, ttl = write
@@ -219,7 +228,7 @@ class DynamodbStore(ConnectedStore[Any]):
             )
         code = error.response.get("Error", {}).get("Code")
         if code in _THROTTLED:
-            return _throttling(said)
+            return _Throttled(said)
         if error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) >= 500:
             return BackendUnavailable(f"DynamoDB failed ({said})")
         if code in _LOGIN_REFUSED:
@@ -233,8 +242,9 @@ class DynamodbStore(ConnectedStore[Any]):
         )
 
 
-def _throttling(said: str) -> BackendUnavailable:
-    return BackendUnavailable(f"DynamoDB is throttling ({said}). Raise the table's capacity")
+class _Throttled(BackendUnavailable):
+    def __init__(self, said: str) -> None:
+        super().__init__(f"DynamoDB is throttling ({said}). Raise the table's capacity")
 
 
 def _now() -> dict[str, Any]:

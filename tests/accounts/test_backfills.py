@@ -75,3 +75,28 @@ def test_a_backfill_of_over_a_thousand_slots_that_between_separates_begins_with_
     site.write(job(command=f"{LOG}; false", every="12 hours", between="11:00-13:00", on_one_server=True))
     assert site.cronlock("backfill", "job", "--from", at(oldest), "--to", at(-DAY)).status == 1
     assert cron.ran() == [oldest]
+
+
+def test_a_present_slot_gets_a_place_in_the_pool_before_the_next_slot_of_a_backfill(site, redis_cron):
+    cron, keys = redis_cron, {"pool": "one", "every": "hour"}
+    site.write(job("old", HOLDS_A_BACKFILL, **keys, at=":30"), job("present", **keys), pools={"one": 1})
+    cron.tick(59)
+    backfill = site.start("backfill", "old", "--from", at(-90), server="laptop")
+    [copy] = site.wait_for_runs(1)
+    cron.tick(60)
+    site.let_go(copy)
+    if not soon(lambda: len(site.runs()) > 1, seconds=5):
+        cron.tick(61)
+    site.let_go()
+    assert backfill.finish().status == 0
+    assert [run.job for run in site.runs()] == ["old", "present", "old", "old"]
+
+
+@pytest.mark.xfail(strict=True, reason="it is told only when the job is next checked")
+def test_a_backfills_failure_is_told_at_once(site, cron, chat):
+    site.write(job(command="false", every="month", on_one_server=True))
+    cron.tick(0)
+    assert site.cronlock("backfill", "job", "--from", "2026-03-01", server="laptop").status == 1
+    assert told(chat) == [("failed", "job")]
+    cron.tick_for_alerts(1)
+    assert told(chat) == [("failed", "job")]

@@ -8,7 +8,7 @@ from tests.site import HOLD, LOG, WAIT, job
 
 
 @pytest.mark.xfail(strict=True, reason="their windows close")
-@pytest.mark.parametrize("server", ["a", "one that may not run the job"])
+@pytest.mark.parametrize("server", ["a", "onlooker"])
 def test_a_trial_of_next_month_gives_up_no_slot(site, cron, chat, server):
     site.write(job(**HOURLY, catch_up={"within": "3h", "slots": "all"}, hosts=["a"]))
     cron.tick(0)
@@ -121,3 +121,25 @@ def test_a_slot_whose_jitter_crosses_the_minute_gets_the_pool_when_it_is_free(
         cron.assert_accounts(name, succeeded=[60])
     tick(66, 67)
     assert told(chat) == []
+
+
+@pytest.mark.xfail(strict=True, reason="it starts each waiting slot itself")
+def test_a_run_ends_although_its_job_waits_on_overlap_and_always_overruns(site, redis_cron):
+    cron = redis_cron
+    site.write(job(command=HOLD, without_overlapping=True, on_overlap="wait"))
+    first = cron.start_tick(0)
+    # Each copy ends only when the next slot is waiting, whoever then starts that one.
+    for minute in range(1, 5):
+        copy = site.wait_for_runs(minute)[-1]
+        waiting = cron.start_tick(minute)
+        assert soon(lambda minute=minute: minute in cron.owed())
+        soon(lambda waiting=waiting: waiting.poll() is not None, seconds=5)
+        site.let_go(copy)
+        wait_until(lambda minute=minute: first.poll() is not None or len(site.runs()) > minute, "its end")
+        if first.poll() is not None:
+            break
+    assert first.poll() == 0
+    site.let_go()
+    site.wait_until_quiet()
+    cron.tick(minute + 1)
+    assert cron.ran()[-1] == minute + 1

@@ -1,0 +1,66 @@
+"""A store that forgets or goes back causes no run, and the loss is told."""
+
+import shutil
+
+import pytest
+
+from tests.accounts.support import ALL, HOURLY, told
+from tests.site import job
+
+
+@pytest.fixture
+def redis_without_log(site, own_server):
+    """It keeps only what SAVE has put in its snapshot."""
+    server = own_server("redis", settings=["appendonly no"])
+    site.using(server)
+    return server
+
+
+@pytest.mark.xfail(
+    strict=True, reason="a new container runs them again, and the server that knows better drops them"
+)
+@pytest.mark.parametrize("first", ["new-container", "a"])
+def test_after_a_restart_from_a_snapshot_no_slot_runs_twice_and_the_doubtful_ones_are_missed(
+    site, redis_without_log, cron, chat, first
+):
+    redis = redis_without_log
+    site.write(job(**HOURLY, **ALL))
+    cron.tick(0)
+    redis.call("SAVE")
+    for minute in (60, 120):
+        cron.tick(minute)
+    redis.stop()
+    redis.start()
+    assert redis.call("DBSIZE") > 0
+
+    cron.tick_for_alerts(130, first)
+    assert cron.ran() == [0, 60, 120]
+    assert cron.history() == {0: "succeeded", 60: "missed", 120: "missed"}
+    assert (cron.verdict(120), cron.metrics()["missed_slots"], cron.owed()) == ("missed", 2, [])
+    assert told(chat).count(("missed", "job")) == 1
+    cron.tick(180, "another-container")
+    assert cron.ran() == [0, 60, 120, 180]
+
+
+def test_a_restart_that_loses_nothing_gives_up_no_owed_slot(site, own_server, cron, chat):
+    site.using(own_server("redis")).write(job(**HOURLY, **ALL))
+    cron.tick(0)
+    site.server.stop()
+    site.server.start()
+    cron.tick_for_alerts(130, "new-container")
+    cron.assert_accounts(succeeded=[0, 60, 120])
+    assert told(chat) == []
+
+
+@pytest.mark.xfail(strict=True, reason="nobody is told")
+def test_a_server_that_can_tell_only_that_the_store_forgot_says_so(site, cron, chat):
+    site.write(job(**HOURLY, **ALL))
+    cron.tick(0)
+    assert cron.view("status")["warnings"] == []
+    shutil.rmtree(site.root / "locks")
+    cron.tick_for_alerts(130)
+    assert cron.ran() == [0]
+    assert chat.events.count("backend_error") == 1
+    assert cron.view("status")["warnings"] != []
+    cron.tick(180)
+    assert cron.ran() == [0, 180]

@@ -24,7 +24,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Every scenario on every backend would take more than ten minutes on a slow machine."""
+    """Every scenario on every backend would take more than fifteen minutes on a slow machine."""
 
     def is_left_out(item):
         mark = item.get_closest_marker("usually_on")

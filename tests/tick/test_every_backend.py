@@ -48,7 +48,7 @@ def test_the_four_combinations_with_a_job_that_outlasts_its_interval(fleet):
 
 
 def test_racing_runners_run_every_slot_exactly_once(fleet):
-    ticks = 2 if fleet.server.kind in ("file", "redis", "memcached") else 1
+    ticks = 4 if fleet.server.kind in ("file", "redis", "memcached") else 1
     names = [f"job {number}" for number in range(25)]
     fleet.write(*(job(name, **BOTH_LOCKS) for name in names))
     for number in range(ticks):
@@ -190,12 +190,9 @@ def test_what_one_server_does_a_second_sees_and_a_third_steers(fleet):
 
 def test_test_lock_passes_and_a_second_server_sees_the_first(fleet):
     fleet.write()
-    # It is slow, and all stores keep the first server's mark in the same way.
-    others = ["a"] if fleet.server.kind in ("file", "redis") else []
-    for server in others:
-        assert fleet.cronlock("test-lock", server=server).status == 0
+    assert fleet.cronlock("test-lock").status == 0
     report = fleet.cronlock("test-lock", "--json", server="b").json
-    assert (report["passed"], report["other_servers"]) == (True, others)
+    assert (report["passed"], report["other_servers"]) == (True, ["a"])
     assert any("local" in warning for warning in report["warnings"]) == (
         fleet.server.kind in ("file", "sqlite")
     )

@@ -1,6 +1,6 @@
-"""The cause and the cure of what redis-py raises."""
+"""The cause and the cure of what goes wrong with Redis."""
 
-from redis import exceptions as failures
+from hiredis import ProtocolError
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._connected import (
@@ -12,8 +12,8 @@ from cronlock.stores._connected import (
     unreachable,
     untrusted,
 )
-from cronlock.stores._redis_primary import CLUSTER_PREFIX
-from cronlock.stores._redis_url import TLS_FILES, RedisUrl
+from cronlock.stores._redis_node import Refusal
+from cronlock.stores._redis_url import CLUSTER_PREFIX, TLS_FILES, RedisUrl
 
 _RIGHTS = "+get +mget +set +del +pexpire +eval +wait +info"
 _CLUSTER_RIGHTS = "+cluster|slots +asking"
@@ -22,11 +22,28 @@ _FAILOVER_CODES = {"READONLY", "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "MASTE
 
 def explain(error: Exception, url: RedisUrl) -> BackendError:
     said = url.parts.redact(error)
-    code = getattr(error, "status_code", None)
-    if isinstance(error, failures.AuthenticationError | failures.AuthenticationWrongNumberOfArgsError):
+    if isinstance(error, Refusal):
+        return _explain_refusal(error, said, url)
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return untrusted(said, "ssl_ca_certs")
+    if is_about_a_tls_file(said):
+        return bad_tls_file(said, TLS_FILES)
+    if isinstance(error, ProtocolError):
+        return BackendError(f"the answer is not Redis's ({said}). Check the URL's host and port")
+    if url.topology == "unix" or "refused" in said:
+        return unreachable(said)
+    # A server that expects TLS just hangs up, and one that does not just stays silent.
+    if url.tls is None:
+        return BackendUnavailable(f"{unreachable(said)}. If it expects TLS, start the URL with rediss://")
+    return BackendUnavailable(f"{unreachable(said)}. If that port has no TLS, start the URL with redis://")
+
+
+def _explain_refusal(error: Refusal, said: str, url: RedisUrl) -> BackendError:
+    code = error.code
+    if error.is_of_login:
         return login_refused(said)
     if code in _FAILOVER_CODES and url.topology in ("sentinel", "cluster"):
-        return BackendUnavailable(f"no primary takes writes ({code} {said}). A failover may be under way")
+        return BackendUnavailable(f"no primary takes writes ({said}). A failover may be under way")
     if code in ("READONLY", "MASTERDOWN"):
         return read_only(said)
     if code in ("MOVED", "ASK"):
@@ -39,26 +56,13 @@ def explain(error: Exception, url: RedisUrl) -> BackendError:
             rights = f"~{CLUSTER_PREFIX}cronlock:* {_RIGHTS} {_CLUSTER_RIGHTS}"
         return BackendError(
             f"the user lacks a right ({said}). Have an administrator run this on every node:\n"
-            f"ACL SETUSER {url.user or 'default'} {rights}"
+            f"ACL SETUSER {url.login.user or 'default'} {rights}"
         )
     if code == "NOREPLICAS" or "NOREPLICAS" in said:
         return BackendUnavailable(
             f"Redis takes no writes while it has too few replicas ({said}). "
             "Bring the replicas back, or lower its min-replicas-to-write"
         )
-    if code in ("BUSY", "LOADING"):
+    if error.is_passing:
         return BackendUnavailable(f"Redis is not ready ({said})")
-    if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return untrusted(said, "ssl_ca_certs")
-    if is_about_a_tls_file(said):
-        return bad_tls_file(said, TLS_FILES)
-    if isinstance(error, failures.InvalidResponse):
-        return BackendError(f"the answer is not Redis's ({said}). Check the URL's host and port")
-    if isinstance(error, failures.ResponseError):
-        return BackendError(f"Redis refused ({said}). Check the URL's scheme and database, and its log")
-    if url.topology == "unix" or "refused" in said:
-        return unreachable(said)
-    # A server that expects TLS just hangs up, and one that does not just stays silent.
-    if url.tls is None:
-        return BackendUnavailable(f"{unreachable(said)}. If it expects TLS, start the URL with rediss://")
-    return BackendUnavailable(f"{unreachable(said)}. If that port has no TLS, start the URL with redis://")
+    return BackendError(f"Redis refused ({said}). Check the URL's scheme and database, and its log")

@@ -1,27 +1,22 @@
-"""From a Redis URL to a connection to the one node that takes cronlock's writes.
+"""Through TLS, sentinels or a cluster to the one node that takes cronlock's writes. Only this loads redis-py.
 
 These are bare connections, not redis-py's pooled clients: a pool reconnects and retries unseen, and
 `WAIT` speaks only for writes on its own connection.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import redis
+from hiredis import ProtocolError
 from redis.crc import key_slot
-from redis.exceptions import NoPermissionError
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._connected import require_readable
-from cronlock.stores._redis_url import TLS_FILES, RedisUrl
+from cronlock.stores._redis_node import Command, Login, Node, Refusal, packed
+from cronlock.stores._redis_url import CLUSTER_PREFIX, TLS_FILES, RedisUrl
 from cronlock.stores._url import Address
-
-# This hash tag keeps every key in one slot, so that a cluster is used like a single server.
-CLUSTER_PREFIX = "{cronlock}"
-
-
-Command = Sequence[str | int]
 
 
 class _TlsConnection(redis.SSLConnection):
@@ -39,32 +34,47 @@ class _TlsConnection(redis.SSLConnection):
             self.host = address
 
 
-class Node:
-    """One connection to one Redis process."""
+class _RedisPyNode(Node):
+    def __init__(self, connection: Any, login: Login) -> None:
+        super().__init__(login)
+        self._connection = connection
 
-    def __init__(self, connection_class: Any, **settings: object) -> None:
-        self._connection = connection_class(**settings)
+    def _open(self) -> None:
+        with _as_plain_errors():
+            self._connection.connect()
 
-    def connect(self) -> None:
-        self._connection.connect()
+    def _send(self, commands: Sequence[Command]) -> None:
+        with _as_plain_errors():
+            self._connection.send_packed_command([packed(commands)])
 
-    def call(self, *command: str | int) -> Any:
-        self._connection.send_command(*command)
-        return self._connection.read_response()
-
-    def call_together(self, commands: Sequence[Command]) -> list[Any]:
-        """In one round trip. A refusal is returned in place of its reply, and does not stop the rest."""
-        self._connection.send_packed_command([b"".join(self._connection.pack_commands(commands))])
-        replies = []
-        for _ in commands:
+    def _receive(self) -> Any:
+        with _as_plain_errors():
             try:
-                replies.append(self._connection.read_response())
-            except redis.ResponseError as refusal:
-                replies.append(refusal)
-        return replies
+                return self._connection.read_response()
+            except redis.RedisError as error:
+                code = error.status_code
+                if not code and not isinstance(error, redis.ResponseError):
+                    raise
+                # It takes the codes that it knows off the reply's text.
+                refusal = Refusal(f"{code} {str(error).removeprefix(f'{code} ')}" if code else str(error))
+                if not isinstance(error, redis.ResponseError):  # It has closed the connection.
+                    raise refusal from None
+                return refusal
 
-    def close(self) -> None:
+    def _disconnect(self) -> None:
         self._connection.disconnect()
+
+
+@contextmanager
+def _as_plain_errors() -> Iterator[None]:
+    try:
+        yield
+    except redis.InvalidResponse as error:
+        raise ProtocolError(str(error)) from None
+    except redis.TimeoutError as error:
+        raise TimeoutError(str(error)) from None
+    except redis.RedisError as error:
+        raise ConnectionError(str(error)) from None
 
 
 class Locator:
@@ -80,13 +90,12 @@ class Locator:
             return self._confirm_primary(self.node_at(self._discover(self._ask_sentinel)))
         if self._url.topology == "cluster":
             return self.node_at(self._discover(self._ask_seed))
-        return self.node_at(None if self._url.topology == "unix" else self._addresses[0])
+        return self.node_at(self._addresses[0])
 
-    def node_at(self, address: Address | None, timeout: float | None = None, **overrides: object) -> Node:
+    def node_at(self, address: Address, timeout: float | None = None, login: Login | None = None) -> Node:
         settings: dict[str, Any] = {
-            "username": self._url.user,
-            "password": self._url.password,
-            "db": self._url.database,
+            "host": address[0],
+            "port": address[1],
             "socket_timeout": timeout or self._timeout,
             "socket_connect_timeout": timeout or self._timeout,
             "decode_responses": True,
@@ -94,29 +103,27 @@ class Locator:
             # These two save the handshake's round trips, which old servers and proxies refuse anyway.
             "protocol": 2,
             "driver_info": None,
-            **overrides,
         }
-        if address is None:
-            return Node(redis.UnixDomainSocketConnection, path=self._url.parts.path, **settings)
-        settings["host"], settings["port"] = address
         if self._url.tls is None:
-            return Node(redis.Connection, **settings)
+            connection = redis.Connection(**settings)  # type: ignore[no-untyped-call]
+            return _RedisPyNode(connection, login or self._url.login)
         require_readable(self._url.tls, TLS_FILES)
-        return self._tls_node(address[0], {**settings, **self._url.tls})
+        return _RedisPyNode(self._tls_connection(settings | self._url.tls), login or self._url.login)
 
-    def _tls_node(self, host: str, settings: dict[str, Any]) -> Node:
+    def _tls_connection(self, settings: dict[str, Any]) -> _TlsConnection:
         # A cluster may announce its nodes by IP address, while their certificate has the name in the URL.
-        named = [name for name, _ in self._url.addresses]
+        host, named = settings["host"], [name for name, _ in self._url.addresses]
         *first, last = [host] if host in named else dict.fromkeys([host, *named])
         for name in first:
-            node = Node(_TlsConnection, certified_name=name, **settings)
+            connection = _TlsConnection(name, **settings)
             try:
-                node.connect()
-                return node
-            except redis.ConnectionError as error:
+                with _as_plain_errors():
+                    connection.connect()  # type: ignore[no-untyped-call]
+                return connection
+            except ConnectionError as error:
                 if "mismatch" not in str(error):
                     raise
-        return Node(_TlsConnection, certified_name=last, **settings)
+        return _TlsConnection(last, **settings)
 
     def _discover(self, ask: Callable[[Address], Address]) -> Address:
         failures: list[Exception] = []
@@ -126,18 +133,20 @@ class Locator:
             self._addresses = [*self._addresses[1:], address]
             try:
                 return ask(address)
-            except (redis.RedisError, BackendError) as error:
+            except (Refusal, OSError, ProtocolError, BackendError) as error:
                 failures.append(error)
         # A node that answered and refused says more than one that is down.
-        down = (redis.ConnectionError, redis.TimeoutError)
-        raise next((failure for failure in failures if type(failure) not in down), failures[0])
+        raise next((failure for failure in failures if not isinstance(failure, OSError)), failures[0])
 
     def _ask_sentinel(self, address: Address) -> Address:
-        login = {name: self._url.parts.options.get(f"sentinel_{name}") for name in ("username", "password")}
-        with closing(self.node_at(address, self._discovery_timeout, db=0, **login)) as sentinel:
+        options = self._url.parts.options
+        login = Login(options.get("sentinel_username"), options.get("sentinel_password"))
+        with closing(self.node_at(address, self._discovery_timeout, login)) as sentinel:
             try:
                 primary = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._url.service)
-            except redis.AuthenticationError as error:
+            except Refusal as error:
+                if not error.is_of_login:
+                    raise
                 raise BackendError(
                     f"a sentinel refused the login ({self._url.parts.redact(error)}). "
                     "Check the URL's options sentinel_username and sentinel_password"
@@ -159,8 +168,8 @@ class Locator:
     @staticmethod
     def _confirm_primary(node: Node) -> Node:
         # A sentinel that has missed a failover names a replica, whose reads would be stale.
-        with suppress(NoPermissionError):
-            if node.call("ROLE")[0] != "master":
-                node.close()
-                raise BackendUnavailable("the sentinels name a replica as primary: a failover is under way")
-        return node
+        (role,) = node.call_together([["ROLE"]])
+        if isinstance(role, Refusal) or role[0] == "master":
+            return node
+        node.close()
+        raise BackendUnavailable("the sentinels name a replica as primary: a failover is under way")

@@ -1,11 +1,13 @@
 """What a Redis or Valkey URL says."""
 
-import ssl
 from typing import Any
 
 from cronlock.errors import Invalid
+from cronlock.stores._redis_node import Login
 from cronlock.stores._url import FLAGS, POOL_OPTIONS, Address, parse_url
 
+# This hash tag keeps every key in one slot, so that a cluster is used like a single server.
+CLUSTER_PREFIX = "{cronlock}"
 TLS_FILES = ["ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile"]
 
 _EXAMPLES = {
@@ -40,8 +42,6 @@ class RedisUrl:
         options = ["replicas", "username", "password", *_OPTIONS.get(self.topology, []), *_TLS_OPTIONS]
         example = _EXAMPLES.get(self.topology, "")
         self.parts = url = parse_url(f"{scheme}://{rest}", example, _SCHEMES, options, _IGNORED)
-        self.user = url.user or url.options.get("username")
-        self.password = url.password or url.options.get("password")
         self.replicas = self._whole_number(url.options.get("replicas", "0"), "replicas")
         self.tls = self._tls_settings()
         self.addresses: list[Address] = []
@@ -60,8 +60,12 @@ class RedisUrl:
             self.addresses = url.addresses(6379) if self.topology == "cluster" else [url.address(6379)]
         if database and "db" in url.options:
             raise url.malformed("names its database twice")
-        self.database = self._whole_number(database or url.options.get("db", "0"), "the database")
-        if self.topology == "cluster" and self.database:
+        self.login = Login(
+            url.user or url.options.get("username"),
+            url.password or url.options.get("password"),
+            self._whole_number(database or url.options.get("db", "0"), "the database"),
+        )
+        if self.topology == "cluster" and self.login.database:
             raise url.malformed("names a database, but a cluster has only database 0")
 
     def _tls_settings(self) -> dict[str, Any] | None:
@@ -82,6 +86,8 @@ class RedisUrl:
         if "ssl_check_hostname" in settings:
             settings["ssl_check_hostname"] = url.choice("ssl_check_hostname", FLAGS)
         if "ssl_ca_certs" in settings or "ssl_ca_path" in settings:
+            import ssl
+
             # From 3.13 on, Python refuses a CA that lacks optional fields, as `openssl req -x509` makes it.
             settings["ssl_exclude_verify_flags"] = [ssl.VERIFY_X509_STRICT]
         return settings

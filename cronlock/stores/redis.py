@@ -6,14 +6,12 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import Any
 
-from redis import exceptions as failures
-
 from cronlock.errors import BackendError
 from cronlock.stores._base import Write, Writes
 from cronlock.stores._connected import ConnectedStore
 from cronlock.stores._redis_errors import explain
-from cronlock.stores._redis_primary import CLUSTER_PREFIX, Command, Locator, Node
-from cronlock.stores._redis_url import RedisUrl
+from cronlock.stores._redis_node import Command, Node, PlainNode, Refusal, unless_refused
+from cronlock.stores._redis_url import CLUSTER_PREFIX, RedisUrl
 
 _IF_HOLDS = """if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3)) return 1"""
@@ -34,11 +32,16 @@ _NOT_TRIED = -1
 
 
 class RedisStore(ConnectedStore[Node]):
-    _HANG_UPS = (failures.ConnectionError,)
+    _HANG_UPS = (ConnectionError,)
 
     def __init__(self, url: str, timeout: float) -> None:
         self._url = RedisUrl(url)
-        self._locator = Locator(self._url, timeout)
+        self._timeout = timeout
+        self._locator = None
+        if self._url.tls is not None or self._url.topology in ("sentinel", "cluster"):
+            from cronlock.stores._redis_primary import Locator
+
+            self._locator = Locator(self._url, timeout)
         self._replica_wait_ms = _milliseconds(timeout / 2)
         self._clustered = self._url.topology == "cluster"
         self._prefix = CLUSTER_PREFIX if self._clustered else ""
@@ -50,8 +53,8 @@ class RedisStore(ConnectedStore[Node]):
         names = [self._prefix + key for key in keys]
         with self._connected() as node:
             if self._reads_together:
-                with suppress(failures.ResponseError):
-                    return list(node.call("MGET", *names))
+                if isinstance(found := node.call_together([["MGET", *names]])[0], list):
+                    return found
                 # The keys are in several slots, or their slot is moving. Any other refusal will come again.
                 self._reads_together = False
             values = node.call_together([["GET", name] for name in names])
@@ -59,7 +62,7 @@ class RedisStore(ConnectedStore[Node]):
                 if importer := self._importer(value):
                     with closing(importer):
                         _, values[number] = importer.call_together([["ASKING"], ["GET", names[number]]])
-            return _unless_refused(values)
+            return unless_refused(values)
 
     def write(self, batch: Sequence[Writes]) -> list[int]:
         if not batch:
@@ -109,7 +112,7 @@ class RedisStore(ConnectedStore[Node]):
             if len(batch[number]) == 1 and (importer := self._importer(outcome)):
                 with closing(importer):
                     (outcomes[number],) = self._exchange(importer, [batch[number]], asking=True)
-        return _unless_refused(outcomes)
+        return unless_refused(outcomes)
 
     def _exchange(self, node: Node, batch: Sequence[Writes], asking: bool = False) -> list[Any]:
         """Each item has its own commands, so that a full server's refusal of one does not stop the others."""
@@ -119,14 +122,14 @@ class RedisStore(ConnectedStore[Node]):
         commands += [["WAIT", replicas, self._replica_wait_ms]] if replicas else []
         replies = iter(node.call_together(commands))
         if asking:
-            _unless_refused([next(replies)])
+            unless_refused([next(replies)])
         outcomes = [_outcome(*(next(replies) for _ in writes)) for writes in batch]
         confirmed = next(replies, 0)
-        if isinstance(confirmed, Exception) or confirmed < replicas:
+        if isinstance(confirmed, Refusal) or confirmed < replicas:
             made = [ws[:n] for ws, n in zip(batch, outcomes, strict=True) if isinstance(n, int) and n > 0]
             if _stores_a_value(made):
                 self._take_back_adds(node, made, asking)
-                raise confirmed if isinstance(confirmed, Exception) else _too_few(confirmed, replicas)
+                raise confirmed if isinstance(confirmed, Refusal) else _too_few(confirmed, replicas)
         return outcomes
 
     def _commands(self, writes: Writes) -> list[Command]:
@@ -147,14 +150,15 @@ class RedisStore(ConnectedStore[Node]):
     def _take_back_adds(self, node: Node, made: Sequence[Writes], asking: bool) -> None:
         # The caller will not run these jobs, so the keys must not tell other servers that it does.
         deletes = [[Write(key, new, None)] for writes in made for key, old, new, _ in writes if old is None]
-        with suppress(failures.RedisError):
+        with suppress(Refusal, OSError):
             self._exchange(node, deletes, asking)
 
     def _importer(self, reply: object) -> Node | None:
         """The node that has the key, if the reply says that its slot is moving there."""
-        if not self._clustered or type(reply) is not failures.AskError:
+        if not (self._locator and isinstance(reply, Refusal) and reply.code == "ASK" and self._clustered):
             return None
-        return self._locator.node_at((reply.host, reply.port))
+        host, _, port = str(reply).split()[-1].rpartition(":")
+        return self._locator.node_at((host, int(port)))
 
     def _info(self) -> dict[str, str]:
         lines = (self._ask_if_allowed("INFO") or "").splitlines()
@@ -162,14 +166,17 @@ class RedisStore(ConnectedStore[Node]):
 
     def _ask_if_allowed(self, command: str) -> Any:
         reply = self._ask_if_known(lambda node: node.call_together([[command]])[0])
-        return None if isinstance(reply, Exception) else reply
+        return None if isinstance(reply, Refusal) else reply
 
     def _ping(self, connection: Node) -> None:
         connection.call_together([["PING"]])
 
     def _connect(self) -> Node:
         self._reads_together = self._writes_pairs = True
-        return self._locator.connect()
+        if self._locator:
+            return self._locator.connect()
+        place = self._url.parts.path if self._url.topology == "unix" else self._url.addresses[0]
+        return PlainNode(place, self._url.login, self._timeout)
 
     def _explain(self, error: Exception) -> BackendError:
         return explain(error, self._url)
@@ -186,16 +193,9 @@ def _change(write: Write) -> Command:
 def _outcome(*replies: Any) -> Any:
     """SET answers OK or nothing, where a script counts the writes that it made."""
     *mark, reply = replies
-    if mark and isinstance(mark[0], Exception):
+    if mark and isinstance(mark[0], Refusal):
         return _NOT_TRIED
     return 1 if reply == "OK" else reply or 0
-
-
-def _unless_refused(replies: list[Any]) -> list[Any]:
-    for reply in replies:
-        if isinstance(reply, Exception):
-            raise reply
-    return replies
 
 
 def _stores_a_value(batch: Sequence[Writes]) -> bool:

@@ -1,6 +1,9 @@
 """Replicas, failovers, TLS and rights."""
 
 import signal
+import socket
+import subprocess
+import sys
 
 import pytest
 import trustme
@@ -175,3 +178,51 @@ def test_a_cluster_that_announces_addresses_is_checked_against_the_name_in_the_u
     assert retrying(connect(url.replace(HOST, "localhost")), "add", key, "mine", 60)
     assert "certificate is not trusted" in refusal(connect(url).read, [key])
     assert connect(f"{url}&ssl_check_hostname=False").read([key]) == ["mine"]
+
+
+@on("redis", "redis-unix", "redis-acl", "rediss", "redis-sentinel", "redis-cluster")
+def test_only_tls_sentinel_and_cluster_load_the_slow_modules(backend, key):
+    code = f"""
+import sys
+from cronlock.stores import open_store
+assert open_store({backend.url!r}).add({key!r}, "mine", 60)
+print(*(name in sys.modules for name in ["redis", "ssl", "encodings.idna"]))"""
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert said.split() == [str(backend.kind in ("rediss", "redis-sentinel", "redis-cluster"))] * 3
+
+
+@on("redis", "rediss")
+def test_a_database_that_is_refused_leads_to_no_write_in_another(backend, store, connect, key):
+    elsewhere = connect(backend.url.replace("/0", "/99"))
+    for _ in range(2):
+        assert "database" in refusal(elsewhere.add, key, "mine", 60)
+    assert store.read([key]) == [None]
+
+
+@pytest.mark.parametrize("kind", ["redis", "rediss"])
+def test_a_server_that_takes_no_command_is_not_taken_for_one_that_refuses_info(
+    own_server, connect, key, kind
+):
+    server = own_server(kind, settings=["appendonly no", "busy-reply-threshold 1"])
+    store = connect(server.url)
+    with server.client() as client:
+        client.config_set("requirepass", "s3cret")
+        assert "Check the user and the password" in refusal(store.restored_ago)
+        assert "Check the user" in refusal(
+            connect(server.url.replace("://", "://:s3cret-wrong@")).read, [key]
+        )
+        client.config_set("requirepass", "")
+    with socket.create_connection((HOST, server.primary.port)) as hog:
+        hog.sendall(b'EVAL "while true do end" 0\r\n')
+        with pytest.raises(BackendUnavailable, match="not ready"):
+            wait_until(lambda: store.restored_ago() is None, "the script to begin")
+        server.call("SCRIPT", "KILL")
+    assert retrying(store, "add", key, "mine", 60)
+
+
+def test_a_redis_with_too_many_clients_is_worth_another_try(own_server, connect, key):
+    server = own_server("redis")
+    with server.client() as client:
+        client.config_set("maxclients", 1)
+        with pytest.raises(BackendUnavailable):
+            connect(server.url).add(key, "mine", 60)

@@ -8,7 +8,7 @@ import pytest
 from cronlock.errors import Invalid
 from cronlock.stores import open_store, password_in
 
-DRIVERS = {"redis", "pymemcache", "psycopg", "pymysql", "botocore", "sqlite3"}
+DRIVERS = {"redis", "hiredis", "pymemcache", "psycopg", "pymysql", "botocore", "sqlite3"}
 LOGIN = "me:s3cret@127.0.0.1"
 
 
@@ -94,7 +94,8 @@ def test_a_missing_driver_names_the_extra_to_install(monkeypatch, url, driver, e
     [
         ("file://{folder}/locks", []),
         ("sqlite://{folder}/locks.db", ["sqlite3"]),
-        ("redis://127.0.0.1", ["redis"]),
+        ("redis://127.0.0.1", ["hiredis"]),
+        ("rediss://127.0.0.1", ["hiredis", "redis"]),
         ("memcached://127.0.0.1", ["pymemcache"]),
         ("postgresql://127.0.0.1/shop", ["psycopg"]),
         ("mysql://127.0.0.1/shop", ["pymysql"]),

@@ -165,7 +165,7 @@ def test_the_first_release_takes_neither_waiting_nor_missed_for_a_run(redis_flee
     site.tick(0, **NEW)
     site.wait_for_runs(1)
     site.tick(1, **NEW)
-    site.tick(2, **NEW)
+    site.tick(3, **NEW)
     seen = {run["outcome"] for flags in ([], ["--skips"]) for run in history(site, *flags, **NEW).values()}
     assert {"waiting", "missed"} <= seen
 

@@ -1,11 +1,11 @@
 """An incident: it opens with the first trouble, is recalled after `repeat`, and ends with a success. Pure."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cronlock.records.incidents import AlertRecord, Cause, News
 from cronlock.schedule.alerts import Alert
-from cronlock.tick.plan import tick_of
+from cronlock.slots.timetable import tick_of
 
 # The name for a cause that a success on any server ends.
 ANYWHERE = ""
@@ -14,8 +14,15 @@ ANYWHERE = ""
 class Incident:
     """`alerts` are those that cover its job."""
 
-    def __init__(self, record: AlertRecord, alerts: Sequence[Alert], now: float) -> None:
+    def __init__(
+        self,
+        record: AlertRecord,
+        alerts: Sequence[Alert],
+        now: float,
+        wants: Callable[[Alert, News], bool] = lambda alert, news: news.event in alert.on,
+    ) -> None:
         self.record = record
+        self._wants = wants
         self._alerts = alerts
         self._now = now
 
@@ -23,7 +30,7 @@ class Incident:
         """Each event is told once in an incident, so that `slow` does not hide the `failed` after it."""
         record = self.record
         if not record.troubles.pop(news.event, None):
-            self._tell(news, [alert for alert in self._alerts if news.event in alert.on])
+            self._tell(news, [alert for alert in self._alerts if self._wants(alert, news)])
         record.troubles[news.event] = news
         older = record.causes.pop(where, Cause())
         both = zip(older, cause._replace(heard_at=self._now), strict=True)
@@ -57,7 +64,7 @@ class Incident:
 
     def _latest_for(self, alert: Alert) -> News | None:
         return next(
-            (news for news in reversed(self.record.troubles.values()) if news.event in alert.on), None
+            (news for news in reversed(self.record.troubles.values()) if self._wants(alert, news)), None
         )
 
     def _reminder_at(self, alert: Alert) -> float:

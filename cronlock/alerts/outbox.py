@@ -18,7 +18,7 @@ from cronlock.records.incidents import AlertRecord, Unsent, change_alert_records
 from cronlock.records.leases import Lease
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.settings import Schedule
-from cronlock.tick.plan import tick_of
+from cronlock.slots.timetable import tick_of
 
 # The minutes between tries. After the last try the alert is dropped.
 _PAUSES = (1, 1, 2, 4, 8, 15, 30, 60, 60)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, TypeVar
@@ -51,6 +52,13 @@ def parse_moment(text: str) -> datetime:
     return moment
 
 
+def _last_moment(text: str) -> datetime:
+    """A date without a time includes that whole day."""
+    moment = parse_moment(text)
+    has_time = moment.hour or moment.minute or re.search(r"(?i):|[0-9]t[0-9]|[ap]m\b|midnight", text)
+    return moment if has_time else moment.replace(hour=23, minute=59, second=59)
+
+
 def instant_of(moment: datetime | None, zone: Zone) -> float:
     """The instant that `--at` names, or without it the one at which this process started."""
     if moment is None:
@@ -76,6 +84,7 @@ def _only_one(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> 
 
 
 MOMENT = Parsed("time", parse_moment)
+LAST_MOMENT = Parsed("time", _last_moment)
 DURATION = Parsed("duration", _positive_duration)
 DURATION_OR_ZERO = Parsed("duration", _duration_or_zero)
 NAME = Parsed("name", parse_name)

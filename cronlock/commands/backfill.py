@@ -10,6 +10,7 @@ from shlex import quote
 
 import click
 
+from cronlock.accounts.accounts import Accounts
 from cronlock.cli import options
 from cronlock.cli.fleet import connect
 from cronlock.cli.progress import Progress
@@ -22,9 +23,9 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import count, iso, listed
 from cronlock.tick.backfill import Backfill
+from cronlock.tick.listener import Process
 from cronlock.tick.plan import Clock
 from cronlock.tick.runner import Runner
-from cronlock.tick.slot import Surroundings
 
 # A slot that ends in one of these ways is no reason to stop.
 _FINE = {Outcome.SUCCEEDED, Outcome.SKIPPED_OTHER_SERVER, Outcome.SKIPPED_FILTER}
@@ -55,7 +56,12 @@ class _Report(Progress):
 @click.option(
     "--from", "first", type=options.MOMENT, required=True, help="The first slot, like 2026-03-24T03:00."
 )
-@click.option("--to", "last", type=options.MOMENT, help="The last slot. Default: now.")
+@click.option(
+    "--to",
+    "last",
+    type=options.LAST_MOMENT,
+    help="The last slot, or a date for all of that day. Default: now.",
+)
 @click.option("--again", is_flag=True, help="Also run slots that have succeeded, or are too old to know.")
 @click.option("--keep-going", is_flag=True, help="Go on to the next slot after a failure.")
 @click.option("--dry-run", is_flag=True, help="List the slots, and run nothing.")
@@ -94,9 +100,7 @@ def command(
         if (excluded := filtered_here(job)) and not dry_run:
             raise Invalid(f"{job.name} cannot run on this server: {excluded[1]}")
     report, backend = _Report(verbose=not as_json, as_json=as_json), connect(schedule)
-    plan = partial(
-        Backfill, backend, first=math.ceil(start), last=int(end), again=again, lease=schedule.lease
-    )
+    plan = partial(Backfill, Accounts(backend, schedule), first=math.ceil(start), last=int(end), again=again)
     backfills = {job: plan(job) for job in jobs}
     if dry_run:
         for job, backfill in backfills.items():
@@ -111,11 +115,11 @@ def command(
                     return
 
     runner = Runner(
-        schedule, Surroundings(Clock(), report, Shutdown(), (sys.stderr if as_json else sys.stdout).fileno())
+        schedule, Process(Clock(), report, Shutdown(), (sys.stderr if as_json else sys.stdout).fileno())
     )
     for backfill in backfills.values():
-        backfill.enlist(runner.connections.seen)
-    runner.tasks.start(run_all)
+        backfill.enlist(runner.connections.accounts)
+    runner.agenda.start(run_all)
     runner.finish()
     return report.status
 
@@ -130,7 +134,7 @@ def _needs_first(jobs: list[Job]) -> list[Job]:
 
 def _list(job: Job, backfill: Backfill, as_json: bool) -> None:
     _introduce(job, backfill, complain if as_json else say, complain)
-    for slot in backfill.slots():
+    for slot in backfill.slots:
         if as_json:
             click.echo(json.dumps(Run(job.name, slot, Outcome.DUE, "backfill").public()))
         else:
@@ -142,10 +146,10 @@ def _introduce(
 ) -> None:
     others = [(backfill.succeeded, "succeeded already"), (backfill.running, "running now")]
     rest = "".join(f", {number:,} {what}" for number, what in others if number)
-    tell(f"{job.name}: {count(backfill.to_run, 'slot')} to run{rest}.")
+    tell(f"{job.name}: {count(len(backfill.slots), 'slot')} to run{rest}.")
     if backfill.before_first_seen:
         tell(f"{count(backfill.before_first_seen, 'slot')} of those came before cronlock first saw this job.")
-    if backfill.to_run and job.needed_by:
+    if backfill.slots and job.needed_by:
         tell(f"Slots of {listed(job.needed_by)} that are still owed, and wait for these, run afterwards.")
     if unknown := backfill.unknown:
         spelt = [
@@ -166,8 +170,10 @@ def _run(runner: Runner, job: Job, backfill: Backfill, report: _Report, keep_goi
     def on_wait(run: Run) -> None:
         report.tell(f"{report.heading}: {run.in_words()}")
 
-    for number, slot in enumerate(backfill.slots(), 1):
-        report.heading = f"[{number}/{backfill.to_run}] {job.name} for {local_time(slot, job.timing.zone)}"
+    for number, slot in enumerate(backfill.slots, 1):
+        report.heading = (
+            f"[{number}/{len(backfill.slots)}] {job.name} for {local_time(slot, job.timing.zone)}"
+        )
         outcome = runner.run_when_free(backfill.due(slot), math.inf, on_wait).outcome
         outcomes[outcome] += 1
         if outcome in _HOPELESS or (outcome not in _FINE and not keep_going):
@@ -176,7 +182,7 @@ def _run(runner: Runner, job: Job, backfill: Backfill, report: _Report, keep_goi
         if outcomes:
             report.tell(f"{job.name}: done, {count(outcomes[Outcome.SUCCEEDED], 'slot')} succeeded.")
     else:
-        left = backfill.to_run - sum(outcomes[outcome] for outcome in _FINE)
+        left = len(backfill.slots) - sum(outcomes[outcome] for outcome in _FINE)
         report.complain(
             f"{job.name}: {count(left, 'slot')} still without a success. "
             f"To continue, give the same command again. See also `cronlock history {quote(job.name)}`"

@@ -13,10 +13,13 @@ from cronlock.records.run import Run
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.rules import due_for
+from cronlock.slots.timetable import tick_of
 from cronlock.text import quoted, suggestion
-from cronlock.tick.plan import Clock, Due, Plan, tick_of
+from cronlock.tick.attempt import SKIPPED_INSIDE
+from cronlock.tick.listener import Process
+from cronlock.tick.plan import Clock, Plan
 from cronlock.tick.runner import Runner
-from cronlock.tick.slot import SKIPPED_INSIDE, Surroundings
 
 _SHORTEST_LEASE = 3
 
@@ -98,11 +101,11 @@ def command(
     now = options.instant_of(at, schedule.timezone)
     wrapper = _Wrapper(verbose=verbose or sys.stderr.isatty(), tells_of_skips=bool(skip_status))
     runner = Runner(
-        schedule, Surroundings(Clock(now - time.time() if at else 0), wrapper, Shutdown(), None, name)
+        schedule, Process(Clock(now - time.time() if at else 0), wrapper, Shutdown(), None, wrapped=name)
     )
-    due, runs = Due(job, tick_of(now)), list[Run]()
-    runner.decider.begin_tick(Plan(due.slot, [due], []))
-    runner.tasks.start(
+    due, runs = due_for(job, tick_of(now), "exec"), list[Run]()
+    runner.connections.begin_tick(Plan(due.slot, [due], [], is_tick=False))
+    runner.agenda.start(
         lambda _: runs.append(
             runner.run_when_free(due, wait or 0, lambda run: wrapper.say(f"{name}: {run.in_words()}"))
         )

@@ -12,6 +12,9 @@ from cronlock.cli.fleet import connect, find_jobs, nothing_recorded, output_line
 from cronlock.cli.terminal import local_time, say, show_json, table
 from cronlock.records.history import OWED, RUNS, SKIPS, read_runs
 from cronlock.records.run import FAILURES, Outcome, Run
+from cronlock.reports.activity import id_of
+from cronlock.reports.explain import with_endings
+from cronlock.reports.status import read_accounts
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration
 
@@ -56,17 +59,22 @@ def command(
       cronlock history --tag etl --since 12h --server 'web*'
     """
     backend = connect(schedule)
-    jobs = list(find_jobs(schedule, backend, names, tags))
+    found = find_jobs(schedule, backend, names, tags)
+    jobs = list(map(id_of, found, found.values()))
     earliest = time.time() - since if since else 0
 
     def is_wanted(run: Run) -> bool:
         is_there = not servers or any(fnmatchcase(run.server.lower(), glob.lower()) for glob in servers)
         is_of_kind = (
-            run.outcome in (*FAILURES, Outcome.MISSED) if failed else skips or run.outcome != Outcome.WAITING
+            run.outcome in (*FAILURES, Outcome.MISSED)
+            if failed
+            else skips or not run.is_skip or run.outcome == Outcome.MISSED
         )
         return is_of_kind and is_there and run.started_at >= earliest
 
-    wanted = filter(is_wanted, read_runs(backend, jobs, [RUNS, OWED, *([SKIPS] if skips else [])]))
+    recorded = list(read_runs(backend, jobs, [RUNS, OWED, *([SKIPS] if skips else [])]))
+    every = with_endings(recorded, read_accounts(backend, schedule, found))
+    wanted = (run for run in every if is_wanted(run) and (not run.job_id or run.job in found))
     limit = limit or (2**62 if as_json else _SHOWN_BY_DEFAULT)
     runs = heapq.nlargest(limit + 1, wanted, key=lambda run: (run.started_at, run.slot))
     if as_json:

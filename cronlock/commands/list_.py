@@ -66,7 +66,7 @@ def command(
             job,
             slots_of(job.timing) if job.enabled else [],
             ", ".join(sorted(running.get(job.name, ()))) or None,
-            pause_of(pauses, job.name, job.even_when_paused) is not None,
+            pause_of(pauses, job) is not None,
         )
         for job in jobs
     ]

@@ -31,7 +31,7 @@ def command(
             backend,
             schedule,
             find_jobs(schedule, backend, names, tags),
-            options.instant_of(at, schedule.timezone),
+            options.instant_of(at, schedule.timezone) if at else None,
         )
     )
     if not jobs:

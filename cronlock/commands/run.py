@@ -1,20 +1,24 @@
 import math
+import os
 import sys
 import time
 from datetime import datetime
 
 import click
 
-from cronlock.alerts.for_tick import TickAlerts
+from cronlock.accounts.seen_here import SeenHere
 from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
 from cronlock.cli.progress import Progress
 from cronlock.errors import BAD_INPUT
+from cronlock.records.state_files import undelivered_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.rules import due_for
+from cronlock.slots.timetable import tick_of
 from cronlock.text import iso, listed
-from cronlock.tick.idle_minutes import has_loose_ends, remember_idle
-from cronlock.tick.plan import Clock, Plan, forced_plan, make_plan, tick_of
+from cronlock.tick.idle_minutes import remember_idle
+from cronlock.tick.plan import Clock, Plan, due_slots, jobs_to_look_at
 
 
 @click.command("run")
@@ -68,47 +72,40 @@ def command(
     now = options.instant_of(at, schedule.timezone)
     tick, clock = tick_of(now), Clock(now - time.time() if at else 0)
     jobs = schedule.select(names, tags) if names or tags else schedule.jobs_for_tick(tick, tick + MINUTE)
-    plan = forced_plan(jobs, tick, settles=at is not None) if force else make_plan(jobs, tick, tick + MINUTE)
-    stdout = (sys.stderr if as_json else sys.stdout).fileno()
-    alerts = TickAlerts(schedule, clock, {job.name for job in jobs} if names or tags else None)
+    stdout, seen = (sys.stderr if as_json else sys.stdout).fileno(), SeenHere(schedule)
+    only = frozenset(job.id for job in jobs) if names or tags else None
+    seen.follow(schedule, tick)
+    if force:
+        plan = Plan(
+            tick, [due_for(job, tick, "force_slot" if at else "force") for job in jobs], [], is_tick=False
+        )
+    else:
+        # What was worked out by the real clock says nothing about another time.
+        watched = jobs_to_look_at(schedule, seen, math.inf if at else now, only)
+        plan = Plan(tick, due_slots(jobs, tick, tick + MINUTE), watched, only=only)
+    has_loose_ends = seen.next_look(only) <= now or os.path.exists(undelivered_folder(schedule))
     # The imports below wait until they are needed: they cost more than the rest of an idle tick.
     if with_dependants:
         from cronlock.tick import dependants
 
-        plan = Plan(tick, dependants.with_dependants(schedule, jobs, now), [])
+        plan = plan._replace(dues=dependants.with_dependants(schedule, jobs, now))
     if dry_run:
         from cronlock.tick.once import rehearse_tick
 
-        rehearse_tick(schedule, plan, progress)
+        rehearse_tick(schedule, plan.dues, tick, progress)
     elif with_dependants:
-        with alerts.watching(progress) as listener:
-            dependants.force_in_order(schedule, plan.dues, clock, listener, stdout)
-    elif (idle_until := _idle_until(schedule, plan, clock, progress)) is None:
-        alerts.check(progress, plan.kept)
-    elif idle_until < tick + MINUTE:
+        dependants.force_in_order(schedule, plan.dues, clock, progress, stdout)
+    elif not plan.is_empty or has_loose_ends or (schedule.problems and schedule.alerts):
         from cronlock.tick.once import run_tick
 
-        run_tick(schedule, plan, clock, progress, stdout, wait, alerts.watching, alerts.watching_own_runs)
-    else:
-        check_at, files = alerts.check_if_due(progress)
-        if not verbose and not force:
-            ahead = jobs if names or tags else schedule.jobs_for_tick(tick, tick + 60 * MINUTE)
-            until = min(idle_until, max(check_at, tick))
-            remember_idle(sys.argv[1:], schedule, ahead, tick, at is not None, until, files)
+        run_tick(schedule, plan, clock, progress, stdout, seen, wait)
+        seen = seen if plan.dues else SeenHere(schedule)  # The supervisor has had its say too.
+    if not (plan.dues or verbose or dry_run or progress.status) and (until := seen.next_look(only)) > now:
+        ahead = jobs if only else schedule.jobs_for_tick(tick, tick + 60 * MINUTE)
+        remember_idle(sys.argv[1:], schedule, ahead, tick, at is not None, until)
     if verbose and not progress.finished_runs:
         progress.say(_nothing_is_due(schedule, jobs if names or tags else schedule.jobs, tick))
     return progress.status
-
-
-def _idle_until(schedule: Schedule, plan: Plan, clock: Clock, progress: Progress) -> float | None:
-    """None if the backend could not tell."""
-    if plan.dues:
-        return plan.start
-    if not plan.kept and not has_loose_ends(schedule):
-        return math.inf
-    from cronlock.tick.once import when_to_look_next
-
-    return when_to_look_next(schedule, plan, clock, progress)
 
 
 def _nothing_is_due(schedule: Schedule, jobs: list[Job], tick: int) -> str:

@@ -1,5 +1,4 @@
 import time
-from itertools import groupby, islice
 
 import click
 
@@ -10,8 +9,7 @@ from cronlock.cli.terminal import local_time, say, show_json, show_table
 from cronlock.records.pauses import Pause
 from cronlock.records.run import Run
 from cronlock.records.servers import Server
-from cronlock.reports.owed import Owed
-from cronlock.reports.status import PoolStatus, read_status
+from cronlock.reports.status import JobState, PoolStatus, read_status
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration, listed, relative
 
@@ -32,27 +30,33 @@ def command(schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], a
     """
     backend = connect(schedule)
     now = time.time()
-    status = read_status(backend, schedule, find_jobs(schedule, backend, names, tags), now)
+    status = read_status(backend, schedule, find_jobs(schedule, backend, names, tags))
     if as_json:
         show_json(status.public())
         return
 
-    jobs, running, last, owed, pools, pauses, servers, warnings = status
+    jobs, running, pools, pauses, servers, warnings, _ = status
     if names or tags:
-        pools = [pool for pool in pools if any(job and job.pool == pool.name for job in jobs.values())]
+        pools = [
+            pool for pool in pools if any(each.job and each.job.pool == pool.name for each in jobs.values())
+        ]
     if running:
         rows = (_running_row(run, now, schedule.timezone) for run in running)
         show_table(["RUNNING", "SERVER", "PID", "SINCE", "FOR"], rows)
     else:
         say("Nothing is running.")
-    _section(["OWED", "SLOT", "WINDOW CLOSES", "REASON"], _owed_rows(owed, now, schedule.timezone))
+    _section(
+        ["OWED", "SLOT", "WINDOW CLOSES", "REASON"],
+        [row for job in jobs.values() for row in _owed_rows(job, now, schedule.timezone)],
+    )
     _section(["POOL", "IN USE", "HELD BY", "WAITING"], list(map(_pool_row, pools)))
     _section(
         ["PAUSED", "BY", "SINCE", "ENDS", "REASON"], [_pause_row(pause, now) for pause in pauses.values()]
     )
-    if last or servers:
+    if servers or any(job.last for job in jobs.values()):
         _section(
-            ["JOB", "LAST RUN", "SERVER", "RESULT"], [_last_row(name, last.get(name), now) for name in jobs]
+            ["JOB", "LAST RUN", "SERVER", "RESULT"],
+            [_last_row(job, now, schedule.timezone) for job in jobs.values()],
         )
         _section(["SERVER", "LAST SEEN", "VERSION", "SCHEDULE"], [_server_row(each, now) for each in servers])
     elif not running:
@@ -74,14 +78,12 @@ def _running_row(run: Run, now: float, zone: Zone) -> list[str]:
     return [run.job, run.server, str(run.pid), since, duration(max(0, now - run.started_at))]
 
 
-def _owed_rows(owed: Owed, now: float, zone: Zone) -> list[list[str]]:
-    rows = []
-    for name, slots in groupby(owed.slots, key=lambda slot: slot.job):
-        for each in islice(slots, _SHOWN):
-            rows.append([name, local_time(each.slot, zone), relative(each.until, now), each.reason])
-        if owed.counts[name] > _SHOWN:
-            rows.append([name, f"and {owed.counts[name] - _SHOWN:,} more", "", ""])
-    return rows
+def _owed_rows(job: JobState, now: float, zone: Zone) -> list[list[str]]:
+    rows = [
+        [job.name, local_time(each.slot, zone), relative(each.until, now), each.reason]
+        for each in job.owed[:_SHOWN]
+    ]
+    return rows + [[job.name, f"and {job.owed_count - _SHOWN:,} more", "", ""]] * (job.owed_count > _SHOWN)
 
 
 def _pool_row(pool: PoolStatus) -> list[str]:
@@ -101,10 +103,21 @@ def _pause_row(pause: Pause, now: float) -> list[str]:
     return [pause.job or whole, pause.by, relative(pause.since, now), ends, pause.reason or ""]
 
 
-def _last_row(name: str, run: Run | None, now: float) -> list[str]:
-    if not run:
-        return [name, "none on record", "", ""]
-    return [name, relative(run.started_at, now), run.server, run.in_words()]
+def _last_row(job: JobState, now: float, zone: Zone) -> list[str]:
+    run = job.last
+    notes = [run.in_words()] if run else []
+    notes += [
+        f"still failing: it {each.what} on {each.server}, for {local_time(each.slot, zone)}"
+        for each in job.failures
+        if not run or each.run_id != run.run_id
+    ]
+    notes += [f"missed {local_time(job.missed, zone)}: {job.missed_because}"] if job.missed else []
+    return [
+        job.name,
+        relative(run.started_at, now) if run else "none on record",
+        run.server if run else "",
+        "; ".join(notes),
+    ]
 
 
 def _server_row(server: Server, now: float) -> list[str]:

@@ -1,4 +1,3 @@
-import re
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -11,9 +10,9 @@ from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, output_lines, require_jobs, show_each, where
 from cronlock.cli.terminal import local_time, say
 from cronlock.records.pauses import pause_of, read_pauses
-from cronlock.records.run import FAILURES, Outcome, Run
+from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import read_servers, seen_lately
-from cronlock.reports.explain import Explanation, backfill_command, explain
+from cronlock.reports.explain import Explainer, Explanation
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso, listed, relative
@@ -50,11 +49,13 @@ def _answer(
 ) -> dict[str, object]:
     spell = partial(local_time, zone=job.timing.zone if job else schedule.timezone)
     instant = options.instant_of(at, schedule.timezone) if at else None
-    found = explain(backend, schedule, name, job, instant, spell)
-    sentence = f"{name}{f', for {spell(found.slot)},' if found.slot else ''} {found.words}."
+    [found] = Explainer(backend, schedule, spell).explain(name, job, [instant])
+    sentences = [f"{name}{f', for {spell(found.slot)},' if found.slot else ''} {found.words}."]
+    if found.cause and (root := found.cause[1]).slot:
+        sentences.append(f"The first cause: {found.cause[0]}, for {spell(root.slot)}, {root.words}.")
     notes = list(_notes(schedule, backend, name, job, found))
     if not as_json:
-        for line in re.split(r"(?<=\.) (?=The first cause: )", sentence, maxsplit=1):
+        for line in sentences:
             say(line)
         for run in [*found.evidence, *(_without_old_waits(found.cause[1]) if found.cause else ())]:
             whose = "" if run.job == name else f"{run.job} on "
@@ -70,7 +71,7 @@ def _answer(
         "verdict": found.cause[1].verdict,
     }
     evidence = [run.public() for run in found.evidence]
-    return {**facts, "explanation": sentence, "evidence": evidence, "notes": notes, "cause": cause}
+    return {**facts, "explanation": " ".join(sentences), "evidence": evidence, "notes": notes, "cause": cause}
 
 
 def _without_old_waits(cause: Explanation) -> list[Run]:
@@ -82,15 +83,12 @@ def _notes(
     schedule: Schedule, backend: Backend, name: str, job: Job | None, found: Explanation
 ) -> Iterator[str]:
     if found.repair:
-        yield f"to run that slot, and then what waits for it: {found.repair}"
-    runs = [run.outcome for run in found.evidence if not run.is_skip]
-    if job and job.needed_by and found.slot and runs and FAILURES.issuperset(runs):
-        yield f"to run this slot again, and then what waits for it: {backfill_command(name, found.slot)}"
+        yield f"to run {'that' if found.cause else 'this'} slot, and then what waits for it: {found.repair}"
     if found.claim:
         yield f"{found.claim.server} has the slot's claim"
-    if not found.evidence and not found.claim:
+    if all(run.outcome == Outcome.MISSED for run in found.evidence) and not found.claim:
         yield from _about_the_servers(schedule, backend, found)
-    if pause := pause_of(read_pauses(backend), name, bool(job and job.even_when_paused)):
+    if pause := pause_of(read_pauses(backend), job or name):
         yield f"now: {pause.in_words()}"
     if not job and name in schedule.broken_names:
         yield "now: it has an error in this server's schedule, so it does not run here. See `cronlock check`"
@@ -101,7 +99,7 @@ def _notes(
 def _about_the_servers(schedule: Schedule, backend: Backend, found: Explanation) -> Iterator[str]:
     """What bears on a verdict that rests on this server's schedule and on there being no record."""
     servers, now = read_servers(backend), time.time()
-    if found.verdict == "not_taken":
+    if found.verdict in ("not_taken", "missed"):
         if latest := max(servers, key=lambda server: server.seen_at, default=None):
             yield f"the last server to have a job due was {latest.name}, {relative(latest.seen_at, now)}"
         else:
@@ -110,5 +108,5 @@ def _about_the_servers(schedule: Schedule, backend: Backend, found: Explanation)
     others = [each.name for each in seen_lately(servers, now) if each.schedule not in (None, schedule.digest)]
     if others and schedule.path:
         yield f"this goes by the schedule here; a different one was last used on {listed(others)}"
-    if found.verdict in ("not_taken", "unknown") and not backend.store.shared:
+    if found.verdict in ("not_taken", "missed", "unknown") and not backend.store.shared:
         yield "this backend is local, so it knows nothing of other machines"

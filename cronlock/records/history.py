@@ -17,7 +17,7 @@ def recording(backend: Backend, runs: Iterable[Run]) -> list[Update]:
     by_key: dict[str, list[Run]] = {}
     for run in runs:
         kind = OWED if run.outcome in (Outcome.WAITING, Outcome.MISSED) else SKIPS if run.is_skip else RUNS
-        by_key.setdefault(backend.key(kind, run.job), []).append(run)
+        by_key.setdefault(backend.key(kind, run.job_id or run.job), []).append(run)
     return [Update(key, partial(_with_runs, own), LONGEST_AGE) for key, own in by_key.items()]
 
 

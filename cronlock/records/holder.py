@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-from cronlock.backend.keys import decode, encode, is_flag, is_number, is_text, is_whole, well_formed
-
-_SHAPES = dict.fromkeys(["run_id", "server", "trigger", "job", "record"], is_text)
-_SHAPES |= {"pid": is_whole, "slot": is_whole, "started_at": is_number, "begun": is_flag}
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import read_as
 
 
 class Holder(NamedTuple):
@@ -29,4 +27,4 @@ class Holder(NamedTuple):
 
     @classmethod
     def decoded(cls, value: str) -> "Holder":
-        return cls(**well_formed(decode(value), _SHAPES))
+        return read_as(cls, decode(value)) or cls()

@@ -36,6 +36,7 @@ def _is_numbers(value: Any) -> bool:
 
 _PLAIN: dict[str, Shape] = {"since": is_number, "timing": is_text, "checked_through": is_whole}
 _PLAIN |= {"tags": _is_texts, "heard": _is_texts, "reached": _is_texts, "told_at": _is_numbers}
+_PLAIN |= {"copied": lambda value: type(value) is dict and all(type(each) is int for each in value.values())}
 _NEWS = dict.fromkeys(["event", "what", "server", "reason", "output"], is_text)
 _NEWS |= {"slot": is_whole, "exit_code": is_whole}
 _CAUSE = {"at": is_number, "slot": is_whole, "heard_at": is_number}
@@ -90,6 +91,8 @@ class AlertRecord:
         self.checked_through: int = plain.get("checked_through", 0)
         # The troubled runs in history that have been dealt with.
         self.heard: list[str] = plain.get("heard", [])
+        # The revision of the slot record from which troubles were last copied.
+        self.copied: dict[str, int] = plain.get("copied", {})
         # The open incident: the latest news of each event, oldest first, and what keeps it open. A cause
         # is filed under its server's name if another server's success says nothing about it.
         self.troubles = {news.event: news for news in map(_news_in, mappings_in(fields.get("troubles")))}

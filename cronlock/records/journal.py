@@ -68,7 +68,9 @@ class Journal:
             place = next((place for place, line in enumerate(lines) if mark in line), None)
             if place is None:
                 lines.insert(0, _line(run))
-            elif lines[place].startswith(_prefix_of(Outcome.RUNNING)):
+            elif lines[place].startswith(_prefix_of(Outcome.RUNNING)) and (
+                run.pid or run.outcome != Outcome.RUNNING
+            ):
                 lines[place] = _line(run)
             else:
                 continue

@@ -18,11 +18,21 @@ _REVOCATION_TTL = 30 * 86400
 class Lease:
     """`cap` is the time after which it is given up, although the run goes on."""
 
-    def __init__(self, key: str, value: str, seconds: float, cap: float = math.inf, name: str = "lease"):
+    def __init__(
+        self,
+        key: str,
+        value: str,
+        seconds: float,
+        cap: float = math.inf,
+        name: str = "lease",
+        can_be_unlocked: bool = False,
+    ):
         self.key = key
         self.value = value
         self.seconds = seconds
         self.name = name
+        # Only a job's own lease can be taken away by `unlock`.
+        self.can_be_unlocked = can_be_unlocked
         # When the last write that is known to have worked was sent. The store's expiry started no earlier.
         self.confirmed_at = time.monotonic()
         self.ends_at = self.confirmed_at + cap
@@ -60,7 +70,7 @@ def lease_key(backend: Backend, job: str, server: str | None = None) -> str:
 
 
 def lease_key_here(backend: Backend, job: Job) -> str:
-    return lease_key(backend, job.name, server_name() if job.overlap_scope == "server" else None)
+    return lease_key(backend, job.id, server_name() if job.overlap_scope == "server" else None)
 
 
 def heartbeat_key(backend: Backend, run_id: str) -> str:

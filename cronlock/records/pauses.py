@@ -6,8 +6,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode, is_number, is_text, mappings_in, well_formed
+from cronlock.backend.keys import decode, encode, mappings_in
+from cronlock.backend.shapes import as_stored, read_as
 from cronlock.errors import BackendError, Invalid
+from cronlock.schedule.job import Job
 from cronlock.text import iso
 
 # No slot begins on older knowledge of the pauses than this, which is what `pause --wait` relies on.
@@ -15,8 +17,6 @@ PAUSES_GOOD_FOR = 2.0
 _TTL = 3660 * 86400
 _MOST_BYTES = 120_000
 _MOST_ENDED = 200
-_SHAPES = {"job": is_text, "server": is_text, "by": is_text, "reason": is_text}
-_SHAPES |= {"since": is_number, "until": is_number}
 
 
 class Pause(NamedTuple):
@@ -95,7 +95,13 @@ def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Pau
 def _note_ends(backend: Backend, pauses: list[Pause]) -> None:
     """No tick may have seen them, and their slots must still not count as missed."""
     now = time.time()
-    ends = [{"job": each.job, "since": each.since, "until": min(each.until or now, now)} for each in pauses]
+    ends = [
+        {"job": None}
+        | as_stored(
+            each._replace(until=min(each.until or now, now), reason=each.reason and each.reason[:100])
+        )
+        for each in pauses
+    ]
 
     def change(old: str | None) -> str:
         fields = decode(old)
@@ -105,9 +111,22 @@ def _note_ends(backend: Backend, pauses: list[Pause]) -> None:
         backend.update(Update(backend.key("pauses", "ended"), change, _TTL))
 
 
-def pause_of(pauses: Pauses, job: str, even_when_paused: bool, server: str | None = None) -> Pause | None:
-    of_fleet = None if even_when_paused else pauses.get((None, None))
-    return pauses.get((job, None)) or of_fleet or (pauses.get((None, server)) if server else None)
+def pause_of(pauses: Pauses, job: Job | str, server: str | None = None) -> Pause | None:
+    """A name stands for a job that this schedule lacks."""
+    targets = [*((each, None) for each in _ids_that_pause(job)), *([(None, server)] if server else [])]
+    return next(filter(None, map(pauses.get, targets)), None)
+
+
+def covering(pauses: Sequence[Pause], job: Job) -> list[Pause]:
+    ids = _ids_that_pause(job)
+    return [pause for pause in pauses if pause.job in ids and not pause.server]
+
+
+def _ids_that_pause(job: Job | str) -> list[str | None]:
+    """None is the whole fleet's."""
+    if isinstance(job, str):
+        return [job, None]
+    return [job.id, *([] if job.even_when_paused else [None])]
 
 
 def _pauses_in(values: Sequence[str | None]) -> list[Pause]:
@@ -116,7 +135,7 @@ def _pauses_in(values: Sequence[str | None]) -> list[Pause]:
 
 
 def _pause_in(entry: dict[str, Any]) -> Pause | None:
-    pause = Pause(**well_formed(entry, _SHAPES))
+    pause = read_as(Pause, entry) or Pause()
     # One that does not say whom it holds back must not pass for a pause of everything.
     return pause if pause.target == (entry.get("job", False), entry.get("server")) else None
 

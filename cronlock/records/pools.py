@@ -5,16 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import (
-    decode,
-    encode,
-    is_flag,
-    is_number,
-    is_text,
-    is_whole,
-    mappings_in,
-    well_formed,
-)
+from cronlock.backend.keys import decode, encode, mappings_in
+from cronlock.backend.shapes import read_all, read_as
 from cronlock.machine import server_name
 from cronlock.records.holder import Holder
 from cronlock.schedule.pools import Pool
@@ -22,8 +14,8 @@ from cronlock.schedule.pools import Pool
 # Ticks confirm a waiting slot, so that one whose servers have gone does not block the rest.
 _CONFIRM_AFTER = 20
 _FORGET_AFTER = 150
-_MOST_BYTES = 100_000
-_SHAPES = {"job": is_text, "slot": is_whole, "seen_at": is_number}
+# The queue has only its head. The others wait in their slot records, and join as there is room.
+LONGEST_QUEUE = 24
 
 
 class Waiter(NamedTuple):
@@ -54,10 +46,7 @@ def pool_keys(backend: Backend, name: str, pool: Pool, server: str | None = None
 def decode_pool(values: Sequence[str | None]) -> PoolState:
     places = [None if value is None else Holder.decoded(value) for value in values[1:]]
     holding = {(holder.job, holder.slot) for holder in places if holder}
-    waiters = (
-        Waiter(**well_formed(entry, {**_SHAPES, "is_patient": is_flag}))
-        for entry in _entries(decode(values[0]))
-    )
+    waiters = read_all(Waiter, _entries(decode(values[0])))
     return PoolState(places, [waiter for waiter in waiters if waiter[:2] not in holding])
 
 
@@ -72,20 +61,17 @@ def needs_confirming(waiter: Waiter) -> bool:
 def queue_update(key: str, waiting: Mapping[str, Waiter], leaving: Collection[str]) -> Update:
     """A job that is in the queue, and does not leave, keeps its turn."""
 
-    def change(old: str | None) -> str:
+    def change(old: str | None) -> str | None:
         fields = decode(old)
         entries = {entry["job"]: entry for entry in _entries(fields) if entry["job"] not in leaving}
         for job, waiter in waiting.items():
             entries[job] = entries.get(job, {}) | waiter._asdict()
-        queue = list(entries.values())
-        # Those who do not fit join at a later tick.
-        while len(new := encode(fields | {"waiting": queue})) > _MOST_BYTES and queue:
-            del queue[-len(queue) // 10 :]
-        return new
+        new = encode(fields | {"waiting": list(entries.values())[:LONGEST_QUEUE]})
+        return new if new != old and (old or entries) else None
 
     return Update(key, change, 2 * _FORGET_AFTER)
 
 
 def _entries(fields: dict[str, Any]) -> list[dict[str, Any]]:
-    entries = (e for e in mappings_in(fields.get("waiting")) if len(well_formed(e, _SHAPES)) == len(_SHAPES))
-    return [entry for entry in entries if entry["seen_at"] > time.time() - _FORGET_AFTER]
+    entries = ((entry, read_as(Waiter, entry)) for entry in mappings_in(fields.get("waiting")))
+    return [entry for entry, waiter in entries if waiter and waiter.seen_at > time.time() - _FORGET_AFTER]

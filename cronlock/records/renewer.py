@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.records.holder import Holder
@@ -19,6 +19,12 @@ STOP_AFTER, KILL_WITHIN = 0.7, 0.2
 _LOOK_EVERY = 0.1
 
 
+class Loss(NamedTuple):
+    # Only `lapsed` is not certain: a lease that has run out may yet be taken again.
+    kind: Literal["unlocked", "taken", "lapsed"]
+    words: str
+
+
 class Watch(NamedTuple):
     run_id: str
     heartbeat: Lease
@@ -26,8 +32,7 @@ class Watch(NamedTuple):
     leases: list[Lease]
     stops_when_lost: bool
     on_stop: Callable[[str], None]
-    # Which, why, and whether it is certain: a lease that has only run out may yet be taken again.
-    on_lost: Callable[[Lease, str, bool], None]
+    on_lost: Callable[[Lease, Loss], None]
 
 
 class Renewer:
@@ -104,7 +109,9 @@ class Renewer:
             if current is None or current == lease.value:
                 free[lease] = lease.taking(current)
             else:
-                held[lease].on_lost(lease, f"a copy on {Holder.decoded(current).server} has it now", True)
+                held[lease].on_lost(
+                    lease, Loss("taken", f"a copy on {Holder.decoded(current).server} has it now")
+                )
         sent_at = time.monotonic()
         made = dict(zip(free, self.backend.write(*([write] for write in free.values())), strict=True))
         for lease in filter(made.__getitem__, made):
@@ -121,8 +128,8 @@ class Renewer:
             if stop:
                 watch.on_stop(stopped_by(stop))
             for lease in watch.leases:
-                if revocation and lease.name == "lease" and lease.is_wanted:
-                    watch.on_lost(lease, revoked_by(revocation), True)
+                if revocation and lease.can_be_unlocked and lease.is_wanted:
+                    watch.on_lost(lease, Loss("unlocked", revoked_by(revocation)))
                     self.backend.write([lease.give_up()])
 
     def _report_lapses(self, watches: list[Watch]) -> None:
@@ -135,5 +142,7 @@ class Renewer:
             expires_early = lease.confirmed_at + lease.seconds < lease.ends_at
             if expires_early and lease.confirmed_at + silence < time.monotonic():
                 cause = self._trouble or "the backend did not answer, or this process was held up"
-                watch.on_lost(lease, f"it could not be renewed for {duration(silence)} ({cause})", False)
+                watch.on_lost(
+                    lease, Loss("lapsed", f"it could not be renewed for {duration(silence)} ({cause})")
+                )
                 return

@@ -8,7 +8,8 @@ from enum import StrEnum
 from operator import attrgetter
 from typing import Any
 
-from cronlock.backend.keys import is_number, is_text, is_whole, well_formed
+from cronlock.backend.keys import encode
+from cronlock.backend.shapes import read_as
 from cronlock.machine import server_name
 from cronlock.records.holder import Holder
 from cronlock.text import duration, iso
@@ -34,6 +35,8 @@ class Outcome(StrEnum):
     RUNNING = "running"
 
 
+OUTPUT_BYTES = 2048
+DIED_BECAUSE = "its runner was killed, or can no longer reach the backend"
 FAILURES = {Outcome.FAILED, Outcome.TIMED_OUT, Outcome.DIED}
 _NOT_RUN = {Outcome.BACKEND_ERROR, Outcome.WAITING, Outcome.MISSED}
 
@@ -57,6 +60,16 @@ class Run:
     filter: str | None = None
     reason: str | None = None
     output: str | None = None
+    # Where it is kept, if that is not under its job's name. It is neither stored nor shown.
+    job_id: str | None = None
+
+    @property
+    def short_output(self) -> str | None:
+        output = self.output and self.output[-OUTPUT_BYTES:]
+        # Escaped, one character can take twelve bytes.
+        while output and len(encode({"": output})) > 2 * OUTPUT_BYTES:
+            output = output[len(output) // 4 :]
+        return output
 
     @property
     def is_skip(self) -> bool:
@@ -64,7 +77,15 @@ class Run:
         return self.outcome.startswith("skipped") or self.outcome in _NOT_RUN
 
     def copy(self) -> "Run":
-        return Run(*_values_of(self))
+        return Run(*_values_of(self)).of_job(self.job_id)
+
+    def of_job(self, job_id: str | None) -> "Run":
+        self.job_id = job_id
+        return self
+
+    def as_dead(self) -> "Run":
+        self.outcome, self.reason = Outcome.DIED, DIED_BECAUSE
+        return self
 
     def as_holder(self) -> Holder:
         return Holder(self.run_id, self.server, os.getpid(), self.slot, self.started_at, self.trigger)
@@ -78,8 +99,7 @@ class Run:
 
     @classmethod
     def from_stored(cls, values: dict[str, Any]) -> "Run | None":
-        known = well_formed(values, _SHAPES)
-        return cls(**{"started_at": known["slot"], **known}) if "job" in known and "slot" in known else None
+        return read_as(cls, {"started_at": values.get("slot"), **values})
 
     @classmethod
     def of_holder(cls, job: str, holder: Holder) -> "Run":
@@ -112,7 +132,5 @@ class Run:
         return f"{words}: {self.reason}" if self.reason else words
 
 
-_FIELDS = [declared.name for declared in fields(Run)]
+_FIELDS = [declared.name for declared in fields(Run) if declared.name != "job_id"]
 _values_of = attrgetter(*_FIELDS)
-_SHAPES = dict.fromkeys(_FIELDS, is_text) | dict.fromkeys(["started_at", "seconds"], is_number)
-_SHAPES |= dict.fromkeys(["slot", "exit_code", "attempts", "pid"], is_whole)

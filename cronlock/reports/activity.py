@@ -1,6 +1,7 @@
 """What runs now, and how each job last ended."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,6 +16,10 @@ from cronlock.schedule.job import Job
 
 # None for a name that is not in this server's schedule.
 Jobs = Mapping[str, Job | None]
+
+
+def id_of(name: str, job: Job | None) -> str:
+    return job.id if job else name
 
 
 class HeldLease(NamedTuple):
@@ -32,10 +37,14 @@ class Activity(NamedTuple):
 
 
 def read_leases(backend: Backend, jobs: Jobs) -> list[HeldLease]:
-    keys = [(name, lease_key(backend, name)) for name in jobs]
+    keys = [(name, lease_key(backend, id_of(name, job))) for name, job in jobs.items()]
     if per_server := [name for name, job in jobs.items() if not job or job.overlap_scope == "server"]:
         servers = sorted({server_name(), *(server.name for server in read_servers(backend))})
-        keys += [(name, lease_key(backend, name, server)) for name in per_server for server in servers]
+        keys += [
+            (name, lease_key(backend, id_of(name, jobs[name]), server))
+            for name in per_server
+            for server in servers
+        ]
     values = backend.read_each([key for _, key in keys])
     return [HeldLease(name, key, value) for (name, key), value in zip(keys, values, strict=True) if value]
 
@@ -44,9 +53,11 @@ def read_activity(backend: Backend, jobs: Jobs) -> Activity:
     # A lease shows a run before history does; history also knows the runs that have no lease.
     runs = {run.run_id: run for run in map(HeldLease.as_run, read_leases(backend, jobs))}
     recorded: list[Run] = []
-    for journal in journals(backend, RUNS, list(jobs)):
-        recorded += journal.entries(Outcome.RUNNING)
-        recorded += islice((run for run in journal.entries() if run.outcome != Outcome.RUNNING), 1)
+    for name, journal in zip(
+        jobs, journals(backend, RUNS, list(map(id_of, jobs, jobs.values()))), strict=True
+    ):
+        ended = (run for run in journal.entries() if run.outcome != Outcome.RUNNING)
+        recorded += (replace(run, job=name) for run in [*journal.entries(Outcome.RUNNING), *islice(ended, 1)])
     mark_the_dead(backend, recorded)
     runs |= {run.run_id: run for run in recorded if run.outcome != Outcome.DIED or run.run_id not in runs}
     in_order = sorted(runs.values(), key=lambda run: run.started_at)

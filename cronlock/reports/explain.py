@@ -1,6 +1,5 @@
-"""What became of a slot, from the evidence in the backend."""
+"""Words what became of a slot. The job's account has the answer, and history the details."""
 
-import time
 from collections.abc import Callable, Sequence
 from shlex import quote
 from typing import NamedTuple
@@ -8,22 +7,39 @@ from typing import NamedTuple
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.claims import claim_key
-from cronlock.records.history import OWED, RUNS, SKIPS, first_slot, mark_the_dead
+from cronlock.records.history import RUNS, journals, read_runs
 from cronlock.records.holder import Holder
-from cronlock.records.journal import Journal
 from cronlock.records.run import Outcome, Run
-from cronlock.records.slots import SlotRecord, slots_key
-from cronlock.reports.activity import read_activity
-from cronlock.reports.health import slots_waiting_their_turn
-from cronlock.reports.owed import Owed, read_owed
+from cronlock.reports.status import EARLIER_SLOTS_FIRST, MOST_OF_A_JOB, OwedSlot, owed_slots, read_accounts
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.account import Account, Answer
+from cronlock.slots.reading import Reading
+from cronlock.slots.states import DONE, Fate
+from cronlock.slots.timetable import latest_slot
 from cronlock.text import iso, listed, relative
-from cronlock.tick.owed import window_end
-from cronlock.tick.plan import takes_turns
 
+_TRIGGERS = {
+    "force": " by --force",
+    "catch_up": " as a catch-up",
+    "rerun": " again",
+    "backfill": " in a backfill",
+}
+_RAN: dict[str, str] = {
+    Fate.SUCCEEDED: "ran and succeeded",
+    Fate.FAILED: "ran and failed",
+    Fate.DIED: "ran and died",
+}
+_HELD_BACK: dict[str, Outcome] = {
+    Fate.PAUSED: Outcome.SKIPPED_PAUSED,
+    Fate.OVERLAPPED: Outcome.SKIPPED_RUNNING,
+    Fate.REFUSED: Outcome.SKIPPED_FILTER,
+    Fate.FILTERED: Outcome.SKIPPED_FILTER,
+    Fate.NEEDS_HELD: Outcome.SKIPPED_NEEDS,
+    Fate.BLOCKED: Outcome.SKIPPED_NEEDS,
+}
 # The skips that explain a slot, the most telling first.
-_HELD_BACK = {
+_SKIPS = {
     Outcome.MISSED: "{run.reason}",
     Outcome.SKIPPED_NEEDS: "{run.reason}",
     Outcome.SKIPPED_RUNNING: "an earlier copy was still running on {run.holder}",
@@ -32,154 +48,135 @@ _HELD_BACK = {
     Outcome.BACKEND_ERROR: "{run.server} could not use the backend: {run.reason}",
 }
 
-_TRIGGERS = {
-    "force": " by --force",
-    "catch_up": " as a catch-up",
-    "rerun": " again",
-    "backfill": " in a backfill",
-}
-
 Verdict = tuple[str, str]
 Spelling = Callable[[float], str]
 
 
 class Explanation(NamedTuple):
-    # ran, not_started, taken, waiting, not_due, not_yet, not_taken, unknown, or the outcome of a skip
+    # ran, not_started, taken, waiting, missed, not_due, not_yet, not_taken, unknown, or the outcome of a skip
     verdict: str
     # What follows "JOB, for SLOT,".
     words: str
     slot: int | None = None
     evidence: tuple[Run, ...] = ()
     claim: Holder | None = None
+    # Whether it went wrong, and nothing will start it by itself.
+    can_be_repaired: bool = False
     # The job up the chain that kept it from running, and what became of that one's slot.
     cause: "tuple[str, Explanation] | None" = None
-
-    @property
-    def repair(self) -> str | None:
-        """The command that runs the first cause's slot, unless that is waiting or running anyway."""
-        if not self.cause:
-            return None
-        name, root = self.cause
-        is_running = any(run.outcome == Outcome.RUNNING for run in root.evidence)
-        if not root.slot or root.verdict == "waiting" or is_running:
-            return None
-        return backfill_command(name, root.slot)
+    # The command that makes it good, or the first cause.
+    repair: str | None = None
 
 
-def backfill_command(job: str, slot: int) -> str:
-    return f"cronlock backfill {quote(job)} --from {iso(slot)} --to {iso(slot)}"
+def _repair(job: str, found: Explanation) -> str | None:
+    if not found.can_be_repaired or not found.slot:
+        return None
+    return f"cronlock backfill {quote(job)} --from {iso(found.slot)} --to {iso(found.slot)}"
 
 
 class _Records(NamedTuple):
-    """What the backend holds about one job."""
-
-    name: str
-    job: Job | None
-    runs: Journal
-    skips: Journal
-    entries: list[Run]
-    owed: Owed
-
-
-def explain(
-    backend: Backend, schedule: Schedule, name: str, job: Job | None, at: float | None, spell: Spelling
-) -> Explanation:
-    """The slot in the minute of `at`, or the latest. `spell` writes a time for the reader."""
-    return Explainer(backend, schedule, spell).explain(name, job, [at])[0]
+    account: Account
+    reading: Reading
+    history: list[Run]
+    owed: dict[int, OwedSlot]
+    dropped_through: int
 
 
 class Explainer:
-    """Explains many slots with as few requests as one takes, because it reads each job's records once."""
+    """Explains many slots with as few requests as one takes. `spell` writes a time for the reader."""
 
     def __init__(self, backend: Backend, schedule: Schedule, spell: Spelling) -> None:
         self._backend = backend
         self._schedule = schedule
         self._spell = spell
-        self._now = time.time()
         self._records: dict[str, _Records] = {}
-        self._slot_records: dict[str, SlotRecord] = {}
-        self._queues: dict[str, dict[int, list[Run]]] = {}
 
     def history(self, name: str, job: Job | None) -> list[Run]:
-        return self._records_of(name, job).entries
+        return self._records_of(name, job).history
 
     def explain(self, name: str, job: Job | None, times: Sequence[float | None]) -> list[Explanation]:
+        """For each time the slot in that minute, or with None the latest."""
         records = self._records_of(name, job)
-        slots = [_slot_in_question(job, at, records.entries, self._now) for at in times]
-        found = self._explain_alone([(records, slot) for slot in slots])
-        causes = {
-            number: cause
-            for number, each in enumerate(found)
-            if job and each.slot and each.verdict not in ("ran", "not_due", "not_yet")
-            if (cause := self._first_cause(job, each.slot))
-        }
-        roots = self._explain_alone([(self._records_of(need.name, need), at) for need, at in causes.values()])
-        for (number, (need, at)), root in zip(causes.items(), roots, strict=True):
-            words = (
-                f"{found[number].words}. The first cause: {need.name}, for {self._spell(at)}, {root.words}"
-            )
-            found[number] = found[number]._replace(words=words, cause=(need.name, root))
-        return found
+        slots = [_slot_in_question(job, at, records.history, records.reading.now) for at in times]
+        found = self._explain_alone(records, slots)
+        for number, each in enumerate(found):
+            if (
+                each.slot
+                and each.verdict not in ("ran", "not_due", "not_yet")
+                and (cause := self._first_cause(records, each.slot))
+            ):
+                [root] = self._explain_alone(cause[0], [cause[1]])
+                need = cause[0].account.name
+                if root.verdict == "unknown":
+                    root = root._replace(can_be_repaired=True)
+                found[number] = each._replace(cause=(need, root))
+        return [each._replace(repair=_repair(*(each.cause or (name, each)))) for each in found]
 
     def _records_of(self, name: str, job: Job | None) -> _Records:
         if name not in self._records:
-            keys = (self._backend.key(kind, name) for kind in (RUNS, SKIPS, OWED))
-            runs, skips, waits = map(Journal, self._backend.read(*keys))
-            entries = [*runs.entries(), *skips.entries(), *waits.entries()]
-            mark_the_dead(self._backend, entries)
-            owed = read_owed(self._backend, self._schedule, [job], self._now)
-            self._records[name] = _Records(name, job, runs, skips, entries, owed)
+            reading = read_accounts(self._backend, self._schedule, {name: job})
+            account = reading.accounts[name]
+            history = with_endings(list(read_runs(self._backend, [account.id])), reading)
+            owed = {
+                each.slot: each
+                for _, each in zip(range(MOST_OF_A_JOB), owed_slots(account, reading), strict=False)
+            }
+            own = [run for run in history if run.job_id in (None, account.id)]
+            [journal] = journals(self._backend, RUNS, [account.id])
+            self._records[name] = _Records(account, reading, own, owed, journal.dropped_through)
         return self._records[name]
 
-    def _first_cause(self, job: Job, slot: int) -> tuple[Job, int] | None:
+    def _first_cause(self, records: _Records, slot: int) -> tuple[_Records, int] | None:
         """The job and slot furthest up the chain that have not succeeded."""
-        cause, records = None, self._slot_records
-        while True:
-            needed = filter(None, map(self._schedule.find, job.needs))
-            needs = [(need, at) for need in needed for at in need.timing.latest(slot)]
-            unread = [need.name for need, _ in needs if need.name not in records]
-            values = self._backend.read(*(slots_key(self._backend, name) for name in unread))
-            records |= zip(unread, map(SlotRecord, values), strict=True)
-            unmet = [(need, at) for need, at in needs if at not in records[need.name].succeeded]
-            if not unmet:
-                return cause
-            job, slot = cause = unmet[0]
+        cause = None
+        while unmet := records.account.first_unmet(slot, records.reading.now):
+            records, slot = cause = self._records_of(unmet[0].name, unmet[0].job), unmet[1]
+        return cause
 
-    def _explain_alone(self, slots: Sequence[tuple[_Records, int | None]]) -> list[Explanation]:
-        keys = (claim_key(self._backend, records.name, slot or 0) for records, slot in slots)
-        claims = (None if value is None else Holder.decoded(value) for value in self._backend.read(*keys))
-        return [self._judge(*each, claim) for each, claim in zip(slots, claims, strict=True)]
+    def _explain_alone(self, records: _Records, slots: Sequence[int | None]) -> list[Explanation]:
+        values = self._backend.read(
+            *(claim_key(self._backend, records.account.id, slot or 0) for slot in slots)
+        )
+        claims = (None if value is None else Holder.decoded(value) for value in values)
+        return [self._judge(records, slot, claim) for slot, claim in zip(slots, claims, strict=True)]
 
     def _judge(self, records: _Records, slot: int | None, claim: Holder | None) -> Explanation:
-        (name, job, runs, skips, entries, owed), now, spell = records, self._now, self._spell
+        (account, reading, history, owed, _), spell = records, self._spell
         if slot is None:
-            words = "has no record, and this server's schedule does not say when it is due"
-            return Explanation("unknown", words)
-        evidence = sorted((run for run in entries if run.slot == slot), key=lambda run: run.started_at)
-        verdict = (
-            _from_runs([run for run in evidence if not run.is_skip], owed, slot)
-            or (job and _from_owed(job, owed, slot, spell))
-            or _from_skips(evidence, claim, dropped=runs.dropped_through >= slot)
-            or (job and (_from_timing(job, slot, now, spell) or self._from_queue(job, slot)))
-            or _from_record(owed, name, slot)
-            or _from_absence(job, slot, now, runs, skips, spell)
+            return Explanation(
+                "unknown", "has no record, and this server's schedule does not say when it is due"
+            )
+        evidence = sorted((run for run in history if run.slot == slot), key=lambda run: run.started_at)
+        job, answer = account.job, account.fate(slot, reading.now)
+        is_its_slot = slot in owed or bool(job and any(job.timing.slots(slot, slot + 1)))
+        is_dropped = answer.fate == Fate.UNKNOWN and slot <= max(
+            records.dropped_through, account.record.forgotten_through
         )
-        return Explanation(*verdict, slot, tuple(evidence), claim)
+        verdict = (
+            _from_runs(
+                [run for run in evidence if not run.is_skip],
+                answer if is_its_slot else None,
+                owed.get(slot),
+                reading,
+            )
+            or (is_its_slot and _from_account(records, slot, answer, evidence, spell))
+            or _from_skips(evidence, claim, is_dropped)
+            or (job and _from_timing(job, slot, reading.now, spell))
+            or _from_absence(account, answer, slot, reading, is_dropped)
+        )
+        return Explanation(*verdict, slot, tuple(evidence), claim, is_its_slot and answer.can_be_repaired)
 
-    def _from_queue(self, job: Job, slot: int) -> Verdict | None:
-        if job.name not in self._queues:
-            above = {other.name: other for other in self._schedule.jobs if other.position < job.position}
-            running = read_activity(self._backend, above).running if takes_turns(job) else []
-            self._queues[job.name] = slots_waiting_their_turn(job, above, running)
-        if ahead := self._queues[job.name].get(slot):
-            blockers = listed(f"{run.job} on {run.server}" for run in ahead)
-            return "waiting", f"has not started yet: it waits its turn behind {blockers}"
-        return None
+
+def with_endings(history: list[Run], reading: Reading) -> list[Run]:
+    """Adds the slots that have died or been missed since the last tick that wrote to history."""
+    known = {run.run_id for run in history}
+    endings = (run for run in reading.endings if run.run_id not in known)
+    return [*history, *(run.as_dead() if run.outcome == Outcome.RUNNING else run for run in endings)]
 
 
 def _slot_in_question(job: Job | None, at: float | None, entries: list[Run], now: float) -> int | None:
     if job and at is None:
-        return next(iter(job.timing.latest(now)), None) or job.timing.next_after(now)
+        return latest_slot(job.timing, now) or job.timing.next_after(now)
     if at is None:
         return max((run.slot for run in entries), default=None)
     minute = int(at - at % MINUTE)
@@ -189,37 +186,44 @@ def _slot_in_question(job: Job | None, at: float | None, entries: list[Run], now
     return max((slot for slot in in_its_minute if slot <= at), default=min(in_its_minute, default=minute))
 
 
-def _from_runs(runs: list[Run], owed: Owed, slot: int) -> Verdict | None:
-    if not runs:
+def _from_runs(
+    runs: list[Run], answer: Answer | None, owed: OwedSlot | None, reading: Reading
+) -> Verdict | None:
+    # A forced run in the same minute says nothing about the slot.
+    is_beside = (
+        answer and answer.fate not in (Fate.UNKNOWN, *DONE) and all(run.trigger == "force" for run in runs)
+    )
+    if not runs or (is_beside and answer and answer.has_ended and answer.fate != Fate.FAILED):
         return None
-    words = [*dict.fromkeys(map(_run_in_words, runs))]
-    words += [f"it is still owed: {each.reason}" for each in owed.slots if each.slot == slot]
+    words = [*dict.fromkeys(_run_in_words(run, reading.real_time) for run in runs)]
+    words += [f"it is still owed: {owed.reason}"] if owed else []
     return "not_started" if all(map(_never_started, runs)) else "ran", "; ".join(words)
 
 
-def _from_owed(job: Job, owed: Owed, slot: int, spell: Spelling) -> Verdict | None:
-    if each := next((each for each in owed.slots if each.slot == slot), None):
-        if each.outcome == Outcome.WAITING:
-            return each.outcome, f"is waiting: {each.reason}. It stays owed until {spell(each.until)}"
-        return each.outcome, f"has not run: {each.reason}. It stays owed until {spell(each.until)}"
-    record = owed.records.get(job.name)
-    is_open = record and record.owed_from <= slot <= time.time() and slot not in record.taken
-    if job.catch_up_all and owed.counts and is_open and any(job.timing.slots(slot, slot + 1)):
-        until = spell(window_end(job, slot, outlives_newer=True))
-        return (
-            Outcome.WAITING,
-            f"is waiting: earlier slots of this job come first. It stays owed until {until}",
+def _from_account(
+    records: _Records, slot: int, answer: Answer, evidence: list[Run], spell: Spelling
+) -> Verdict | None:
+    """None if it knows nothing that the details would not say better."""
+    (account, reading, _, owed, _), fate = records, answer.fate
+    if run := account.record.running(slot):
+        return "ran", f"is running on {run.server}"
+    if answer.owed_until and (slot in owed or len(owed) == MOST_OF_A_JOB):
+        each = owed.get(slot) or OwedSlot(account.name, slot, EARLIER_SLOTS_FIRST, answer.owed_until)
+        verb = "is waiting" if each.outcome == Outcome.WAITING else "has not run"
+        return each.outcome, f"{verb}: {each.reason}. It stays owed until {spell(each.until)}"
+    if fate in _RAN:
+        return "ran", f"{_RAN[fate]}; history no longer says where"
+    if fate in _HELD_BACK and account.job and account.job.enabled:
+        from_skips = _from_skips([run for run in evidence if run.outcome == _HELD_BACK[fate]], None)
+        return from_skips or (
+            _HELD_BACK[fate],
+            f"did not run: {answer.state.reason or 'a copy was still running'}",
         )
-    return None
-
-
-def _from_record(owed: Owed, name: str, slot: int) -> Verdict | None:
-    """It outlasts history, and is ahead of it."""
-    if missed := next((run for run in owed.missed if (run.job, run.slot) == (name, slot)), None):
-        return Outcome.MISSED, f"did not run: {missed.reason}"
-    record = owed.records.get(name)
-    if record and slot in record.succeeded:
-        return "ran", "ran and succeeded; history no longer says where"
+    job = account.job
+    if answer.is_missed and job and (job.can_be_owed or not reading.ended_before_first_seen(account, slot)):
+        return Outcome.MISSED, f"did not run: {answer.state.reason}"
+    if fate in (Fate.OWED, Fate.UNKNOWN) and job and (turn := reading.turn_awaited(job, slot)):
+        return Outcome.WAITING, f"has not started yet: it waits its turn behind {turn.job} on {turn.server}"
     return None
 
 
@@ -227,23 +231,24 @@ def _never_started(run: Run) -> bool:
     return run.outcome == Outcome.FAILED and not run.attempts
 
 
-def _run_in_words(run: Run) -> str:
+def _run_in_words(run: Run, now: float) -> str:
     how = _TRIGGERS.get(run.trigger, "")
     if run.outcome == Outcome.RUNNING:
-        return f"is running{how} on {run.server}, started {relative(run.started_at, time.time())}"
+        return f"is running{how} on {run.server}, started {relative(run.started_at, now)}"
     if _never_started(run):
         return f"could not start on {run.server}: {run.reason}"
     return f"ran{how} on {run.server} and {run.in_words()}"
 
 
-def _from_skips(evidence: list[Run], claim: Holder | None, dropped: bool) -> Verdict | None:
+def _from_skips(evidence: list[Run], claim: Holder | None, is_dropped: bool = False) -> Verdict | None:
     skips = {run.outcome: run for run in evidence}
     taker = claim.server if claim else getattr(skips.get(Outcome.SKIPPED_OTHER_SERVER), "holder", None)
-    for outcome, reason in _HELD_BACK.items():
+    for outcome, reason in _SKIPS.items():
         # One server's skip says nothing about another that has the claim, or whose run has been dropped.
         for run in evidence:
-            is_of_the_fleet = outcome == Outcome.MISSED or (run.server == taker if taker else not dropped)
-            if run.outcome == outcome and is_of_the_fleet:
+            if run.outcome == outcome and (
+                outcome == Outcome.MISSED or (run.server == taker if taker else not is_dropped)
+            ):
                 words = (
                     run.reason
                     if outcome == Outcome.SKIPPED_RUNNING and not run.holder
@@ -251,10 +256,10 @@ def _from_skips(evidence: list[Run], claim: Holder | None, dropped: bool) -> Ver
                 )
                 return outcome, f"did not run: {words}"
     if taker:
-        rest = "its result is too old to know" if dropped else "no result is on record, or not yet"
-        return "taken", f"was taken by {taker}, but {rest}"
-    filtered = {run.server: run.reason for run in evidence if run.outcome == Outcome.SKIPPED_FILTER}
-    if filtered and not dropped:
+        return "taken", f"was taken by {taker}, but no result is on record"
+    if not is_dropped and (
+        filtered := {run.server: run.reason for run in evidence if run.outcome == Outcome.SKIPPED_FILTER}
+    ):
         where = listed(f"on {server} ({reason})" for server, reason in sorted(filtered.items()))
         return Outcome.SKIPPED_FILTER, f"was filtered out {where}, and no other server took it"
     return None
@@ -272,22 +277,24 @@ def _from_timing(job: Job, slot: int, now: float, spell: Spelling) -> Verdict | 
     return None
 
 
-def _from_absence(
-    job: Job | None, slot: int, now: float, runs: Journal, skips: Journal, spell: Spelling
-) -> Verdict:
-    began = first_slot(runs, skips)
-    if max(runs.dropped_through, skips.dropped_through) >= slot:
-        return "unknown", "is too old to know: history has dropped records of that time to make room"
-    if not job:
+def _from_absence(account: Account, answer: Answer, slot: int, reading: Reading, is_dropped: bool) -> Verdict:
+    record = account.record
+    if not account.job:
         return "unknown", "has no record, and this server's schedule does not say whether it was due"
-    if began is not None and began > slot:
-        return "unknown", f"is too old to know: the job's record only begins at {spell(began)}"
-    if began is None and job.timing.latest(now) != [slot]:
-        return "unknown", "is too old to know: the backend has no record of this job at all"
-    if now < slot + job.jitter + MINUTE:
+    if is_dropped:
+        return "unknown", "is too old to know: history has dropped records of that time to make room"
+    if answer.fate == Fate.TAKEN:
+        return "taken", "was taken, but no result is on record"
+    if not answer.has_ended:
         return "not_taken", "has not been taken by any server so far"
-    if began is None:
-        return "not_taken", "has no record at all: no server took it, or the backend has forgotten it"
-    if job.needs_backend:
+    if answer.is_missed and account.job.needs_backend:
         return "not_taken", "did not run: no server took it"
-    return "not_taken", "has no record: no server took it, or one ran it while cut off from the backend"
+    if answer.is_missed:
+        return "not_taken", "has no record: no server took it, or one ran it while cut off from the backend"
+    if not record.revision and not (account.name in reading.proofs and reading.proofs[account.name].began):
+        if latest_slot(account.job.timing, reading.now) == slot:
+            return "not_taken", "has no record at all: no server took it, or the backend has forgotten it"
+        return "unknown", "is too old to know: the backend has no record of this job at all"
+    if slot > record.since:
+        return "not_due", "was not due: the schedule that the servers had then did not have this slot"
+    return "unknown", "is from before cronlock first saw this job"

@@ -1,18 +1,69 @@
-"""The fleet at a glance."""
+"""The fleet at a glance, and each job's state in a word."""
 
+import time
+from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
+from cronlock.accounts.accounts import Accounts
+from cronlock.accounts.look import look, new_reading
 from cronlock.backend.client import Backend
 from cronlock.records.files import name_clashes
 from cronlock.records.lists import read_entries
-from cronlock.records.pauses import Pauses, read_pauses
+from cronlock.records.pauses import Pause, Pauses, pause_of, read_pauses
 from cronlock.records.pools import PoolState, decode_pool, pool_keys
-from cronlock.records.run import Run
+from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.records.servers import Server, disagreements, read_servers, seen_lately
-from cronlock.reports.activity import Jobs, read_activity
-from cronlock.reports.owed import Owed, read_owed
+from cronlock.reports.activity import Jobs, id_of, read_activity
+from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import iso
+from cronlock.slots.account import Account
+from cronlock.slots.decide import decide_one, holds_later_slots_up
+from cronlock.slots.reading import Reading
+from cronlock.slots.reasons import Decision
+from cronlock.slots.record import Trouble
+from cronlock.slots.servers import only_servers_paused
+from cronlock.slots.states import Fate
+from cronlock.slots.timetable import latest_slot, tick_of
+from cronlock.text import iso, relative
+
+# The most urgent first.
+STATES = ["broken", "failing", "missed", "running", "paused", "owed", "disabled", "fine", "new"]
+TROUBLE = STATES[:3]
+MOST_OF_A_JOB = 100
+EARLIER_SLOTS_FIRST = "earlier slots of this job come first"
+_LOSS_IS_NEWS_FOR = 25 * 3600
+
+
+class OwedSlot(NamedTuple):
+    job: str
+    slot: int
+    reason: str
+    until: float
+    # waiting, skipped_needs or skipped_paused
+    outcome: str = Outcome.WAITING
+
+    def public(self) -> dict[str, object]:
+        return {"job": self.job, "slot": iso(self.slot), "reason": self.reason, "until": iso(self.until)}
+
+
+class JobState(NamedTuple):
+    name: str
+    job: Job | None
+    state: str
+    last: Run | None
+    # The failures that keep it failing.
+    failures: list[Trouble]
+    is_failing: bool
+    # Its latest slot that has ended, if that was missed, and why.
+    missed: int | None
+    missed_because: str | None
+    pause: Pause | None
+    # In words, if every server that could run it is paused.
+    servers_paused: str | None
+    # The oldest of the slots that are owed, and how many there are.
+    owed: list[OwedSlot]
+    owed_count: int
 
 
 class PoolStatus(NamedTuple):
@@ -33,51 +84,141 @@ class PoolStatus(NamedTuple):
 
 
 class Status(NamedTuple):
-    jobs: Jobs
+    # By name, in the schedule's order.
+    jobs: dict[str, JobState]
     running: list[Run]
-    last: dict[str, Run]
-    owed: Owed
     pools: list[PoolStatus]
     pauses: Pauses
     servers: list[Server]
     warnings: list[str]
+    reading: Reading
+
+    @property
+    def owed(self) -> list[OwedSlot]:
+        return [slot for job in self.jobs.values() for slot in job.owed]
 
     def public(self) -> dict[str, object]:
-        last = {name: run.public() for name, run in self.last.items()}
         return {
             "running": [run.public() for run in self.running],
-            "owed": [slot.public() for slot in self.owed.slots],
+            "owed": [slot.public() for slot in self.owed],
             "pools": [pool.public() for pool in self.pools],
             "paused": [pause.public() for pause in self.pauses.values()],
             "jobs": [
-                {"name": name, "last": last.get(name), "owed": self.owed.counts.get(name, 0)}
-                for name in self.jobs
+                {
+                    "name": job.name,
+                    "state": job.state,
+                    "last": job.last and job.last.public(),
+                    "owed": job.owed_count,
+                }
+                for job in self.jobs.values()
             ],
             "servers": [server.public() for server in self.servers],
             "warnings": self.warnings,
         }
 
 
-def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, now: float) -> Status:
-    running, last = read_activity(backend, jobs)
-    servers = read_servers(backend)
-    warnings = [
-        *schedule.problems,
-        *disagreements(servers, now),
-        *name_clashes(read_entries(backend, "files")),
-    ]
-    owed, pools = (
-        read_owed(backend, schedule, jobs.values(), now),
-        _read_pools(backend, schedule, servers, now),
+def read_accounts(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None) -> Reading:
+    """Up to date in memory alone, exactly as a tick would leave them."""
+    accounts = Accounts(backend, schedule)
+    reading = new_reading(accounts, at - time.time() if at else 0)
+    look(accounts, reading, [id_of(name, job) for name, job in jobs.items()])
+    reading.servers = reading.servers or read_servers(backend)
+    return reading
+
+
+def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None) -> Status:
+    reading, (running, last) = read_accounts(backend, schedule, jobs, at), read_activity(backend, jobs)
+    pauses, busy = reading.pauses if jobs else read_pauses(backend), {run.job for run in running}
+    # A runner that was killed at once has left no line in history.
+    for run in reading.endings:
+        if run.outcome == Outcome.RUNNING and run.started_at >= getattr(last.get(run.job), "started_at", 0):
+            last[run.job] = run.as_dead()
+    states = {name: _state_of(reading.accounts[name], reading, last.get(name), name in busy) for name in jobs}
+    warnings = [*schedule.problems, *disagreements(reading.servers, reading.real_time)]
+    warnings += name_clashes(read_entries(backend, "files"))
+    lost_at = max((account.record.lost_at for account in reading.accounts.values()), default=0)
+    if lost_at > reading.real_time - _LOSS_IS_NEWS_FOR:
+        when = relative(lost_at, reading.real_time)
+        warnings.append(
+            f"the backend had forgotten its slot records {when}, so what was owed then has not run"
+        )
+    return Status(states, running, _read_pools(backend, reading), pauses, reading.servers, warnings, reading)
+
+
+def _state_of(account: Account, reading: Reading, last: Run | None, is_running: bool) -> JobState:
+    name, job, record, table, now = account.name, account.job, account.record, account.timetable, reading.now
+    failures = [trouble for trouble in record.lasting_troubles if trouble.event in ("failed", "died")]
+    is_failing = bool(failures or (last and last.outcome in FAILURES))
+    slot = latest_slot(table.timing, min(now, record.owed_from - 1)) if table and record.timing else None
+    has_run_since = record.runs or (slot and record.last_success and record.last_success.slot > slot)
+    ended = account.fate(slot, now) if slot and not has_run_since else None
+    missed = slot if ended and ended.is_missed else None
+    pause, owed = (
+        pause_of(reading.pauses, job or name),
+        list(islice(owed_slots(account, reading), MOST_OF_A_JOB)),
     )
-    return Status(jobs, running, last, owed, pools, read_pauses(backend), servers, warnings)
+    if not job and name in reading.schedule.broken_names:
+        state = "broken"
+    elif job and not job.enabled:
+        state = "running" if is_running else "disabled"
+    else:
+        is_true = {
+            "failing": is_failing,
+            "missed": missed and not pause,
+            "running": is_running,
+            "paused": pause,
+        }
+        is_true |= {"owed": bool(owed), "fine": bool(last), "new": True}
+        state = next(each for each in is_true if is_true[each])
+    because = ended.state.reason if ended and missed else None
+    servers = only_servers_paused(job, reading) if job else None
+    count = account.count_owed(now) if len(owed) == MOST_OF_A_JOB else len(owed)
+    return JobState(
+        name, job, state, last, failures, is_failing, missed, because, pause, servers, owed, count
+    )
 
 
-def _read_pools(backend: Backend, schedule: Schedule, servers: list[Server], now: float) -> list[PoolStatus]:
-    names = [server.name for server in seen_lately(servers, now)]
+def owed_slots(account: Account, reading: Reading) -> Iterator[OwedSlot]:
+    """Oldest first, with the reasons that a tick would give."""
+    now, is_held_up = reading.now, False
+    for slot in account.left_out():
+        answer = account.fate(slot, now)
+        yield OwedSlot(account.name, slot, answer.state.reason or "", answer.owed_until or now)
+    for due in account.owed(now):
+        # Until a tick has stored a job's starting point, this minute only stands in for it.
+        if not account.record.revision and due.slot >= tick_of(now):
+            continue
+        decision = (
+            Decision(due, Outcome.WAITING, EARLIER_SLOTS_FIRST) if is_held_up else decide_one(due, reading)
+        )
+        is_held_up = is_held_up or holds_later_slots_up(decision)
+        if decision.outcome != Outcome.SKIPPED_OTHER_SERVER:
+            reason, until = (
+                decision.reason or _why_free(account, due.slot, reading),
+                account.fate(due.slot, now).owed_until,
+            )
+            yield OwedSlot(account.name, due.slot, reason, until or now, decision.outcome or Outcome.WAITING)
+
+
+def _why_free(account: Account, slot: int, reading: Reading) -> str:
+    state = account.record.states.of(slot)
+    if account.job and (paused := only_servers_paused(account.job, reading)):
+        return paused
+    if dead := account.record.dead(slot):
+        return f"its run on {dead.server} died, and the next tick starts it again"
+    if state and state.fate == Fate.REFUSED:
+        return "its 'when' or 'unless' has said no so far"
+    pool = reading.pools.get(account.job.pool or "") if account.job else None
+    if state and state.waits_for == "pool" and state.reason and not (pool and pool.free):
+        return state.reason
+    return "no server has begun it, and the next tick will"
+
+
+def _read_pools(backend: Backend, reading: Reading) -> list[PoolStatus]:
+    names = [server.name for server in seen_lately(reading.servers, reading.real_time)]
     keys = {
         (name, server): pool_keys(backend, name, pool, server)
-        for name, pool in schedule.pools.items()
+        for name, pool in reading.schedule.pools.items()
         for server in (names if pool.scope == "server" else [None])
     }
     values = iter(backend.read(*(key for own in keys.values() for key in own)))

@@ -39,6 +39,8 @@ class Execution:
         # Set while the run holds a lease: its processes must not outlive a runner that is killed.
         self.ends_with_runner = False
         self.halted_because: str | None = None
+        # Whether the last process could not start for want of files, processes or memory.
+        self.lacked_room = False
         self._halted = threading.Event()
         self._child: Child | None = None
         # Without it, an order that comes while a process starts would reach nobody.
@@ -89,21 +91,23 @@ class Execution:
                     command, launch, output, _WATCHDOG if self.ends_with_runner else None
                 )
             except OSError as error:
-                return _failed_start(error, command, launch)
+                return self._failed_start(error, command, launch)
         child.must_finish |= is_hook
         status = child.wait(limit, kill_after, on_start)
         if child.failure_to_start:
-            return _failed_start(child.failure_to_start, command, launch)
+            return self._failed_start(child.failure_to_start, command, launch)
         if child.timed_out:
             return Ending(status, True, f"took longer than {duration(limit or 0)}")
         return Ending(status)
 
-
-def _failed_start(error: OSError, command: Sequence[str], launch: Launch) -> Ending:
-    """With the status that a shell would give."""
-    culprit = quoted(os.fsdecode(error.filename or command[0]))
-    cause = _what_is_too_large(command, launch.env) if error.errno == errno.E2BIG else error.strerror
-    return Ending(127 if error.errno == errno.ENOENT else 126, trouble=f"could not start {culprit}: {cause}")
+    def _failed_start(self, error: OSError, command: Sequence[str], launch: Launch) -> Ending:
+        """With the status that a shell would give."""
+        self.lacked_room = error.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+        culprit = quoted(os.fsdecode(error.filename or command[0]))
+        cause = _what_is_too_large(command, launch.env) if error.errno == errno.E2BIG else error.strerror
+        return Ending(
+            127 if error.errno == errno.ENOENT else 126, trouble=f"could not start {culprit}: {cause}"
+        )
 
 
 def _what_is_too_large(command: Sequence[str], env: dict[str, str]) -> str:

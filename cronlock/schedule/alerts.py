@@ -14,7 +14,7 @@ from cronlock.schedule.selection import names_like
 from cronlock.text import listed, quoted, suggestion
 
 # Each has a first letter of its own, by which an alert record notes what it has heard of a run.
-EVENTS = ("failed", "died", "missed", "slow", "backend_error", "recovered")
+EVENTS = ("failed", "died", "missed", "blocked", "slow", "backend_error", "recovered")
 _RECEIVERS = ("webhook", "apprise", "email", "command")
 
 

@@ -131,7 +131,8 @@ class _Builder:
             self._schedule.broken_tags[name] = tags
         label = f"job {quoted(name)}" if name else "a job without a name"
         place = f"{self._schedule.shown(entry.file.path)}:{error.line}"
-        self._problems.append((entry.position, f"{place}: {label}: {error}"))
+        self._problems.append((entry.position, problem := f"{place}: {label}: {error}"))
+        self._schedule.problem_of.update({name: problem} if name else {})
 
 
 def job_nodes(document: Node) -> list[Node]:

@@ -1,7 +1,5 @@
 """The filters that need neither the backend nor a command."""
 
-from fnmatch import fnmatchcase
-
 from cronlock.machine import environment_name, server_name
 from cronlock.schedule.job import Job
 from cronlock.text import listed
@@ -9,7 +7,7 @@ from cronlock.text import listed
 
 def filtered_here(job: Job) -> tuple[str, str] | None:
     """The key that rules this server out, and why."""
-    if job.hosts and not any(fnmatchcase(server_name().lower(), glob.lower()) for glob in job.hosts):
+    if not job.is_for_host(server_name()):
         return "hosts", f"it is for {listed(job.hosts, 'or')}, and this is {server_name()}"
     if job.environments and environment_name().lower() not in map(str.lower, job.environments):
         return "environments", f"it is for {listed(job.environments, 'or')}, and this is {environment_name()}"

@@ -74,7 +74,7 @@ def _make_index(schedule: Schedule, files: list[JobFile]) -> Index:
             )
     # Jobs that are linked are read together. A disabled job does not show in `needed_by`.
     needed = {name for job in schedule.jobs for name in job.needs}
-    always = [job.position for job in schedule.jobs if job.keeps_slots or job.name in needed]
+    always = [job.position for job in schedule.jobs if job.can_be_owed or job.name in needed]
     variables, zone_files = sorted(schedule.variables_used), schedule.zone_files
     inputs, names = _inputs(schedule, variables, zone_files), [job.name for job in schedule.jobs]
     return Index(inputs, variables, list(zone_files), cuts, anchored, names, places, always)

@@ -1,5 +1,7 @@
 """A job and its keys. A new key is one line here."""
 
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from typing import Any, ClassVar
 
 from cronlock.calendar.timing import Timing
@@ -29,6 +31,11 @@ from cronlock.schedule.kinds import (
     choice,
     duration,
 )
+
+
+def matches_host(server: str, globs: Sequence[str]) -> bool:
+    """Without any globs, every server does."""
+    return not globs or any(fnmatchcase(server.lower(), glob.lower()) for glob in globs)
 
 
 class Job(Section):
@@ -114,19 +121,33 @@ class Job(Section):
         return values
 
     @property
-    def keeps_slots(self) -> bool:
-        """Whether the state of its slots is kept: because one can stay owed, or another job waits for it."""
-        return bool(self.catch_up) or not self.only_catches_up
+    def id(self) -> str:
+        return self.name
 
     @property
-    def only_catches_up(self) -> bool:
-        """Whether nothing but a plain `catch_up` makes it keep slots. Version 0.1 runs such jobs too."""
+    def can_be_owed(self) -> bool:
+        """Whether a slot can stay owed, or another job waits for it.
+
+        Its slot record then says who runs it.
+        """
+        return bool(self.catch_up) or self._has_more_than_catch_up
+
+    @property
+    def has_only_plain_catch_up(self) -> bool:
+        """Version 0.1 runs such a job too."""
+        return bool(self.catch_up) and not self._has_more_than_catch_up
+
+    @property
+    def _has_more_than_catch_up(self) -> bool:
         waits = self.on_overlap != "skip" or self.needs or self.pool
-        return not (self.catch_up_all or self.rerun_if_died or waits or self.needed_by)
+        return bool(self.catch_up_all or self.rerun_if_died or waits or self.needed_by)
 
     @property
     def needs_backend(self) -> bool:
-        return bool(self.on_one_server or self.without_overlapping or self.keeps_slots)
+        return bool(self.on_one_server or self.without_overlapping or self.can_be_owed)
+
+    def is_for_host(self, server: str) -> bool:
+        return matches_host(server, self.hosts)
 
     @property
     def is_timed(self) -> bool:

@@ -120,6 +120,7 @@ class Schedule:
         # One message for each job that was left out.
         self.problems: list[str] = []
         self.broken_names: set[str] = set()
+        self.problem_of: dict[str, str] = {}
         # As far as they can be read, so that the alert about such a job reaches its team.
         self.broken_tags: dict[str, tuple[str, ...]] = {}
         self.variables: dict[str, str] = {}
@@ -161,6 +162,13 @@ class Schedule:
 
     def find(self, name: str) -> Job | None:
         return self._by_name.get(name)
+
+    def find_by_id(self, job_id: str) -> Job | None:
+        return self.find(job_id)
+
+    @property
+    def ids(self) -> list[str]:
+        return [job.id for job in self.jobs]
 
     def select(self, names: Sequence[str], tags: Sequence[str] = ()) -> list[Job]:
         """The jobs that these names, globs and tags pick, in order. See `matching_names`."""

@@ -7,10 +7,11 @@ from cronlock.records.run import Outcome, Run
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.tick.listener import Listener
-from cronlock.tick.plan import Clock, Due, tick_of
+from cronlock.slots.rules import Due, due_for
+from cronlock.slots.timetable import tick_of
+from cronlock.tick.listener import Listener, Process
+from cronlock.tick.plan import Clock
 from cronlock.tick.runner import Runner
-from cronlock.tick.slot import Surroundings
 
 
 def with_dependants(schedule: Schedule, jobs: Sequence[Job], now: float) -> list[Due]:
@@ -27,7 +28,7 @@ def with_dependants(schedule: Schedule, jobs: Sequence[Job], now: float) -> list
         latest = next(iter(chain[name].timing.latest(now)), tick_of(now))
         # A job whose own time has not come since then is run too, and is still due at that time.
         slot = max([latest, *(dues[need].slot for need in needs[name])])
-        dues[name] = Due(chain[name], slot, "force", settles=True)
+        dues[name] = due_for(chain[name], slot, "force_slot")
     return list(dues.values())
 
 
@@ -39,13 +40,13 @@ def force_in_order(
         for due in dues:
             if cause := next((name for name in due.job.needs if name in failed), None):
                 reason = f"it needs {cause}, which did not succeed"
-                run = Run(due.job.name, due.slot, Outcome.SKIPPED_NEEDS, due.trigger, reason=reason)
+                run = Run(due.job.name, due.slot, Outcome.SKIPPED_NEEDS, due.rules.trigger, reason=reason)
                 listener.finished(run)
             else:
                 run = runner.run_when_free(due, 0)
             if run.outcome != Outcome.SUCCEEDED:
                 failed.add(due.job.name)
 
-    runner = Runner(schedule, Surroundings(clock, listener, Shutdown(), stdout))
-    runner.tasks.start(force_each)
+    runner = Runner(schedule, Process(clock, listener, Shutdown(), stdout))
+    runner.agenda.start(force_each)
     runner.finish()

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from cronlock import idle
 from cronlock.calendar.timing import MINUTE
-from cronlock.records.state_files import seen_file, undelivered_folder
+from cronlock.records.state_files import undelivered_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.locate import candidates
 from cronlock.schedule.settings import Schedule
@@ -20,14 +20,9 @@ _CODE = (
     "cronlock.calendar.",
     "cronlock.schedule.",
     "cronlock.tick.plan",
-    "cronlock.tick.owed",
+    "cronlock.slots.",
     "cronlock.commands.run",
 )
-
-
-def has_loose_ends(schedule: Schedule) -> bool:
-    """Whether earlier ticks left something that needs the backend, even if no job in the file does."""
-    return any(map(os.path.exists, [undelivered_folder(schedule), seen_file(schedule)]))
 
 
 def remember_idle(
@@ -37,12 +32,8 @@ def remember_idle(
     tick: int,
     at: bool,
     until: float = math.inf,
-    more_files: idle.Files | None = None,
 ) -> None:
-    """`at`: the arguments, not the clock, gave the tick. From `until` on, the backend has to be asked.
-
-    `more_files` are those from which `until` was worked out.
-    """
+    """`at`: the arguments, not the clock, gave the tick. From `until` on, the backend has to be asked."""
     jobs = [job for job in jobs if job.enabled]
     if schedule.problems or (at and until < math.inf):
         return
@@ -55,7 +46,7 @@ def remember_idle(
     del busy[int(min(until - tick, len(busy) * MINUTE) // MINUTE) :]
     variables = sorted({*_VARIABLES, *schedule.variables_used})
     with suppress(OSError):
-        files = _files(schedule) | (more_files or {})
+        files = _files(schedule)
         idle.write_idle_minutes(
             arguments, None if at else tick // MINUTE, busy, variables, files, schedule.globs
         )

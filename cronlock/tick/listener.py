@@ -1,8 +1,12 @@
-"""How a tick tells its caller what happens. Any thread may call."""
+"""The process in which a tick runs, and how the tick tells it what happens. Any thread may call."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+from cronlock.accounts.seen_here import SeenHere
 from cronlock.records.run import Outcome, Run
+from cronlock.running.shutdown import Shutdown
+from cronlock.tick.plan import Clock
 
 
 class Listener:
@@ -21,6 +25,20 @@ class Listener:
 
     def warn(self, job: str | None, message: str, status: int = 0) -> None:
         """Something went wrong that is no run's outcome. The exit status must be at least `status`."""
+
+
+class Process(NamedTuple):
+    clock: Clock
+    listener: Listener
+    shutdown: Shutdown
+    # Where foreground jobs' stdout goes. None if nobody reads this process's streams.
+    stdout: int | None
+    # If it has read the state folder already.
+    seen: SeenHere | None = None
+    # The name of the one job of `exec`, which gets the caller's own streams.
+    wrapped: str | None = None
+    # True for `work`, which outlasts its ticks.
+    stays: bool = False
 
 
 class WaitsLast(Listener):

@@ -1,97 +1,61 @@
 """One tick, as `run` does it."""
 
-import math
-import os
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 
-from cronlock.backend.client import Backend
+from cronlock.accounts.seen_here import SeenHere
 from cronlock.errors import CronlockError
 from cronlock.idle import read_if_present
 from cronlock.machine import server_name
-from cronlock.records.seen_here import SeenHere
-from cronlock.records.state_files import undelivered_folder
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.tick.decision import Decision, Situation
-from cronlock.tick.facts import FactFinder, Facts
-from cronlock.tick.listener import Listener, WaitsLast
-from cronlock.tick.owed import next_look
-from cronlock.tick.plan import Clock, Plan
-from cronlock.tick.reasons import filtered
+from cronlock.slots.reading import Reading
+from cronlock.slots.reasons import Decision, filtered
+from cronlock.slots.rules import Due
+from cronlock.tick.listener import Listener, Process, WaitsLast
+from cronlock.tick.plan import Clock, Plan, is_for_supervisor
 from cronlock.tick.runner import Runner
-from cronlock.tick.slot import Surroundings
-from cronlock.tick.supervisor import Supervisor, Watching
 
 
 def run_tick(
-    schedule: Schedule,
-    plan: Plan,
-    clock: Clock,
-    listener: Listener,
-    stdout: int,
-    wait: bool,
-    watching: Watching = nullcontext,
-    watching_background: Watching = nullcontext,
+    schedule: Schedule, plan: Plan, clock: Clock, listener: Listener, stdout: int, seen: SeenHere, wait: bool
 ) -> None:
     listener, supervisor = WaitsLast(listener), None
     while_current = partial(_unless_outdated, schedule)
-    if not wait and not (background := plan.only(background=True)).is_empty:
-        supervisor = Supervisor(schedule, background, clock, listener, while_current, watching_background)
-        plan = plan.only(background=False)
+    own, background = plan.split()
+    may_be_woken = plan.is_tick and any(
+        map(is_for_supervisor, schedule.jobs_for_tick(plan.start, plan.start + 1))
+    )
+    if not wait and (may_be_woken or not background.is_empty):
+        from cronlock.tick.supervisor import Supervisor
+
+        # Before anything has connected: on macOS, a driver that was used before a fork can crash after it.
+        seen.save()
+        supervisor, plan = Supervisor(schedule, background, clock, listener, while_current), own
     shutdown = Shutdown()
 
     def hand_over(jobs: list[Job]) -> list[Job]:
         return supervisor.take_over(while_current(jobs)) if supervisor else while_current(jobs)
 
-    with watching(listener) as heard_by:
-        if not plan.is_empty or not supervisor:
-            runner = Runner(schedule, Surroundings(clock, heard_by, shutdown, stdout), hand_over)
-            if supervisor:
-                # So that both processes wait for a dead backend at the same time.
-                with suppress(CronlockError):
-                    runner.connections.backend.read(runner.connections.backend.key("pauses"))
-                supervisor.wait_until_started(shutdown)
-            runner.start(plan)
-            runner.finish()
-        if supervisor:
-            supervisor.wait_for_reports(shutdown)
+    runner = Runner(schedule, Process(clock, listener, shutdown, stdout, seen), hand_over)
+    if supervisor:
+        # So that both processes wait for a dead backend at the same time.
+        with suppress(CronlockError):
+            runner.connections.backend.read(runner.connections.backend.key("pauses"))
+        supervisor.wait_until_started(shutdown)
+    runner.start(plan)
+    runner.finish()
+    if supervisor:
+        supervisor.wait_for_reports(shutdown)
     listener.close()
 
 
-def when_to_look_next(schedule: Schedule, plan: Plan, clock: Clock, listener: Listener) -> float | None:
-    """For a tick with nothing due. None after an error. It leaves no thread behind, so a fork may follow."""
-    now = clock.now()
-    if os.path.exists(undelivered_folder(schedule)):
-        return now
-    backend, seen = (
-        Backend(schedule.backend, schedule.namespace, schedule.backend_timeout),
-        SeenHere(schedule),
-    )
-    finder = FactFinder(backend, seen)
-    try:
-        finder.retire(schedule)
-        facts = finder.look(schedule, [], plan.kept, plan.start, now)
-        seen.saw_backend(is_up=True)
-    except CronlockError as error:
-        if plan.kept:
-            seen.saw_backend(is_up=False)
-            listener.warn(None, f"cannot look for slots to catch up: {error}", error.status)
-        return None
-    finally:
-        seen.save()
-    backend.close(wait=True)
-    for run in facts.missed_to_report(schedule):
-        listener.finished(run)
-    return min((next_look(job, facts.records[job.name], now) for job in plan.kept), default=math.inf)
-
-
-def rehearse_tick(schedule: Schedule, plan: Plan, listener: Listener) -> None:
+def rehearse_tick(schedule: Schedule, dues: list[Due], tick: int, listener: Listener) -> None:
     """Only the filters that need neither the backend nor a command."""
-    situation = Situation(schedule, Facts(), plan.start, server_name())
-    for due in plan.dues:
-        listener.finished((filtered(due, situation) or Decision(due)).as_run())
+    reading = Reading(schedule, tick, tick, tick, 0, server=server_name())
+    for due in dues:
+        listener.finished((filtered(due, reading) or Decision(due)).as_run())
 
 
 def _unless_outdated(schedule: Schedule, jobs: list[Job]) -> list[Job]:

@@ -1,31 +1,52 @@
-"""The tick: find the slots, decide, take, run, record."""
+"""The tick: look, decide, take, run, record. What may have come free by that goes on the agenda."""
 
+import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
+from cronlock.calendar.timing import MINUTE
 from cronlock.errors import FAILED, CronlockError
 from cronlock.records.run import Outcome, Run
 from cronlock.running.detach import allow_open_files
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.decide import decide
+from cronlock.slots.reading import Reading
+from cronlock.slots.reasons import Decision
+from cronlock.slots.rules import Due
+from cronlock.slots.timetable import tick_of
+from cronlock.tick.agenda import Agenda, Report, Urgency
+from cronlock.tick.attempt import Attempt
 from cronlock.tick.connections import Connections
-from cronlock.tick.decider import Decider
-from cronlock.tick.decision import Decision, Situation
-from cronlock.tick.plan import Due, Group, Plan, arrange, together
-from cronlock.tick.releases import Releases
-from cronlock.tick.slot import Slot, Surroundings
+from cronlock.tick.listener import Process
+from cronlock.tick.look import Looks
+from cronlock.tick.plan import Group, Plan, arrange, together
 from cronlock.tick.take import Overtaken
-from cronlock.tick.tasks import HasNews, Tasks
-from cronlock.tick.what_next import after_slot, first_in_queue, replace_copy
+from cronlock.tick.turns import Turns
+from cronlock.tick.waits import Waits, replace_copy
 
 _FILES_PER_RUN = 8
 # The claims of this many foreground jobs are read at once.
 _LOOK_AHEAD = 100
 _POLL_EVERY = 0.25
+# Under `work`, for a slot that another server may set free.
+_WATCH_EVERY = 2.0
+# A job that needs many is decided again only now and then, and not after each of them.
+_FEW_NEEDS, _SECONDS_PER_NEED = 10, 0.002
+
+
+class _Item(NamedTuple):
+    """A slot, a job or a pool to look at."""
+
+    due: Due | None = None
+    job: str | None = None
+    pool: str | None = None
+    gives_head_start: bool = False
 
 
 class Runner:
@@ -34,129 +55,164 @@ class Runner:
     def __init__(
         self,
         schedule: Schedule,
-        surroundings: Surroundings,
+        process: Process,
         hand_over: Callable[[list[Job]], list[Job]] = lambda jobs: jobs,
     ) -> None:
-        listener = surroundings.listener
-        self._around = surroundings
+        listener = process.listener
+        self._process = process
         self._hand_over = hand_over
-        self.connections = Connections(schedule, partial(listener.warn, None), surroundings.wrapped)
-        self.decider = Decider(schedule, self.connections, surroundings)
-        # Whatever such a task had left to do is lost, and that must not pass for success.
-        self.tasks = Tasks(lambda error: listener.warn(None, f"the tick was cut short: {error!r}", FAILED))
-        self._under_way: dict[tuple[str, int], Slot] = {}
+        self.connections = Connections(schedule, process)
+        self.looks = Looks(self.connections, process)
+        self._waits = Waits(self.connections, listener)
+        # Whatever was left to do there is lost, and that must not pass for success.
+        cut_short = partial(listener.warn, None, status=FAILED)
+        self.agenda: Agenda[_Item] = Agenda(
+            process.clock,
+            process.shutdown,
+            self._attend,
+            lambda error: cut_short(f"the tick was cut short: {error!r}"),
+        )
+        self._under_way: dict[tuple[str, int], Decision] = {}
+        self._put_off: set[_Item] = set()
+        self._tick_ends = math.inf
 
     def start(self, plan: Plan) -> None:
         """Returns at once."""
-        self.tasks.start(lambda _: self._tick(plan))
+        self.agenda.start(lambda _: self._tick(plan))
 
     def finish(self) -> None:
-        self.tasks.wait_for_end()
+        self.agenda.wait_for_end()
         self.connections.close()
 
     def _tick(self, plan: Plan) -> None:
-        self.decider.begin_tick(plan)
-        allow_open_files(_FILES_PER_RUN * (len(self.tasks) + len(plan.dues) + len(plan.kept)) + 100)
+        self._begin(plan)
         timed, beside, turns = arrange(plan)
-        self._start_on_time(timed)
+        for due in timed:
+            # `run` does not stay for the jitter of a background job.
+            urgency: Urgency = "awaited" if due.job.timing.under_a_minute else "later"
+            self.agenda.add(_Item(due, gives_head_start=True), due.start_at, urgency)
 
-        self.decider.await_backend(beside.dues)
-        situation = self.decider.look(*together([beside, *turns]), plan.start)._replace(gives_head_start=True)
-        self._decide_and_start(*beside, situation)
+        self.looks.await_backend(beside.dues)
+        reading = self.looks.at(together([beside, *turns]), plan.start, gives_head_start=True)
+        self._start_beside(self._decide(beside, reading), reading)
+        if plan.is_tick:
+            self.agenda.start(lambda _: self.wake(self.looks.at_the_file(plan)))
         if any(due.job.run_in_background for due in beside.dues):
             # Longer than a dead backend takes to fail them. A slow `when` gets no more.
-            self.tasks.wait_for_prompt_news(self.connections.backend.patience + 1)
-        self._around.listener.background_started()
+            self.agenda.wait_for_prompt_reports(self.connections.backend.patience + 1)
+        self._process.listener.background_started()
+        if turns:
+            self._take_turns(deque(turns), reading)
 
-        with closing(Releases(self.connections, self.tasks)) as releases:
-            self._take_turns(deque(turns), situation, plan.start, releases)
+    def _attend(self, items: list[_Item]) -> None:
+        """The same steps, for what has come up since the tick began."""
+        self._put_off.difference_update(items)
+        for gives_head_start in (True, False):
+            group = self._group_of([item for item in items if item.gives_head_start == gives_head_start])
+            if group.dues or group.jobs:
+                reading = self.looks.at(group, gives_head_start=gives_head_start)
+                self._start_beside(self._decide(group, reading), reading)
 
-    def _decide_and_start(self, dues: Sequence[Due], jobs: Sequence[Job], situation: Situation) -> None:
-        """The slots run beside each other."""
-        decisions = self._decide(dues, jobs, situation)
-        for decision in decisions:
-            if not decision.outcome:
-                self.tasks.start(partial(self._run, decision, situation), is_prompt=True)
-        if later := _left_to_favourites(decisions):
-            self.tasks.start(partial(self._after_head_start, later))
-
-    def _take_turns(self, turns: deque[Group], situation: Situation, tick: int, releases: Releases) -> None:
+    def _take_turns(self, turns: deque[Group], reading: Reading) -> None:
         """Each is claimed only when its turn comes, so that a server with nothing to do can take it."""
-        head_start_ends = time.monotonic() + situation.schedule.head_start
+        head_start_ends, tick = time.monotonic() + reading.schedule.head_start, reading.tick
         covered, later = len(turns), deque[Group]()
-        while turns or later:
-            if not turns:
-                self._around.shutdown.wait(max(0, head_start_ends - time.monotonic()))
-                turns, later, covered, head_start_ends = later, deque(), 0, 0
-            if not covered or not self.decider.is_fresh(situation):
-                self.decider.await_backend(turns[0].dues)
-                ahead = list(islice(turns, _LOOK_AHEAD))
-                situation, covered = self.decider.look(*together(ahead), tick), len(ahead)
-            situation = self.decider.now(situation)._replace(
-                gives_head_start=time.monotonic() < head_start_ends
-            )
-            decisions, covered = self._decide(*turns.popleft(), situation), covered - 1
-            later += filter(None, [_left_to_favourites(decisions)])
-            for decision in (decision for decision in decisions if not decision.outcome):
-                run = self._run(decision, situation, lambda: None, releases if turns else None)
-                # Another server is ahead in the same list. One look passes over all that it has taken.
-                covered = 0 if run and run.outcome == Outcome.SKIPPED_OTHER_SERVER else covered
+        with closing(Turns(self.connections, tick)) as record:
+            while turns or later:
+                if not turns:
+                    self._process.shutdown.wait(max(0, head_start_ends - time.monotonic()))
+                    turns, later, covered, head_start_ends = later, deque(), 0, 0
+                if not covered or not self.looks.is_fresh(reading):
+                    self.looks.await_backend(turns[0].dues)
+                    ahead = list(islice(turns, _LOOK_AHEAD))
+                    reading, covered = self.looks.at(together(ahead), tick), len(ahead)
+                reading = self.looks.now(reading, gives_head_start=time.monotonic() < head_start_ends)
+                decisions, covered = self._decide(turns.popleft(), reading), covered - 1
+                later += filter(None, [_left_to_favourites(decisions)])
+                for decision in (decision for decision in decisions if not decision.outcome):
+                    record.begin(decision.due.job, others_wait=bool(turns))
+                    run = self._run(decision, reading, lambda: None, record if turns else None)
+                    # Another server is ahead in the same list. One look passes over all that it has taken.
+                    covered = 0 if run and run.outcome == Outcome.SKIPPED_OTHER_SERVER else covered
 
-    def _decide(self, dues: Sequence[Due], jobs: Sequence[Job], situation: Situation) -> list[Decision]:
-        decisions, changed_pools = self.decider.decide(dues, jobs, situation)
+    def _decide(self, group: Group, reading: Reading) -> list[Decision]:
+        self._waits.leave_out(list(self._under_way.values()), reading)
+        decisions = decide(group.dues, group.jobs, reading)
+        for pool in self._waits.note(decisions, group, reading):
+            self.agenda.add(_Item(pool=pool))
         for decision in decisions:
+            job = decision.due.job
             if decision.stops:
-                self.tasks.start(partial(self._replace_copy, decision))
-            elif decision.outcome == Outcome.SKIPPED_NEEDS and not decision.is_quiet and decision.due.is_kept:
-                self.wake(decision.due.job.needed_by)
-        self.wake((), changed_pools)
+                self.agenda.start(partial(self._replace_copy, decision))
+            elif decision.outcome == Outcome.SKIPPED_NEEDS and not decision.is_quiet:
+                self.wake(job.needed_by)
+            elif decision.waits_for == "the schedule":
+                self.wake([job.name])
+            elif self._process.stays and decision.outcome == Outcome.WAITING and decision.state:
+                self._watch(decision)
         return decisions
 
+    def _start_beside(self, decisions: list[Decision], reading: Reading) -> None:
+        for decision in decisions:
+            if not decision.outcome and self._enter(decision):
+                self.agenda.start(partial(self._attempt, decision, reading), is_prompt=True)
+        if later := _left_to_favourites(decisions):
+            for item in [*map(_Item, later.dues), *(_Item(job=job.name) for job in later.jobs)]:
+                self.agenda.add(item, reading.now + reading.schedule.head_start)
+
     def _run(
-        self,
-        decision: Decision,
-        situation: Situation,
-        has_news: HasNews,
-        releases: Releases | None = None,
-        is_alone: bool = False,
+        self, decision: Decision, reading: Reading, report: Report, turns: Turns | None = None
     ) -> Run | None:
-        """None if the slot must be decided again. Unless it `is_alone`, that has been seen to."""
-        due, slot = decision.due, Slot(decision, situation, self.connections, self._around)
-        if self._under_way.setdefault((due.job.name, due.slot), slot) is not slot:
-            return None
+        return self._attempt(decision, reading, report, turns) if self._enter(decision) else None
+
+    def _attempt(
+        self, decision: Decision, reading: Reading, report: Report, turns: Turns | None = None
+    ) -> Run | None:
+        """Take, run and record. None if the store has changed, and the slot must be decided again."""
+        due, attempt = decision.due, Attempt(decision, reading, self.connections, self._process)
         try:
             try:
-                slot.perform(has_news, releases)
+                attempt.perform(partial(self._on_start, due, report), turns)
             finally:
                 del self._under_way[due.job.name, due.slot]
         except Overtaken:
-            if not is_alone:
-                self._consider(*(([], [due.job]) if due.is_owed else ([due], [])))
+            if due.rules.is_owed:
+                self.agenda.add(_Item(job=due.job.name))
+            elif not due.rules.caller_waits:
+                self.agenda.add(_Item(due))
             return None
-        has_news()
-        self.wake(*after_slot(due, slot.run, situation, self.decider.passed))
-        slot.follow_up()
-        return slot.run
+        self._after(due, attempt.run)
+        report()
+        attempt.follow_up()
+        return attempt.run
 
-    def wake(self, names: Sequence[str], pools: Sequence[str] = ()) -> None:
-        """Looks at once at these jobs, and at those whose turn it is in these pools."""
+    def _after(self, due: Due, run: Run) -> None:
+        """Looks at once at whatever may have come free."""
+        job, left_through = due.job, self.looks.left_through
+        if run.outcome == Outcome.WAITING:  # For a backfill, which may have ended before it could know.
+            self.wake([job.name])
+        if not due.rules.begins_if or run.outcome in _NOTHING_CHANGED:
+            return
+        if run.outcome == Outcome.SKIPPED_FILTER:
+            left_through[job.name] = due.slot
+        # It cannot start here. Or it is a later tick's, and a job that always overruns would keep
+        # `run` for ever.
+        elif (
+            run.outcome == Outcome.FAILED and not run.pid and not run.attempts
+        ) or due.slot >= self._tick_ends:
+            left_through[job.name] = math.inf
+        more_may_wait = job.catch_up_all or job.on_overlap != "skip" or job.rerun_if_died or job.needs
+        is_owed_more = (more_may_wait or due.rules.is_owed) and not due.rules.caller_waits
+        self.wake([*[job.name] * bool(is_owed_more), *job.needed_by])
+        if job.pool:
+            self.agenda.add(_Item(pool=job.pool))
 
-        def look(_: HasNews) -> None:
-            schedule = self.decider.schedule
-            try:
-                queued = [
-                    name
-                    for pool in pools
-                    for name in first_in_queue(self.connections.backend, schedule, pool)
-                ]
-            except CronlockError:
-                queued = []  # They stay owed.
-            jobs = (schedule.find(name) for name in dict.fromkeys([*names, *queued]))
-            if own := self._hand_over([job for job in jobs if job and job.keeps_slots]):
-                self._consider([], own)
-
-        if (names or pools) and not self._around.shutdown.signal and not self._around.wrapped:
-            self.tasks.start(look)
+    def wake(self, names: Iterable[str]) -> None:
+        for job in filter(None, map(self.connections.schedule.find, names)):
+            if len(job.needs) > _FEW_NEEDS:
+                self._add_once(_Item(job=job.name), len(job.needs) * _SECONDS_PER_NEED, "unhurried")
+            else:
+                self.agenda.add(_Item(job=job.name))
 
     def run_when_free(
         self, due: Due, seconds: float, on_wait: Callable[[Run], None] = lambda run: None
@@ -164,54 +220,86 @@ class Runner:
         """Waits for up to this long for the slot's lease and pool, and runs it in the caller's thread."""
         deadline, told = time.monotonic() + seconds, None
         while True:
-            due = due._replace(is_patient=time.monotonic() < deadline)
-            situation = self.decider.look([due], [])
-            [decision] = self._decide([due], [], situation)
+            rules = (
+                due.rules.waiting() if time.monotonic() < deadline else due.rules._replace(caller_waits=True)
+            )
+            group = Group([due._replace(rules=rules)], [])
+            reading = self.looks.at(group)
+            [decision] = self._decide(group, reading)
             if decision.outcome == Outcome.WAITING and decision.waits_for != "needs":
                 if decision.reason != told:
                     on_wait(decision.as_run())
                 told = decision.reason
-                self._around.shutdown.wait(_POLL_EVERY)
+                self._process.shutdown.wait(_POLL_EVERY)
             elif decision.outcome:
                 return decision.as_run()
-            elif run := self._run(decision, situation, lambda: None, is_alone=True):
+            elif run := self._run(decision, reading, lambda: None):
                 return run
 
-    def _consider(self, dues: list[Due], jobs: list[Job], gives_head_start: bool = False) -> None:
-        self.decider.await_backend(dues)
-        situation = self.decider.look(dues, jobs)._replace(gives_head_start=gives_head_start)
-        self._decide_and_start(dues, jobs, situation)
+    def _begin(self, plan: Plan) -> None:
+        allow_open_files(_FILES_PER_RUN * (self.agenda.threads + len(plan.dues) + len(plan.jobs)) + 100)
+        self._tick_ends = math.inf if self._process.stays else tick_of(plan.start) + MINUTE
+        for job in plan.jobs:
+            self.looks.left_through.pop(job.name, None)
+        self.connections.begin_tick(plan)
 
-    def _start_on_time(self, dues: list[Due]) -> None:
-        def wait_for_each(waiting: deque[Due], has_news: HasNews) -> None:
-            clock, shutdown = self._around.clock, self._around.shutdown
-            while waiting:
-                if not any(due.job.timing.under_a_minute for due in waiting):
-                    has_news()  # `run` does not stay for the jitter of a background job.
-                while (early := waiting[0].start_at - clock.now()) > 0 and not shutdown.wait(min(early, 1)):
-                    pass
-                ripe = [waiting.popleft()]
-                while waiting and (waiting[0].start_at <= clock.now() or shutdown.signal):
-                    ripe.append(waiting.popleft())
-                self._in_background(partial(self._consider, ripe, [], gives_head_start=True))
+    def _group_of(self, items: Sequence[_Item]) -> Group:
+        dues = [item.due for item in items if item.due and not self._awaits_backend(item, item.due)]
+        if self._process.shutdown.signal or self._process.wrapped:
+            return Group(dues, [])
+        schedule, names = self.connections.schedule, [item.job for item in items if item.job]
+        jobs = list(map(schedule.find, names))
+        for pool in dict.fromkeys(item.pool for item in items if item.pool):
+            with suppress(CronlockError):  # They stay owed.
+                jobs += map(schedule.find_by_id, self._waits.next_in(pool))
+            if self._process.stays and self._waits.has_waiters(pool):
+                self._add_once(_Item(pool=pool), _WATCH_EVERY, "spare")
+        return Group(dues, self._hand_over([job for job in dict.fromkeys(jobs) if job]))
 
-        if dues:
-            self.tasks.start(partial(wait_for_each, deque(sorted(dues, key=lambda due: due.start_at))))
+    def _awaits_backend(self, item: _Item, due: Due) -> bool:
+        """Earlier slots may have used up the patience. This one still gets its own first seconds."""
+        backend, now = self.connections.backend, self._process.clock.now()
+        has_time = now < due.start_at + backend.patience and not self._process.shutdown.signal
+        if waits := bool(backend.outage and due.job.needs_backend and has_time):
+            self.agenda.add(item, now + _POLL_EVERY / 5)
+        return waits
 
-    def _after_head_start(self, later: Group, _: HasNews) -> None:
-        self._around.shutdown.wait(self.decider.schedule.head_start)
-        self._consider(*later)
+    def _enter(self, decision: Decision) -> bool:
+        return self._under_way.setdefault((decision.due.job.name, decision.due.slot), decision) is decision
 
-    def _replace_copy(self, decision: Decision, has_news: HasNews) -> None:
-        has_news()
-        if replace_copy(self.connections.backend, self.decider.schedule, decision, self._around.shutdown):
+    def _on_start(self, due: Due, report: Report) -> None:
+        if due.job.warn_after and self.connections.schedule.alerts:
+            # By then the recorder has put the run into its account.
+            self.agenda.add(
+                _Item(job=due.job.name), self._process.clock.now() + max(due.job.warn_after, 0.5), "spare"
+            )
+        report()
+
+    def _watch(self, decision: Decision) -> None:
+        job = decision.due.job
+        if decision.waits_for in ("needs", "pool"):
+            item = _Item(pool=job.pool) if decision.waits_for == "pool" else _Item(job=job.name)
+            self._add_once(item, max(_WATCH_EVERY, len(job.needs) * _SECONDS_PER_NEED), "spare")
+
+    def _add_once(self, item: _Item, seconds: float, urgency: Urgency) -> None:
+        if item not in self._put_off:
+            self._put_off.add(item)
+            self.agenda.add(item, self._process.clock.now() + seconds, urgency)
+
+    def _replace_copy(self, decision: Decision, report: Report) -> None:
+        report()
+        if replace_copy(self.connections, decision, self._process.shutdown):
             self.wake([decision.due.job.name])
 
-    def _in_background(self, work: Callable[[], object]) -> None:
-        self.tasks.start(lambda _: work())
+
+_NOTHING_CHANGED = {Outcome.SKIPPED_OTHER_SERVER, Outcome.SKIPPED_LATE, Outcome.SKIPPED_PAUSED}
+_NOTHING_CHANGED |= {Outcome.BACKEND_ERROR, Outcome.WAITING}
 
 
 def _left_to_favourites(decisions: list[Decision]) -> Group | None:
     dues = [decision.due for decision in decisions if decision.waits_for == "favourite"]
-    present, owed = [due for due in dues if not due.is_owed], [due.job for due in dues if due.is_owed]
+    present, owed = (
+        [due for due in dues if not due.rules.is_owed],
+        [due.job for due in dues if due.rules.is_owed],
+    )
     return Group(present, owed) if dues else None

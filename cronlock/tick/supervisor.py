@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,14 +20,11 @@ from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store
 from cronlock.text import duration, iso, printable
 from cronlock.threads import in_thread
-from cronlock.tick.listener import Listener
-from cronlock.tick.plan import Clock, Plan
+from cronlock.tick.listener import Listener, Process
+from cronlock.tick.plan import Clock, Plan, is_for_supervisor
 from cronlock.tick.runner import Runner
-from cronlock.tick.slot import Surroundings
 
 HandOver = Callable[[list[Job]], list[Job]]
-# Puts a listener of its own in front of a runner's, for as long as the runner works.
-Watching = Callable[[Listener], AbstractContextManager[Listener]]
 
 
 class Supervisor:
@@ -40,14 +37,12 @@ class Supervisor:
         clock: Clock,
         listener: Listener,
         hand_over: HandOver,
-        watching: Watching,
     ) -> None:
         def supervise(reports: int) -> None:
             os.close(to_it)
             reporter = _Reporter(reports)
-            with watching(reporter) as heard_by:
-                runner = Runner(schedule, Surroundings(clock, heard_by, Shutdown(), None), hand_over)
-                _supervise(runner, plan, from_run, reporter)
+            runner = Runner(schedule, Process(clock, reporter, Shutdown(), None), hand_over)
+            _supervise(runner, plan, from_run, reporter)
 
         with suppress(CronlockError):
             open_store(schedule.backend)  # Imports the driver once, for both processes.
@@ -63,10 +58,10 @@ class Supervisor:
 
     def take_over(self, jobs: list[Job]) -> list[Job]:
         """Has it look at the background jobs among these, and returns the others."""
-        if names := [job.name for job in jobs if job.run_in_background]:
+        if names := [job.name for job in jobs if is_for_supervisor(job)]:
             with self._turn, suppress(OSError):
                 print(json.dumps(names), file=self._orders, flush=True)
-        return [job for job in jobs if not job.run_in_background]
+        return [job for job in jobs if not is_for_supervisor(job)]
 
     def wait_until_started(self, shutdown: Shutdown) -> None:
         deadline = time.monotonic() + self._patience
@@ -109,13 +104,11 @@ def _supervise(runner: Runner, plan: Plan, orders: int, reporter: "_Reporter") -
         except CronlockError as error:
             reporter.warn(None, str(error), error.status)
     runner.start(plan)
-    if not any(job.needs or job.pool for job in plan.kept):
-        os.close(orders)
-    else:
-        with open(orders) as lines:
-            for line in lines:
-                runner.wake(json.loads(line))
-    runner.tasks.wait_for_news()
+    with open(orders) as lines:
+        for line in lines:
+            runner.wake(json.loads(line))
+    runner.agenda.wait_for_reports()
+    runner.connections.seen.save()
     reporter.close()
     runner.finish()
 

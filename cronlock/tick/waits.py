@@ -1,83 +1,145 @@
-"""Writes down what was decided about slots that did not start, so that any server's later tick knows."""
+"""Writes down and reports the slots that did not start, so that any server's later tick knows."""
 
-from collections.abc import Collection
-from functools import partial
+import time
+from contextlib import suppress
+from itertools import islice
 
-from cronlock.backend.client import Backend
-from cronlock.records.pools import needs_confirming, pool_keys, queue_update
-from cronlock.records.ranges import stretch_of
+from cronlock.errors import CronlockError
+from cronlock.machine import server_name
+from cronlock.records.holder import Holder
+from cronlock.records.leases import lease_key_here
+from cronlock.records.orders import order_stop
+from cronlock.records.pools import LONGEST_QUEUE, needs_confirming, pool_keys, queue_update, read_pool
 from cronlock.records.run import Outcome
-from cronlock.records.seen_here import SeenHere
-from cronlock.records.slots import SlotRecord, change_records
-from cronlock.schedule.job import Job
-from cronlock.tick.decision import Decision, Situation
-from cronlock.tick.places import queue_changes
+from cronlock.running.shutdown import Shutdown
+from cronlock.slots.decide import queue_changes
+from cronlock.slots.reading import Reading
+from cronlock.slots.reasons import Decision
+from cronlock.slots.results import note_for
+from cronlock.text import iso
+from cronlock.tick.connections import Connections
+from cronlock.tick.listener import Listener
+from cronlock.tick.plan import Group
+
+_POLL_EVERY = 0.5
+_MOST_REMEMBERED = 200
 
 
-def note_waits(backend: Backend, seen: SeenHere, decisions: list[Decision], situation: Situation) -> None:
-    by_job: dict[str, list[Decision]] = {}
-    for decision in decisions:
-        record = situation.facts.records.get(decision.due.job.name)
-        if record and any(_changes_to(record, decision)):
-            by_job.setdefault(decision.due.job.name, []).append(decision)
-    change_records(
-        backend,
-        seen,
-        {job: partial(_note, own, situation.facts.records[job].id) for job, own in by_job.items()},
-    )
+class Waits:
+    def __init__(self, connections: Connections, listener: Listener) -> None:
+        self._connections = connections
+        self._listener = listener
+        # For each pool, the ids of the jobs that this runner has seen wait for it, the longest wait first.
+        self._waiting: dict[str, dict[str, None]] = {}
+        self._reported: dict[str, dict[int, str | None]] = {}
 
+    def note(self, decisions: list[Decision], group: Group, reading: Reading) -> list[str]:
+        """Returns the pools that need another look: a place may be free, or somebody else's, by now."""
+        connections, pools = self._connections, list[str]()
+        runs = [(each, each.as_run(), _changes_record(each, reading)) for each in decisions if each.outcome]
+        notes = [
+            note_for(each.due, run, each.state, reading.accounts[run.job].record.id)
+            for each, run, changes_record in runs
+            if changes_record and each.due.rules.begins_if
+        ]
+        try:
+            connections.accounts.apply(notes)
+            pools = self._update_queues(decisions, group, reading)
+        except CronlockError as error:
+            self._listener.warn(None, f"cannot note which slots wait: {error}", error.status)
+        for decision, run, changes_record in runs:
+            due = decision.due
+            if decision.outcome == Outcome.BACKEND_ERROR and reading.error:
+                self._listener.warn(None, str(reading.error), reading.error.status)
+            if self._is_news(decision):
+                if changes_record or not (decision.state and due.rules.is_owed):
+                    connections.record(due, run, None if due.rules.begins_if else decision.state)
+                self._listener.finished(run)
+        return pools
 
-def update_queues(
-    backend: Backend, decisions: list[Decision], jobs: Collection[Job], situation: Situation
-) -> list[str]:
-    """Returns the pools that need another look: a place may be free, or somebody else's, by now."""
-    updates, changed = [], []
-    for pool, waiting, leaving in queue_changes(decisions, jobs, situation):
-        state = situation.facts.pools[pool]
-        queue = {waiter.job: waiter for waiter in state.queue}
-        is_joined = not waiting.keys() <= queue.keys()
-        if (
-            leaving
-            or is_joined
-            or any(
-                needs_confirming(queue[job]) or queue[job].slot != each.slot for job, each in waiting.items()
+    def leave_out(self, under_way: list[Decision], reading: Reading) -> None:
+        """A place that one of this runner's threads is about to take is not free."""
+        for each in under_way:
+            job, state = each.due.job, reading.pools.get(each.due.job.pool or "")
+            if state and each.place is not None and each.place < len(state.places):
+                state.places[each.place] = state.places[each.place] or Holder(job=job.id)
+                state.queue[:] = (waiter for waiter in state.queue if waiter[:2] != (job.id, each.due.slot))
+
+    def has_waiters(self, pool: str) -> bool:
+        return bool(self._waiting.get(pool))
+
+    def next_in(self, pool: str) -> list[str]:
+        """The ids of the jobs whose turn it is, and of some that may now join the queue."""
+        schedule = self._connections.schedule
+        if pool not in schedule.pools:  # The file has changed meanwhile.
+            return []
+        state = read_pool(self._connections.backend, pool, schedule.pools[pool])
+        queued = [waiter.job for waiter in state.queue]
+        room = (
+            LONGEST_QUEUE - len(queued) + len(state.free)
+            if len(queued) <= max(LONGEST_QUEUE // 2, len(state.free))
+            else 0
+        )
+        others = (
+            job for job in list(islice(self._waiting.get(pool, ()), room + len(queued))) if job not in queued
+        )
+        return [*queued[: len(state.free)], *islice(others, room)]
+
+    def _update_queues(self, decisions: list[Decision], group: Group, reading: Reading) -> list[str]:
+        backend, updates, changed = self._connections.backend, [], []
+        jobs = [*group.jobs, *(due.job for due in group.dues)]
+        for pool, waiting, leaving in queue_changes(decisions, jobs, reading):
+            state, known = reading.pools[pool], self._waiting.setdefault(pool, {})
+            queue = {waiter.job: waiter for waiter in state.queue}
+            is_joined = not waiting.keys() <= queue.keys() and len(queue) - len(leaving) < LONGEST_QUEUE
+            is_stale = any(
+                needs_confirming(each) or each.slot != waiting[job].slot
+                for job, each in queue.items()
+                if job in waiting
             )
-        ):
-            key = pool_keys(backend, pool, situation.schedule.pools[pool])[0]
-            updates.append(queue_update(key, waiting, leaving))
-        given = sum(each.place is not None and each.due.job.pool == pool for each in decisions)
-        if (is_joined and len(queue) < 500) or (leaving and given < len(state.free)):
-            changed.append(pool)
-    backend.update(*updates)
-    return changed
+            if leaving or is_joined or is_stale:
+                updates.append(
+                    queue_update(pool_keys(backend, pool, reading.schedule.pools[pool])[0], waiting, leaving)
+                )
+            no_longer = [job.id for job in jobs if job.id not in waiting and known.pop(job.id, False) is None]
+            known.update(dict.fromkeys(job for job, each in waiting.items() if not each.is_patient))
+            given = sum(each.place is not None and each.due.job.pool == pool for each in decisions)
+            if is_joined or ((leaving or no_longer) and given < len(state.free)):
+                changed.append(pool)
+        backend.update(*updates)
+        return changed
+
+    def _is_news(self, decision: Decision) -> bool:
+        due = decision.due
+        if decision.is_quiet or decision.outcome != Outcome.WAITING:
+            return not decision.is_quiet
+        if due.rules.caller_waits and decision.waits_for != "needs":
+            return False
+        reported = self._reported.setdefault(due.job.name, {})
+        is_new, reported[due.slot] = reported.get(due.slot) != decision.reason, decision.reason
+        if len(reported) > _MOST_REMEMBERED:
+            del reported[min(reported)]
+        return is_new
 
 
-def _changes_to(record: SlotRecord, decision: Decision) -> tuple[bool, bool]:
-    """Whether the record must learn that the slot waits, and that it was held back on purpose."""
-    due = decision.due
-    if not due.is_kept or due.trigger in ("rerun", "backfill") or due.slot in record.taken:
-        return False, False
-    # With `slots: all` every slot is owed anyway, and there may be too many to list.
-    is_in_a_row = due.job.catch_up_all and (
-        decision.waits_for != "needs" or decision.outcome != Outcome.WAITING
-    )
-    waits = bool(decision.waits_for) and not is_in_a_row
-    is_news = not decision.is_quiet or decision.outcome == Outcome.SKIPPED_NEEDS
-    is_held = (
-        decision.outcome in (Outcome.SKIPPED_PAUSED, Outcome.SKIPPED_NEEDS)
-        and not decision.is_about_this_server
-    )
-    return waits and is_news and record.waiting.get(
-        due.slot
-    ) != decision.reason, is_held and due.slot not in record.held
+def _changes_record(decision: Decision, reading: Reading) -> bool:
+    due, account = decision.due, reading.accounts.get(decision.due.job.name)
+    if not decision.state or not account or due.rules.begins_if not in ("unused", "open"):
+        return False
+    old = account.record.states.of(due.slot)
+    return old is None or old != decision.state.after(old)
 
 
-def _note(decisions: list[Decision], record_id: str, record: SlotRecord) -> None:
-    if record.id != record_id:
-        return  # The record was forgotten meanwhile, and with it whether these slots have run since.
-    for decision in decisions:
-        due, (waits, is_held) = decision.due, _changes_to(record, decision)
-        if waits:
-            record.waiting[due.slot] = decision.reason or ""
-        if is_held:
-            record.held.add(stretch_of(due.job.timing, due.slot))
+def replace_copy(connections: Connections, decision: Decision, shutdown: Shutdown) -> bool:
+    """Ends the running copy, as `stop` does. False if it did not end in time; the slot then stays owed."""
+    backend, (job, slot, *_) = connections.backend, decision.due
+    # A dead runner's copy seems to run for a whole lease.
+    deadline = time.monotonic() + 1.5 * connections.schedule.lease + job.kill_after
+    with suppress(CronlockError):
+        order_stop(
+            backend, decision.stops or "", f"the slot of {iso(slot)} on {server_name()}, which replaces it"
+        )
+        while time.monotonic() < deadline and not shutdown.wait(_POLL_EVERY):
+            if Holder.decoded(backend.read(lease_key_here(backend, job))[0] or "").run_id != decision.stops:
+                return True
+    return False

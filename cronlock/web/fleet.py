@@ -9,8 +9,7 @@ from cronlock.records.pauses import pause_keys
 from cronlock.reports.activity import Jobs
 from cronlock.reports.health import read_health
 from cronlock.reports.prometheus import prometheus_text
-from cronlock.reports.states import STATES, TROUBLE, JobState, read_states
-from cronlock.reports.status import Status, read_status
+from cronlock.reports.status import STATES, TROUBLE, JobState, Status, read_status
 from cronlock.schedule.settings import Schedule
 from cronlock.text import count
 
@@ -52,7 +51,7 @@ class Fleet:
         also = {
             "trouble": each.state in TROUBLE,
             "paused": each.pause,
-            "owed": each.name in self.status.owed.counts,
+            "owed": each.owed,
         }
         return word == each.state or bool(also.get(word))
 
@@ -67,11 +66,11 @@ class Fleet:
             return "notice", "The whole fleet is paused"
         if status.warnings:
             return "notice", f"No job is failing, but see the warning{'s' if status.warnings[1:] else ''}"
-        if status.owed.counts:
-            return "notice", f"No job is failing, with {count(sum(status.owed.counts.values()), 'slot')} owed"
+        if owed := sum(each.owed_count for each in self.jobs):
+            return "notice", f"No job is failing, with {count(owed, 'slot')} owed"
         if status.pauses:
             return "notice", f"No job is failing, with {count(len(status.pauses), 'pause')} in force"
-        if not status.last and not status.running:
+        if not any(each.last for each in self.jobs) and not status.running:
             return "quiet", "Nothing has run yet"
         return "good", "Everything is all right"
 
@@ -90,12 +89,12 @@ def known_jobs(backend: Backend, schedule: Schedule) -> Jobs:
 
 def read_fleet(backend: Backend, schedule: Schedule) -> Fleet:
     now = time.time()
-    status = read_status(backend, schedule, known_jobs(backend, schedule), now)
-    return Fleet(now, backend.label, status, read_states(backend, schedule, status, now))
+    status = read_status(backend, schedule, known_jobs(backend, schedule))
+    return Fleet(now, backend.label, status, list(status.jobs.values()))
 
 
 def read_metrics(backend: Backend, schedule: Schedule) -> str:
-    health = read_health(backend, schedule, known_jobs(backend, schedule), time.time())
+    health = read_health(backend, schedule, known_jobs(backend, schedule))
     return prometheus_text(schedule, list(health)) + "\n"
 
 

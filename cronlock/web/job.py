@@ -10,8 +10,7 @@ from cronlock.backend.client import Backend
 from cronlock.records.outputs import StoredOutput, read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.explain import Explainer, Explanation
-from cronlock.reports.states import JobState, read_states
-from cronlock.reports.status import Status, read_status
+from cronlock.reports.status import JobState, Status, read_status
 from cronlock.schedule.describe import keys_in_words
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -73,18 +72,16 @@ def read_job(backend: Backend, schedule: Schedule, name: str) -> JobView | None:
     history = explainer.history(name, job)
     if name not in known and not history:
         return None
-    status = read_status(backend, schedule, {name: job}, now)
-    state = read_states(backend, schedule, status, now)[0]
+    status = read_status(backend, schedule, {name: job})
+    state = status.jobs[name]
 
     ran = sorted({run.slot for run in history if not run.is_skip})
-    others = {run.slot for run in history} | {each.slot for each in status.owed.slots}
+    others = {run.slot for run in history} | {each.slot for each in state.owed}
     others |= {state.missed} if state.missed else set()
     times = sorted(
         [*ran[-_SLOTS_WITH_RUNS:], *sorted(others.difference(ran))[-_SLOTS_WITHOUT:]], reverse=True
     )
     slots = list(map(Slot, times, explainer.explain(name, job, times)))
-    if state.missed and any(each.time == state.missed and each.why.verdict == "waiting" for each in slots):
-        state = state._replace(state="owed", missed=None)  # It waits its turn behind another job.
 
     timed = sorted((run for run in history if run.seconds is not None), key=lambda run: run.started_at)
     upcoming = list(islice(job.timing.after(now), _NEXT_SLOTS)) if job and job.enabled else []

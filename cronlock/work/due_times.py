@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 
 from cronlock.calendar.timing import MINUTE
 from cronlock.schedule.job import Job
+from cronlock.slots.rules import Due
+from cronlock.slots.timetable import tick_of
 from cronlock.text import duration, iso, listed
-from cronlock.tick.plan import Due, Plan, make_plan, tick_of
+from cronlock.tick.plan import Plan, due_slots
 
 # A busy machine can hold a process up this long. Slots within it still run, each of them.
 _HICCUP = 5
@@ -32,10 +34,10 @@ class DueTimes:
             )
         start = max(min(start, end), end - MINUTE)
         whole_minute = self._first or -start % MINUTE < end - start
-        plan = make_plan(
+        all_dues = due_slots(
             jobs if whole_minute else [job for job in jobs if job.timing.under_a_minute], start, end
         )
-        dues = [due for due in plan.dues if not any(due.slot in stretch for stretch in self._covered)]
+        dues = [due for due in all_dues if not any(due.slot in stretch for stretch in self._covered)]
         if self._first:
             dues = self._just_missed(jobs, start) + dues
         if jumped:
@@ -45,14 +47,15 @@ class DueTimes:
         return Plan(
             min([tick_of(end - 1), *(tick_of(due.slot) for due in dues)]),
             dues,
-            plan.kept if whole_minute else [],
+            [],
+            is_tick=whole_minute,
         )
 
     def _just_missed(self, jobs: Sequence[Job], start: int) -> list[Due]:
         """A restart across the top of a minute must not lose its slots. Only a claim can make that safe."""
         jobs = [job for job in jobs if not job.timing.under_a_minute]
         minute = tick_of(start - 1)
-        dues = make_plan(jobs, minute, start).dues
+        dues = due_slots(jobs, minute, start)
         if passed := [due.job.name for due in dues if not due.job.on_one_server and not due.job.catch_up]:
             names = listed([*passed[:5], *([f"{len(passed) - 5} more"] if passed[5:] else [])])
             self._warn(f"started after {iso(minute)}, so that slot of {names} is not run")

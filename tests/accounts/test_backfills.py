@@ -9,7 +9,6 @@ from tests.site import BOTH_LOCKS, LOG, WAIT, job
 HOLDS_A_BACKFILL = f'{LOG}; [ "$CRONLOCK_TRIGGER" != backfill ] || {WAIT}'
 
 
-@pytest.mark.xfail(strict=True, reason="the backfill keeps the lease from the present slot")
 @pytest.mark.parametrize("on_overlap", ["skip", "wait"])
 def test_a_present_slot_runs_between_those_of_a_backfill(site, redis_cron, chat, on_overlap):
     cron = redis_cron
@@ -33,7 +32,6 @@ def test_a_present_slot_runs_between_those_of_a_backfill(site, redis_cron, chat,
     assert told(chat) == []
 
 
-@pytest.mark.xfail(strict=True, reason="the range ends at that day's midnight")
 def test_a_date_without_a_time_ends_a_backfill_with_that_whole_day(site, cron):
     site.write(job(every="day", at=["0:00", "3:00", "23:59"], on_one_server=True))
     assert site.cronlock("backfill", "job", "--from", "2026-01-09", "--to", "2026-01-09").status == 0
@@ -42,9 +40,6 @@ def test_a_date_without_a_time_ends_a_backfill_with_that_whole_day(site, cron):
     ]
 
 
-@pytest.mark.xfail(
-    strict=True, reason="the slot record forgets all but 200 stretches, and history 100 failures"
-)
 def test_a_long_backlog_in_which_every_other_slot_fails_loses_no_slot(site, redis_cron):
     cron, last = redis_cron, 410
     even, odd = list(range(0, last + 1, 2)), list(range(1, last, 2))
@@ -68,7 +63,6 @@ def test_a_long_backlog_in_which_every_other_slot_fails_loses_no_slot(site, redi
     assert sorted(up_to_last("load")) == list(range(last + 1))
 
 
-@pytest.mark.xfail(strict=True, reason="it leaves out all but the last 1,000")
 def test_a_backfill_of_over_a_thousand_slots_that_between_separates_begins_with_the_oldest(site, cron):
     oldest = -1013 * DAY
     # It stops at the failure, which spares the test a thousand runs.
@@ -92,7 +86,6 @@ def test_a_present_slot_gets_a_place_in_the_pool_before_the_next_slot_of_a_backf
     assert [run.job for run in site.runs()] == ["old", "present", "old", "old"]
 
 
-@pytest.mark.xfail(strict=True, reason="it is told only when the job is next checked")
 def test_a_backfills_failure_is_told_at_once(site, cron, chat):
     site.write(job(command="false", every="month", on_one_server=True))
     cron.tick(0)

@@ -12,7 +12,6 @@ from tests.site import HOLD, job
 DAILY = {"every": "day", "at": "13:00", "on_one_server": True}
 
 
-@pytest.mark.xfail(strict=True, reason="nothing is sent")
 def test_a_team_hears_at_once_that_its_job_is_blocked_by_one_that_its_alert_does_not_cover(site, cron, chat):
     site.write(
         job("extract", "false", **DAILY),
@@ -29,7 +28,7 @@ def test_a_team_hears_at_once_that_its_job_is_blocked_by_one_that_its_alert_does
     assert (cron.metrics("bill")["missed_slots"], cron.owed("bill")) == (2, [2 * DAY + 60])
 
 
-@pytest.mark.xfail(strict=True, reason="nobody is told")
+@pytest.mark.xfail(strict=True, reason="the alert gives `why`, not the repair")
 def test_a_job_that_needs_a_slot_from_before_it_was_installed_is_blocked_and_the_alert_frees_it(
     site, cron, chat
 ):
@@ -44,7 +43,6 @@ def test_a_job_that_needs_a_slot_from_before_it_was_installed_is_blocked_and_the
     cron.assert_accounts("daily", succeeded=[60])
 
 
-@pytest.mark.xfail(strict=True, reason="its window has closed by the next tick")
 def test_each_slot_runs_although_its_server_always_ticks_just_before_the_one_that_it_needs(site, cron, chat):
     site.write(job("extract", hosts=["a"], on_one_server=True), job("load", hosts=["b"], needs="extract"))
     for minute in range(5):
@@ -54,7 +52,6 @@ def test_each_slot_runs_although_its_server_always_ticks_just_before_the_one_tha
     assert told(chat) == []
 
 
-@pytest.mark.xfail(strict=True, reason="nothing is sent")
 @pytest.mark.parametrize("cause", ["failed", "died", "missed"])
 def test_blocked_names_the_first_cause_and_goes_only_to_those_who_get_no_alert_for_it(
     site, cron, chat, cause
@@ -108,7 +105,7 @@ def test_a_slot_that_needs_one_that_was_held_back_on_purpose_is_neither_blocked_
 @pytest.mark.parametrize(
     ("minute", "fate"),
     [
-        pytest.param(61, "succeeded", marks=pytest.mark.xfail(strict=True, reason="it is missed")),
+        (61, "succeeded"),
         (63, "missed"),
     ],
 )
@@ -128,7 +125,6 @@ def test_a_slot_that_came_free_at_the_end_of_its_window_has_two_more_minutes(sit
     cron.assert_accounts("load", **{fate: [0]})
 
 
-@pytest.mark.xfail(strict=True, reason="it waits for the next minute, when its window has closed")
 def test_under_work_a_slot_that_another_server_frees_starts_within_seconds(site, redis_cron):
     cron = redis_cron
     site.write(

@@ -1,12 +1,9 @@
 """What is owed when the schedule changes, and when servers hold different files."""
 
-import pytest
-
 from tests.accounts.support import ALL, DAY, HOURLY, told
 from tests.site import HOLD, job
 
 
-@pytest.mark.xfail(strict=True, reason="the three hours run again")
 def test_a_rename_that_is_rolled_back_in_new_containers_owes_nothing(site, cron, chat):
     for container, name, minutes in [
         ("first", "job", [0]),
@@ -28,7 +25,6 @@ def leave_two_slots_owed(site, cron):
     assert cron.owed() == [60, 120]
 
 
-@pytest.mark.xfail(strict=True, reason="both slots are dropped")
 def test_owed_slots_still_run_after_a_holiday_is_added(site, cron, chat):
     leave_two_slots_owed(site, cron)
     site.write(job(**HOURLY, **ALL, skip_dates=["2027-06-01"]))
@@ -37,7 +33,6 @@ def test_owed_slots_still_run_after_a_holiday_is_added(site, cron, chat):
     assert told(chat) == []
 
 
-@pytest.mark.xfail(strict=True, reason="both slots are dropped without a word")
 def test_owed_slots_that_the_new_timing_lacks_are_missed_ten_minutes_later(site, cron, chat):
     leave_two_slots_owed(site, cron)
     site.write(job(**HOURLY, **ALL, at=":30"))
@@ -49,7 +44,6 @@ def test_owed_slots_that_the_new_timing_lacks_are_missed_ten_minutes_later(site,
     cron.assert_accounts(succeeded=[0], missed=[60, 120])
 
 
-@pytest.mark.xfail(strict=True, reason="load never runs")
 def test_a_tick_with_last_weeks_file_does_not_break_a_chain_that_is_under_way(site, redis_cron, chat):
     def write(*holidays):
         extract = job("extract", HOLD, every="day", at="13:00", on_one_server=True, skip_dates=list(holidays))
@@ -71,7 +65,6 @@ def test_a_tick_with_last_weeks_file_does_not_break_a_chain_that_is_under_way(si
     assert (cron.ran("extract"), told(chat)) == ([60], [])
 
 
-@pytest.mark.xfail(strict=True, reason="both slots are dropped")
 def test_an_edit_keeps_the_slots_that_both_timings_have_and_makes_no_other_owed(site, cron, chat):
     leave_two_slots_owed(site, cron)
     site.write(job(every="30 minutes", **ALL))
@@ -81,7 +74,6 @@ def test_an_edit_keeps_the_slots_that_both_timings_have_and_makes_no_other_owed(
     assert told(chat) == []
 
 
-@pytest.mark.xfail(strict=True, reason="metrics counts the holiday as missed")
 def test_a_holiday_that_is_taken_away_afterwards_owes_nothing(site, cron, chat):
     site.write(job(every="day", at="12:00", **ALL, skip_dates=["2026-03-03"]))
     cron.tick(0)
@@ -91,7 +83,6 @@ def test_a_holiday_that_is_taken_away_afterwards_owes_nothing(site, cron, chat):
     assert told(chat) == []
 
 
-@pytest.mark.xfail(strict=True, reason="each file starts the record afresh")
 def test_a_slot_stays_owed_for_as_long_as_one_servers_file_offers_it(site, cron, chat):
     def tick(minute, server, **timing):
         site.write(job(**HOURLY, **ALL, **timing, when="test -e ready"))
@@ -124,7 +115,6 @@ def test_a_slot_that_the_new_timing_lacks_is_not_missed_while_it_runs(site, redi
     assert (cron.history(), cron.ran(), told(chat)) == ({0: "succeeded"}, [0], [])
 
 
-@pytest.mark.xfail(strict=True, reason="the gap is told as missed")
 def test_a_job_that_returns_in_a_new_container_has_no_missed_slots_and_a_plain_catch_up_runs_its_latest(
     site, cron, chat
 ):

@@ -7,7 +7,6 @@ from tests.servers import wait_until
 from tests.site import HOLD, LOG, WAIT, job
 
 
-@pytest.mark.xfail(strict=True, reason="their windows close")
 @pytest.mark.parametrize("server", ["a", "onlooker"])
 def test_a_trial_of_next_month_gives_up_no_slot(site, cron, chat, server):
     site.write(job(**HOURLY, catch_up={"within": "3h", "slots": "all"}, hosts=["a"]))
@@ -20,7 +19,6 @@ def test_a_trial_of_next_month_gives_up_no_slot(site, cron, chat, server):
     assert (cron.owed(), cron.metrics()["missed_slots"], told(chat)) == ([], 0, [])
 
 
-@pytest.mark.xfail(strict=True, reason="only the oldest slot is asked again")
 def test_each_slot_that_when_refused_is_asked_again_and_the_oldest_free_one_goes_first(site, cron, chat):
     def deliver(*slots):
         for slot in slots:
@@ -40,7 +38,6 @@ def test_each_slot_that_when_refused_is_asked_again_and_the_oldest_free_one_goes
     assert (cron.owed(), cron.metrics()["missed_slots"], told(chat)) == ([0, 120], 0, [])
 
 
-@pytest.mark.xfail(strict=True, reason="the next tick starts it beside the job above")
 def test_a_later_tick_does_not_start_a_slot_that_waits_for_its_turn(site, redis_cron, chat):
     cron = redis_cron
     site.write(job("dump", HOLD, **HOURLY), job("upload", **HOURLY, catch_up="6h"))
@@ -56,7 +53,6 @@ def test_a_later_tick_does_not_start_a_slot_that_waits_for_its_turn(site, redis_
     assert told(chat) == []
 
 
-@pytest.mark.xfail(strict=True, reason="the next slot goes on waiting")
 def test_unlock_lets_the_next_slot_start_beside_a_stuck_one(site, redis_cron):
     cron = redis_cron
     site.write(job(command=f'{LOG}; [ "$CRONLOCK_SLOT" != {at(0)} ] || {WAIT}', **HOURLY, **ALL))
@@ -72,7 +68,6 @@ def test_unlock_lets_the_next_slot_start_beside_a_stuck_one(site, redis_cron):
     cron.assert_accounts(succeeded=[0, 60])
 
 
-@pytest.mark.xfail(strict=True, reason="the other server looks no more until the window ends")
 def test_under_work_another_server_reruns_a_slot_at_its_first_tick_after_the_lease(site, cron):
     # So b has seen the slot before anybody began it, and a is the one that begins it.
     when = '[ "$CRONLOCK_SERVER" = a ] || { touch asked; until [ -e runs ]; do sleep 0.1; done; }'
@@ -90,7 +85,6 @@ def test_under_work_another_server_reruns_a_slot_at_its_first_tick_after_the_lea
     assert (cron.owed(), cron.metrics()["missed_slots"]) == ([], 0)
 
 
-@pytest.mark.xfail(strict=True, reason="it waits beside the empty pool")
 @pytest.mark.parametrize(
     ("first_tick", "settings"), [(59, {"alerts": None}), (60, {})], ids=["without alerts", "its first slot"]
 )
@@ -123,7 +117,6 @@ def test_a_slot_whose_jitter_crosses_the_minute_gets_the_pool_when_it_is_free(
     assert told(chat) == []
 
 
-@pytest.mark.xfail(strict=True, reason="it starts each waiting slot itself")
 def test_a_run_ends_although_its_job_waits_on_overlap_and_always_overruns(site, redis_cron):
     cron = redis_cron
     site.write(job(command=HOLD, without_overlapping=True, on_overlap="wait"))

@@ -9,7 +9,6 @@ from tests.site import HOLD, LOG, job
 FAILS_WHILE_BROKEN = f"{LOG}; test ! -e broken"
 
 
-@pytest.mark.xfail(strict=True, reason="no alert, metric or line of history")
 def test_a_job_that_kills_its_runner_at_once_has_died(site, cron, chat):
     site.write(job(command="kill -9 $PPID", **HOURLY, **ALL), lease="3s")
     cron.tick(59)
@@ -20,7 +19,6 @@ def test_a_job_that_kills_its_runner_at_once_has_died(site, cron, chat):
     cron.assert_failing(True)
 
 
-@pytest.mark.xfail(strict=True, reason="the skips push the evidence out of history")
 def test_a_frequent_job_whose_only_host_is_down_is_missed_however_many_others_skip_it(site, redis_cron, chat):
     cron = redis_cron
     site.write(job(every="5 seconds", hosts=["down"], on_one_server=True))
@@ -44,7 +42,6 @@ def fail_at_one_and_succeed_at_two(site, cron, **keys):
     cron.tick_for_alerts(120)
 
 
-@pytest.mark.xfail(strict=True, reason="the later success sends recovered")
 def test_a_job_whose_every_slot_counts_is_failing_until_the_failed_slot_is_made_good(site, cron, chat):
     fail_at_one_and_succeed_at_two(site, cron, **ALL)
     assert (cron.history(), chat.events) == ({60: "failed", 120: "succeeded"}, ["failed"])
@@ -55,7 +52,6 @@ def test_a_job_whose_every_slot_counts_is_failing_until_the_failed_slot_is_made_
     cron.assert_failing(False)
 
 
-@pytest.mark.xfail(strict=True, reason="it still counts as a success")
 def test_a_success_that_is_run_again_and_fails_has_failed(site, cron, chat):
     site.write(
         job(command=FAILS_WHILE_BROKEN, **HOURLY, on_one_server=True),
@@ -75,7 +71,6 @@ def test_a_success_that_is_run_again_and_fails_has_failed(site, cron, chat):
     assert (cron.ran(), cron.ran("report")) == ([60, 60, 60], [90])
 
 
-@pytest.mark.xfail(strict=True, reason="the later success ends it")
 def test_the_incident_of_a_failed_slot_ends_with_a_message_once_the_slot_is_given_up(site, cron, chat):
     fail_at_one_and_succeed_at_two(site, cron, catch_up={"within": "90m", "slots": "all"})
     cron.tick(149)
@@ -86,7 +81,6 @@ def test_the_incident_of_a_failed_slot_ends_with_a_message_once_the_slot_is_give
     cron.assert_failing(False)
 
 
-@pytest.mark.xfail(strict=True, reason="status and metrics show only the last run in the fleet")
 def test_a_job_on_every_server_is_failing_while_it_fails_on_one_that_still_ticks(site, cron, chat):
     site.write(job(command='test "$CRONLOCK_SERVER" = b'))
     for minute in (0, 1):
@@ -100,7 +94,6 @@ def test_a_job_on_every_server_is_failing_while_it_fails_on_one_that_still_ticks
     cron.assert_failing(False)
 
 
-@pytest.mark.xfail(strict=True, reason="history does not name the pause")
 def test_a_slot_whose_only_server_is_paused_is_missed_and_its_reason_names_the_pause(site, cron, chat):
     site.write(job(**HOURLY, catch_up="5m", on_one_server=True))
     cron.tick(59)
@@ -119,7 +112,6 @@ def kill_once_it_is_in_history(cron, runner):
     runner.wait()
 
 
-@pytest.mark.xfail(strict=True, reason="it is no longer checked")
 @pytest.mark.parametrize("keys", [{"on_one_server": True}, ALL], ids=["plain", "every slot counts"])
 def test_the_death_of_a_run_is_told_although_its_job_has_left_the_file(site, cron, chat, keys):
     site.write(job(command=HOLD, **HOURLY, **keys), job("stays", **HOURLY), lease="30s")
@@ -133,7 +125,6 @@ def test_the_death_of_a_run_is_told_although_its_job_has_left_the_file(site, cro
     assert chat.events.count("died") == 1
 
 
-@pytest.mark.xfail(strict=True, reason="it is no longer checked")
 def test_the_incident_of_a_job_that_leaves_the_file_ends_with_a_message(site, cron, chat):
     site.write(job(command="false", **HOURLY, on_one_server=True), job("stays", every="month"))
     cron.tick(0, "first")
@@ -147,7 +138,6 @@ def test_the_incident_of_a_job_that_leaves_the_file_ends_with_a_message(site, cr
     assert len(chat.messages) == 2
 
 
-@pytest.mark.xfail(strict=True, reason="it is told a minute later")
 def test_a_forced_runs_death_is_told_at_the_first_tick_after_the_lease(site, cron, chat):
     site.write(job(command=HOLD, every="month"), job("due", cron="5 * * * *"), lease="30s")
     cron.tick(0, "b")

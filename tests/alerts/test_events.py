@@ -100,11 +100,11 @@ def test_a_pause_excuses_dependants_and_slots_that_no_tick_saw_but_a_paused_serv
 
 
 def test_a_slot_that_is_owed_is_missed_only_after_its_window(site, chat):
-    site.write(job(cron="5 * * * *", catch_up="10m", on_one_server=True))
+    site.write(job(cron="5 * * * *", catch_up="10m", on_one_server=True, hosts="gone"))
     site.tick(4)
-    site.tick(16)
+    site.tick(15)
     assert chat.events == []
-    site.tick(17)
+    site.tick(16)
     assert chat.events == ["missed"]
 
 
@@ -112,6 +112,7 @@ def test_a_gap_is_one_incident_and_a_job_that_was_not_in_the_schedule_has_none(s
     site.write(job(), job("removed"))
     site.tick(0)
     site.write(job())
+    site.tick(1)
     site.tick(10)
     site.write(job(), job("removed"))
     for number in (11, 12):
@@ -216,7 +217,10 @@ def test_a_run_is_not_dead_just_because_the_backend_was_away(site, chat, redis, 
         job(command=HOLD, cron="0 * * * *"), backend=proxy.url, backend_timeout="1s", lease="6s"
     )
     runner = site.start_tick(0)
-    wait_until(lambda: site.stored("alerts", "job") and site.stored("runs", "job"), "the first check")
+    wait_until(
+        lambda: '"alert_at"' in (site.stored("slots", "job") or "") and site.stored("runs", "job"),
+        "the first check",
+    )
     [run] = site.cronlock("history", "--json").json
     proxy.stall()
     site.tick(1, server="b")

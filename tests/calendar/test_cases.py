@@ -7,7 +7,7 @@ import pytest
 
 from cronlock.schedule.load import load
 from cronlock.text import iso
-from cronlock.tick.plan import make_plan
+from cronlock.tick.plan import due_slots
 from tests.calendar.support import instant
 from tests.site import job
 
@@ -63,8 +63,8 @@ def test_a_tick_finds_a_job_due_at_its_times_and_at_none_between_them(site):
     write(site, GOOD.values())
     jobs = load(str(site.path)).jobs
     for moment in MOMENTS:
-        plan = make_plan(jobs, instant(moment), instant(moment) + 60)
-        assert_due([(due.job.name, iso(due.slot)) for due in plan.dues], moment)
+        dues = due_slots(jobs, instant(moment), instant(moment) + 60)
+        assert_due([(due.job.name, iso(due.slot)) for due in dues], moment)
 
 
 @pytest.mark.parametrize("moment", [moment for moment in MOMENTS if moment.startswith("2026-10-25")])

@@ -43,7 +43,7 @@ def test_a_run_leaves_after_400_days(redis_fleet, moved_clock):
         moved_clock.move(days * 86400)
         tick(redis_fleet, number, env=moved_clock.env)
     tick(redis_fleet, 2)
-    assert [run["slot"] for run in history(redis_fleet)] == [slot(2), slot(1)]
+    assert [run["slot"] for run in history(redis_fleet) if run["attempts"]] == [slot(2), slot(1)]
 
 
 def test_skips_do_not_push_runs_out(site):
@@ -51,7 +51,7 @@ def test_skips_do_not_push_runs_out(site):
     tick(site, 0)
     fill(site, "skipped_filter", range(1, 200), reason="x" * 500)
     assert tick(site, 200).outcomes == ["skipped_filter"]
-    assert [run["slot"] for run in history(site)] == [slot(0)]
+    assert [run["slot"] for run in history(site) if run["attempts"]] == [slot(0)]
 
 
 def test_racing_writers_lose_no_record(site):

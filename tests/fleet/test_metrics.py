@@ -52,8 +52,8 @@ def test_a_slot_is_missed_only_if_nobody_ran_it_or_held_it_back_on_purpose(site)
     assert tick(site, 2, server="c").outcomes == ["skipped_filter"]
     site.cronlock("pause")
     assert tick(site, 4, server="b").outcomes == ["skipped_paused"]
-    # Slots 2, 3 and 5 are missed. Slot 6 has a minute's grace.
-    figures = metrics(site, "--at", slot(6))["job"]
+    # Slots 2, 3 and 5 are missed. Slot 6 has two minutes' grace.
+    figures = metrics(site, "--at", slot(7))["job"]
     assert [figures[name] for name in ("missed_slots", "overlap_skips_total", "running", "paused")] == [
         3,
         1,
@@ -69,7 +69,7 @@ def test_slots_in_a_pause_that_no_tick_saw_are_not_missed(site, moved_clock):
         moved_clock.set(slot(minutes))
         site.cronlock(command, env=moved_clock.env)
     # Of the slots 1 to 5, the pause excuses 2, 3 and 4.
-    figures = metrics(site, "--at", slot(6))
+    figures = metrics(site, "--at", slot(7))
     assert (figures["job"]["missed_slots"], figures["urgent"]["missed_slots"]) == (2, 5)
 
 
@@ -77,7 +77,7 @@ def test_slots_outside_a_jobs_hours_are_neither_missed_nor_due(site):
     hour = time.gmtime(START).tm_hour
     site.write(job(unless_between=f"{hour}:01-{hour}:08"))
     fill(site, "succeeded", [0], seconds=1)
-    figures = metrics(site, "--at", slot(11))["job"]
+    figures = metrics(site, "--at", slot(12))["job"]
     assert (figures["missed_slots"], figures["success_due_timestamp_seconds"]) == (2, START + 9 * 60)
 
 

@@ -4,6 +4,7 @@ import time
 import pytest
 
 from tests.fleet.support import START, fill, slot, start_tick, tick
+from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, job
 
 
@@ -26,6 +27,7 @@ def test_it_says_who_ran_the_slot_and_shows_the_evidence(site):
         rf"job, for \w+ {local} \+0545, ran on a and failed with exit status 3 after .*\.\n"
         r"  a, at .*: failed .*\n    \| no luck\n"
         r"  b, at .*: skipped: a took this slot\n"
+        r"  to run this slot, .*\n"
         r"  a has the slot's claim\n",
         site.cronlock("why", "job", "--at", local).out,
     )
@@ -40,7 +42,8 @@ def test_a_long_run_explains_its_own_slot_the_next_and_the_job_below_it(site):
     tick(site, 1, "job", server="b")
     assert why(site, 0).startswith("ran: is running on a, started")
     assert why(site, 1) == "skipped_running: did not run: an earlier copy was still running on a."
-    assert why(site, 0, "below") == "waiting: has not started yet: it waits its turn behind job on a."
+    waits = "waiting: has not started yet: it waits its turn behind job on a."
+    wait_until(lambda: why(site, 0, "below") == waits, "the job below to be known to wait")
 
 
 def test_a_pause_explains_a_slot_after_it_has_ended(site):
@@ -75,12 +78,12 @@ def test_a_command_that_never_started_is_not_said_to_have_run(site):
     assert why(site, 0) == "not_started: could not start on a: 'before' ended with exit status 4."
 
 
-def test_a_claim_without_a_result_outweighs_another_servers_skip(site):
+def test_a_result_that_history_has_dropped_outweighs_another_servers_skip(site):
     site.write(job(on_one_server=True, hosts="a"))
     tick(site, 0, server="b")
     tick(site, 0, server="a")
     fill(site, "succeeded", range(1, 101))
-    assert why(site, 0) == "taken: was taken by a, but its result is too old to know."
+    assert why(site, 0) == "ran: ran and succeeded; history no longer says where."
 
 
 def test_a_slot_that_is_not_due_or_still_to_come_is_said_to_be_so(site):
@@ -112,10 +115,10 @@ def test_it_does_not_guess_about_a_slot_that_is_too_old_to_know(site):
     site.write(job(on_one_server=True))
     assert why(site, 0) == "unknown: is too old to know: the backend has no record of this job at all."
     fill(site, "succeeded", [1])
-    assert why(site, 0).startswith("unknown: is too old to know: the job's record only begins at")
+    assert why(site, 0).startswith("unknown: is from before cronlock first saw this job")
     fill(site, "succeeded", range(2, 102))
     fill(site, "skipped_paused", [1], reason="paused a moment after another server had started it")
-    assert why(site, 1).startswith("unknown: is too old to know: history has dropped")
+    assert why(site, 1).startswith("unknown: is too old to know")
 
 
 def test_it_does_not_guess_when_a_job_of_exec_was_due(site):

@@ -4,10 +4,11 @@ import os
 from collections import defaultdict
 from functools import partial
 
+from cronlock.records.slots import SlotRecord
+
 from cronlock.backend.keys import make_key
 from cronlock.errors import BackendUnavailable
 from cronlock.records.holder import Holder
-from cronlock.records.slots import SlotRecord
 from cronlock.text import iso
 from cronlock.tick.listener import Listener
 from tests.model import programs

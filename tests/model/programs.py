@@ -3,6 +3,8 @@
 import math
 from contextlib import suppress
 
+from cronlock.tick.slot import Surroundings
+
 from cronlock.backend.client import Backend
 from cronlock.errors import BackendError
 from cronlock.records.claims import claim_is_kept_until, claim_key
@@ -12,7 +14,6 @@ from cronlock.records.run import Outcome, Run
 from cronlock.tick.backfill import Backfill
 from cronlock.tick.plan import Clock, make_plan, tick_of
 from cronlock.tick.runner import Runner
-from cronlock.tick.slot import Surroundings
 from tests.model.simulation import Time
 
 

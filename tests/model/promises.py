@@ -3,10 +3,11 @@
 import tempfile
 from functools import partial
 
+from cronlock.tick.owed import window_end
+
 from cronlock.records.history import OWED, RUNS, SKIPS
 from cronlock.records.journal import Journal
 from cronlock.text import iso
-from cronlock.tick.owed import window_end
 from cronlock.tick.plan import tick_of
 from tests.model.fleet import NOON, Fleet
 

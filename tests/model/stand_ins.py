@@ -11,10 +11,10 @@ from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
+from cronlock.tick.facts import Facts
 
 from cronlock import threads
 from cronlock.running.shutdown import Shutdown
-from cronlock.tick.facts import Facts
 from tests.model import simulation
 from tests.model.simulation import Event, Simulation, Time
 from tests.model.store import SimulatedStore

@@ -1,12 +1,12 @@
 """The real tick on simulated servers. `python -m tests.model --help` says how to play more seeds."""
 
 import pytest
-
 from cronlock.records.recorder import Recorder
 from cronlock.records.seen_here import SeenHere
 from cronlock.records.slots import SlotRecord
-from cronlock.tick import decide, facts, reasons, take, upkeep
 from cronlock.tick.facts import FactFinder
+
+from cronlock.tick import decide, facts, reasons, take, upkeep
 from cronlock.tick.take import Locks
 from tests.model.faults import STEPS
 from tests.model.promises import play

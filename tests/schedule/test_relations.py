@@ -27,7 +27,7 @@ def jobs(read):
 def test_a_key_that_implies_one_server_wins_over_a_default_but_not_over_the_jobs_own_word(jobs, keys):
     job = {"name": "a", "every": "day", **keys}
     loaded = jobs(ROOT, job, on_one_server=False).find("a")
-    assert loaded.on_one_server and loaded.keeps_slots
+    assert loaded.on_one_server and loaded.can_be_owed
     [problem] = jobs(ROOT, job | {"on_one_server": False}).problems
     assert "job 'a': on_one_server: a job with" in problem
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from cronlock.idle import nothing_is_due
 from cronlock.schedule.load import load
 from cronlock.tick.idle_minutes import remember_idle
-from cronlock.tick.plan import make_plan
+from cronlock.tick.plan import due_slots
 from tests.calendar.test_properties import ODD_ZONES, PLAIN_ZONES, places
 from tests.site import BOTH_LOCKS, job, minute
 
@@ -141,7 +141,7 @@ def test_ticks_with_the_idle_minutes_and_without_them_agree(place, timings, step
         for step in steps:
             now += step * 60
             tick = now - now % 60
-            is_idle = make_plan(schedule.jobs, tick, tick + 60).is_empty
+            is_idle = not due_slots(schedule.jobs, tick, tick + 60)
             assert is_idle or not nothing_is_due(arguments, now), datetime.fromtimestamp(now, UTC)
             if is_idle and not nothing_is_due(arguments, now):
                 remember_idle(arguments, schedule, schedule.jobs, tick, at=False)

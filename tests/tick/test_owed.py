@@ -23,7 +23,7 @@ def history(site, *arguments):
 
 
 def begun(site):
-    return json.loads(site.stored("slots", "job") or "{}").get("begun")
+    return json.loads(site.stored("slots", "job") or "{}").get("begun", [])
 
 
 @pytest.mark.usually_on("file", "redis", "mysql", "dynamodb")
@@ -52,7 +52,7 @@ def test_one_tick_works_through_the_window_and_what_fell_out_of_it_is_missed(sit
 @pytest.mark.parametrize(
     "between",
     [
-        job(cron="*/2 * * * *", **ALL),
+        job(cron="0 * * * *", **ALL),
         job(enabled=False, **ALL),
         job("renamed", "true", **ALL),
         job(every="year"),

@@ -3,11 +3,11 @@
 import os
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from cronlock.backend.keys import decode, encode, is_text, is_whole, mappings_in
+from cronlock.backend.keys import decode, encode, mappings_in
+from cronlock.backend.shapes import as_stored, read_all
 from cronlock.records.run import Run
-from cronlock.records.slots import Result
 from cronlock.records.state_files import (
     is_own,
     read_state_file,
@@ -16,10 +16,19 @@ from cronlock.records.state_files import (
     write_state_file,
 )
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.record import Result
+from cronlock.slots.states import Fate, State
 from cronlock.stores import Write
 
 _MOST_FILES = 2000
 _MOST_BYTES = 32 << 20
+# Results as version 0.2 spelt them.
+_OLD_NOTES = {"taken": Fate.TAKEN, "skipped": Fate.OVERLAPPED, "refused": Fate.REFUSED}
+
+
+class _Release(NamedTuple):
+    key: str
+    value: str
 
 
 class Delivery(NamedTuple):
@@ -33,23 +42,24 @@ class Delivery(NamedTuple):
     def encoded(self) -> str:
         return encode(
             {
-                "runs": [run.stored() for run in self.runs],
-                "results": [result._asdict() for result in self.results],
+                "runs": [run.stored() | {"job_id": run.job_id} for run in self.runs],
+                "results": as_stored(self.results),
                 "releases": [{"key": write.key, "value": write.old} for write in self.releases],
             }
         )
 
     @classmethod
     def decoded(cls, value: str | None) -> "Delivery":
-        runs, results, releases = (mappings_in(decode(value).get(part)) for part in cls._fields)
+        fields = decode(value)
         return cls(
-            list(filter(None, map(Run.from_stored, runs))),
-            list(filter(None, map(_result_in, results))),
+            list(filter(None, map(Run.from_stored, mappings_in(fields.get("runs"))))),
             [
-                Write(each["key"], each["value"], None)
-                for each in releases
-                if _has_texts(each, "key", "value")
+                each._replace(kind="noted", state=State(_OLD_NOTES[each.kind]))
+                if each.kind in _OLD_NOTES
+                else each
+                for each in read_all(Result, fields.get("results"))
             ],
+            [Write(key, value, None) for key, value in read_all(_Release, fields.get("releases"))],
         )
 
 
@@ -86,16 +96,3 @@ class Undelivered:
         remove_state_file(path)
         with suppress(OSError):
             os.rmdir(self._folder)
-
-
-def _has_texts(fields: dict[str, Any], *names: str) -> bool:
-    return all(is_text(fields.get(name)) for name in names)
-
-
-def _result_in(fields: dict[str, Any]) -> Result | None:
-    match fields.get("stretch"):
-        case [first, last] if (
-            is_whole(first) and is_whole(last) and _has_texts(fields, "job", "run_id", "kind")
-        ):
-            return Result(fields["job"], (first, last), fields["run_id"], fields["kind"])
-    return None

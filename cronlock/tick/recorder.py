@@ -1,20 +1,26 @@
-"""Writes history in the background, on a connection of its own, so that no job ever waits for it.
+"""Writes history and plain jobs' results in the background, so that no job waits for that.
 
 It also takes over what the tick could not write. What it cannot write either waits in the state folder.
 """
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
+from cronlock.accounts.accounts import Accounts, applying
+from cronlock.accounts.calls import call
+from cronlock.accounts.look import look, new_reading
+from cronlock.accounts.undelivered import Delivery, Undelivered
 from cronlock.backend.client import Backend, may_write_late
 from cronlock.records.history import recording
 from cronlock.records.leases import heartbeat
 from cronlock.records.run import Outcome, Run
-from cronlock.records.seen_here import SeenHere
-from cronlock.records.slots import Result, apply_results
-from cronlock.records.undelivered import Delivery, Undelivered
-from cronlock.schedule.settings import Schedule
+from cronlock.slots.changes import follow_schedule
+from cronlock.slots.record import Result, SlotRecord
+from cronlock.slots.timetable import tick_of
+from cronlock.slots.upkeep import needs_upkeep
 from cronlock.stores import Write
 from cronlock.threads import in_thread
 
@@ -26,17 +32,16 @@ _FILES_AT_ONCE = 100
 
 
 class Recorder:
-    """`chores` is other writing that can wait. It is called before each round."""
+    """`chores` is other writing that can wait. It is called before each round. `offset` is what --at adds."""
 
-    def __init__(
-        self, backend: Backend, schedule: Schedule, seen: SeenHere, chores: Callable[[Backend], None]
-    ) -> None:
-        self.lease = schedule.lease
-        self._backend = backend
-        self._seen = seen
+    def __init__(self, accounts: Accounts, offset: float, chores: Callable[[Backend], None]) -> None:
+        self.accounts = accounts
+        self._backend = accounts.backend
+        self._offset = offset
         self._chores = chores
-        self._undelivered = Undelivered(schedule)
-        self._runs: dict[str, Run] = {}
+        self._undelivered = Undelivered(accounts.schedule)
+        self._runs: dict[str, tuple[Run, Result | None]] = {}
+        self._calls: set[str] = set()
         self._results: list[Result] = []
         self._releases: list[Write] = []
         # The file that has a copy of the above, and whether that copy is complete.
@@ -46,12 +51,13 @@ class Recorder:
         self._news, self._closing = threading.Event(), threading.Event()
         self._thread = in_thread(self._serve)
 
-    def record(self, run: Run) -> None:
+    def record(self, run: Run, result: Result | None, calls: bool) -> None:
         with self._turn:
             if len(self._runs) < _MOST_UNWRITTEN or (
                 not run.is_skip and len(self._runs) < 2 * _MOST_UNWRITTEN
             ):
-                self._runs[run.run_id], self._is_kept = run.copy(), False
+                self._runs[run.run_id], self._is_kept = (run.copy(), result), False
+                self._calls.update([run.job_id or run.job] * calls)
         self._news.set()
 
     def deliver_later(self, results: list[Result], releases: list[Write]) -> None:
@@ -65,7 +71,7 @@ class Recorder:
     def wake(self) -> None:
         self._news.set()
 
-    def deliver_left_over(self, backend: Backend) -> None:
+    def deliver_left_over(self, accounts: Accounts) -> None:
         """What earlier runners on this server could not write. Raises `CronlockError`."""
         paths = self._undelivered.paths()
         for start in range(0, len(paths), _FILES_AT_ONCE):
@@ -73,7 +79,7 @@ class Recorder:
             whole = Delivery([], [], [])
             for runs, results, releases in map(self._undelivered.read, some):
                 whole = Delivery(whole.runs + runs, whole.results + results, whole.releases + releases)
-            self._deliver(backend, whole)
+            self._deliver(accounts, whole)
             for path in some:
                 self._undelivered.remove(path)
 
@@ -83,7 +89,6 @@ class Recorder:
         if wait:
             self._thread.join()
         self._keep()
-        self._seen.save()
 
     def _serve(self) -> None:
         last_round = False
@@ -93,7 +98,8 @@ class Recorder:
                 self._chores(self._backend)
             last_round = self._closing.wait(_GATHER)
             self._news.clear()
-            self._seen.save()
+            if self.accounts.seen:
+                self.accounts.seen.save_if_cheap()
             try:
                 self._write_round()
             except Exception:  # Whatever it was, this thread must live to write the later runs.
@@ -105,29 +111,59 @@ class Recorder:
     def _write_round(self) -> None:
         # A write that was given up on can arrive after its release, so that is repeated until it cannot.
         releases_are_final = not may_write_late()
-        delivery = self._unwritten()
-        # Heartbeats first: a running entry without one reads as dead. The lease renewer keeps them up.
-        running = (run for run in delivery.runs if run.outcome == Outcome.RUNNING)
-        self._backend.write(*([heartbeat(self._backend, run.run_id, self.lease).taking()] for run in running))
-        self._deliver(self._backend, delivery)
         with self._turn:
-            for run in delivery.runs:
-                if self._runs.get(run.run_id) is run:
-                    del self._runs[run.run_id]
-            del self._results[: len(delivery.results)]
+            delivery, runs, results = self._unwritten(), dict(self._runs), len(self._results)
+            calls, lease = set(self._calls), self.accounts.schedule.lease
+        # Heartbeats first: a run without one reads as dead. The lease renewer keeps them up.
+        running = (run for run in delivery.runs if run.outcome == Outcome.RUNNING)
+        self._backend.write(*([heartbeat(self._backend, run.run_id, lease).taking()] for run in running))
+        outdated = self._deliver(self.accounts, delivery)
+        call(self._backend, dict.fromkeys(calls, time.time()))
+        with self._turn:
+            self._runs = {run_id: each for run_id, each in self._runs.items() if runs.get(run_id) is not each}
+            self._calls = {job for job in self._calls if job not in calls or self._runs}
+            del self._results[:results]
             del self._releases[: len(delivery.releases) if releases_are_final else 0]
             if self._own_file:
                 self._is_kept = False
                 self._keep()
+        if outdated:
+            look(self.accounts, new_reading(self.accounts, self._offset), outdated)
 
-    def _deliver(self, backend: Backend, delivery: Delivery) -> None:
+    def _deliver(self, accounts: Accounts, delivery: Delivery) -> list[str]:
+        """Returns the ids of the jobs whose accounts need upkeep, and that no tick watches."""
+        backend, records, changes = accounts.backend, dict[str, SlotRecord](), applying(delivery.results)
+        first_slots = {result.job: result.stretch[1] for result in reversed(delivery.results)}
+
+        def is_unwatched(job_id: str) -> bool:
+            job = accounts.schedule.find_by_id(job_id)
+            return bool(job and not job.can_be_owed and not accounts.schedule.alerts and job_id in scheduled)
+
+        def change(job_id: str, record: SlotRecord) -> None:
+            if not record.timing and is_unwatched(job_id):  # Its first slot starts its account.
+                reading = new_reading(accounts, self._offset, tick_of(first_slots[job_id]))
+                follow_schedule(accounts.account(job_id, record), reading)
+            changes[job_id](record)
+
+        scheduled = {result.job for result in delivery.results if result.trigger == "schedule"}
         backend.write(*([release] for release in delivery.releases))
-        apply_results(backend, self._seen, delivery.results)
-        backend.update(*recording(backend, delivery.runs))
+        updates = accounts.updates({job_id: partial(change, job_id) for job_id in changes}, records)
+        backend.update(*updates, *recording(backend, delivery.runs))
+        accounts.note(records)
+        reading = new_reading(accounts, self._offset)
+        return [
+            job
+            for job, record in records.items()
+            if is_unwatched(job) and needs_upkeep(accounts.account(job, record), reading)
+        ]
 
     def _unwritten(self) -> Delivery:
         with self._turn:
-            return Delivery(list(self._runs.values()), list(self._results), list(self._releases))
+            runs, results = (
+                [run for run, _ in self._runs.values()],
+                [result for _, result in self._runs.values() if result],
+            )
+            return Delivery(runs, [*self._results, *results], list(self._releases))
 
     def _keep(self) -> None:
         with self._turn, suppress(OSError):

@@ -89,7 +89,7 @@ def _latest_runs(backend: Backend, jobs: Jobs, follow: bool) -> dict[str, list[R
 def _runs_at(backend: Backend, jobs: Jobs, instant: int) -> dict[str, list[Run]]:
     """Of the slot in that minute that is nearest. It has several runs if each server runs the job."""
     runs: dict[str, list[Run]] = {name: [] for name in jobs}
-    for run in read_runs(backend, list(jobs), [RUNS]):
+    for run in read_runs(backend, list(jobs), [RUNS], slot=instant - instant % MINUTE):
         if run.slot // MINUTE == instant // MINUTE and run.job in runs:
             runs[run.job].append(run)
     for name, found in runs.items():
@@ -118,8 +118,8 @@ def _look_again(backend: Backend, jobs: Jobs, views: list["_View"]) -> None:
     """Removes the views that have shown everything."""
     watched = {view.run.job: jobs[view.run.job] for view in views}
     runs = {run.run_id: run for run in read_activity(backend, watched).running}
-    if ended := list({view.run.job for view in views if view.run.run_id not in runs}):
-        runs = {run.run_id: run for run in read_runs(backend, ended, [RUNS])} | runs
+    for ended in [view.run for view in views if view.run.run_id not in runs]:
+        runs = {run.run_id: run for run in read_runs(backend, [ended.job], [RUNS], slot=ended.slot)} | runs
     for view in list(views):
         if view.show_news(backend, runs.get(view.run.run_id), True):
             views.remove(view)

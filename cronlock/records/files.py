@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from itertools import combinations, islice
+from typing import Any
 
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import is_number, is_text
@@ -15,6 +16,8 @@ from cronlock.text import listed, quoted
 
 _MEMORY = 25 * 3600
 _MOST_JOBS = 100
+# One is too few: the second of two files that clash also seems to take over, until the first ticks again.
+_SUCCESSORS = 3
 
 
 def announcing_file(backend: Backend, path: str, jobs: Iterable[Job], found: Entries) -> Update:
@@ -26,7 +29,7 @@ def announcing_file(backend: Backend, path: str, jobs: Iterable[Job], found: Ent
         known = decode_entries(old).get(path, {})
         since = known["since"] if is_number(known.get("since")) else round(time.time(), 3)
         facts = {"since": since, "server": server_name(), "jobs": due}
-        new = entering(backend, "files", path, facts, _MEMORY).change(old)
+        new = entering(backend, "files", path, facts, _MEMORY, _without_moved).change(old)
         found.update(decode_entries(new))
         return new
 
@@ -39,7 +42,7 @@ def name_clashes(entries: Entries, path: str | None = None) -> Iterator[str]:
     for (first, one), (second, other) in combinations(sorted(recent.items()), 2):
         if path and os.path.abspath(path) not in (first, second):
             continue
-        if not all(type(each.get("jobs")) is dict and is_number(each.get("since")) for each in (one, other)):
+        if not (_is_complete(one) and _is_complete(other)):
             continue
         # A file that took over from another has only moved.
         if one["seen_at"] < other["since"] or other["seen_at"] < one["since"]:
@@ -54,6 +57,26 @@ def name_clashes(entries: Entries, path: str | None = None) -> Iterator[str]:
                 f"{first} and {second} both have a job named {listed(map(quoted, names[:3]))}, and use one "
                 "namespace, so these jobs take each other's locks. Give each file a 'namespace' of its own"
             )
+
+
+def _without_moved(entries: Entries) -> Entries:
+    """Where each deploy or container puts the file in a new folder, the old paths must not pile up."""
+    newest_first = list(filter(_is_complete, reversed(entries.values())))
+
+    def has_moved(entry: dict[str, Any]) -> bool:
+        successors = (
+            other
+            for other in newest_first
+            if other["since"] > entry["seen_at"]
+            and any(other["jobs"].get(name) == digest for name, digest in entry["jobs"].items())
+        )
+        return len(list(islice(successors, _SUCCESSORS))) == _SUCCESSORS
+
+    return {path: entry for path, entry in entries.items() if not (_is_complete(entry) and has_moved(entry))}
+
+
+def _is_complete(entry: dict[str, Any]) -> bool:
+    return type(entry.get("jobs")) is dict and is_number(entry.get("since"))
 
 
 def _digest(job: Job) -> str:

@@ -1,86 +1,272 @@
-"""One job's runs, or its skips, as one bounded value: a line of totals, then one each, newest first."""
+"""One job's runs, or its skips: a short head, and pages that hold the older entries. Pure, but for the time.
 
+A head and a page look alike: a line of fields, then a line for each entry, newest first. Versions 0.1 and 0.2
+know only the head. They keep the fields that they do not know, and so the way to the pages.
+"""
+
+import os
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Container, Iterable, Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
 
-from cronlock.backend.keys import Shape, decode, encode, is_number, is_whole, well_formed
+from cronlock.backend.keys import Shape, decode, encode, is_number, is_text, is_whole, well_formed
 from cronlock.records.run import Outcome, Run
 
-MOST_OF_AN_OUTCOME = 100
-MOST_BYTES = 64 * 1024
 LONGEST_AGE = 400 * 86400
 OUTPUT_BYTES = 2048
-_TOTALS: dict[str, Shape] = {"first_slot": is_whole, "dropped_through": is_whole, "last_success": is_number}
-_TOTALS |= {"counts": lambda counts: type(counts) is dict and all(map(is_whole, counts.values()))}
-_TIMES = {"slot": is_whole, "started_at": is_number}
+# A store takes 128 KiB. A head gets one more entry when it is past the larger of these.
+_PAGE_BYTES, _HEAD_BYTES = 64 * 1024, 80 * 1024
+# An outage ends every heartbeat, and the runners that live start theirs again.
+_SURELY_DEAD_AFTER = 600
+# Each server records these for itself. Other entries without a pid may come from several, with one run id.
+_SKIPS_OF_ONE_SERVER = (Outcome.SKIPPED_OTHER_SERVER, Outcome.SKIPPED_FILTER)
+_FIELDS: dict[str, Shape] = {"first_slot": is_whole, "dropped_through": is_whole, "last_success": is_number}
+_FIELDS |= {"counts": lambda counts: type(counts) is dict and all(map(is_whole, counts.values()))}
+
+
+class Pages(NamedTuple):
+    """What a head knows of its pages, and a page of those before it."""
+
+    # Tells them from the pages of a head that the store has lost.
+    id: str
+    written: int = 0
+    last_slot: int = 0
+    last_start: float = 0
+    forgotten_through: int = 0
+
+    def may_hold(self, run: Run) -> bool:
+        has_one_start = run.pid or run.outcome in _SKIPS_OF_ONE_SERVER
+        return run.slot <= self.last_slot and (run.started_at <= self.last_start or not has_one_start)
+
+
+class Entry(NamedTuple):
+    # As stored, with the fields of later releases.
+    line: str
+    run: Run
 
 
 class Journal:
+    """A head or a page, as stored."""
+
     def __init__(self, value: str | None) -> None:
         header, _, self._body = (value or "").partition("\n")
         fields = decode(header)
-        unknown = {name: field for name, field in fields.items() if name not in _TOTALS}
-        self._header = unknown | well_formed(fields, _TOTALS)
+        unknown = {name: field for name, field in fields.items() if name not in _FIELDS}
+        self.header = unknown | well_formed(fields, _FIELDS)
 
     @property
     def is_empty(self) -> bool:
-        return not self._header
+        return not self.header
 
     @property
     def counts(self) -> dict[str, int]:
-        """Of each outcome, those that have left the journal too."""
-        return dict(self._header.get("counts", {}))
+        """Of each outcome, those that have left the head too."""
+        return dict(self.header.get("counts", {}))
 
     @property
     def last_success(self) -> float | None:
-        return self._header.get("last_success")
+        return self.header.get("last_success")
 
     @property
     def first_slot(self) -> int | None:
-        return self._header.get("first_slot")
+        return self.header.get("first_slot")
 
     @property
     def dropped_through(self) -> int:
-        """The latest slot of which an entry has been dropped."""
-        return int(self._header.get("dropped_through", 0))
+        """The latest slot of which the head lacks an entry."""
+        return int(self.header.get("dropped_through", 0))
+
+    @property
+    def forgotten_through(self) -> int:
+        """The latest slot of which the pages lack an entry too."""
+        pages, too_old = self.pages, int(time.time() - LONGEST_AGE)
+        # Entries left the head for no page: they were too old, or an earlier release made room.
+        if not pages or self.dropped_through > pages.last_slot:
+            return self.dropped_through
+        expired = min(too_old, self.dropped_through) if (self.first_slot or 0) <= too_old else 0
+        return max(pages.forgotten_through, expired)
+
+    @property
+    def pages(self) -> Pages | None:
+        match self.header.get("pages"):
+            case [id, written, slot, start, forgotten, *_] if (
+                is_text(id) and all(map(is_whole, [written, slot, forgotten])) and is_number(start)
+            ):
+                return Pages(id, written, slot, start, forgotten)
+        return None
+
+    def is_page(self, of: Pages, number: int) -> bool:
+        """Its key is used again in time, so it may be a later page than the one that was asked for."""
+        before = self.pages
+        return before is not None and before.id == of.id and before.written >= number
 
     def entries(self, outcome: str | None = None) -> Iterator[Run]:
-        """Lazily, because most readers want only the first few."""
-        prefix = f"{_prefix_of(outcome)}," if outcome else '{"outcome":'
-        start = self._body.find(prefix)
-        while start >= 0:
-            end = self._body.find("\n", start)
-            if run := Run.from_stored(decode(self._body[start : end if end >= 0 else None])):
-                yield run
-            start = self._body.find(prefix, end) if end >= 0 else -1
+        return (entry.run for entry in self.lines(outcome))
 
     def success_of(self, slot: int) -> Run | None:
-        runs = self.entries(Outcome.SUCCEEDED) if f'"slot":{slot},' in self._body else ()
-        return next((run for run in runs if run.slot == slot), None)
+        return next((run for run in self.entries(Outcome.SUCCEEDED) if run.slot == slot), None)
 
-    def with_runs(self, runs: list[Run]) -> str:
-        """The new value. Adding a run twice changes nothing."""
-        lines = self._body.splitlines()
-        header = {"dropped_through": 0, **self._header, "counts": self.counts}
-        for run in runs:
-            mark = f'"run_id":"{run.run_id}"'
-            place = next((place for place, line in enumerate(lines) if mark in line), None)
-            if place is None:
-                lines.insert(0, _line(run))
-            elif lines[place].startswith(_prefix_of(Outcome.RUNNING)) and (
-                run.pid or run.outcome != Outcome.RUNNING
-            ):
-                lines[place] = _line(run)
-            else:
+    def lines(self, outcome: str | None = None) -> Iterator[Entry]:
+        """Lazily, because most readers want only the first few."""
+        prefix = f'{{"outcome":"{outcome}",' if outcome else '{"outcome":'
+        for line in self._body.split("\n"):
+            if line.startswith(prefix) and (run := Run.from_stored(decode(line))):
+                yield Entry(line, run)
+
+
+def finality(run: Run) -> int:
+    """Of two entries with one run id, the one for which this is greater holds."""
+    if run.outcome == Outcome.RUNNING:
+        return 1 if run.pid else 0
+    # Only its own runner knows how long it took. Anybody else has only taken it for dead.
+    return 2 if run.outcome == Outcome.DIED and run.seconds is None else 3
+
+
+class Head:
+    """A head that is being changed."""
+
+    def __init__(self, stored: Journal, page_size: int) -> None:
+        self._page_size = page_size
+        self._header = {"dropped_through": 0, **stored.header, "counts": stored.counts}
+        self._entries = {entry.run.run_id: entry for entry in reversed(list(stored.lines()))}
+        self.pages = (stored.pages or Pages(os.urandom(3).hex()))._replace(
+            last_slot=stored.dropped_through, forgotten_through=stored.forgotten_through
+        )
+        # A page may outlive the write of this head, and another server then uses it. So it gets only what
+        # the store already has, and under an id that the store has.
+        self._stored = {entry.line for entry in self._entries.values()} if stored.pages else set()
+        self._dead: set[str] = set()
+        self.has_changed = False
+
+    def __contains__(self, run: Run) -> bool:
+        return run.run_id in self._entries
+
+    @property
+    def is_long(self) -> bool:
+        """Whether it should be shortened at once, and not by the next run."""
+        return len(self._movable()) >= 2 * self._page_size
+
+    def add(self, runs: list[Run], in_pages: dict[str, Run]) -> list[Run]:
+        """Returns those for which there is no room yet."""
+        size = _size(self._entries.values())
+        for number, run in enumerate(runs):
+            if size > _HEAD_BYTES and self.has_changed:
+                return runs[number:]
+            here = self._entries.get(run.run_id)
+            known = here.run if here else in_pages.get(run.run_id)
+            is_next_attempt = here and finality(run) == finality(here.run) == 1 and run.pid != here.run.pid
+            if known and finality(run) <= finality(known) and not is_next_attempt:
                 continue
-            _count(header, run)
-        kept = _trim(header, lines)
-        return "\n".join([encode(header), *kept])
+            if known and not here and run.outcome == Outcome.RUNNING:
+                continue
+            if known and (known.outcome == Outcome.DIED or not here):
+                self._count(Outcome.DIED, -1)
+            self._entries[run.run_id] = entry = Entry(_line(run), run)
+            self._add_to_totals(run)
+            size, self.has_changed = size + _size([entry]), True
+        return []
+
+    def in_doubt(self) -> list[str]:
+        """The ids of the running entries, once there are so many entries that the dead should leave."""
+        entries = self._entries.values() if len(self._entries) > self._page_size else ()
+        return [run.run_id for line, run in entries if run.outcome == Outcome.RUNNING and line in self._stored]
+
+    def note_heartbeats(self, asked: Iterable[str], alive: Container[str]) -> None:
+        for run_id in asked:
+            fields = decode(self._entries[run_id].line)
+            since = fields.pop("silent_since", None)
+            if run_id not in alive:
+                fields["silent_since"] = since if is_number(since) else int(time.time())
+                if fields["silent_since"] < time.time() - _SURELY_DEAD_AFTER:
+                    self._dead.add(run_id)
+            if fields.get("silent_since") != since:
+                self._entries[run_id] = self._entries[run_id]._replace(line=encode(fields))
+
+    def next_page(self) -> list[Entry]:
+        """Empty unless a page is due."""
+        entries = [entry for entry in self._movable() if entry.line in self._stored]
+        if len(entries) < self._page_size:
+            # Hundreds of copies are running, or the entries are huge.
+            stored = [entry for entry in self._oldest_first() if entry.line in self._stored]
+            running = [entry for entry in stored if entry.run.outcome == Outcome.RUNNING]
+            entries += [entry for entry in running if entry.run.run_id not in self._dead]
+            if _size(stored) <= _PAGE_BYTES:
+                return []
+        sizes = accumulate(_size([entry]) for entry in entries[: self._page_size])
+        return entries[: max(1, sum(size <= _PAGE_BYTES for size in sizes))]
+
+    def page_of(self, entries: list[Entry], replaced: Journal) -> str:
+        forgotten = [run.slot for run in replaced.entries()] if replaced.is_page(self.pages, 0) else []
+        before = self.pages._replace(forgotten_through=max([self.pages.forgotten_through, *forgotten]))
+        return _value({"pages": before}, entries)
+
+    def leave_to(self, page: Journal) -> None:
+        """Drops the entries that the next page has, whoever wrote it."""
+        entries, own, theirs = list(page.lines()), self.pages, page.pages or self.pages
+        for line, run in entries:
+            if run in self and self._entries[run.run_id].line == line:
+                del self._entries[run.run_id]
+                if run.outcome == Outcome.RUNNING:
+                    self._count(Outcome.DIED, 1)
+        self.pages = own._replace(
+            written=own.written + 1,
+            last_slot=max([own.last_slot, *(run.slot for _, run in entries)]),
+            last_start=max([own.last_start, *(run.started_at for _, run in entries)]),
+            forgotten_through=max(own.forgotten_through, theirs.forgotten_through),
+        )
+
+    def encoded(self) -> str:
+        kept, dropped = [], [self.pages.last_slot]
+        for entry in self._oldest_first():
+            if is_too_old(entry.run) and entry.run.outcome != Outcome.RUNNING:
+                dropped.append(entry.run.slot)
+            else:
+                kept.append(entry)
+        return _value(self._header | {"dropped_through": max(dropped), "pages": self.pages}, kept)
+
+    def _oldest_first(self) -> list[Entry]:
+        return sorted(self._entries.values(), key=lambda entry: entry.run.started_at)
+
+    def _movable(self) -> list[Entry]:
+        entries = self._oldest_first()
+        ended = [run for _, run in reversed(entries) if run.outcome != Outcome.RUNNING]
+        if not ended:
+            return [entry for entry in entries if entry.run.run_id in self._dead]
+        # Usually one run. They differ after a backfill, or when copies overlap.
+        latest = ended[0], max(ended, key=_ended_at), max(ended, key=lambda run: run.slot)
+        movable = {run.run_id for run in ended} - {run.run_id for run in latest} | self._dead
+        return [entry for entry in entries if entry.run.run_id in movable]
+
+    def _count(self, outcome: str, more: int) -> None:
+        counts = self._header["counts"]
+        counts[outcome] = max(0, counts.get(outcome, 0) + more)
+
+    def _add_to_totals(self, run: Run) -> None:
+        header = self._header
+        # A backfill says nothing about the slots around its own.
+        begins_at = max(run.slot, int(run.started_at)) if run.trigger == "backfill" else run.slot
+        header["first_slot"] = min(header.get("first_slot", begins_at), begins_at)
+        if run.outcome != Outcome.RUNNING:
+            self._count(run.outcome, 1)
+        if run.outcome == Outcome.SUCCEEDED:
+            header["last_success"] = max(header.get("last_success", 0), round(_ended_at(run), 3))
 
 
-def _prefix_of(outcome: str) -> str:
-    return f'{{"outcome":"{outcome}"'
+def is_too_old(run: Run) -> bool:
+    return run.started_at < time.time() - LONGEST_AGE
+
+
+def _ended_at(run: Run) -> float:
+    return run.started_at + (run.seconds or 0)
+
+
+def _size(entries: Iterable[Entry]) -> int:
+    return sum(len(entry.line) + 1 for entry in entries)
+
+
+def _value(header: dict[str, Any], oldest_first: list[Entry]) -> str:
+    return "\n".join([encode(header), *(entry.line for entry in reversed(oldest_first))])
 
 
 def _line(run: Run) -> str:
@@ -90,36 +276,3 @@ def _line(run: Run) -> str:
         output = output[len(output) // 4 :]
     shortened = {"output": output, "reason": run.reason and run.reason[:500]}
     return encode(run.stored() | {name: text for name, text in shortened.items() if text})
-
-
-def _count(header: dict[str, Any], run: Run) -> None:
-    # A backfill says nothing about the slots around its own.
-    begins_at = max(run.slot, int(run.started_at)) if run.trigger == "backfill" else run.slot
-    header["first_slot"] = min(header.get("first_slot", begins_at), begins_at)
-    if run.outcome != Outcome.RUNNING:
-        header["counts"][run.outcome] = header["counts"].get(run.outcome, 0) + 1
-    if run.outcome == Outcome.SUCCEEDED:
-        header["last_success"] = max(header.get("last_success", 0), run.started_at + (run.seconds or 0))
-
-
-def _trim(header: dict[str, Any], lines: list[str]) -> list[str]:
-    kept: list[str] = []
-    dropped: list[str] = []
-    seen: dict[str, int] = {}
-    room = MOST_BYTES - 1024
-    for line in lines:
-        outcome = line[: line.find(",")]
-        seen[outcome] = seen.get(outcome, 0) + 1
-        fits = seen[outcome] <= MOST_OF_AN_OUTCOME and (room := room - len(line) - 1) >= 0
-        (kept if fits else dropped).append(line)
-    while kept and _times_in(kept[-1]).get("started_at", 0) < time.time() - LONGEST_AGE:
-        dropped.append(kept.pop())
-    slots = (_times_in(line).get("slot", 0) for line in dropped)
-    header["dropped_through"] = max([header["dropped_through"], *slots])
-    if died := sum(line.startswith(_prefix_of(Outcome.RUNNING)) for line in dropped):
-        header["counts"][Outcome.DIED] = header["counts"].get(Outcome.DIED, 0) + died
-    return kept
-
-
-def _times_in(line: str) -> dict[str, Any]:
-    return well_formed(decode(line), _TIMES)

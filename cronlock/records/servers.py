@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 from cronlock import __version__
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import is_number, is_text, well_formed
+from cronlock.backend.keys import decode, encode, is_number, is_text, well_formed
 from cronlock.machine import environment_name, server_name
-from cronlock.records.lists import decode_entries, entering
+from cronlock.records.lists import Entries, decode_entries, entering
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import Store
 from cronlock.text import duration, iso, listed
 
 _MEMORY = 30 * 86400
 _LATELY = 25 * 3600
+# After the tick that a server was expected for. The next two may still show it.
+_GRACE = 150
+# So many of the servers that run only `exec` count for `_LATELY`. The others count for one tick.
+_EXEC_SERVERS = 5
 _SKEW_THAT_MATTERS = 5
 _SHAPES = dict.fromkeys(["version", "schedule", "file", "environment", "needs_restart"], is_text)
-_SHAPES |= dict.fromkeys(["seen_at", "clock_ahead", "ticked_at"], is_number)
+_SHAPES |= dict.fromkeys(["seen_at", "clock_ahead", "ticked_at", "until"], is_number)
 
 
 class Server(NamedTuple):
@@ -35,6 +39,9 @@ class Server(NamedTuple):
     environment: str | None = None
     # The settings that `work` has read and cannot follow.
     needs_restart: str | None = None
+    # When it no longer counts, by its own clock. 0 once it has signed off. An earlier release leaves it as it
+    # is, so it means nothing if `ticked_at` is later.
+    until: float | None = None
 
     def public(self) -> dict[str, object]:
         shown = ["name", "version", "schedule", "clock_ahead", "needs_restart"]
@@ -47,32 +54,80 @@ def clock_ahead(store: Store) -> float | None:
     return None if theirs is None else round(min(max(theirs, before), time.time()) - theirs, 1)
 
 
-def announcing_server(backend: Backend, schedule: Schedule | None, needs_restart: str | None) -> Update:
-    facts: dict[str, object] = {"version": __version__, "clock_ahead": backend.call(clock_ahead)}
+def announcing_server(
+    backend: Backend, schedule: Schedule | None, needs_restart: str | None, next_due: float | None
+) -> Update:
+    """`next_due` is when this server will next announce itself, if it knows. Those that have gone leave."""
+    ahead, now = backend.call(clock_ahead), time.time()
+    facts: dict[str, object] = {"version": __version__, "clock_ahead": ahead}
     if schedule:
         facts |= {"schedule": schedule.digest, "file": os.path.basename(schedule.path or "")}
-        facts |= {"ticked_at": int(time.time()), "environment": environment_name()}
-        facts |= {"needs_restart": needs_restart}
-    return entering(backend, "servers", server_name(), facts, _MEMORY)
+        facts |= {"ticked_at": int(now), "environment": environment_name(), "needs_restart": needs_restart}
+        facts |= {"until": None if next_due is None else int(max(next_due, now) + _GRACE)}
+
+    def still_wanted(entries: Entries) -> Entries:
+        ticking = {server.name for server in still_ticking(_servers_in(entries), now - (ahead or 0))}
+        return {name: entry for name, entry in entries.items() if name in ticking}
+
+    return entering(backend, "servers", server_name(), facts, _MEMORY, still_wanted)
+
+
+def signing_off(backend: Backend) -> Update:
+    """It must come after this server's last announcement."""
+
+    def change(old: str | None) -> str | None:
+        entries = decode_entries(old)
+        if not (own := entries.get(server_name())):
+            return None
+        # Not the present time, which is still to come for a server whose clock is a little behind.
+        own["until"] = 0
+        return encode(decode(old) | {"entries": entries})
+
+    return Update(backend.key("servers"), change, _MEMORY)
 
 
 def decode_servers(value: str | None) -> list[Server]:
-    return [
-        Server(name, **well_formed(entry, _SHAPES)) for name, entry in sorted(decode_entries(value).items())
-    ]
+    return _servers_in(decode_entries(value))
+
+
+def _servers_in(entries: Entries) -> list[Server]:
+    return [Server(name, **well_formed(entry, _SHAPES)) for name, entry in sorted(entries.items())]
 
 
 def read_servers(backend: Backend) -> list[Server]:
+    """Those that have gone are among them until another server ticks."""
     return decode_servers(backend.read(backend.key("servers"))[0])
 
 
-def seen_lately(servers: Sequence[Server], now: float) -> list[Server]:
-    """One that has been retired must not cause warnings for a month."""
-    return [server for server in servers if server.seen_at > now - _LATELY]
+def still_ticking(servers: Sequence[Server], now: float) -> list[Server]:
+    """Without those that have signed off, or have let their ticks go by."""
+    by_age = sorted(servers, key=_seen_at)
+    latest = {server.file: _seen_at(server) for server in by_age if server.schedule}
+    latest[None] = max(latest.values(), default=0)  # Version 0.1 names no file.
+    wrappers = {server.name for server in [each for each in by_age if not each.schedule][-_EXEC_SERVERS:]}
+
+    def counts(server: Server) -> bool:
+        if server.until is not None and not 0 < server.until < server.ticked_at:
+            return now < server.until - (server.clock_ahead or 0)
+        # It has not said when it will be back: it is an earlier release, or runs only `exec`.
+        seen_at = _seen_at(server)
+        if seen_at <= now - _LATELY:
+            return False
+        if server.schedule:
+            return seen_at > min(latest[server.file], now) - 60 - _GRACE
+        return server.name in wrappers or seen_at > now - 60 - _GRACE
+
+    return list(filter(counts, servers))
+
+
+def _seen_at(server: Server) -> float:
+    """By the store's clock. A server whose own is wrong must stay in the list, for the warning."""
+    return server.seen_at - (server.clock_ahead or 0)
 
 
 def disagreements(servers: Sequence[Server], now: float) -> list[str]:
-    servers = seen_lately(servers, now)
+    # One that was retired between two monthly slots must not cause warnings for a month.
+    servers = [server for server in still_ticking(servers, now) if _seen_at(server) > now - _LATELY]
     found = []
     for what, fact in [("schedules", "schedule"), ("versions of cronlock", "version")]:
         groups: dict[str, list[str]] = {}

@@ -3,9 +3,8 @@
 import time
 from contextlib import closing
 
-from cronlock.backend.client import Backend, Update
-from cronlock.records.history import RUNS, SKIPS
-from cronlock.records.journal import Journal
+from cronlock.backend.client import Backend
+from cronlock.records.history import RUNS, write_history
 from cronlock.records.run import Run
 from cronlock.text import iso
 from tests.servers import wait_until
@@ -36,8 +35,7 @@ def fill(site, outcome, minutes, **facts):
         for at in (START + 60 * m for m in minutes)
     ]
     with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
-        key = backend.key(SKIPS if runs[0].is_skip else RUNS, "job")
-        backend.update(Update(key, lambda old: Journal(old).with_runs(runs), 3600))
+        write_history(backend, runs)
 
 
 def history(site, *arguments):

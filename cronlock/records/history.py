@@ -20,6 +20,7 @@ RUNS, SKIPS, OWED = "runs", "skips", "owed"
 _PAGE_SIZE = {RUNS: 8, SKIPS: 3, OWED: 8}
 _MOST_PAGES = {RUNS: 126, SKIPS: 100, OWED: 126}
 _WRITTEN_AT_ONCE, _READ_AT_ONCE = 500, 100
+_LONGEST_PAUSE = 0.5
 
 T = TypeVar("T")
 # The work on one journal, written as if it were alone. It yields a list of keys and gets their values, or
@@ -114,7 +115,7 @@ def _read(keys: _Keys, head: Journal, newest: int | None, slot: int | None) -> S
 def _read_pages(
     keys: _Keys, pages: Pages, found: dict[str, Run], how_many: Callable[[Pages, int], int]
 ) -> Steps[None]:
-    """Newest first, into `found`. `how_many` to read next depends on what is unread, and how many are read."""
+    """Newest first, into `found`. `how_many` is asked with what is unread, and the number read so far."""
     numbers, read = range(pages.written)[::-1][: _MOST_PAGES[keys.kind]], 0
     while some := numbers[read : read + max(0, how_many(pages, read))]:
         values = yield list(map(keys.page, some))
@@ -164,7 +165,10 @@ def _write(keys: _Keys, head: Head, old: str | None) -> Steps[bool]:
         if not (page := Journal(value)).is_page(head.pages, head.pages.written):
             age = time.time() - max(run.started_at for _, run in entries)
             new = head.page_of(entries, replaced=page)
-            writes, page = (Write(key, value, new, min(max(LONGEST_AGE - age, 60), LONGEST_AGE)),), Journal(new)
+            writes, page = (
+                (Write(key, value, new, min(max(LONGEST_AGE - age, 60), LONGEST_AGE)),),
+                Journal(new),
+            )
         head.leave_to(page)
     writes += (Write(keys.head, old, head.encoded(), LONGEST_AGE),)
     return bool((yield writes) == len(writes))
@@ -182,6 +186,7 @@ def _together(backend: Backend, work: Sequence[Steps[T]]) -> list[T]:
     reads: dict[Steps[T], list[str]] = {}
     writes: dict[Steps[T], tuple[Write, ...]] = {}
     answers: dict[Steps[T], Any] = dict.fromkeys(work)
+    began = time.monotonic()
     while answers:
         for steps, answer in answers.items():
             try:
@@ -199,6 +204,8 @@ def _together(backend: Backend, work: Sequence[Steps[T]]) -> list[T]:
         else:
             made = backend.write(*writes.values())
             if made != list(map(len, writes.values())):
-                time.sleep(os.urandom(1)[0] / 25_000)  # Lets racing writers drift apart.
+                # Every server writes at the same moment, and a lost race costs all the bytes again. So they
+                # drift apart, further with each loss and on a slower network.
+                time.sleep(os.urandom(1)[0] / 256 * min(_LONGEST_PAUSE, 8 * (time.monotonic() - began)))
             answers, writes = dict(zip(writes, made, strict=True)), {}
     return [results[steps] for steps in work]

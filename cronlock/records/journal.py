@@ -170,7 +170,9 @@ class Head:
     def in_doubt(self) -> list[str]:
         """The ids of the running entries, once there are so many entries that the dead should leave."""
         entries = self._entries.values() if len(self._entries) > self._page_size else ()
-        return [run.run_id for line, run in entries if run.outcome == Outcome.RUNNING and line in self._stored]
+        return [
+            run.run_id for line, run in entries if run.outcome == Outcome.RUNNING and line in self._stored
+        ]
 
     def note_heartbeats(self, asked: Iterable[str], alive: Container[str]) -> None:
         for run_id in asked:

@@ -39,8 +39,8 @@ class Server(NamedTuple):
     environment: str | None = None
     # The settings that `work` has read and cannot follow.
     needs_restart: str | None = None
-    # When it no longer counts, by its own clock. 0 once it has signed off. An earlier release leaves it as it
-    # is, so it means nothing if `ticked_at` is later.
+    # When it no longer counts. It equals `seen_at` once the server has signed off. `exec` and earlier
+    # releases leave it as it is, so it means nothing if `seen_at` is later.
     until: float | None = None
 
     def public(self) -> dict[str, object]:
@@ -66,7 +66,7 @@ def announcing_server(
         facts |= {"until": None if next_due is None else int(max(next_due, now) + _GRACE)}
 
     def still_wanted(entries: Entries) -> Entries:
-        ticking = {server.name for server in still_ticking(_servers_in(entries), now - (ahead or 0))}
+        ticking = {server.name for server in still_ticking(_servers_in(entries), now - max(0, ahead or 0))}
         return {name: entry for name, entry in entries.items() if name in ticking}
 
     return entering(backend, "servers", server_name(), facts, _MEMORY, still_wanted)
@@ -79,8 +79,7 @@ def signing_off(backend: Backend) -> Update:
         entries = decode_entries(old)
         if not (own := entries.get(server_name())):
             return None
-        # Not the present time, which is still to come for a server whose clock is a little behind.
-        own["until"] = 0
+        own["until"] = own["seen_at"]
         return encode(decode(old) | {"entries": entries})
 
     return Update(backend.key("servers"), change, _MEMORY)
@@ -107,10 +106,10 @@ def still_ticking(servers: Sequence[Server], now: float) -> list[Server]:
     wrappers = {server.name for server in [each for each in by_age if not each.schedule][-_EXEC_SERVERS:]}
 
     def counts(server: Server) -> bool:
-        if server.until is not None and not 0 < server.until < server.ticked_at:
-            return now < server.until - (server.clock_ahead or 0)
-        # It has not said when it will be back: it is an earlier release, or runs only `exec`.
         seen_at = _seen_at(server)
+        if server.until is not None and server.until >= server.seen_at:
+            return server.until > server.seen_at and now - seen_at < server.until - server.seen_at
+        # It has not said when it will be back: it is an earlier release, or runs only `exec`.
         if seen_at <= now - _LATELY:
             return False
         if server.schedule:
@@ -121,8 +120,8 @@ def still_ticking(servers: Sequence[Server], now: float) -> list[Server]:
 
 
 def _seen_at(server: Server) -> float:
-    """By the store's clock. A server whose own is wrong must stay in the list, for the warning."""
-    return server.seen_at - (server.clock_ahead or 0)
+    """At the latest, whichever clock is right. A server whose clock is behind must stay, for the warning."""
+    return server.seen_at + min(max(0, -(server.clock_ahead or 0)), _LATELY)
 
 
 def disagreements(servers: Sequence[Server], now: float) -> list[str]:

@@ -28,13 +28,23 @@ def start_tick(site, minutes, **options):
     return runner
 
 
+def connect(site, url=None):
+    return closing(Backend(url or site.settings["backend"], site.settings["namespace"], patience=60))
+
+
+def move_clock(monkeypatch, seconds):
+    """Of this process."""
+    before = time.time
+    monkeypatch.setattr(time, "time", lambda: before() + seconds)
+
+
 def fill(site, outcome, minutes, **facts):
     """Records what would take too many real ticks."""
     runs = [
-        Run("job", at, outcome, server="a", started_at=at, **facts)
+        Run("job", at, outcome, **{"server": "a", "started_at": at} | facts)
         for at in (START + 60 * m for m in minutes)
     ]
-    with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
+    with connect(site) as backend:
         write_history(backend, runs)
 
 

@@ -20,21 +20,15 @@ def test_it_lists_every_servers_runs_newest_first_with_or_without_locks(site):
     assert re.search(r"\nlocked .*:45 \+0545 +a .* failed +3\nThese are the newest 2\.", shown)
 
 
-def test_it_keeps_a_hundred_of_each_outcome_so_successes_do_not_push_a_failure_out(site):
-    site.write(job())
-    fill(site, "failed", [0])
-    fill(site, "succeeded", range(1, 101))
-    tick(site, 101)
-    assert [run["slot"] for run in history(site)] == [*map(slot, range(101, 1, -1)), slot(0)]
-
-
-def test_it_is_bounded_in_bytes_even_when_output_grows_by_being_escaped(site):
+def test_it_keeps_the_latest_thousand_runs_with_their_output(site):
     site.write(job(command="yes 🔥 | head -n 5000; echo the end; exit 1"))
-    fill(site, "failed", range(60), output="x" * 2000)
-    tick(site, 60)
-    assert 55_000 < len(site.stored("runs", "job").encode()) <= 64 * 1024
-    newest = history(site)[0]
-    assert newest["output"].endswith("🔥\nthe end\n") and len(newest["output"].encode()) <= 2048
+    fill(site, "failed", range(-1100, 0), output="🔥" * 2000)
+    tick(site, 0)
+    runs = history(site)
+    assert [run["slot"] for run in runs[:1000]] == list(map(slot, range(0, -1000, -1)))
+    assert len(runs) < 1030 and all(run["output"] for run in runs)
+    assert runs[0]["output"].endswith("🔥\nthe end\n") and len(runs[0]["output"].encode()) <= 2048
+    assert "🔥" in site.cronlock("logs", "job", "--at", slot(-999)).out
 
 
 def test_a_run_leaves_after_400_days(redis_fleet, moved_clock):
@@ -49,7 +43,7 @@ def test_a_run_leaves_after_400_days(redis_fleet, moved_clock):
 def test_skips_do_not_push_runs_out(site):
     site.write(job(unless="test -e runs"))
     tick(site, 0)
-    fill(site, "skipped_filter", range(1, 200), reason="x" * 500)
+    fill(site, "skipped_filter", range(-1100, 0), reason="x" * 500)
     assert tick(site, 200).outcomes == ["skipped_filter"]
     assert [run["slot"] for run in history(site) if run["attempts"]] == [slot(0)]
 

@@ -2,17 +2,13 @@
 
 import subprocess
 import sys
-from pathlib import Path
-
-import pytest
 
 from cronlock.records.history import RUNS, journals
-from tests.alerts.conftest import chat  # noqa: F401
+from tests import test_last_release
 from tests.fleet.support import START, connect, fill, history, slot, tick
-from tests.servers.fixtures import missing
 from tests.site import job
 
-RELEASES = {"0.1.0": "8c9ad3f", "0.2.0": "bbe9808"}
+releases, old, second = test_last_release.releases, test_last_release.old, test_last_release.second
 # Records what would take too many real ticks, with the old release's own code.
 FILL = """
 import os, sys
@@ -23,18 +19,6 @@ except ImportError:
 runs = [Run("job", at, "succeeded", started_at=at) for at in map(int, sys.argv[1:])]
 print(Journal(sys.stdin.read()).with_runs(runs), end="")
 """
-
-
-@pytest.fixture(scope="session", params=list(RELEASES))
-def old(request, tmp_path_factory):
-    folder, commit = tmp_path_factory.mktemp("release"), RELEASES[request.param]
-    try:
-        archive = ["git", "-C", Path(__file__).parents[1], "archive", commit, "cronlock"]
-        files = subprocess.run(archive, capture_output=True, check=True).stdout
-    except (FileNotFoundError, subprocess.CalledProcessError):
-        missing(f"git cannot find commit {commit}. Try git fetch --unshallow")
-    subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
-    return {"server": "old", "env": {"PYTHONPATH": folder}}
 
 
 def fill_as(old, site, minutes):
@@ -85,13 +69,12 @@ def test_what_an_old_server_drops_from_the_head_is_known_to_be_forgotten(site, o
     assert forgotten_through(site) == START + 60 * 39
 
 
-@pytest.mark.parametrize("old", ["0.2.0"], indirect=True)
-def test_an_old_server_calls_no_slot_missed_that_is_in_a_page(site, old, chat):  # noqa: F811
+def test_an_old_server_calls_no_slot_missed_that_is_in_a_page(site, second, chat):
     site.write(job())
-    tick(site, 0, **old)
+    tick(site, 0, **second)
     fill(site, "succeeded", range(1, 20))
     fill(site, "skipped_paused", range(20, 40))
-    tick(site, 40, **old)
+    tick(site, 40, **second)
     assert chat.events == []
-    tick(site, 50, **old)
+    tick(site, 50, **second)
     assert "missed" in chat.events

@@ -34,9 +34,9 @@ def test_two_at_once_run_each_slot_once_even_past_what_history_holds(redis_fleet
 
 def test_slots_whose_record_was_dropped_are_named_and_left(site):
     site.write(job())
-    fill(site, "succeeded", range(1, 104))
+    fill(site, "succeeded", range(1, 1034))
     result = site.cronlock(*backfill(0, 103))
-    assert "left out 3 slots" in result.err and [run.slot for run in site.runs()] == [slot(0)]
+    assert "left out 24 slots" in result.err and [run.slot for run in site.runs()] == [slot(0)]
 
 
 def test_a_range_that_is_backwards_or_too_long_is_refused(site):

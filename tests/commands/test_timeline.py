@@ -209,7 +209,7 @@ def test_what_is_left_out_is_named_with_a_since_that_shows_it(site):
 
 
 def test_time_whose_runs_have_left_history_does_not_look_idle(site):
-    record(site, *(run(number * 60, 1) for number in range(110)))
+    record(site, *(run(number * 6, 1) for number in range(1100)))
     assert "░" not in site.cronlock("timeline").out
     out = site.cronlock("timeline", "--since", "8h").out
     assert re.search("│░{10,}●", out) and "░ history incomplete" in out

@@ -116,8 +116,8 @@ class Fleet(Listener):
     def record_of(self, job):
         return SlotRecord(self.value_of("slots", job))
 
-    def value_of(self, kind, job):
-        return self.keys.get(make_key(self.schedule.namespace, kind, job))
+    def value_of(self, kind, *parts):
+        return self.keys.get(make_key(self.schedule.namespace, kind, *parts))
 
     # What the stand-ins call.
 

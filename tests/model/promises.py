@@ -95,7 +95,12 @@ def _in_the_end_once(fleet):
     in_time = [command for command in fleet.commands if command.began_at < fleet.end]
     for job in fleet.schedule.jobs:
         record = fleet.record_of(job.name)
-        journals = (Journal(fleet.value_of(kind, job.name)) for kind in (RUNS, SKIPS, OWED))
+        head_and_pages = [[], *([str(number)] for number in range(126))]
+        journals = (
+            Journal(fleet.value_of(kind, job.name, *page))
+            for kind in (RUNS, SKIPS, OWED)
+            for page in head_and_pages
+        )
         explained = {run.slot for journal in journals for run in journal.entries()}
         for slot in job.timing.slots(NOON, fleet.trouble_ends):
             commands = [each for each in in_time if (each.job, each.slot) == (job.name, slot)]

@@ -93,7 +93,7 @@ _GUARDS = {
         "never twice",
     ),
     "the record of missed slots": (
-        (facts, "recording", lambda *_: []),
+        (facts, "write_history", lambda *_: []),
         "crash after a missed slot",
         "no silent skip",
     ),

@@ -14,7 +14,7 @@ from benchmarks.against_laravel.measure import Finished, compare, compare_warm, 
 from benchmarks.against_laravel.rows import row, time_row
 from benchmarks.bare import CRONLOCK
 from cronlock.backend.client import Backend
-from cronlock.records.history import recording
+from cronlock.records.history import write_history
 from cronlock.records.outputs import read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.tick.plan import tick_of
@@ -130,7 +130,7 @@ def _with_history(sides, count, *arguments):
         for number in range(count)
     )
     with closing(Backend(sides.redis.url, f"jobs-{count}")) as backend:
-        backend.update(*recording(backend, runs))
+        write_history(backend, runs)
     command._replace(words=[CRONLOCK, "run"]).run()
     return command
 

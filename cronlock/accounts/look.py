@@ -15,8 +15,9 @@ from cronlock.calendar.timing import DAY
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.machine import server_name
 from cronlock.records.claims import claim_key
-from cronlock.records.history import RUNS, SKIPS, first_slot, journals, recording
+from cronlock.records.history import RUNS, SKIPS, first_slot, journals, read_runs, write_history
 from cronlock.records.holder import Holder
+from cronlock.records.journal import Journal
 from cronlock.records.leases import heartbeat_key, lease_key_here
 from cronlock.records.pauses import decode_pauses, pause_keys, read_pauses_past_and_present
 from cronlock.records.pools import decode_pool, pool_keys
@@ -126,7 +127,7 @@ class _Upkeep:
             reading.endings += update(account, account.record)
         if seen:
             # History first: once the record has moved on, nobody would find these slots again.
-            self._backend.update(*recording(self._backend, reading.endings))
+            write_history(self._backend, reading.endings)
             outdated = [each for each in subjects if each.record.snapshot() != self._as_read[each.id]]
             accounts.change({each.id: partial(update, each) for each in outdated})
             accounts.note({each.id: each.record for each in subjects})
@@ -207,8 +208,17 @@ class _Upkeep:
         for account, runs in zip(unsure, journals(backend, RUNS, [each.id for each in unsure]), strict=True):
             began = first_slot(runs, skips[account]) if account in skips else None
             began = began and max(began, runs.dropped_through + 1, skips[account].dropped_through + 1)
-            own_skips = list(skips[account].entries()) if account in skips else []
-            reading.proofs[account.name] = Proof(list(runs.entries()), own_skips, runs.dropped_through, began)
+            silent = (run.slot for run in account.record.runs if run.run_id in reading.silent)
+            oldest = min([*silent, *islice(closing_slots(account, reading), 1)], default=None)
+            own_skips = self._entries(SKIPS, account, skips[account], oldest) if account in skips else []
+            lacks_through = (
+                runs.dropped_through
+                if oldest is None
+                else min(runs.dropped_through, max(oldest - 1, runs.forgotten_through))
+            )
+            reading.proofs[account.name] = Proof(
+                self._entries(RUNS, account, runs, oldest), own_skips, lacks_through, began
+            )
         self._read_first_marks(
             [each for each in unsure if not each.record.id and each.job and each.job.has_only_plain_catch_up]
         )
@@ -218,6 +228,17 @@ class _Upkeep:
             self._read_claims(list(closing))
         proven = (run for proof in reading.proofs.values() for run in proof.runs)
         self._listen_to([run.run_id for run in proven if run.outcome == Outcome.RUNNING])
+
+    def _entries(self, kind: str, account: Account, head: Journal, oldest: int | None) -> list[Run]:
+        """At least from that slot on. Whether a run has died is for the upkeep to say."""
+        in_pages = (
+            read_runs(self._backend, [account.id], [kind], slot=oldest)
+            if oldest and oldest <= head.dropped_through
+            else ()
+        )
+        return list(
+            ({run.run_id: run for run in in_pages} | {run.run_id: run for run in head.entries()}).values()
+        )
 
     def _listen_to(self, run_ids: list[str]) -> None:
         heartbeats = self._backend.read(*(heartbeat_key(self._backend, run_id) for run_id in run_ids))
@@ -267,11 +288,17 @@ class _Upkeep:
 
 def _look_for_successes(backend: Backend, reading: Reading, dues: list[Due]) -> None:
     try:
-        found = list(journals(backend, RUNS, [due.job.id for due in dues]))
+        for due, head in zip(dues, journals(backend, RUNS, [due.job.id for due in dues]), strict=True):
+            runs = (
+                read_runs(backend, [due.job.id], [RUNS], slot=due.slot)
+                if due.slot <= head.dropped_through
+                else head.entries()
+            )
+            if success := next(
+                (run for run in runs if (run.slot, run.outcome) == (due.slot, Outcome.SUCCEEDED)), None
+            ):
+                reading.successes[due.job.name, due.slot] = success
     except BackendUnavailable:
         raise
     except BackendError:  # A user who may not use history has no success on record.
         return
-    for due, journal in zip(dues, found, strict=True):
-        if success := journal.success_of(due.slot):
-            reading.successes[due.job.name, due.slot] = success

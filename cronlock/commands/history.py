@@ -72,10 +72,12 @@ def command(
         )
         return is_of_kind and is_there and run.started_at >= earliest
 
-    recorded = list(read_runs(backend, jobs, [RUNS, OWED, *([SKIPS] if skips else [])]))
-    every = with_endings(recorded, read_accounts(backend, schedule, found))
-    wanted = (run for run in every if is_wanted(run) and (not run.job_id or run.job in found))
     limit = limit or (2**62 if as_json else _SHOWN_BY_DEFAULT)
+    newest = None if failed or servers else limit + 1
+    recorded = list(read_runs(backend, jobs, [RUNS, OWED, *([SKIPS] if skips else [])], newest))
+    asked_for = set(jobs)
+    every = with_endings(recorded, read_accounts(backend, schedule, found))
+    wanted = (run for run in every if is_wanted(run) and run.job_id in asked_for)
     runs = heapq.nlargest(limit + 1, wanted, key=lambda run: (run.started_at, run.slot))
     if as_json:
         show_json([run.public() for run in runs[:limit]])
@@ -94,9 +96,9 @@ def command(
 
 def _why_empty(schedule: Schedule, backend: Backend, names: list[str], name: str | None) -> str:
     of_job = f" of {name}" if name else ""
-    if any(read_runs(backend, names, [RUNS])):
+    if any(read_runs(backend, names, [RUNS], 1)):
         return f"No failure{of_job} is on record."
-    if any(read_runs(backend, names, [SKIPS, OWED])):
+    if any(read_runs(backend, names, [SKIPS, OWED], 1)):
         return f"No run{of_job} is on record, only skips: see `cronlock history --skips`."
     if name:
         return f"No run{of_job} is on record in {where(schedule, backend)}. See `cronlock why {quote(name)}`."

@@ -11,7 +11,7 @@ from cronlock.cli.fleet import connect, find_jobs, output_lines, require_jobs, s
 from cronlock.cli.terminal import local_time, say
 from cronlock.records.pauses import pause_of, read_pauses
 from cronlock.records.run import Outcome, Run
-from cronlock.records.servers import read_servers, seen_lately
+from cronlock.records.servers import read_servers, still_ticking
 from cronlock.reports.explain import Explainer, Explanation
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -105,7 +105,9 @@ def _about_the_servers(schedule: Schedule, backend: Backend, found: Explanation)
         else:
             yield f"no server has been seen in {where(schedule, backend)}"
         yield "check that cron runs `cronlock run`, and that the servers reach the backend"
-    others = [each.name for each in seen_lately(servers, now) if each.schedule not in (None, schedule.digest)]
+    others = [
+        each.name for each in still_ticking(servers, now) if each.schedule not in (None, schedule.digest)
+    ]
     if others and schedule.path:
         yield f"this goes by the schedule here; a different one was last used on {listed(others)}"
     if found.verdict in ("not_taken", "missed", "unknown") and not backend.store.shared:

@@ -47,7 +47,7 @@ def write_history(backend: Backend, runs: Iterable[Run], also: Sequence[Update] 
     by_journal: dict[_Keys, list[Run]] = {}
     for run in runs:
         kind = OWED if run.outcome in (Outcome.WAITING, Outcome.MISSED) else SKIPS if run.is_skip else RUNS
-        by_journal.setdefault(_Keys(backend, kind, getattr(run, "job_id", None) or run.job), []).append(run)
+        by_journal.setdefault(_Keys(backend, kind, run.job_id or run.job), []).append(run)
     work = [*map(_update, also), *(_add(keys, own) for keys, own in by_journal.items())]
     for start in range(0, len(work), _WRITTEN_AT_ONCE):
         _together(backend, work[start : start + _WRITTEN_AT_ONCE])
@@ -69,8 +69,7 @@ def mark_the_dead(backend: Backend, runs: Sequence[Run]) -> None:
     heartbeats = backend.read_each([heartbeat_key(backend, run.run_id) for run in unfinished])
     for run, heartbeat in zip(unfinished, heartbeats, strict=True):
         if heartbeat is None:
-            run.outcome = Outcome.DIED
-            run.reason = "its runner was killed, or can no longer reach the backend"
+            run.as_dead()
 
 
 def read_runs(
@@ -86,7 +85,8 @@ def read_runs(
         heads = zip(names, journals(backend, kind, names), strict=True)
         while some := list(islice(heads, _READ_AT_ONCE)):
             work = [_read(_Keys(backend, kind, name), head, newest, slot) for name, head in some]
-            for run in (run for found in _together(backend, work) for run in found.values()):
+            found = zip(some, _together(backend, work), strict=True)
+            for run in (run.of_job(name) for (name, _), own in found for run in own.values()):
                 if run.outcome == Outcome.RUNNING:
                     unfinished.append(run)
                 else:

@@ -19,7 +19,8 @@ from cronlock.backend.keys import (
     mappings_in,
     well_formed,
 )
-from cronlock.records.journal import LONGEST_AGE, OUTPUT_BYTES
+from cronlock.records.journal import LONGEST_AGE
+from cronlock.records.run import OUTPUT_BYTES
 
 _MOST_UNSENT = 8
 _MOST_CAUSES = 100

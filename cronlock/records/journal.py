@@ -14,7 +14,6 @@ from cronlock.backend.keys import Shape, decode, encode, is_number, is_text, is_
 from cronlock.records.run import Outcome, Run
 
 LONGEST_AGE = 400 * 86400
-OUTPUT_BYTES = 2048
 # A store takes 128 KiB. A head gets one more entry when it is past the larger of these.
 _PAGE_BYTES, _HEAD_BYTES = 64 * 1024, 80 * 1024
 # An outage ends every heartbeat, and the runners that live start theirs again.
@@ -103,9 +102,6 @@ class Journal:
 
     def entries(self, outcome: str | None = None) -> Iterator[Run]:
         return (entry.run for entry in self.lines(outcome))
-
-    def success_of(self, slot: int) -> Run | None:
-        return next((run for run in self.entries(Outcome.SUCCEEDED) if run.slot == slot), None)
 
     def lines(self, outcome: str | None = None) -> Iterator[Entry]:
         """Lazily, because most readers want only the first few."""
@@ -272,9 +268,5 @@ def _value(header: dict[str, Any], oldest_first: list[Entry]) -> str:
 
 
 def _line(run: Run) -> str:
-    output = run.output and run.output[-OUTPUT_BYTES:]
-    # Escaped, one character can take twelve bytes.
-    while output and len(encode({"": output})) > 2 * OUTPUT_BYTES:
-        output = output[len(output) // 4 :]
-    shortened = {"output": output, "reason": run.reason and run.reason[:500]}
+    shortened = {"output": run.short_output, "reason": run.reason and run.reason[:500]}
     return encode(run.stored() | {name: text for name, text in shortened.items() if text})

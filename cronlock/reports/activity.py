@@ -39,12 +39,12 @@ class Activity(NamedTuple):
 def read_leases(backend: Backend, jobs: Jobs) -> list[HeldLease]:
     keys = [(name, lease_key(backend, id_of(name, job))) for name, job in jobs.items()]
     if per_server := [name for name, job in jobs.items() if not job or job.overlap_scope == "server"]:
-        servers = sorted({server_name(), *(server.name for server in read_servers(backend))})
-        keys += [
-            (name, lease_key(backend, id_of(name, jobs[name]), server))
-            for name in per_server
-            for server in servers
-        ]
+        listed = {server_name(), *(server.name for server in read_servers(backend))}
+        ids = [id_of(name, jobs[name]) for name in per_server]
+        for name, job_id, head in zip(per_server, ids, journals(backend, RUNS, ids), strict=True):
+            # A server that ticks no more has left the list, and may still run the job.
+            servers = sorted(listed | {run.server for run in head.entries(Outcome.RUNNING)})
+            keys += [(name, lease_key(backend, job_id, server)) for server in servers]
     values = backend.read_each([key for _, key in keys])
     return [HeldLease(name, key, value) for (name, key), value in zip(keys, values, strict=True) if value]
 

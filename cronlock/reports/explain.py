@@ -121,9 +121,9 @@ class Explainer:
                 each.slot: each
                 for _, each in zip(range(MOST_OF_A_JOB), owed_slots(account, reading), strict=False)
             }
-            own = [run for run in history if run.job_id in (None, account.id)]
+            own = [run for run in history if run.job_id == account.id]
             [journal] = journals(self._backend, RUNS, [account.id])
-            self._records[name] = _Records(account, reading, own, owed, journal.dropped_through)
+            self._records[name] = _Records(account, reading, own, owed, journal.forgotten_through)
         return self._records[name]
 
     def _first_cause(self, records: _Records, slot: int) -> tuple[_Records, int] | None:

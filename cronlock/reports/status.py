@@ -13,7 +13,7 @@ from cronlock.records.lists import read_entries
 from cronlock.records.pauses import Pause, Pauses, pause_of, read_pauses
 from cronlock.records.pools import PoolState, decode_pool, pool_keys
 from cronlock.records.run import FAILURES, Outcome, Run
-from cronlock.records.servers import Server, disagreements, read_servers, seen_lately
+from cronlock.records.servers import Server, disagreements, read_servers, still_ticking
 from cronlock.reports.activity import Jobs, id_of, read_activity
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -122,7 +122,7 @@ def read_accounts(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | 
     accounts = Accounts(backend, schedule)
     reading = new_reading(accounts, at - time.time() if at else 0)
     look(accounts, reading, [id_of(name, job) for name, job in jobs.items()])
-    reading.servers = reading.servers or read_servers(backend)
+    reading.servers = still_ticking(reading.servers or read_servers(backend), reading.real_time)
     return reading
 
 
@@ -142,7 +142,9 @@ def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | No
         warnings.append(
             f"the backend had forgotten its slot records {when}, so what was owed then has not run"
         )
-    return Status(states, running, _read_pools(backend, reading), pauses, reading.servers, warnings, reading)
+    return Status(
+        states, running, _read_pools(backend, reading, running), pauses, reading.servers, warnings, reading
+    )
 
 
 def _state_of(account: Account, reading: Reading, last: Run | None, is_running: bool) -> JobState:
@@ -214,8 +216,8 @@ def _why_free(account: Account, slot: int, reading: Reading) -> str:
     return "no server has begun it, and the next tick will"
 
 
-def _read_pools(backend: Backend, reading: Reading) -> list[PoolStatus]:
-    names = [server.name for server in seen_lately(reading.servers, reading.real_time)]
+def _read_pools(backend: Backend, reading: Reading, running: list[Run]) -> list[PoolStatus]:
+    names = sorted({server.name for server in reading.servers} | {run.server for run in running})
     keys = {
         (name, server): pool_keys(backend, name, pool, server)
         for name, pool in reading.schedule.pools.items()

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cronlock.notices.notify import ping_start
-from cronlock.records.journal import OUTPUT_BYTES
-from cronlock.records.run import Outcome, Run
+from cronlock.records.run import OUTPUT_BYTES, Outcome, Run
 from cronlock.running.execution import Ending, Execution
 from cronlock.running.files import open_file
 from cronlock.running.launch import Launch

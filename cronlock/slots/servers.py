@@ -3,7 +3,7 @@
 import hashlib
 import os
 
-from cronlock.records.servers import Server, seen_lately
+from cronlock.records.servers import Server, still_ticking
 from cronlock.schedule.job import Job, matches_host
 from cronlock.slots.reading import Reading
 from cronlock.slots.rules import Due
@@ -20,7 +20,7 @@ def only_servers_paused(job: Job, reading: Reading) -> str | None:
         server: pause for (_, server), pause in reading.pauses.items() if server and job.is_for_host(server)
     }
     able = (
-        each.name for each in seen_lately(reading.servers, reading.real_time) if _passes_filters(each, job)
+        each.name for each in still_ticking(reading.servers, reading.real_time) if _passes_filters(each, job)
     )
     if not paused or any(name not in paused for name in able):
         return None
@@ -37,7 +37,8 @@ def favourite_elsewhere(due: Due, reading: Reading) -> str | None:
     # The servers' own times are real, so the slot's distance from now is all that --at may change.
     previous = latest_slot(job.timing, due.slot - 1) or due.slot
     since = reading.real_time - (reading.now - previous) - _LATELY
-    servers = {here, *(each.name for each in reading.servers if _could_run(each, job, reading, since))}
+    ticking = still_ticking(reading.servers, reading.real_time)
+    servers = {here, *(each.name for each in ticking if _could_run(each, job, reading, since))}
     # The highest hash wins, so a server that comes or goes moves only its own share of the slots.
     favourite = max(
         servers, key=lambda name: hashlib.sha256(ascii((name, job.id, due.slot)).encode()).digest()

@@ -93,5 +93,5 @@ class Backfill:
     def _was_dropped(self, slot: int, record: SlotRecord) -> bool:
         if slot in self._tried or record.wanted.of(slot):
             return False
-        in_history = (self._journal.first_slot or slot + 1) <= slot <= self._journal.dropped_through
+        in_history = (self._journal.first_slot or slot + 1) <= slot <= self._journal.forgotten_through
         return in_history or slot <= record.forgotten_through

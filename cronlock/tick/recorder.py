@@ -14,7 +14,7 @@ from cronlock.accounts.calls import call
 from cronlock.accounts.look import look, new_reading
 from cronlock.accounts.undelivered import Delivery, Undelivered
 from cronlock.backend.client import Backend, may_write_late
-from cronlock.records.history import recording
+from cronlock.records.history import write_history
 from cronlock.records.leases import heartbeat
 from cronlock.records.run import Outcome, Run
 from cronlock.slots.changes import follow_schedule
@@ -148,7 +148,7 @@ class Recorder:
         scheduled = {result.job for result in delivery.results if result.trigger == "schedule"}
         backend.write(*([release] for release in delivery.releases))
         updates = accounts.updates({job_id: partial(change, job_id) for job_id in changes}, records)
-        backend.update(*updates, *recording(backend, delivery.runs))
+        write_history(backend, delivery.runs, also=updates)
         accounts.note(records)
         reading = new_reading(accounts, self._offset)
         return [

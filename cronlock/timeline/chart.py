@@ -62,5 +62,5 @@ def read_chart(
 
 def _read_forgotten(backend: Backend, jobs: Sequence[str]) -> dict[str, int]:
     both = zip(jobs, journals(backend, RUNS, jobs), journals(backend, SKIPS, jobs), strict=True)
-    slots = {job: max(runs.dropped_through, skips.dropped_through) for job, runs, skips in both}
+    slots = {job: max(runs.forgotten_through, skips.forgotten_through) for job, runs, skips in both}
     return {job: slot for job, slot in slots.items() if slot}

@@ -2,7 +2,10 @@
 
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 
+from cronlock.errors import CronlockError
+from cronlock.records.servers import signing_off
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.listener import Listener, Process
@@ -33,3 +36,6 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
         if not shutdown.signal and (has_changed or plan.is_tick or not plan.is_empty):
             runner.start(plan._replace(is_tick=plan.is_tick or has_changed))
     runner.finish()
+    if not (backend := runner.connections.backend).outage:
+        with suppress(CronlockError), closing(backend.another()) as last:
+            last.update(signing_off(last))

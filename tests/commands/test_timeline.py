@@ -10,7 +10,7 @@ from wcwidth import wcswidth
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.zones import UTC_ZONE, find_zone
-from cronlock.records.history import recording
+from cronlock.records.history import write_history
 from cronlock.records.run import Run
 from cronlock.timeline import axis
 from cronlock.timeline.chart import Chart
@@ -35,7 +35,7 @@ def record(site, *runs):
     """Gives the site a past, and a schedule with its jobs."""
     site.write(*(job(name) for name in dict.fromkeys(each.job for each in runs)))
     with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
-        backend.update(*recording(backend, runs))
+        write_history(backend, runs)
 
 
 def chart_of(runs, seconds):

@@ -82,7 +82,7 @@ def test_a_result_that_history_has_dropped_outweighs_another_servers_skip(site):
     site.write(job(on_one_server=True, hosts="a"))
     tick(site, 0, server="b")
     tick(site, 0, server="a")
-    fill(site, "succeeded", range(1, 101))
+    fill(site, "succeeded", range(1, 1100), started_at=time.time())
     assert why(site, 0) == "ran: ran and succeeded; history no longer says where."
 
 
@@ -116,7 +116,7 @@ def test_it_does_not_guess_about_a_slot_that_is_too_old_to_know(site):
     assert why(site, 0) == "unknown: is too old to know: the backend has no record of this job at all."
     fill(site, "succeeded", [1])
     assert why(site, 0).startswith("unknown: is from before cronlock first saw this job")
-    fill(site, "succeeded", range(2, 102))
+    fill(site, "succeeded", range(2, 1100))
     fill(site, "skipped_paused", [1], reason="paused a moment after another server had started it")
     assert why(site, 1).startswith("unknown: is too old to know")
 

@@ -8,7 +8,7 @@ from http.client import HTTPConnection
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
-from cronlock.records.history import recording
+from cronlock.records.history import write_history
 from cronlock.records.run import Run
 from tests.servers import wait_until
 
@@ -46,4 +46,4 @@ def past_run(name, minutes_ago, outcome="succeeded", **facts):
 
 def record(site, runs):
     with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
-        backend.update(*recording(backend, runs))
+        write_history(backend, runs)

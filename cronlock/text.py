@@ -4,6 +4,9 @@ import time
 from collections.abc import Iterable
 
 _UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
+# Controls, line separators, bidi embeddings, overrides and isolates, and lone surrogates. Joiners, direction
+# marks and spaces of other widths are part of ordinary writing.
+_HARMFUL = "[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 def iso(instant: float) -> str:
@@ -44,11 +47,49 @@ def listed(words: Iterable[str], last_joint: str = "and") -> str:
     return f"{', '.join(others)} {last_joint} {last}" if others else last
 
 
-def printable(text: str) -> str:
-    """One line that cannot move a terminal's cursor or change its state."""
+def printable(text: str, but_for: str = "") -> str:
+    """One line that can neither steer a terminal nor turn the text beside it round."""
     if text.isprintable():
         return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    import re
+
+    # Once for each kind of sign, which is fast enough for a gigabyte of binary output.
+    harmful, place = re.compile(_HARMFUL), 0
+    while found := harmful.search(text, place):
+        place = found.end()
+        if found[0] not in but_for:
+            text = text.replace(found[0], ascii(found[0])[1:-1])
+    return text
+
+
+def without_sequences(output: str) -> str:
+    """A job's output without colours, links, titles and cursor moves. It may still need `printable`."""
+    if "\x1b" not in output:
+        return output
+    from wcwidth import strip_sequences
+
+    # Line by line, so that a sequence that was cut off cannot hide the lines after it.
+    return "\n".join(map(strip_sequences, output.split("\n")))
+
+
+def command_line(command: str, job: str | None, *options: str) -> str:
+    """A line to paste into a shell, whatever the job's name. `printable` leaves it as it is."""
+    import shlex
+
+    name = [] if job is None else [job]
+    words = [*options, "--", job] if job and job.startswith("-") else [*name, *options]
+    return spelled_for_shell(shlex.join(["cronlock", command, *words]), _HARMFUL)
+
+
+def spelled_for_shell(command: str, pattern: str) -> str:
+    """The same command without the signs that match. They must all stand between single quotes."""
+    import re
+
+    def by_printf(found: re.Match[str]) -> str:
+        octal = "".join(f"\\{byte:03o}" for byte in found[0].encode(errors="replace"))
+        return f"""'"$(printf '{octal}')"'"""
+
+    return re.sub(pattern, by_printf, command)
 
 
 def quoted(text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from cronlock.records.run import Run
 from cronlock.running.streams import STDOUT, own_stream
-from cronlock.text import iso, printable
+from cronlock.text import iso, printable, without_sequences
 
 # A longer line is cut into several, so that one without an end takes no more memory than this.
 LONGEST_LINE = 16 * 1024
@@ -83,7 +83,7 @@ class LineSplitter:
 def _as_text(block: str) -> bytes:
     if (data := block.encode()).translate(None, _PLAIN).decode().isprintable():
         return data
-    return "\n".join(map(harmless, block.split("\n"))).encode()
+    return harmless(without_sequences(block)).encode()
 
 
 def _as_json(block: str) -> bytes:
@@ -94,9 +94,6 @@ def _as_json(block: str) -> bytes:
     return b'"%b"' % escaped.replace(b"\n", b'"\n"')
 
 
-def harmless(line: str) -> str:
+def harmless(lines: str) -> str:
     """A job must not be able to move the cursor and write over the start of its line."""
-    if line.replace("\t", " ").replace("\xa0", " ").replace("\u202f", " ").isprintable():
-        return line
-    # `repr` is fast enough for a gigabyte of binary data, but it escapes quotes and backslashes too.
-    return repr(line)[1:-1].replace("\\'", "'").replace("\\\\", "\\")
+    return printable(lines, but_for="\t\n")

@@ -55,12 +55,12 @@ def test_json_lines_of_two_jobs_stay_whole_and_between_their_events():
 
 
 def test_text_lines_name_their_job_and_cannot_steer_a_terminal():
-    lines = [line.split(" ", 1)[1] for line in lines_of("text", r"printf 'one\r\n\n\033[2Jtwo'")]
+    lines = [line.split(" ", 1)[1] for line in lines_of("text", r"printf 'one\r\n\n\033[2Jtwo\b'")]
     assert lines[:4] == [
         "a: started for 1970-01-01T00:00:00Z",
         "a stdout: one",
         "a stdout: ",
-        r"a stdout: \x1b[2Jtwo",
+        r"a stdout: two\x08",
     ]
     assert len(lines) == 5 and lines[4].startswith("a: succeeded in")
 

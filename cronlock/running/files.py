@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from cronlock.running import programs
 from cronlock.running.paths import can_change, followed_by_root, is_in_proc, only_root_can_change
+from cronlock.running.streams import STDERR, STDOUT
 from cronlock.running.user import User
 
 # Opening a pipe with nobody at its other end must not hang, and a terminal must not become the runner's.
@@ -17,7 +18,9 @@ _LONGEST_WAIT = 60
 
 
 def open_file(path: str, flags: int, user: User | None, warn: Callable[[str], None] = lambda _: None) -> int:
-    """With O_CREAT, missing folders are made too. The descriptor does not block."""
+    """With O_CREAT, missing folders are made too. Unless it is cronlock's own, the file does not block."""
+    if flags & os.O_WRONLY and (own := _own_socket_at(path)):
+        return os.dup(own)
     flags |= _ALWAYS
     if not user:
         try:
@@ -43,6 +46,16 @@ def open_file(path: str, flags: int, user: User | None, warn: Callable[[str], No
         if suffix:
             warn(f"{path} belonged to root. It is now {path}{suffix}, and a new file belongs to {user.name}")
         return descriptor
+
+
+def _own_socket_at(path: str) -> int | None:
+    """Under journald, stdout and stderr are sockets, which Linux cannot open again as /dev/stdout."""
+    for descriptor in (STDOUT, STDERR):
+        with suppress(OSError):
+            facts = os.fstat(descriptor)
+            if stat.S_ISSOCK(facts.st_mode) and os.path.samestat(facts, os.stat(path)):
+                return descriptor
+    return None
 
 
 def _is_the_kernels(descriptor: int) -> bool:

@@ -12,7 +12,11 @@ from cronlock.running.shutdown import SIGNALS
 
 
 def detach(work: Callable[[int], None]) -> int:
-    """Do `work` in a new session that holds none of the caller's streams. Returns a pipe from it."""
+    """Do `work` in a new session that holds none of the caller's streams. Returns a pipe from it.
+
+    Call it before any connection or name lookup too. On macOS those start threads inside the system's
+    libraries, and the child of a process that has ever had one crashes in libpq or in a search for proxies.
+    """
     reading, writing = os.pipe()
     if os.fork():
         os.close(writing)

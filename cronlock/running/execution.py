@@ -97,7 +97,8 @@ class Execution:
         if child.failure_to_start:
             return self._failed_start(child.failure_to_start, command, launch)
         if child.timed_out:
-            return Ending(status, True, f"took longer than {duration(limit or 0)}")
+            # The job's own outcome says as much: "timed out after 5m".
+            return Ending(status, True, f"took longer than {duration(limit or 0)}" if is_hook else None)
         return Ending(status)
 
     def _failed_start(self, error: OSError, command: Sequence[str], launch: Launch) -> Ending:

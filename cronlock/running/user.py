@@ -20,7 +20,7 @@ def find_user(name: str) -> User:
     try:
         entry = pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name)
     except (KeyError, OverflowError):
-        raise Invalid(f"there is no user {quoted(name)} on this server") from None
+        raise Invalid(f"its user {quoted(name)} does not exist") from None
     if os.geteuid() not in (0, entry.pw_uid):
         raise Invalid(f"only root can run a job as {quoted(name)}. Start cronlock from root's crontab")
     # macOS lists more groups than a process may have.

@@ -12,6 +12,10 @@ _USER_AND_COMMAND = re.compile(r"(\w[\w.@-]*\$?)(?::([\w./-]+))?[ \t]+(\S.*)")
 _NUMBER = r"(\d+|(?i:sun|mon|tue|wed|thu|fri|sat))"
 _TERM = rf"([*?L]|{_NUMBER}(-{_NUMBER})?)([/#]\d+|L)?"
 _SIXTH_FIELD = re.compile(rf"{_TERM}(,{_TERM})*(\s|$)")
+# Period, delay, name and command. In a crontab, a day and a month follow the two numbers.
+_ANACRON = re.compile(r"(@[a-zA-Z]+|[1-9]\d*)\s+\d+\s+\S+\s+\S")
+_DAY_OR_MONTH = re.compile(r"[\d*?~HLW(),/#-]+(\s|$)|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b")
+_ANACRON_PERIODS = {"1": "@daily", "7": "@weekly", "30": "@monthly", "365": "@yearly"}
 _LONGEST_LINE = 100_000
 _DISABLED = re.compile(r"(@[a-z]+|([\d*][\d*,/-]*\s+){3}\S+\s+\S+)\s|[A-Z_][A-Z\d_]*\s*=")
 # The last lines of the headers that `crontab -e` and the spool folder put on top.
@@ -98,8 +102,12 @@ def _unquoted(text: str) -> str:
 def _entry(
     number: int, line: str, system: bool, variables: Mapping[str, str], comment: str
 ) -> Entry | Unreadable:
+    if advice := _for_anacron(line):
+        return Unreadable(number, advice)
     found = _ENTRY.fullmatch(line)
     if not found:
+        if unseen := re.search(r"[^\S \t]|[\x1b\u200b\ufeff]", line):
+            return Unreadable(number, f"it has the invisible character U+{ord(unseen[0]):04X}. Type it again")
         return Unreadable(number, "it is neither NAME=value nor five time fields and a command")
     timing, user, group, text = " ".join(found[2].split()), None, None, found[3]
     may_be_a_user = system and re.match(r"[a-z]+\s", text)
@@ -116,3 +124,18 @@ def _entry(
             )
         user, group, text = parts.groups()
     return Entry(number, timing, user, text, variables, comment, bool(found[1]), group)
+
+
+def _for_anacron(line: str) -> str | None:
+    """It is not converted: anacron counts days from the last run, and the line names no time of day."""
+    if not _ANACRON.match(line):
+        return None
+    period, _, name, command = line.split(None, 3)
+    if not period.startswith("@") and (_DAY_OR_MONTH.match(name) or _DAY_OR_MONTH.match(command)):
+        return None
+    macro = period.lower() if period.lower() in _ANACRON_PERIODS.values() else _ANACRON_PERIODS.get(period)
+    return (
+        "it is a line of an anacrontab: a period, a delay and a name stand before the command. "
+        f"Replace those three with {macro or 'five time fields'}, write each % as \\%, and import again. "
+        "Then give the job 'catch_up: 1d' or longer, so that it runs after the server was off"
+    )

@@ -265,6 +265,7 @@ def test_a_line_for_another_scheduler_is_left_out_with_the_real_cause(site):
         "0~30 3 * * * report": "at random",
         "~ * * * * report": "at random",
         "H 3 * * * report": "random",
+        "0\xa03 * * * report": "invisible character U+00A0",
         "CRON_TZ=Asia/Tokyo 0 6 * * * report": "a line of its own",
         "TZ=UTC @daily report": "a line of its own",
     }
@@ -275,6 +276,27 @@ def test_a_line_for_another_scheduler_is_left_out_with_the_real_cause(site):
     assert "TZ" not in result.out
     notes = notes_by_line(result).values()
     assert [cause for cause, note in zip(causes.values(), notes, strict=True) if cause not in note] == []
+
+
+@pytest.mark.parametrize("form", ["--user", "--system"])
+def test_an_anacrontab_is_left_out_with_what_to_write(site, form):
+    advice = {
+        "1\t5\tcron.daily\trun-parts --report /etc/cron.daily": "with @daily,",
+        "7 25 0weekly /bin/report -phunter2": "with @weekly,",
+        "@monthly 45 cron.monthly nice run-parts /etc/cron.monthly": "with @monthly,",
+        "3 10 backup backup": "with five time fields,",
+    }
+    crontab = "\n".join([*advice, "1 5 1 * * root a", "1 5 L jan * root b", "@daily root 7z a b"])
+    _, result = imported(site, crontab, form, status=2)
+    assert [job["cron"] for job in yaml.safe_load(result.out)["jobs"]] == [
+        "1 5 1 * *",
+        "1 5 L jan *",
+        "@daily",
+    ]
+    notes = notes_by_line(result)
+    for line, words in enumerate(advice.values(), 1):
+        assert "anacrontab" in notes[line] and words in notes[line]
+    assert "hunter2" not in result.err
 
 
 def test_a_line_that_crons_read_differently_is_imported_with_a_note(site):

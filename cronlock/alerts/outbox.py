@@ -9,11 +9,13 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from cronlock.alerts.message import Message, about_many, about_one
+from cronlock.alerts.by_apprise import Pager, pager_at
+from cronlock.alerts.message import Message, about_many, about_one, backend_key
 from cronlock.alerts.receivers import TIME_LIMIT, describe, send
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode, is_whole
 from cronlock.calendar.timing import HOUR, MINUTE
+from cronlock.notices.deadline import PartlyRefused
 from cronlock.records.incidents import AlertRecord, Unsent, change_alert_records, read_alert_records
 from cronlock.records.leases import Lease
 from cronlock.schedule.alerts import Alert
@@ -24,6 +26,8 @@ from cronlock.slots.timetable import tick_of
 _PAUSES = (1, 1, 2, 4, 8, 15, 30, 60, 60)
 # Of each event, for each receiver. A message about many jobs uses up the rest of the minute.
 _MOST_IN_A_MINUTE = 5
+# Jobs recover one by one, so a pager that resolves incidents never gets a message about many.
+_MOST_FOR_A_PAGER = 60
 _WAIT_FOR_TURN, _ASK_EVERY = 3.0, 0.25
 
 Batch = dict[str, Unsent]
@@ -43,6 +47,7 @@ class Outbox:
         self._alert = alert
         self._now = now
         self._warn = warn
+        self._pager = pager_at(alert.apprise) if alert.apprise else None
 
     def send(self, names: list[str]) -> None:
         """The alerts of these jobs. Raises `CronlockError`."""
@@ -56,12 +61,25 @@ class Outbox:
             time.sleep(_ASK_EVERY)
         try:
             while (batch := self._next_batch(names)) and backend.write([lease.taking(holder)])[0]:
-                trouble = send(self._alert, self._message(batch), self._schedule, self._warn)
+                trouble = self._hand_over(self._message(batch))
                 self._settle(batch, trouble)
                 if trouble:
                     return
         finally:
             backend.write([lease.give_up()])
+
+    def _hand_over(self, message: Message) -> str | None:
+        """What went wrong, if the message is to be tried again."""
+        if message.news.event == "recovered" and self._pager is Pager.ONLY_OPENS:
+            return None  # It would open a second incident.
+        trouble = send(self._alert, message, self._schedule, self._warn)
+        if not isinstance(trouble, PartlyRefused):
+            return trouble
+        self._complain(f"an alert did not reach everyone: {trouble}. The other addresses got it")
+        return None
+
+    def _complain(self, words: str) -> None:
+        self._warn(f"{self._schedule.path}:{self._alert.line}: {words}")
 
     def _next_batch(self, names: list[str]) -> Batch:
         """The alerts for the next message. It reads afresh: another server may have sent them by now."""
@@ -71,10 +89,12 @@ class Outbox:
             if unsent and unsent.retry_at.get(self._alert.id, 0) <= self._now:
                 by_event.setdefault(unsent.news.event, {})[name] = unsent
         for event in sorted(by_event, key=lambda event: event == "recovered"):
-            batch = by_event[event]
+            batch, first = by_event[event], dict([next(iter(by_event[event].items()))])
+            if self._pager is Pager.RESOLVES:
+                batch = first
             room = self._use_room(event, len(batch))
             if room > 0:
-                return batch if len(batch) > room else dict([next(iter(batch.items()))])
+                return batch if len(batch) > room else first
         return {}
 
     def _use_room(self, event: str, waiting: int) -> int:
@@ -82,8 +102,9 @@ class Outbox:
         key, minute = self._backend.key("sent", self._alert.id, event), tick_of(self._now)
         fields = decode(self._backend.read(key)[0])
         used = fields["count"] if fields.get("minute") == minute and is_whole(fields.get("count")) else 0
-        if (room := _MOST_IN_A_MINUTE - used) > 0:
-            value = encode({"minute": minute, "count": _MOST_IN_A_MINUTE if waiting > room else used + 1})
+        most = _MOST_FOR_A_PAGER if self._pager is Pager.RESOLVES else _MOST_IN_A_MINUTE
+        if (room := most - used) > 0:
+            value = encode({"minute": minute, "count": most if waiting > room else used + 1})
             self._backend.update(Update(key, lambda _: value, HOUR))
         return room
 
@@ -91,7 +112,11 @@ class Outbox:
         namespace, is_reminder = self._schedule.namespace, all(each.is_reminder for each in batch.values())
         if len(batch) == 1:
             [(name, unsent)] = batch.items()
-            return about_one(namespace, name or None, unsent.news, is_reminder)
+            message = about_one(namespace, name or None, unsent.news, is_reminder)
+            if self._backend.url == self._schedule.backend:
+                return message
+            # Only the news of the backend itself waits in another store, this server's own.
+            return message._replace(key=backend_key(namespace, unsent.news))
         news = {name or "the schedule": unsent.news for name, unsent in batch.items()}
         return about_many(namespace, news, is_reminder)
 
@@ -99,8 +124,7 @@ class Outbox:
         if trouble:
             is_last = all(unsent.tries[self._alert.id] >= len(_PAUSES) for unsent in batch.values())
             outlook = "That was the last try" if is_last else "A later tick will try again"
-            place = f"{self._schedule.path}:{self._alert.line}"
-            self._warn(f"{place}: an alert was not taken by {describe(self._alert)}: {trouble}. {outlook}")
+            self._complain(f"an alert was not taken by {describe(self._alert)}: {trouble}. {outlook}")
         note = self._note_failure if trouble else self._note_arrival
         change_alert_records(self._backend, {name: partial(note, sent) for name, sent in batch.items()})
 

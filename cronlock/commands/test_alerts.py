@@ -1,3 +1,5 @@
+import os
+
 import click
 
 from cronlock.alerts.message import about_one
@@ -7,6 +9,7 @@ from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED, Invalid
 from cronlock.machine import server_name
 from cronlock.records.incidents import News
+from cronlock.schedule.alerts import webhook_doubt
 from cronlock.schedule.settings import Schedule
 
 
@@ -16,7 +19,8 @@ from cronlock.schedule.settings import Schedule
 def command(schedule: Schedule, as_json: bool) -> int:
     """Send a sample to each of the schedule's alerts, and say which arrived.
 
-    The sample has the event `test`. It does not use the backend, and opens no incident.
+    The sample has the event `test`. It does not use the backend. At a pager it may open an incident, which
+    you resolve there.
 
     \b
     Example:
@@ -25,8 +29,14 @@ def command(schedule: Schedule, as_json: bool) -> int:
     if not schedule.alerts:
         raise Invalid(f"{schedule.path} has no 'alerts'. Add one, like alerts: [{{email: ops@example.com}}]")
     news = News("test", "This is a test of cronlock's alerts", None, server_name(), "nothing is wrong")
-    sample, results = about_one(schedule.namespace, None, news), []
+    # A pager would add it in silence to an earlier sample that is still open.
+    sample, results = (
+        about_one(schedule.namespace, None, news)._replace(key=f"cronlock-test-{os.urandom(6).hex()}"),
+        [],
+    )
     for alert in schedule.alerts:
+        if doubt := webhook_doubt(alert):
+            complain(f"{schedule.path}:{alert.line}: alerts: webhook: {doubt}")
         trouble = send(alert, sample, schedule, complain)
         results.append({"line": alert.line, "kind": alert.kind, "arrived": not trouble, "reason": trouble})
         if not as_json:

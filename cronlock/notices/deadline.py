@@ -6,6 +6,10 @@ from cronlock.text import duration
 from cronlock.threads import within
 
 
+class PartlyRefused(str):
+    """The trouble with a mail that some of its addresses did get. Sending it again would repeat it."""
+
+
 def trouble_within(seconds: float, send: Callable[[], str | None]) -> str | None:
     """What went wrong. A socket's timeout would cover neither the name lookup nor a reply that drips."""
     try:

@@ -25,12 +25,14 @@ class _NoRedirects(HTTPRedirectHandler):
         return None
 
 
-def post_json(url: SplitResult, fields: object, seconds: float) -> str | None:
+def post_json(
+    url: SplitResult, fields: object, seconds: float, authorization: str | None = None
+) -> str | None:
     """What went wrong, in words that hold no part of the URL."""
 
     def post() -> str | None:
         try:
-            request(url, seconds, json.dumps(fields).encode())
+            request(url, seconds, json.dumps(fields).encode(), authorization)
         except HTTPError as error:
             error.close()
             return f"HTTP status {error.code}{', and redirects are not followed' if error.code < 400 else ''}"
@@ -41,7 +43,9 @@ def post_json(url: SplitResult, fields: object, seconds: float) -> str | None:
     return trouble_within(seconds, post)
 
 
-def request(url: SplitResult, seconds: float, json_body: bytes | None = None) -> None:
+def request(
+    url: SplitResult, seconds: float, json_body: bytes | None = None, authorization: str | None = None
+) -> None:
     address = url._replace(
         netloc=url.netloc.rpartition("@")[2], path=_ascii(url.path), query=_ascii(url.query)
     ).geturl()
@@ -51,6 +55,7 @@ def request(url: SplitResult, seconds: float, json_body: bytes | None = None) ->
         logins.add_password(None, address, *login, is_authenticated=True)
     headers = {"User-Agent": f"cronlock/{__version__}"}
     headers |= {"Content-Type": "application/json"} if json_body else {}
+    headers |= {"Authorization": authorization} if authorization else {}
     # Only the proxy variables: asking macOS for its own settings can crash a process that has forked.
     opener = build_opener(
         ProxyHandler(getproxies_environment()),

@@ -3,15 +3,16 @@
 import os
 import shutil
 import subprocess
+import time
 from collections.abc import Callable, Sequence
 from email.message import EmailMessage
 from email.policy import default
 from email.utils import formatdate, make_msgid
 from urllib.parse import SplitResult
 
-from cronlock.notices.deadline import trouble_within
+from cronlock.notices.deadline import PartlyRefused, trouble_within
 from cronlock.notices.smtp import send_by_smtp
-from cronlock.text import printable
+from cronlock.text import printable, without_sequences
 
 
 def send_mail(
@@ -48,7 +49,7 @@ def _compose(recipients: Sequence[str], subject: str, body: str, sender: str | N
     message["Date"] = formatdate()
     message["Message-ID"] = make_msgid(domain=os.uname().nodename)
     message["Auto-Submitted"] = "auto-generated"
-    message.set_content(body.replace("\0", "").encode(errors="replace").decode())
+    message.set_content(without_sequences(body).replace("\0", "").encode(errors="replace").decode())
     return message
 
 
@@ -57,9 +58,18 @@ def _by_sendmail(message: EmailMessage, to: Sequence[str], sender: str | None, s
     program = shutil.which("sendmail", path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/usr/lib")
     if not program:
         return "this server has no sendmail. Install one, or give the schedule an 'smtp' URL"
-    command, quiet = [program, "-i", *(["-f", sender] if sender else []), *to], subprocess.DEVNULL
-    try:
-        done = subprocess.run(command, input=bytes(message), stdout=quiet, stderr=quiet, timeout=seconds)
-    except subprocess.TimeoutExpired:
-        raise TimeoutError from None
-    return f"sendmail ended with exit status {done.returncode}" if done.returncode else None
+    command, quiet = [program, "-i", *(["-f", sender] if sender else [])], subprocess.DEVNULL
+    mail, deadline, refused = bytes(message), time.monotonic() + seconds, dict[str, int]()
+    # One by one, because an exit status cannot say which addresses got the mail.
+    for address in to:
+        try:
+            left = deadline - time.monotonic()
+            done = subprocess.run([*command, address], input=mail, stdout=quiet, stderr=quiet, timeout=left)
+        except subprocess.TimeoutExpired:
+            raise TimeoutError from None
+        if done.returncode:
+            refused[address] = done.returncode
+    if not refused:
+        return None
+    trouble = f"sendmail ended with exit status {max(refused.values())}"
+    return trouble if refused.keys() == set(to) else PartlyRefused(f"{trouble} for {', '.join(refused)}")

@@ -23,6 +23,7 @@ def notify_end(job: Job, run: Run, tail: str, smtp: SplitResult | None, warn: Wa
         for url in [status, ping.on_success if succeeded else ping.on_failure, ping.after]:
             _ping(job, url, warn)
     if (email := job.email) and {"failure": not succeeded, "output": bool(tail), "always": True}[email.on]:
+        from cronlock.notices.deadline import PartlyRefused
         from cronlock.notices.mail import send_mail
 
         subject = f"cronlock: {run.job} {run.outcome.replace('_', ' ')} on {run.server}"
@@ -32,7 +33,8 @@ def notify_end(job: Job, run: Run, tail: str, smtp: SplitResult | None, warn: Wa
         if trouble := send_mail(
             email.to, subject, body, sender=sender, smtp=smtp, seconds=seconds, warn=warn
         ):
-            warn(f"its mail was not sent: {trouble}")
+            outcome = "did not reach everyone" if isinstance(trouble, PartlyRefused) else "was not sent"
+            warn(f"its mail {outcome}: {trouble}")
 
 
 def _below(url: SplitResult | None, name: str) -> SplitResult | None:

@@ -9,6 +9,8 @@ from email.message import EmailMessage
 from ipaddress import ip_address
 from urllib.parse import SplitResult, unquote_to_bytes
 
+from cronlock.notices.deadline import PartlyRefused
+
 _PORTS = {"smtp": 25, "smtps": 465, "smtp+starttls": 587}
 Warn = Callable[[str], None]
 
@@ -30,12 +32,12 @@ def send_by_smtp(message: EmailMessage, url: SplitResult, seconds: float, warn: 
     except smtplib.SMTPResponseException as error:
         return f"{host} answered with code {error.smtp_code}"
     except smtplib.SMTPRecipientsRefused as error:
-        refused = error.recipients
+        return f"{host} refused {', '.join(error.recipients)}"
     except smtplib.SMTPServerDisconnected as error:
         if isinstance(error.__context__, TimeoutError):
             raise
         return f"{host} closed the connection. Check the port in 'smtp': 465 needs smtps://"
-    return f"{host} refused {', '.join(refused)}" if refused else None
+    return PartlyRefused(f"{host} refused {', '.join(refused)}") if refused else None
 
 
 def _connect(url: SplitResult, seconds: float, warn: Warn) -> smtplib.SMTP:

@@ -4,7 +4,7 @@ They are one value, so an incident cannot count as told without its alert being 
 """
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
@@ -25,6 +25,8 @@ from cronlock.records.run import OUTPUT_BYTES
 _MOST_UNSENT = 8
 _MOST_CAUSES = 100
 _LONGEST_REASON = 300
+_LONGEST_DESCRIPTION = 500
+_BYTES_OF_JOBS = 4096
 
 
 def _is_texts(value: Any) -> bool:
@@ -38,8 +40,8 @@ def _is_numbers(value: Any) -> bool:
 _PLAIN: dict[str, Shape] = {"since": is_number, "timing": is_text, "checked_through": is_whole}
 _PLAIN |= {"tags": _is_texts, "heard": _is_texts, "reached": _is_texts, "told_at": _is_numbers}
 _PLAIN |= {"copied": lambda value: type(value) is dict and all(type(each) is int for each in value.values())}
-_NEWS = dict.fromkeys(["event", "what", "server", "reason", "output"], is_text)
-_NEWS |= {"slot": is_whole, "exit_code": is_whole}
+_NEWS = dict.fromkeys(["event", "what", "server", "reason", "output", "next_command", "description"], is_text)
+_NEWS |= {"slot": is_whole, "exit_code": is_whole, "jobs": _is_texts, "more_jobs": is_whole}
 _CAUSE = {"at": is_number, "slot": is_whole, "heard_at": is_number}
 _UNSENT = {"id": is_text, "tries": _is_numbers, "retry_at": _is_numbers, "is_reminder": lambda v: v is True}
 
@@ -53,12 +55,24 @@ class News(NamedTuple):
     reason: str | None = None
     exit_code: int | None = None
     output: str | None = None
+    # The whole command to paste, from `command_line`.
+    next_command: str | None = None
+    description: str | None = None
+    # For a job with items: the whole names of those that this is about, and how many more found no room.
+    jobs: Sequence[str] | None = None
+    more_jobs: int | None = None
 
     def stored(self) -> dict[str, Any]:
         output = self.output
         while output and len(encode({"": output})) > 2 * OUTPUT_BYTES:
             output = output[len(output) // 4 :]
         short = self._replace(output=output, reason=self.reason and self.reason[:_LONGEST_REASON])
+        short = short._replace(description=self.description and self.description[:_LONGEST_DESCRIPTION])
+        if self.jobs is not None:
+            jobs = list(self.jobs)
+            while jobs[1:] and len(encode({"": jobs})) > _BYTES_OF_JOBS:
+                del jobs[len(jobs) * 3 // 4 :]
+            short = short._replace(jobs=jobs, more_jobs=(self.more_jobs or 0) + len(self.jobs) - len(jobs))
         return {name: value for name, value in short._asdict().items() if value is not None}
 
 

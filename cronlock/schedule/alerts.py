@@ -7,15 +7,28 @@ from typing import ClassVar
 
 from cronlock.errors import Invalid
 from cronlock.schedule import kinds
-from cronlock.schedule.destinations import ADDRESSES, HTTP_URL
+from cronlock.schedule.destinations import ALERT_EMAIL, HTTP_URL
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.keys import Context, Kind, Section, key
 from cronlock.schedule.selection import names_like
 from cronlock.text import listed, quoted, suggestion
 
-# Each has a first letter of its own, by which an alert record notes what it has heard of a run.
-EVENTS = ("failed", "died", "missed", "blocked", "slow", "backend_error", "recovered")
+EVENTS = ("failed", "died", "missed", "blocked", "late", "slow", "backend_error", "recovered")
+# What stands for a missing `on` in an alert's stored id. A new event must not change that id.
+_ALL_EVENTS_IN_ID = ("failed", "died", "missed", "slow", "backend_error", "recovered")
 _RECEIVERS = ("webhook", "apprise", "email", "command")
+_SAME_URL = "Write 'apprise' in place of 'webhook', with the same URL"
+# By host and path, the chats that need a JSON of their own. Discord takes ours at a URL that ends in /slack.
+_OTHER_CHATS = {
+    r"[^/]+\.(logic\.azure|(power|apps)platform)\.[^/]+/(.*/)?workflows/.*": (
+        f"a Teams workflow accepts cronlock's JSON, but posts nothing. {_SAME_URL}"
+    ),
+    r"chat\.googleapis\.com/.*": f"Google Chat refuses cronlock's JSON. {_SAME_URL}",
+    r"([^/]+\.)?discord(app)?\.com/api/(v\d+/)?webhooks/[^/]+/[^/]+/?": (
+        "Discord refuses cronlock's JSON. Write 'apprise: discord://ID/TOKEN', "
+        "with the last two parts of the URL"
+    ),
+}
 
 
 def _events(node: Node, _: Context) -> tuple[str, ...]:
@@ -43,7 +56,9 @@ class Alert(Section):
 
     webhook = key(HTTP_URL, None, "A URL that gets the alert as JSON, such as a Slack incoming webhook.")
     apprise = key(_APPRISE_URL, None, "Any URL that the Apprise library knows. Needs the 'apprise' extra.")
-    email = key(ADDRESSES, None, "The addresses that get the alert by mail.")
+    email = key(
+        ALERT_EMAIL, None, "The addresses that get the alert by mail, or a mapping with `to` and `from`."
+    )
     command = key(kinds.COMMAND, None, "A command that gets the alert as JSON on its stdin.")
     on = key(_EVENTS, EVENTS, "The events to send. The default is all of them.")
     tags = key(kinds.TAGS, (), "Send only the alerts of jobs with one of these tags.")
@@ -71,10 +86,17 @@ class Alert(Section):
         return any(tag in self.tags for tag in tags) or any(names_like(name, {job: 0}) for name in self.jobs)
 
 
+def webhook_doubt(alert: Alert) -> str | None:
+    """Why its webhook will show nothing, in words that hold no part of the URL."""
+    address = f"{alert.webhook.hostname}{alert.webhook.path}" if alert.webhook else ""
+    return next((doubt for pattern, doubt in _OTHER_CHATS.items() if re.fullmatch(pattern, address)), None)
+
+
 def _mark_of_filters(alert: Alert) -> str:
     if alert.on is EVENTS and not alert.tags and not alert.jobs:
         return ""
-    filters = ascii([sorted(each) for each in (alert.on, alert.tags, alert.jobs)])
+    events = _ALL_EVENTS_IN_ID if alert.on is EVENTS else alert.on
+    filters = ascii([sorted(each) for each in (events, alert.tags, alert.jobs)])
     return f"-{zlib.crc32(filters.encode()):08x}"
 
 

@@ -1,6 +1,7 @@
 """Where a job's output and news go: the keys `output`, `ping`, `email` and `smtp`."""
 
 import re
+from typing import TypeVar
 from urllib.parse import SplitResult, urlsplit
 
 from cronlock.errors import Invalid
@@ -8,6 +9,8 @@ from cronlock.schedule import kinds
 from cronlock.schedule.document import Node
 from cronlock.schedule.keys import Context, Kind, Section, key, required
 from cronlock.text import quoted
+
+_Mail = TypeVar("_Mail", bound=Section)
 
 
 def _url(node: Node, context: Context, example: str, *schemes: str) -> SplitResult:
@@ -63,6 +66,13 @@ class Email(Section):
     from_ = key(ADDRESSES, None, "The sender's address.")
 
 
+class AlertEmail(Section):
+    to = required(ADDRESSES, "Who gets the alert.")
+    from_ = key(
+        ADDRESSES, None, "The sender's address. SES and SendGrid take only one that you have verified."
+    )
+
+
 def _output(node: Node, context: Context) -> Output:
     if node.kind == "mapping":
         return Output.parse(node, context)
@@ -75,13 +85,16 @@ def _ping(node: Node, context: Context) -> Ping:
     return Ping({"healthcheck": _http_url(node, context)})
 
 
-def _email(node: Node, context: Context) -> Email:
-    if node.kind == "mapping":
-        return Email.parse(node, context)
-    return Email({"to": _addresses(node, context)})
+def _email(section: type[_Mail]) -> Kind[_Mail]:
+    def parse(node: Node, context: Context) -> _Mail:
+        if node.kind == "mapping":
+            return section.parse(node, context)
+        return section({"to": _addresses(node, context)})
+
+    return Kind(parse, {"anyOf": [ADDRESSES.schema, section.schema()]})
 
 
 OUTPUT = Kind(_output, {"anyOf": [kinds.PATH.schema, Output.schema()]})
 PING = Kind(_ping, {"anyOf": [HTTP_URL.schema, Ping.schema()]}, secret=True)
-EMAIL = Kind(_email, {"anyOf": [ADDRESSES.schema, Email.schema()]})
+EMAIL, ALERT_EMAIL = _email(Email), _email(AlertEmail)
 SMTP = Kind(_smtp_url, {"type": "string"}, secret=True)

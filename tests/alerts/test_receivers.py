@@ -108,3 +108,54 @@ def test_test_alerts_says_which_arrived(site, chat):
     assert (result.status, [each["arrived"] for each in result.json]) == (1, [True, True, False, False])
     assert chat.events == [json.loads(site.read("sample"))["event"]] == ["test"]
     assert SECRET not in str(result) + str(site.cronlock("test-alerts"))
+
+
+def test_mail_has_its_sender_and_a_refused_address_costs_the_others_nothing(site):
+    with Mailbox() as mailbox:
+        alerts = [{"email": {"to": ["gone@x.test", "ops@x.test"], "from": "cron@x.test"}}]
+        command = r"printf '\033[31m\033[Ksee Next: cronlock docs\033[m\n'; test -e fixed"
+        site.write(job(command=command), alerts=alerts, smtp=f"smtp://127.0.0.1:{mailbox.port}")
+        assert "did not reach everyone: 127.0.0.1 refused gone@x.test" in site.tick(0).err
+        site.tick(1)
+        (site.folder / "fixed").touch()
+        site.tick(2)
+        failed, recovered = mailbox.mails
+        assert site.cronlock("test-alerts").status == 1
+    assert failed["From"] == "cron@x.test" and "job has recovered" in recovered["Subject"]
+    assert failed["Subject"].endswith(": see Next: cronlock docs") and "\x1b" not in failed.get_content()
+
+
+def test_mail_that_nobody_got_is_tried_again(site):
+    with Mailbox() as mailbox:
+        alerts = [{"email": "gone@x.test"}]
+        site.write(job(command="false"), alerts=alerts, smtp=f"smtp://127.0.0.1:{mailbox.port}")
+        assert "refused gone@x.test. A later tick will try again" in site.tick(0).err
+
+
+def test_check_knows_the_chats_that_need_apprise(site):
+    workflow = f"workflows/{SECRET}/triggers/manual/paths/invoke?sig={SECRET}"
+    chats = {
+        f"https://prod-1.westus.logic.azure.com:443/{workflow}": "Teams",
+        f"https://a.b.environment.api.powerplatform.com/powerautomate/automations/direct/{workflow}": "Teams",
+        f"https://chat.googleapis.com/v1/spaces/{SECRET}/messages?key={SECRET}": "Google Chat",
+        f"https://discord.com/api/webhooks/1/{SECRET}": "discord://ID/TOKEN",
+        f"https://ptb.discordapp.com/api/v10/webhooks/1/{SECRET}?wait=true": "discord://ID/TOKEN",
+    }
+    fine = [f"https://discord.com/api/webhooks/1/{SECRET}/slack", "https://x.test/chat.googleapis.com/a"]
+    site.write(job(), alerts=[{"webhook": url} for url in [*chats, *fine]])
+    result = site.cronlock("check")
+    warnings = [line for line in (result.out + result.err).splitlines() if "alerts: webhook" in line]
+    assert result.status == 0 and SECRET not in str(result)
+    assert all(
+        name in line and "apprise" in line for name, line in zip(chats.values(), warnings, strict=True)
+    )
+
+
+def test_the_stored_names_of_receivers_are_those_of_version_0_2(site):
+    filters = [{}, {"tags": ["billing"]}, {"on": "failed"}]
+    site.write(job(tags=["billing"]), alerts=[{"command": "true", **each} for each in filters])
+    assert [alert.id for alert in load(str(site.path)).alerts] == [
+        "command-1",
+        "command-4b3835a7-1",
+        "command-7841fb2d-1",
+    ]

@@ -60,6 +60,12 @@ class Mailbox(Controller):
         # On the socket that is already bound, so that nobody can take the port in between.
         return self.loop.create_server(self._factory_invoker, sock=self._listener, ssl=self.ssl_context)
 
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address.startswith("gone@"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
+
     async def handle_DATA(self, server, session, envelope):
         self.mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
         self.recipients.append(envelope.rcpt_tos)
@@ -183,6 +189,17 @@ def test_without_smtp_mail_goes_to_sendmail(site):
     site.write(job(command="false", email={"to": "root", "from": "jobs@example.test"}))
     site.tick(env={"PATH": f"{site.root}:/usr/bin:/bin"})
     assert site.read("sent").startswith("-i -f jobs@example.test root\n")
+
+
+def test_an_address_that_sendmail_refuses_costs_the_others_nothing(site):
+    sendmail = site.root / "sendmail"
+    sendmail.write_text(f'#!/bin/sh\ncase "$*" in *gone*) exit 67;; esac\necho "$@" >> {site.folder}/sent\n')
+    sendmail.chmod(0o755)
+    site.write(job("some", "false", email="gone, root"), job("none", "false", email="gone"))
+    said = site.tick(env={"PATH": f"{site.root}:/usr/bin:/bin"}).err
+    assert site.read("sent") == "-i root\n"
+    assert "some: its mail did not reach everyone: sendmail ended with exit status 67 for gone" in said
+    assert "none: its mail was not sent" in said
 
 
 def test_a_ping_is_tried_again_only_if_that_may_help(web):

@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from cronlock.errors import Invalid
+from cronlock.schedule.alerts import webhook_doubt
 from cronlock.schedule.inherit import implied_locks
 from cronlock.schedule.job import Job
 from cronlock.schedule.lint.keys import COMMAND_KEYS, LOCAL_ZONE, Doubts, KeyChecks, misplaced_variables
@@ -94,6 +95,8 @@ def _in_alerts(schedule: Schedule) -> Iterator[str]:
         place = f"{schedule.path}:{alert.line}: alerts"
         if alert.apprise and not find_spec("apprise"):
             yield f"{place}: apprise: the library is missing. Install cronlock with its 'apprise' extra"
+        if doubt := webhook_doubt(alert):
+            yield f"{place}: webhook: {doubt}"
         if alert.on == ("recovered",):
             yield f"{place}: on: 'recovered' only follows another alert, so nothing is sent. Add 'failed'"
         try:

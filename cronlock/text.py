@@ -53,7 +53,7 @@ def printable(text: str, but_for: str = "") -> str:
         return text
     import re
 
-    # Once for each kind of sign, which is fast enough for a gigabyte of binary output.
+    # One replacement for each kind of sign, because binary output has thousands of each.
     harmful, place = re.compile(_HARMFUL), 0
     while found := harmful.search(text, place):
         place = found.end()

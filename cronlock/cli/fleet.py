@@ -15,7 +15,7 @@ from cronlock.reports.activity import Jobs, read_leases
 from cronlock.schedule.job import Job
 from cronlock.schedule.selection import matching_names
 from cronlock.schedule.settings import Schedule
-from cronlock.text import printable, quoted
+from cronlock.text import printable, quoted, without_sequences
 
 _OUTPUT_LINES = 10
 
@@ -66,7 +66,7 @@ def _has_left_traces(backend: Backend, name: str) -> bool:
 
 def output_lines(run: Run) -> list[str]:
     """The end of a failed run's output, safe for a terminal."""
-    lines = click.unstyle(run.output or "").expandtabs().strip("\r\n").splitlines()
+    lines = without_sequences(run.output or "").expandtabs().strip("\r\n").splitlines()
     return [f"    | {printable(line)}" for line in lines[-_OUTPUT_LINES:]]
 
 

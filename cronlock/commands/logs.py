@@ -17,7 +17,7 @@ from cronlock.reports.activity import Jobs, read_activity
 from cronlock.running.log_format import LineSplitter, harmless
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import count, iso, printable
+from cronlock.text import count, iso, printable, without_sequences
 
 _LOOK_EVERY = WRITE_EVERY / 2
 # A run's result and the last of its output are written apart, so either may come first.
@@ -207,7 +207,7 @@ class _View:
         """An empty chunk ends the last line."""
         for line in (line for block in self._splitter.split(data) for line in block.split("\n")):
             # A progress bar redraws itself after a carriage return.
-            for part in click.unstyle(line).strip("\r").split("\r"):
+            for part in without_sequences(line).strip("\r").split("\r"):
                 click.echo(self._prefix + harmless(part))
 
     def _note(self, words: str) -> None:

@@ -22,7 +22,7 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
     """Raises `Invalid` if this server cannot run the job."""
     cwd = job.cwd or job.folder or schedule.folder
     if cwd and not os.path.isdir(cwd):
-        raise Invalid(f"its working folder {cwd} does not exist on this server")
+        raise Invalid(f"its working folder {cwd} does not exist")
     env = _inherited() | schedule.variables | ({"PWD": os.path.normpath(cwd)} if cwd else {})
     user = find_user(job.user) if job.user else None
     if user:

@@ -3,20 +3,18 @@
 import base64
 import hashlib
 import json
-import re
 from importlib.resources import files
 from string import Template
 
 from cronlock.calendar.zones import Zone
 from cronlock.records.run import Outcome
-from cronlock.text import duration, printable
+from cronlock.text import duration, printable, without_sequences
 from cronlock.timeline import axis
 from cronlock.timeline.chart import Chart
 from cronlock.timeline.layout import Bar, Window, end_of, lay_out
 from cronlock.timeline.marks import MARKS, mark_of
 
 MOST_MARKS = 50_000
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def render_page(chart: Chart, zone: Zone, namespace: str, *, with_earlier: bool) -> str:
@@ -88,8 +86,8 @@ def _bar(bar: Bar) -> dict[str, object]:
 
 
 def readable(output: str) -> str:
-    """A job's output without its colour codes, and with other control characters spelled out."""
-    lines = _COLOUR_CODE.sub("", output).rstrip().splitlines()
+    """A job's output without terminal sequences, and with other control characters spelled out."""
+    lines = without_sequences(output).rstrip().splitlines()
     return "\n".join(printable(line.expandtabs()) for line in lines)
 
 

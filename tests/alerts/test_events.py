@@ -31,7 +31,7 @@ def test_many_failures_on_many_servers_are_one_incident(site, chat):
             assert runner.finish().status == (number < 2)
     assert chat.events == ["failed", "recovered"]
     failed = chat.messages[0]
-    assert list(failed) == "event namespace job slot server reason exit_code output text".split()  # noqa: SIM905
+    assert list(failed) == "event namespace job slot server reason exit_code output text description".split()  # noqa: SIM905
     assert (failed["exit_code"], failed["output"]) == (3, "no space left\n")
     assert failed["text"].endswith(f"no space left. Next: cronlock why job --at {minute(0)}")
 

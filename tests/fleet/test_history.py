@@ -92,7 +92,7 @@ def test_control_characters_never_reach_the_terminal(site):
         result = site.cronlock(*arguments)
         text = result.out + result.err
         assert text.replace("\n", "").isprintable() and r"web\x1b[2J" in text
-        assert arguments[0] in ("status", "pause") or r"| red \x1b]0;title\x07 \x9b \u202e\x08end" in text
+        assert arguments[0] in ("status", "pause") or r"| red  \x9b \u202e\x08end" in text
 
 
 def test_a_job_that_left_the_schedule_can_still_be_asked_for_by_name(site):

@@ -52,7 +52,7 @@ def test_a_run_is_shown_by_its_slot_and_cannot_steer_the_terminal(site):
     for minutes in (0, 1):
         tick(site, minutes)
     latest = site.cronlock("logs", "job", server="b")
-    assert latest.out == f"{slot(1)}\n\\x1b]0;x\\x07\ufffd\n"
+    assert latest.out == f"{slot(1)}\n\ufffd\n"
     assert "on a: succeeded" in latest.err
     assert site.cronlock("logs", "job", "--at", slot(0), server="b").out.startswith(slot(0))
     assert "no run of job for" in site.cronlock("logs", "job", "--at", slot(2), server="b").err

@@ -46,6 +46,22 @@ jobs:
     days: last weekday
     at: 18:00
 
+  - name: statements
+    id: monthly-mail  # Its earlier name. Its locks and history stay under that.
+    for_each: [acme, globex]  # A job for each. Or {file: tenants.txt}.
+    command: echo "statement of $CRONLOCK_ITEM for $CRONLOCK_DATE"
+    every: month
+    retries: 3
+    retry_delay: [10s, 1m, 10m]
+    # alert_after: 2  # Tell of a failure only when two runs in a row have failed.
+    # succeed_within: 5h  # Tell somebody if it has not succeeded by then.
+
+  - name: refund  # It has no timing: cronlock start refund -p ORDER=123
+    command: echo "refund $ORDER, because $REASON"
+    params:  # Implies `on_request: true`.
+      ORDER: {pattern: "[0-9]+"}
+      REASON: {default: unknown}
+
 # A chain. `load` starts when `extract` has succeeded, and has the same slots:
 #
 #   - name: extract
@@ -59,6 +75,11 @@ jobs:
 #   - name: load
 #     command: ./load
 #     needs: extract
+#
+#   - name: weekly-summary
+#     command: ./summary
+#     every: monday
+#     needs: [{job: load, slots: all, outcome: any}]  # All seven, however they ended.
 #
 #   - name: migrate
 #     command: ./migrate

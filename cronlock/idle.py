@@ -17,6 +17,7 @@ _SEAL_LENGTH = 32
 _LARGEST_FILE = 17 << 20
 _IDLE, _BUSY = b"-", b"x"
 _ALWAYS = b"always"
+_MOST_LEVELS, _MOST_FOLDERS = 32, 20_000
 
 # A file's bytes, or None for a file that must not exist.
 Files = dict[str, bytes | None]
@@ -83,12 +84,23 @@ def read_if_present(path: str) -> bytes | None:
         return file.read()
 
 
-def _matches(patterns: bytes) -> list[list[str]]:
-    if not patterns:
-        return []
-    from glob import glob
+def matching_paths(pattern: str) -> list[str]:
+    """As `glob` finds them, sorted. Raises `OSError` where that would crash, or search almost for ever."""
+    from glob import has_magic, iglob
+    from itertools import islice
 
-    return [sorted(glob(os.fsdecode(bytes.fromhex(pattern)))) for pattern in patterns.decode().split()]
+    parts = pattern.split("/")
+    with_signs = [number for number, part in enumerate(parts[:-1]) if has_magic(part)]
+    if with_signs and len(parts) - with_signs[0] > _MOST_LEVELS:
+        raise OSError(f"searches more than {_MOST_LEVELS} levels of folders. Shorten it")
+    for number in with_signs:
+        if any(islice(iglob("/".join([*parts[: number + 1], ""])), _MOST_FOLDERS, None)):
+            raise OSError(f"matches more than {_MOST_FOLDERS:,} folders. Look for links that form a loop")
+    return sorted(iglob(pattern))
+
+
+def _matches(patterns: bytes) -> list[list[str]]:
+    return [matching_paths(os.fsdecode(bytes.fromhex(pattern))) for pattern in patterns.decode().split()]
 
 
 def _path_for(arguments: list[str]) -> str:

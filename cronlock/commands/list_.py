@@ -1,5 +1,4 @@
 from datetime import datetime
-from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -15,7 +14,9 @@ from cronlock.records.pauses import Pauses, pause_of, read_pauses
 from cronlock.reports.activity import read_activity
 from cronlock.schedule.chain import Link, chain
 from cronlock.schedule.describe import keys_in_words, locks_in_words, schedule_in_words
+from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
+from cronlock.schedule.selection import names_like
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso, relative
 
@@ -44,32 +45,33 @@ def command(
     """Show the jobs, when each is due next, and who runs it now.
 
     Give one job's name to see all of its keys, the jobs that it needs and the jobs that need it. Give several
-    names, a glob or a tag to see only those jobs.
+    names, a glob or a tag to see only those jobs. A job with `for_each` has one line, and 'NAME/*' shows
+    its items.
 
     \b
     Examples:
       cronlock list
       cronlock list weekly-report
       cronlock list 'sync-*' --tag billing
+      cronlock list 'bill/*'
       cronlock list --next 5 --at 2026-03-28T12:00 --timezone Asia/Tokyo
     """
     for problem in schedule.problems:
         complain(problem)
     jobs, now = schedule.select(names, tags), options.instant_of(at, schedule.timezone)
-    in_full = len(names) == 1 and not tags and not as_json and schedule.find(names[0])
     status, running, pauses = _ask_the_backend(schedule, jobs)
-    slots_of = cache(
-        lambda timing: list(islice(timing.after(now), how_many or (_SLOTS_IN_FULL if in_full else 1)))
-    )
-    listed = [
-        _Listed(
-            job,
-            slots_of(job.timing) if job.enabled else [],
-            ", ".join(sorted(running.get(job.name, ()))) or None,
-            pause_of(pauses, job) is not None,
-        )
-        for job in jobs
-    ]
+    shown = jobs if as_json else _with_items_together(schedule, jobs, names, tags)
+    in_full = not tags and not as_json and [job.name for job in shown] == list(names[:1]) == list(names) != []
+    slots: dict[object, list[int]] = {}
+    listed = []
+    for job in shown:
+        if (alike := (job.timing, job.between, job.unless_between, job.enabled)) not in slots:
+            slots[alike] = list(
+                islice(coming_slots(job, now), how_many or (_SLOTS_IN_FULL if in_full else 1))
+            )
+        servers = {server for each in job.runs_as for server in running.get(each.name, ())}
+        paused = sum(pause_of(pauses, each) is not None for each in job.runs_as)
+        listed.append(_Listed(job, slots[alike], ", ".join(sorted(servers)) or None, paused))
     if as_json:
         show_json([_entry(schedule, each, bool(how_many)) for each in listed])
     elif in_full:
@@ -81,20 +83,35 @@ def command(
     return max(status, BAD_INPUT if schedule.problems else 0)
 
 
+def _with_items_together(
+    schedule: Schedule, jobs: list[Job], names: tuple[str, ...], tags: tuple[str, ...]
+) -> list[Job]:
+    """A job with `for_each` takes the place of its items, unless those were asked for."""
+    groups = {job.name: job for job in schedule.written_jobs if job.is_group}
+    whole = {group for name in names for group in names_like(name, groups)} if names or tags else set(groups)
+    whole.update(name for name, job in groups.items() if set(job.tags) & set(tags))
+    rows = [*(job for job in jobs if job.group not in whole), *map(groups.__getitem__, whole)]
+    return sorted(rows, key=lambda job: job.position)
+
+
 class _Listed(NamedTuple):
     job: Job
     upcoming: list[int]
     servers: str | None
-    paused: bool
+    # How many of its items are paused. Any other job counts as one.
+    paused: int
 
     @property
     def state(self) -> str:
         running = [f"running on {self.servers}"] if self.servers else []
-        return ", ".join(running + ["paused"] * self.paused)
+        paused = "paused" if self.paused == len(self.job.runs_as) else f"{self.paused:,} paused"
+        return ", ".join(running + [paused] * bool(self.paused))
 
     @property
     def why_not_due(self) -> str:
-        return "never" if self.job.enabled else "disabled"
+        if not self.job.enabled:
+            return "disabled"
+        return "never" if self.job.has_timing else "on request"
 
 
 def _rows(listed: _Listed, zone: Zone | None, shorten_from: float | None) -> list[list[str]]:
@@ -125,7 +142,7 @@ def _show_in_full(schedule: Schedule, listed: _Listed, zone: Zone | None, now: f
     facts = {
         "name": job.name,
         "file": f"{schedule.shown(job.path)}:{job.line}",
-        "schedule": words if job.has_own_timing else f"that of {job.needs[0]}: {words}",
+        "schedule": words if job.has_own_timing else f"that of {job.written_needs[0].job}: {words}",
         "timezone": job.timing.zone.name,
         "next due": "\n".join(times) or listed.why_not_due,
         "now": listed.state,
@@ -135,9 +152,9 @@ def _show_in_full(schedule: Schedule, listed: _Listed, zone: Zone | None, now: f
     for name, text in facts.items():
         for number, line in enumerate(text.splitlines()):
             say(f"{'' if number else name:{width}}{line}")
-    if job.needs:
+    if any(each.needs for each in job.runs_as):
         _show_tree("It waits for:", chain(schedule, job, "needs"))
-    if job.needed_by:
+    if any(each.needed_by for each in job.runs_as):
         _show_tree("These wait for it:", chain(schedule, job, "needed_by"))
 
 
@@ -168,6 +185,9 @@ def _entry(schedule: Schedule, listed: _Listed, with_upcoming: bool) -> dict[str
     capped = 0 < job.without_overlapping < float("inf")
     return {
         "name": job.name,
+        "id": job.id,
+        "group": job.group,
+        "item": job.item,
         "description": job.description or None,
         "enabled": job.enabled,
         "schedule": job.timing.text,
@@ -181,9 +201,11 @@ def _entry(schedule: Schedule, listed: _Listed, with_upcoming: bool) -> dict[str
         "needs": job.needs,
         "needed_by": job.needed_by,
         "pool": job.pool,
+        "on_request": job.on_request,
+        "params": {name: param._asdict() for name, param in job.params.items()},
         "file": schedule.shown(job.path),
         "line": job.line,
         "running": listed.servers,
-        "paused": listed.paused,
+        "paused": bool(listed.paused),
         **({"upcoming": list(map(iso, upcoming))} if with_upcoming else {}),
     }

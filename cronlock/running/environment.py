@@ -13,7 +13,9 @@ from cronlock.running.launch import Launch
 from cronlock.running.user import User, find_user
 from cronlock.schedule.document import MAX_BYTES
 from cronlock.schedule.env_file import parse_env_file, read_env_file, refuse_oversized
+from cronlock.schedule.filters import previous_slot
 from cronlock.schedule.job import Job
+from cronlock.schedule.params import checked_params
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso
 
@@ -31,9 +33,22 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
     if job.env_file:
         env |= _read_for(user, job.env_file, env) if user else read_env_file(job.env_file, env)
     env |= job.env or {}
-    env |= {"CRONLOCK_JOB": job.name, "CRONLOCK_SLOT": iso(run.slot), "CRONLOCK_RUN_ID": run.run_id}
-    env["CRONLOCK_TRIGGER"] = run.trigger
-    return Launch(cwd, env, user, keep_stdin)
+    # After the env_file, so that no ${VAR} in it can carry a parameter into another variable.
+    env |= checked_params(job, getattr(run, "params", None) or {})
+    return Launch(cwd, env | _about_the_run(job, run), user, keep_stdin)
+
+
+def _about_the_run(job: Job, run: Run) -> dict[str, str]:
+    previous = previous_slot(job, run.slot)
+    return {
+        "CRONLOCK_JOB": job.name,
+        "CRONLOCK_SLOT": iso(run.slot),
+        "CRONLOCK_DATE": job.timing.zone.local(run.slot).date().isoformat(),
+        "CRONLOCK_PREVIOUS_SLOT": "" if previous is None else iso(previous),
+        "CRONLOCK_RUN_ID": run.run_id,
+        "CRONLOCK_TRIGGER": run.trigger,
+        **({} if job.item is None else {"CRONLOCK_ITEM": job.item}),
+    }
 
 
 def read_job_env_file(path: str, outer: Mapping[str, str], user_name: str | None) -> dict[str, str]:
@@ -60,6 +75,7 @@ def _read_for(user: User | None, path: str, outer: Mapping[str, str]) -> dict[st
 @cache
 def _inherited() -> dict[str, str]:
     env = dict(os.environ)
+    env.pop("CRONLOCK_ITEM", None)  # That of a job which has called cronlock.
     # Under cron Python sets LC_CTYPE for itself, and that would change what a job's grep or wc does.
     with suppress(OSError), open("/proc/self/environ", "rb") as original:
         env.pop("LC_CTYPE", None)

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from itertools import chain, cycle, islice
 from typing import NamedTuple
 
 from cronlock.notices.notify import ping_start
@@ -101,7 +102,9 @@ def perform(
     else:
         run.attempts = 1
         ending = execution.attempt(run.attempts, output, on_start)
-        while not ending.is_success and run.attempts <= job.retries and execution.rest(job.retry_delay):
+        for delay in islice(chain(job.retry_delay, cycle(job.retry_delay[-1:] or [0])), job.retries):
+            if ending.is_success or not execution.rest(delay):
+                break
             run.attempts += 1
             ending = execution.attempt(run.attempts, output, on_start)
     run.seconds, run.exit_code = round(time.monotonic() - began, 3), ending.status

@@ -21,12 +21,15 @@ class Link(NamedTuple):
 
 
 def chain(schedule: Schedule, job: Job, direction: Literal["needs", "needed_by"]) -> list[Link]:
-    """The job itself at depth 0, and under each row the jobs that it needs, or that need it."""
+    """The job itself at depth 0, and under each row the jobs that it needs, or that need it.
+
+    Several items of one job make a single row, for the job as it is written.
+    """
     links, expanded = [], set()
     waiting: list[tuple[Job, tuple[bool, ...]]] = [(job, ())]
     while waiting:
         job, lasts = waiting.pop()
-        branches = list(filter(None, map(schedule.find, getattr(job, direction))))
+        branches = _branches(schedule, job, direction)
         if branches and (job.name in expanded or len(lasts) == _DEEPEST):
             links.append(Link(job, lasts, "repeated" if job.name in expanded else "too deep"))
         else:
@@ -34,3 +37,12 @@ def chain(schedule: Schedule, job: Job, direction: Literal["needs", "needed_by"]
             expanded.add(job.name)
             waiting += [(branch, (*lasts, branch is branches[-1])) for branch in reversed(branches)]
     return links
+
+
+def _branches(schedule: Schedule, job: Job, direction: str) -> list[Job]:
+    names = dict.fromkeys(name for each in job.runs_as for name in getattr(each, direction))
+    rows: dict[str, Job] = {}
+    for found in filter(None, map(schedule.find, names)):
+        name = found.group or found.name
+        rows[name] = (schedule.find_group(name) or found) if name in rows else found
+    return list(rows.values())

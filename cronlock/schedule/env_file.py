@@ -3,6 +3,7 @@
 import io
 import os
 import re
+import stat
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,10 +20,18 @@ _MOST_BLANKS = 10_000
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
 
 
-def read_limited(path: str) -> bytes:
+def read_ordinary_file(path: str) -> bytes:
+    """Like `read_limited`, but it never waits, as it would for a pipe that nobody writes to."""
+    return read_limited(path, only_ordinary=True)
+
+
+def read_limited(path: str, only_ordinary: bool = False) -> bytes:
     """One byte more than the limit allows, so that a caller can tell when it is passed."""
+    more_flags = os.O_NONBLOCK if only_ordinary else 0
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | more_flags)) as file:
+            if only_ordinary and not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise Invalid(f"cannot read {path}: it is not an ordinary file")
             return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise Invalid(f"cannot read {path}: {error.strerror}") from None

@@ -13,7 +13,7 @@ from cronlock.calendar.timing import MINUTE
 from cronlock.errors import Invalid
 from cronlock.schedule.build import Entry, JobFile, build_jobs
 from cronlock.schedule.document import Room
-from cronlock.schedule.env_file import read_limited
+from cronlock.schedule.env_file import read_limited, read_ordinary_file
 from cronlock.schedule.excerpts import CannotExcerpt, Excerpts, cut_of
 from cronlock.schedule.include import find_included, included_file
 from cronlock.schedule.index import MINUTES, Index, fingerprint, read_index, write_index
@@ -44,9 +44,11 @@ def _from_index(path: str, backend: str | None, sources: dict[str, bytes], index
     schedule, main = read_settings(path, outline, backend, sources)
     room = Room()
     for included in find_included(schedule, main) if schedule.include else ():
-        room.take(data := read_limited(included))
+        room.take(data := read_ordinary_file(included))
         sources[included] = data
         schedule.included.append(included)
+    schedule.item_files = dict.fromkeys(index.item_files)
+    sources.update({file: read_ordinary_file(file) for file in index.item_files if file not in sources})
     zone_files = {file: read_limited(file) if os.path.lexists(file) else None for file in index.zone_files}
     if schedule.problems or _inputs(schedule, index.variables, zone_files) != index.inputs:
         raise CannotExcerpt
@@ -73,36 +75,67 @@ def _make_index(schedule: Schedule, files: list[JobFile]) -> Index:
                 f"{number} {node.span.start} {node.span.end} {node.span.indent} {node.line} {node.size}"
             )
     # Jobs that are linked are read together. A disabled job does not show in `needed_by`.
-    needed = {name for job in schedule.jobs for name in job.needs}
-    always = [job.position for job in schedule.jobs if job.can_be_owed or job.name in needed]
+    jobs = schedule.written_jobs
+    needed = {need.job for job in jobs for need in job.written_needs}
+    always = [
+        int(job.position)
+        for job in jobs
+        if job.written_needs
+        or job.name in needed
+        or any(each.can_be_owed or each.name in needed for each in job.runs_as)
+    ]
     variables, zone_files = sorted(schedule.variables_used), schedule.zone_files
-    inputs, names = _inputs(schedule, variables, zone_files), [job.name for job in schedule.jobs]
-    return Index(inputs, variables, list(zone_files), cuts, anchored, names, places, always)
+    return Index(
+        inputs=_inputs(schedule, variables, zone_files),
+        variables=variables,
+        zone_files=list(zone_files),
+        item_files=list(schedule.item_files),
+        cuts=cuts,
+        anchored=anchored,
+        names=[job.name for job in jobs],
+        places=places,
+        ids={job.name: job.id for job in jobs if job.id != job.name},
+        items={job.name: "\n".join(job.items) for job in jobs if job.is_group},
+        always=always,
+        takes_requests=schedule.takes_requests,
+    )
 
 
 class _Indexed(Schedule):
     def __init__(
         self, schedule: Schedule, index: Index, main: JobFile, zone_files: dict[str, bytes | None]
     ) -> None:
-        # This takes over its `jobs` too, if it was parsed as a whole.
+        # This takes over its jobs too, if it was parsed as a whole.
         vars(self).update(vars(schedule))
         self._index = index
         self._zone_files = zone_files
-        self._read = {job.position: job for job in schedule.jobs}
+        self._read = {job.position: job for job in schedule.written_jobs}
         self._main = main.without_jobs()
         self._files: dict[int, tuple[JobFile, Excerpts]] = {}
-        self._jobs_at(index.always)
+        self._written_at(index.always)
 
     @cached_property
-    def jobs(self) -> list[Job]:
-        return self._jobs_at(range(len(self._index.names)))
+    def written_jobs(self) -> list[Job]:
+        return self._written_at(range(len(self._index.names)))
 
     @property
     def zone_files(self) -> dict[str, bytes | None]:
         return self._zone_files
 
+    @property
+    def takes_requests(self) -> bool:
+        return self._index.takes_requests
+
     def find(self, name: str) -> Job | None:
-        return next(iter(self._jobs_at([self._positions[name]])), None) if name in self._positions else None
+        if name in self._positions:
+            return None if name in self._index.items else self._written_as(name)
+        for slash in (place for place, sign in enumerate(name) if sign == "/"):
+            if (group := self.find_group(name[:slash])) and (job := group.items.get(name[slash + 1 :])):
+                return job
+        return None
+
+    def find_group(self, name: str) -> Job | None:
+        return self._written_as(name) if name in self._index.items else None
 
     def select(self, names: Sequence[str], tags: Sequence[str] = ()) -> list[Job]:
         if names and not tags and all(name in self._positions for name in names):
@@ -113,7 +146,7 @@ class _Indexed(Schedule):
         if end - start > MINUTES // 2 * MINUTE:
             return self.jobs
         if (due := self._index.positions_due(start, end)) is None:
-            self._index = self._index.covering(start // MINUTE - _MINUTES_BACK, self.jobs)
+            self._index = self._index.covering(start // MINUTE - _MINUTES_BACK, self.written_jobs)
             if not self.problems:
                 write_index(self._main.path, self.sources[self._main.path], self._index)
             return self.jobs_for_tick(start, end)
@@ -123,7 +156,24 @@ class _Indexed(Schedule):
     def _positions(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self._index.names)}
 
+    @cached_property
+    def _names_by_id(self) -> dict[str, str]:
+        index, names = self._index, {}
+        for name in index.names:
+            id, items = index.ids.get(name, name), index.items.get(name)
+            if items is None:
+                names[id] = name
+            elif items:
+                names.update({f"{id}/{item}": f"{name}/{item}" for item in items.split("\n")})
+        return names
+
+    def _written_as(self, name: str) -> Job | None:
+        return next(iter(self._written_at([self._positions[name]])), None)
+
     def _jobs_at(self, positions: Iterable[int]) -> list[Job]:
+        return [each for job in self._written_at(positions) for each in job.runs_as]
+
+    def _written_at(self, positions: Iterable[int]) -> list[Job]:
         wanted = sorted(set(positions))
         if missing := [position for position in wanted if position not in self._read]:
             self._read = {job.position: job for job in self._parse(missing)} | self._read
@@ -136,7 +186,8 @@ class _Indexed(Schedule):
                 return jobs
         whole, _ = load_whole(self._main.path, self.backend, self.sources)
         self.problems, self.broken_names = whole.problems, whole.broken_names
-        return whole.jobs
+        self.problem_of, self.broken_ids = whole.problem_of, whole.broken_ids
+        return whole.written_jobs
 
     def _entry(self, position: int) -> Entry:
         place = self._index.place(position)

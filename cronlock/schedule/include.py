@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from cronlock.errors import Invalid
-from cronlock.schedule.build import JobFile, job_nodes, name_in
+from cronlock.idle import matching_paths
+from cronlock.schedule.build import JobFile, job_nodes, note_broken
 from cronlock.schedule.document import MAX_JOBS, Misplaced, Node, Room, parse_document
-from cronlock.schedule.env_file import read_limited
+from cronlock.schedule.env_file import read_ordinary_file
 from cronlock.schedule.inherit import inherit
 from cronlock.schedule.selection import is_glob
 from cronlock.schedule.settings import Included, Schedule, Settings, refuse_other_shapes
@@ -24,8 +25,12 @@ def find_included(schedule: Schedule, main: JobFile) -> list[str]:
         if written.startswith("~"):
             home, _, rest = written.partition("/")
             pattern = os.path.join(glob.escape(os.path.expanduser(home)), rest)
-        found = schedule.globs.setdefault(pattern, sorted(glob.glob(pattern)))
-        if not found and (problem := _why_nothing(written, main.context.folder)):
+        try:
+            found = schedule.globs.setdefault(pattern, matching_paths(pattern))
+            problem = None if found else _why_nothing(written, main.context.folder)
+        except OSError as error:
+            found, problem = [], f"{quoted(written)} {error}"
+        if problem:
             schedule.problems.append(f"{main.path}:{main.document.line_of('include')}: include: {problem}")
         for path in found:
             if not (is_glob(written) and os.path.isdir(path)):
@@ -56,7 +61,7 @@ def read_included(schedule: Schedule, main: JobFile, room: Room) -> Iterator[Job
     for path in find_included(schedule, main):
         document = None
         try:
-            data = schedule.sources[path] if path in schedule.sources else read_limited(path)
+            data = schedule.sources[path] if path in schedule.sources else read_ordinary_file(path)
             room.check_size(data)
             schedule.sources[path] = data
             schedule.included.append(path)
@@ -66,11 +71,10 @@ def read_included(schedule: Schedule, main: JobFile, room: Room) -> Iterator[Job
             jobs += len(file.nodes)
             yield file
         except Misplaced as error:
-            schedule.problems.append(f"{schedule.shown(path)}:{error.line}: {error}")
+            schedule.problems.append(problem := f"{schedule.shown(path)}:{error.line}: {error}")
             with suppress(Misplaced):
-                schedule.broken_names.update(
-                    filter(None, map(name_in, job_nodes(document) if document else []))
-                )
+                for node in job_nodes(document) if document else []:
+                    note_broken(schedule, node, problem)
         except Invalid as error:
             schedule.problems.append(f"{main.path}:{main.document.line_of('include')}: include: {error}")
 

@@ -1,8 +1,8 @@
 """The index of a big schedule: where each job stands in its file, and in which minutes it is due.
 
-It holds names, places and times, and nothing that a job says, since any of that may be a secret. It is sealed
-with a hash of itself, the main file and the code that wrote it, so that a stale, damaged or foreign index is
-not used.
+It holds names, ids, places and times, and nothing else that a job says, since any of that may be a secret. It
+is sealed with a hash of itself, the main file and the code that wrote it, so that a stale, damaged or foreign
+index is not used.
 """
 
 import hashlib
@@ -44,14 +44,19 @@ class Index(NamedTuple):
     inputs: str
     variables: list[str]
     zone_files: list[str]
+    item_files: list[str]
     # For each file: how to cut its jobs out, and the positions of the jobs that define an anchor.
     cuts: list[list[int]]
     anchored: list[list[int]]
     # By position. A place is kept as text, so that reading the index makes few objects.
     names: list[str]
     places: list[str]
+    # By name: the ids that differ from it, and the items of each job with `for_each`, one on a line.
+    ids: dict[str, str]
+    items: dict[str, str]
     # The jobs that every tick reads.
     always: list[int]
+    takes_requests: bool
     # For each timing, a bit for each minute from the first (in hexadecimal), and the jobs that have it.
     first_minute: int | None = None
     due: Sequence[tuple[str, list[int]]] = ()
@@ -72,7 +77,7 @@ class Index(NamedTuple):
     def covering(self, first_minute: int, jobs: Iterable[Job]) -> "Index":
         sharing: dict[Timing, list[int]] = {}
         for job in jobs:
-            sharing.setdefault(job.timing, []).append(job.position)
+            sharing.setdefault(job.timing, []).append(int(job.position))
         due: dict[int, list[int]] = {}
         for timing, positions in sharing.items():
             due.setdefault(_minutes_due(timing, first_minute), []).extend(positions)

@@ -1,21 +1,24 @@
 """A job and its keys. A new key is one line here."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 from cronlock.calendar.timing import Timing
 from cronlock.schedule.catch_up import CATCH_UP
+from cronlock.schedule.declared_params import PARAMS, Param
 from cronlock.schedule.destinations import EMAIL, OUTPUT, PING
 from cronlock.schedule.document import Node
+from cronlock.schedule.for_each import FOR_EACH
 from cronlock.schedule.keys import Context, Key, Section, key, required
 from cronlock.schedule.kinds import (
     COMMAND,
     DATE_AND_TIME,
     DATES,
+    DELAYS,
     FLAG,
     NAME,
-    NAMES,
     NOTE,
     NUMBER,
     OVERLAP,
@@ -30,7 +33,11 @@ from cronlock.schedule.kinds import (
     ZONE,
     choice,
     duration,
+    whole_number,
 )
+from cronlock.schedule.need_key import NEEDS, Need
+
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 def matches_host(server: str, globs: Sequence[str]) -> bool:
@@ -39,11 +46,19 @@ def matches_host(server: str, globs: Sequence[str]) -> bool:
 
 
 class Job(Section):
-    name = required(NAME, "It identifies the job in locks, logs and history.")
+    name = required(NAME, "It identifies the job in commands, messages and `needs`.")
+    id = key(
+        NAME, "", "The name of its locks and history, if not `name`. To rename a job, give its old name."
+    )
     command = required(COMMAND, "Text goes to /bin/sh -c; a list is run as it is.")
     description = key(NOTE, "", "A few words about the job, shown by `list`.")
     tags = key(TAGS, (), "Words by which commands (--tag) and alerts pick the job.")
     enabled = key(FLAG, True, "With false, the job is never due.")
+    for_each = key(FOR_EACH, None, "One job NAME/ITEM for each item: [acme, globex] or {file: tenants.txt}.")
+    on_request = key(FLAG, False, "Let `retry` and `start` ask the fleet to run it. It then needs no timing.")
+    params: Key[Mapping[str, Param]] = key(
+        PARAMS, _NOTHING, "The variables that `start -p` may set. It implies `on_request`."
+    )
 
     cron = key(TEXT, None, "A cron expression of five fields, or a nickname such as @daily.")
     every = key(TEXTS, None, "A period: minute, 5 minutes, hour, day, friday, week, month, quarter, year.")
@@ -56,7 +71,9 @@ class Job(Section):
 
     catch_up: Key[float] = key(CATCH_UP, 0, "Run the job late, by up to this long, if its time was missed.")
     rerun_if_died = key(RERUNS, 0, "Start the command again if its server dies. True allows three reruns.")
-    needs: Key[tuple[str, ...]] = key(NAMES, (), "Start only after these jobs have succeeded.")
+    needs: Key[tuple[str, ...]] = key(
+        NEEDS, (), "Start only after these jobs: names, or {job: NAME, slots: all, outcome: any}."
+    )
     pool = key(NAME, None, "Wait for a free place in this pool, one of the top-level `pools`.")
 
     between = key(WINDOW, None, "Run only in this part of the day, both ends included.")
@@ -87,7 +104,11 @@ class Job(Section):
     warn_after = key(duration(0.1), None, "Send the alert `slow` when a run has lasted this long.")
     on_shutdown = key(choice("stop", "finish"), "stop", "Pass a SIGTERM on to the job, or let it finish.")
     retries = key(NUMBER, 0, "How many more times to try after a failure.")
-    retry_delay = key(duration(0), 0, "How long to wait before each retry.")
+    retry_delay = key(DELAYS, (), "How long to wait before each retry. In a list, the last delay repeats.")
+    succeed_within = key(duration(1), None, "Send the alert `late` if a slot has no success after this long.")
+    alert_after = key(
+        whole_number(1, 9999), 1, "Send `failed` only when this many runs in a row have failed."
+    )
 
     before = key(COMMAND, None, "A command that runs first. If it fails, the job does not run.")
     after = key(COMMAND, None, "A command that runs last, whatever the outcome. See also `needs`.")
@@ -98,10 +119,23 @@ class Job(Section):
     email = key(EMAIL, None, "Mail the end of the output: {to: [...], on: failure}.")
 
     timing: Timing
+    # False if it runs only on request. Its timing then has no slots.
+    has_timing: bool = True
     # False if it took its timing from the first job that it needs.
     has_own_timing: bool = True
     # Whether `catch_up` has `slots: all`.
     catch_up_all: bool = False
+    # `needs` has the names of the very jobs that it waits for, with each item by itself.
+    written_needs: tuple[Need, ...] = ()
+    need_by_name: Mapping[str, Need] = _NOTHING
+    # The jobs with `for_each` that it needs, and that have no item.
+    empty_needs: tuple[str, ...] = ()
+    # For one item of a job with `for_each`: the item, and that job's name and id.
+    item: str | None = None
+    group: str | None = None
+    group_id: str | None = None
+    # For that job itself, which never runs: the job of each item.
+    items: Mapping[str, "Job"] = _NOTHING
     # The enabled jobs that need this one.
     needed_by: tuple[str, ...] = ()
     # The keys that it gives itself, as opposed to those that it inherits.
@@ -110,7 +144,12 @@ class Job(Section):
     path: str = ""
     folder: str | None = None
     line: int = 0
-    position: int = 0
+    # The items of one job lie between its number and the next.
+    position: float = 0
+
+    def __init__(self, values: Mapping[str, object]) -> None:
+        super().__init__(values)
+        self.id = self.id or self.name
 
     @classmethod
     def parse_values(cls, node: Node, context: Context, skip: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -118,11 +157,24 @@ class Job(Section):
         if "catch_up" in values:
             given = values["catch_up"]
             values.update(catch_up=given and given.within, catch_up_all=given and given.slots == "all")
+        if "needs" in values:
+            values["written_needs"] = given = values["needs"]
+            values["needs"] = given and tuple(need.job for need in given)
         return values
 
+    def need_of(self, name: str) -> Need:
+        """What it needs of one of the jobs in `needs`."""
+        return self.need_by_name[name]
+
     @property
-    def id(self) -> str:
-        return self.name
+    def is_group(self) -> bool:
+        """Whether it is a job with `for_each` as it is written, and not one of its items."""
+        return self.for_each is not None and self.item is None
+
+    @property
+    def runs_as(self) -> Collection["Job"]:
+        """Its items, or else itself."""
+        return self.items.values() if self.is_group else (self,)
 
     @property
     def can_be_owed(self) -> bool:
@@ -139,7 +191,7 @@ class Job(Section):
 
     @property
     def _has_more_than_catch_up(self) -> bool:
-        waits = self.on_overlap != "skip" or self.needs or self.pool
+        waits = self.on_overlap != "skip" or self.needs or self.empty_needs or self.pool
         return bool(self.catch_up_all or self.rerun_if_died or waits or self.needed_by)
 
     @property
@@ -172,6 +224,9 @@ class Job(Section):
         **dict.fromkeys(["runafter", "waitfor", "upstream", "parent", "parentjob", "prerequisites"], "needs"),
         **dict.fromkeys(["holidays", "excludedates", "except"], "skip_dates"),
         **dict.fromkeys(["queue", "semaphore", "concurrency", "resourcegroup"], "pool"),
+        **dict.fromkeys(["matrix", "withitems", "items", "loop"], "for_each"),
+        **dict.fromkeys(["parameters", "inputs", "arguments"], "params"),
+        **dict.fromkeys(["sla", "deadline"], "succeed_within"),
         "labels": "tags",
         "runat": "once",
         "concurrencypolicy": "on_overlap",

@@ -80,6 +80,13 @@ def duration(at_least: float) -> Kind[float]:
     return from_text(parse, _DURATION if at_least else {"anyOf": [_DURATION, {"const": 0}]})
 
 
+def _delays(node: Node, context: Context) -> tuple[float, ...]:
+    nodes = node.children if node.kind == "list" else [node]
+    if not (delays := tuple(_DELAY.parse(each, context) for each in nodes)):
+        raise Invalid("the list is empty. Add a delay, or remove the key")
+    return delays if any(delays) else ()
+
+
 def parse_name(value: str) -> str:
     if not value.strip() or len(value) > LONGEST_NAME or re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", value):
         raise Invalid(f"a name is one line of printable text, of 1 to {LONGEST_NAME} characters")
@@ -202,6 +209,10 @@ def _window(node: Node, _: Context) -> Window:
 
 
 TEXT = from_text(str)
+_DELAY = duration(0)
+DELAYS = Kind(
+    _delays, {"anyOf": [*_DELAY.schema["anyOf"], {"type": "array", "items": _DELAY.schema, "minItems": 1}]}
+)
 NOTE = Kind(lambda node, _: " ".join(raw_text(node).split()), _SCALAR)
 TEXTS = Kind(lambda node, _: texts(node), _SCALARS)
 NAME = from_text(parse_name)

@@ -29,7 +29,9 @@ def load_whole(path: str, backend: str | None, sources: dict[str, bytes]) -> tup
         raise Invalid(f"{path}:{error.line}: {error}") from None
     files = [main, *(read_included(schedule, main, room) if schedule.include else ())]
     nodes = ((file, node) for file in files for node in file.nodes)
-    schedule.jobs = build_jobs(schedule, (Entry(position, *each) for position, each in enumerate(nodes)))
+    schedule.written_jobs = build_jobs(
+        schedule, (Entry(position, *each) for position, each in enumerate(nodes))
+    )
     return schedule, files
 
 

@@ -16,7 +16,8 @@ def matching_names(
     """The keys of `jobs` that any of the names, globs or tags picks, in the mapping's order.
 
     With no names and no tags, that is all of them. A name that is a key picks only that key, even if it
-    looks like a glob. A key whose value is None (a broken job, or a name given to `exec`) has no tags.
+    looks like a glob. The name of a job with `for_each` picks its items.
+    A key whose value is None (a broken job, or a name given to `exec`) has no tags.
     Raises `Invalid`, with a suggestion, for a name, glob or tag that picks nothing.
     """
     if not names and not tags:
@@ -24,7 +25,7 @@ def matching_names(
     picked: set[str] = set()
     for name in names:
         if not (found := names_like(name, jobs)):
-            raise unknown_job(name, jobs)
+            raise unknown_job(name, {job.group or job.name if job else key for key, job in jobs.items()})
         picked.update(found)
     for tag in tags:
         if not (found := [name for name, job in jobs.items() if job and tag in job.tags]):
@@ -35,9 +36,17 @@ def matching_names(
 
 
 def names_like(name: str, jobs: Mapping[str, object]) -> list[str]:
-    if name in jobs:
+    if isinstance(jobs.get(name), Job):
         return [name]
-    return [other for other in jobs if fnmatchcase(other, name)] if is_glob(name) else []
+    groups = {other: job.group for other, job in jobs.items() if isinstance(job, Job) and job.group}
+    exact = [name] * (name in jobs) + [other for other, group in groups.items() if group == name]
+    if exact or not is_glob(name):
+        return exact
+    return [
+        other
+        for other in jobs
+        if fnmatchcase(other, name) or (other in groups and fnmatchcase(groups[other], name))
+    ]
 
 
 def is_glob(name: str) -> bool:

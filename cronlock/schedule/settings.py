@@ -1,7 +1,7 @@
 """The top-level keys, and the schedule as a whole."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import KeysView, Sequence
 from functools import cached_property
 from urllib.parse import quote
 
@@ -38,8 +38,9 @@ def _job_list(node: Node, _: Context) -> list[Node]:
 
 def _defaults(node: Node, context: Context) -> dict[str, object]:
     values = Job.parse_values(node, context)
-    if "name" in values:
-        raise Misplaced(node.line_of("name"), "a name cannot be shared. Give each job its own")
+    for name, words in [("name", "a name"), ("id", "an id")]:
+        if name in values:
+            raise Misplaced(node.line_of(name), f"{words} cannot be shared. Give each job its own")
     if values.get("cron") or values.get("every") or values.get("once"):
         parse_timing(Job(values), UTC_ZONE, node)
     return values
@@ -53,7 +54,9 @@ def _include(node: Node, _: Context) -> tuple[str, ...]:
 
 
 _INCLUDE = Kind(_include, kinds.NAMES.schema)
-_DEFAULTS = Kind(_defaults, {"$ref": "#/$defs/job", "not": {"required": ["name"]}})
+_DEFAULTS = Kind(
+    _defaults, {"$ref": "#/$defs/job", "not": {"anyOf": [{"required": ["name"]}, {"required": ["id"]}]}}
+)
 _JOBS = Kind(_job_list, {"type": ["array", "null"], "items": {"$ref": "#/$defs/job", "required": ["name"]}})
 
 
@@ -120,7 +123,9 @@ class Schedule:
         # One message for each job that was left out.
         self.problems: list[str] = []
         self.broken_names: set[str] = set()
+        # By those names. A broken job with `for_each` stands for all the ids that start with ID/.
         self.problem_of: dict[str, str] = {}
+        self.broken_ids: dict[str, str] = {}
         # As far as they can be read, so that the alert about such a job reaches its team.
         self.broken_tags: dict[str, tuple[str, ...]] = {}
         self.variables: dict[str, str] = {}
@@ -131,11 +136,27 @@ class Schedule:
         # Each absolute pattern of `include`, with the sorted result of `glob.glob`; and the files read.
         self.globs: dict[str, list[str]] = {}
         self.included: list[str] = []
+        # The paths of the lists of items, each once.
+        self.item_files: dict[str, None] = {}
+
+    @cached_property
+    def written_jobs(self) -> list[Job]:
+        """The jobs without an error, in order. One with `for_each` stands for its items. `load` sets them."""
+        return []
 
     @cached_property
     def jobs(self) -> list[Job]:
-        """The jobs without an error, in order. `load` sets them."""
-        return []
+        """The jobs that run, in order: each item is one."""
+        return [each for job in self.written_jobs for each in job.runs_as]
+
+    @property
+    def ids(self) -> KeysView[str]:
+        """Those of `jobs`."""
+        return self._names_by_id.keys()
+
+    @property
+    def takes_requests(self) -> bool:
+        return any(job.on_request for job in self.written_jobs)
 
     @cached_property
     def digest(self) -> str:
@@ -143,7 +164,7 @@ class Schedule:
         import hashlib
 
         digest = hashlib.sha256()
-        for number, path in enumerate([self.path or "", *self.included]):
+        for number, path in enumerate([self.path or "", *self.included, *self.item_files]):
             data = self.sources.get(path, b"").replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf")
             digest.update(b"\0" + data if number else data)
         return digest.hexdigest()[:12]
@@ -151,7 +172,7 @@ class Schedule:
     @property
     def zone_files(self) -> dict[str, bytes | None]:
         """The files that its time zones came from, as in `Zone.files`."""
-        zones = {self.timezone, *(job.timing.zone for job in self.jobs)}
+        zones = {self.timezone, *(job.timing.zone for job in self.written_jobs)}
         return {path: data for zone in zones for path, data in zone.files}
 
     def shown(self, path: str) -> str:
@@ -161,19 +182,24 @@ class Schedule:
         return os.path.join(os.path.dirname(self.path), path.removeprefix(f"{self.folder}/"))
 
     def find(self, name: str) -> Job | None:
+        """One of `jobs`. For the name of a job with `for_each`, see `find_group` and `items_of`."""
         return self._by_name.get(name)
 
-    def find_by_id(self, job_id: str) -> Job | None:
-        return self.find(job_id)
+    def find_by_id(self, id: str) -> Job | None:
+        return self.find(self._names_by_id[id]) if id in self._names_by_id else None
 
-    @property
-    def ids(self) -> list[str]:
-        return [job.id for job in self.jobs]
+    def find_group(self, name: str) -> Job | None:
+        """The job with `for_each` that has this name, as it is written."""
+        return self._groups.get(name)
+
+    def items_of(self, group: str) -> list[Job]:
+        return list(job.runs_as) if (job := self.find_group(group)) else []
 
     def select(self, names: Sequence[str], tags: Sequence[str] = ()) -> list[Job]:
         """The jobs that these names, globs and tags pick, in order. See `matching_names`."""
         known: dict[str, Job | None] = {job.name: job for job in self.jobs}
         known |= dict.fromkeys(self.broken_names - known.keys())
+        known |= {name: None for name, job in self._groups.items() if not job.items}
         return [job for name in matching_names(known, names, tags) if (job := known[name])]
 
     def jobs_for_tick(self, start: int, end: int) -> list[Job]:
@@ -183,3 +209,11 @@ class Schedule:
     @cached_property
     def _by_name(self) -> dict[str, Job]:
         return {job.name: job for job in self.jobs}
+
+    @cached_property
+    def _names_by_id(self) -> dict[str, str]:
+        return {job.id: job.name for job in self.jobs}
+
+    @cached_property
+    def _groups(self) -> dict[str, Job]:
+        return {job.name: job for job in self.written_jobs if job.is_group}

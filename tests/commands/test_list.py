@@ -74,3 +74,19 @@ def test_a_bad_job_does_not_hide_the_others_and_an_empty_file_says_what_to_do(si
     assert (result.status, "good" in result.out, "'bad'" in result.err) == (2, True, True)
     site.write()
     assert "has no jobs yet" in site.cronlock("list").out
+
+
+def test_a_job_with_items_has_one_line_unless_its_items_are_asked_for(site):
+    site.write(
+        job("bill", for_each=["acme", "globex"], on_one_server=True),
+        job("summary", needs=[{"job": "bill", "outcome": "any"}], every=None),
+        job("refund", params={"ORDER": {"pattern": "[0-9]+"}}, every=None),
+    )
+    _, bill, summary, refund = site.cronlock("list").out.splitlines()
+    assert "every minute, for 2 items" in bill and "after bill (any outcome)" in summary
+    assert "only on request" in refund
+    rows = site.cronlock("list", "bill/*").out.splitlines()[1:]
+    assert [row.split()[0] for row in rows] == ["bill/acme", "bill/globex"]
+    in_full = site.cronlock("list", "bill").out
+    assert "acme and globex" in in_full and "└── summary" in in_full
+    assert [entry["item"] for entry in site.cronlock("list", "bill", "--json").json] == ["acme", "globex"]

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from textwrap import dedent
 
@@ -30,3 +31,15 @@ def refusal(read):
         return str(caught.value)
 
     return refusal
+
+
+@pytest.fixture
+def jobs(read):
+    """Loads these jobs, with these defaults."""
+
+    def jobs(*entries, **defaults):
+        return read(
+            json.dumps({"pools": {"db": 2}, "defaults": {"command": "x", **defaults}, "jobs": entries})
+        )
+
+    return jobs

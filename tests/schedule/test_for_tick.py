@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from cronlock.schedule import excerpts, for_tick
+from cronlock.schedule import build, excerpts, for_tick
 from cronlock.schedule.load import load
 from tests.calendar.support import instant
 
@@ -86,6 +86,38 @@ def index_file():
 
 def facts(jobs):
     return [vars(job) | {"timing": (job.timing.text, job.timing.zone.name)} for job in jobs]
+
+
+WITH_ITEMS = """\
+defaults: {command: x, on_one_server: true}
+jobs:
+- {name: bill/eu, id: old, for_each: {file: tenants.txt}, every: day}
+- {name: due, id: was-due, every: minute}
+- {name: load, for_each: [a, b], every: day}
+- {name: none, for_each: [], every: day}
+- {name: summary, needs: [load/b, none]}
+- {name: refund, params: {ORDER: {}}}
+"""
+
+
+def test_items_that_are_not_due_are_not_made_but_can_be_found(monkeypatch, whole_parses):
+    write(WITH_ITEMS)
+    write("\n".join(f"t/{number}" for number in range(60)), "tenants.txt")
+    tick()
+    whole, made, original = load("schedule.yaml"), [], build.make_items
+    monkeypatch.setattr(build, "make_items", lambda job, items: made.append(job.name) or original(job, items))
+    schedule, names = tick()
+    assert names == ["due", "load/a", "load/b", "summary"]
+    assert (list(schedule.ids), schedule.takes_requests) == (list(whole.ids), True)
+    assert (schedule.digest, schedule.sources, made) == (whole.digest, whole.sources, ["load", "none"])
+    assert facts(map(schedule.find_by_id, whole.ids)) == facts(whole.jobs) == facts(schedule.jobs)
+    assert (
+        facts(tick()[0].items_of("bill/eu")) == facts(tick()[0].select(["bill/eu"])) == facts(whole.jobs[:60])
+    )
+    assert (schedule.find("bill/eu"), schedule.find("bill/eu/x"), schedule.find_by_id("due")) == (None,) * 3
+    assert len(whole_parses) == 1
+    write("new", "tenants.txt")
+    assert "old/new" in tick()[0].ids
 
 
 @pytest.mark.parametrize(

@@ -72,3 +72,27 @@ def test_limits_count_over_all_files(read, monkeypatch, module, limit, value):
     write("b.yaml", "jobs: [{name: b}]")
     schedule = read(MAIN)
     assert ([job.name for job in schedule.jobs], len(schedule.problems)) == (["main", "a"], 1)
+
+
+def test_a_pipe_among_the_files_is_refused_and_not_waited_for(read):
+    write("b.yaml", "jobs: [{name: b}]")
+    os.mkfifo("d/a.yaml")
+    schedule = read(MAIN)
+    assert "a.yaml: it is not an ordinary file" in schedule.problems[0]
+    assert [job.name for job in schedule.jobs] == ["main", "b"]
+
+
+@pytest.mark.parametrize(("levels", "said"), [(1500, "more than 32 levels"), (20, "links that form a loop")])
+def test_a_search_without_end_is_refused_and_left_to_nobody_else(read, levels, said):
+    write("a.yaml", "jobs: [{name: a}]")
+    for number in range(30):
+        os.symlink(".", f"d/loop{number}")
+    schedule = read(MAIN.replace("'*.yaml'", f"d/{'*/' * levels}x.yaml"))
+    assert said in schedule.problems[0]
+    assert ([job.name for job in schedule.jobs], len(schedule.globs)) == (["main", "a"], 1)
+
+
+def test_each_job_of_a_broken_file_has_its_message_and_its_id(read):
+    write("a.yaml", "defaults: {timeout: soon}\njobs: [{name: a, id: old}]")
+    schedule = read(MAIN)
+    assert (schedule.problem_of, schedule.broken_ids) == ({"a": schedule.problems[0]}, {"a": "old"})

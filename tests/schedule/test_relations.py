@@ -1,7 +1,5 @@
 """`needs`, pools, the locks that keys imply, and picking jobs."""
 
-import json
-
 import pytest
 
 from cronlock.errors import Invalid
@@ -9,16 +7,6 @@ from cronlock.schedule.chain import chain
 
 ALL = {"catch_up": {"within": "1d", "slots": "all"}}
 ROOT = {"name": "root", "every": "day", "on_one_server": True}
-
-
-@pytest.fixture
-def jobs(read):
-    def jobs(*entries, **defaults):
-        return read(
-            json.dumps({"pools": {"db": 2}, "defaults": {"command": "x", **defaults}, "jobs": entries})
-        )
-
-    return jobs
 
 
 @pytest.mark.parametrize(

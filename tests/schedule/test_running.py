@@ -3,7 +3,11 @@
 import shutil
 from pathlib import Path
 
-from tests.site import LOG
+from cronlock.records.run import Run
+from cronlock.running.execution import Ending, Execution
+from cronlock.running.launch import Launch
+from cronlock.running.steps import perform
+from tests.site import LOG, job
 
 
 def write(site, *timings):
@@ -65,3 +69,29 @@ def test_the_example_runs_as_it_stands_and_writes_nothing_beside_itself(site):
     assert (result.status, len(result.records)) == (0, 3)
     assert "heartbeat for 2026-03-06T16:00:00Z" in result.err
     assert list(site.folder.iterdir()) == [site.path]
+
+
+def test_a_job_is_told_its_local_date_and_the_slot_before(site):
+    say = 'echo "$CRONLOCK_DATE $CRONLOCK_PREVIOUS_SLOT." >> said'
+    site.write(
+        job("daily", say, every="day", at="0:30"),
+        job("window", say, every="30 minutes", between="00:30-06:00"),
+        job("single", say, every=None, once="2026-03-30 00:30"),
+        timezone="Europe/Berlin",
+    )
+    site.cronlock("run", "--at", "2026-03-30T00:30")
+    assert site.read("said").splitlines() == [
+        "2026-03-30 2026-03-28T23:30:00Z.",
+        "2026-03-30 2026-03-29T04:00:00Z.",
+        "2026-03-30 .",
+    ]
+
+
+def test_each_retry_waits_for_its_own_delay_and_the_last_one_repeats(read):
+    [failing] = read("jobs: [{name: a, command: x, every: day, retries: 4, retry_delay: [1s, 1m]}]").jobs
+    rests, run = [], Run("a", 0)
+    execution = Execution(failing, Launch(None, {}))
+    execution.attempt = lambda *_: Ending(1)
+    execution.rest = lambda seconds: rests.append(seconds) or True
+    perform(execution, run, None, print, print)
+    assert (rests, run.attempts) == ([1, 60, 60, 60], 5)

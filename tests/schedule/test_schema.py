@@ -10,8 +10,11 @@ from jsonschema import Draft202012Validator
 from cronlock.errors import Invalid
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.catch_up import CatchUp
+from cronlock.schedule.declared_params import ParamKeys
 from cronlock.schedule.destinations import Email, Output, Ping
+from cronlock.schedule.for_each import ItemFile
 from cronlock.schedule.job import Job
+from cronlock.schedule.need_key import NeedKeys
 from cronlock.schedule.pools import Pool
 from cronlock.schedule.settings import Settings, json_schema
 
@@ -42,6 +45,16 @@ def test_the_example_satisfies_the_schema():
         {"include": "none/*.yaml", "alerts": [{"email": "root", "on": ["died"], "repeat": "1h"}]},
         with_job(pool="b", tags=["x"], store_output="always") | {"pools": {"a": 2, "b": {"size": 1}}},
         with_job(catch_up={"within": "3d", "slots": "all"}, rerun_if_died=2, skip_dates=["2026-12-24"]),
+        with_job(id="old", for_each=["acme", 7], retry_delay=["1s", 0], succeed_within="5h", alert_after=2),
+        with_job(every=None, params={"A": None, "B": {}, "C": {"default": 1, "pattern": "[0-9]+"}}),
+        {
+            "defaults": {"command": "x", "on_one_server": True},
+            "jobs": [
+                {"name": "a", "every": "hour"},
+                {"name": "b", "needs": {"job": "a", "slots": "latest"}},
+                {"name": "c", "needs": ["b", {"job": "a", "slots": "all", "outcome": "any"}]},
+            ],
+        },
         with_job(every="month", at=["1:00", "5pm"], days=[1, "last"], between="22:00-06:00"),
         with_job(command=["sleep", 1], when=True, env={"A": 1}, retries=2, retry_delay=0, catch_up="6h"),
         with_job(without_overlapping=10, overlap_scope="server", output={"path": "log", "append": False}),
@@ -70,6 +83,13 @@ def test_schema_and_loader_both_accept(read, document):
         {"jobs": [], "alerts": [{"email": "root", "command": "x"}]},
         {"jobs": [], "alerts": [{"email": "root", "on": ["dead"]}]},
         with_job(catch_up={"slots": "all"}),
+        {"jobs": [], "defaults": {"id": "a"}},
+        with_job(for_each="tenants.txt"),
+        with_job(for_each={"path": "tenants.txt"}),
+        with_job(needs=[{"slots": "all"}]),
+        with_job(params={"A": "1"}),
+        with_job(retry_delay=[]),
+        with_job(alert_after=0),
         with_job(store_output="never"),
         with_job(onOneServer=True),
         with_job(on_one_server="maybe"),
@@ -94,6 +114,7 @@ def test_the_reference_has_a_row_for_every_key():
     lines = (ROOT / "docs/schedule.md").read_text().splitlines()
     first_cells = " ".join(line.split("|")[1] for line in lines if line.startswith("|"))
     sections = {"output.": [Output], "ping.": [Ping], "email.": [Email]}
-    sections |= {"catch_up.": [CatchUp], "": [Settings, Job, Alert, Pool]}
+    sections |= {"catch_up.": [CatchUp], "": [Settings, Job, Alert, Pool], "needs.": [NeedKeys]}
+    sections |= {"params.NAME.": [ParamKeys], "for_each.": [ItemFile]}
     names = [prefix + name for prefix, group in sections.items() for cls in group for name in cls.keys()]  # noqa: SIM118
     assert [name for name in names if f"`{name}`" not in first_cells] == []

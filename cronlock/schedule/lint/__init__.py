@@ -37,9 +37,9 @@ def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_
         warnings += [places.in_job(job, "on_one_server", doubt) for job, doubt in doubts]
 
     keys, server = KeyChecks(schedule, now), ServerChecks(schedule, read_env_file)
-    commands = [getattr(job, name) for job in schedule.jobs for name in COMMAND_KEYS]
+    commands = [getattr(job, name) for job in schedule.written_jobs for name in COMMAND_KEYS]
     unparsed = syntax_errors(filter(None, [*commands, *(alert.command for alert in schedule.alerts)]))
-    for job in schedule.jobs:
+    for job in schedule.written_jobs:
         syntax = [
             (name, unparsed[command]) for name in COMMAND_KEYS if (command := getattr(job, name)) in unparsed
         ]
@@ -54,7 +54,7 @@ def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_
 
 
 def _in_settings(schedule: Schedule) -> Doubts:
-    if not schedule.jobs and not schedule.problems:
+    if not schedule.written_jobs and not schedule.problems:
         yield "jobs", "there are none, so nothing will ever run"
     if schedule.timezone.name == "local":
         yield "timezone", LOCAL_ZONE
@@ -65,10 +65,12 @@ def _in_settings(schedule: Schedule) -> Doubts:
 
 
 def _on_local_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
-    exclusive = [job for job in schedule.jobs if job.on_one_server]
+    exclusive = [job for job in schedule.written_jobs if job.on_one_server]
     if schedule.backend_is_from_file:
+        linked = {job.group or job.name for job in schedule.jobs if job.needed_by}
+        linked.update(name for job in schedule.jobs for name in job.empty_needs)
         # Chains and pools need the key on a single server too. Naming a local backend says it is one.
-        exclusive = [job for job in exclusive if not job.needed_by and not implied_locks(vars(job))]
+        exclusive = [job for job in exclusive if job.name not in linked and not implied_locks(vars(job))]
     if exclusive:
         problem = f"the backend is local, so every server will run {count(len(exclusive), 'job')}"
         cure = "Set 'backend' to a store that they share, such as redis://host"
@@ -76,10 +78,10 @@ def _on_local_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
 
 
 def _on_shared_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
-    for job in schedule.jobs:
+    for job in schedule.written_jobs:
         for_one_host = len(job.hosts) == 1 and not is_glob(job.hosts[0])
         is_meant = "on_one_server" in vars(job) or job.overlap_scope == "server" or for_one_host
-        if job.enabled and not is_meant:
+        if job.enabled and job.has_timing and not is_meant:
             yield (
                 job,
                 (
@@ -90,7 +92,9 @@ def _on_shared_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
 
 
 def _in_alerts(schedule: Schedule) -> Iterator[str]:
-    known = dict.fromkeys(schedule.broken_names) | {job.name: job for job in schedule.jobs}
+    known = dict.fromkeys(schedule.broken_names) | {
+        job.name: job for job in [*schedule.written_jobs, *schedule.jobs]
+    }
     for alert in schedule.alerts:
         place = f"{schedule.path}:{alert.line}: alerts"
         if alert.apprise and not find_spec("apprise"):

@@ -31,11 +31,15 @@ def misplaced_variables(variables: Iterable[str]) -> Iterator[str]:
         yield f"cronlock does not read its own {listed(names)} from this file. Set that in the crontab"
 
 
+def find_written(schedule: Schedule, name: str) -> Job | None:
+    return schedule.find(name) or schedule.find_group(name)
+
+
 def hook_names_jobs(schedule: Schedule, job: Job) -> bool:
     """Whether its `after` is a list of other jobs, as it would be in other schedulers."""
     text = shell_text(job.after) if job.after else None
     names = [name.strip() for name in text.split(",")] if text else job.after or ()
-    return bool(names) and all(name != job.name and schedule.find(name) for name in names)
+    return bool(names) and all(name != job.name and find_written(schedule, name) for name in names)
 
 
 class KeyChecks:
@@ -44,7 +48,9 @@ class KeyChecks:
         self._now = now
         # A default is there for the jobs that can use it, and is no mistake in the others.
         self._usable = {
-            name for name in _USELESS_WITHOUT.values() if any(getattr(job, name) for job in schedule.jobs)
+            name
+            for name in _USELESS_WITHOUT.values()
+            if any(getattr(job, name) for job in schedule.written_jobs)
         }
         self._intervals: dict[Timing, float] = {}
 
@@ -60,6 +66,15 @@ class KeyChecks:
                 yield name, f"it does nothing without '{needed}'"
         if job.warn_after and not any("slow" in alert.on for alert in self._schedule.alerts):
             yield "warn_after", "it does nothing without an entry under 'alerts' for the event 'slow'"
+        if job.succeed_within and not any("late" in alert.on for alert in self._schedule.alerts):
+            yield "succeed_within", "nobody is told without an entry under 'alerts' for the event 'late'"
+        if job.is_group and not job.items:
+            yield "for_each", "it has no items, so nothing runs, and no job that needs it can start"
+        if not job.has_timing and not job.params and "on_request" not in job.own_keys:
+            yield (
+                "every",
+                "the job has no timing, so it is never due. If that is meant, give it 'on_request: true'",
+            )
         if job.rerun_if_died and not job.catch_up:
             interval = self._interval(job.timing)
             if interval <= max(MINUTE, self._schedule.lease, job.timeout or 0, job.warn_after or 0):
@@ -70,7 +85,7 @@ class KeyChecks:
                         "may not be noticed by then. Add 'catch_up: 1h' to allow more time"
                     ),
                 )
-        for need in filter(None, map(self._schedule.find, job.needs)):
+        for need in filter(None, (find_written(self._schedule, need.job) for need in job.written_needs)):
             if need.catch_up_all and not job.has_own_timing and not job.catch_up:
                 yield "needs", f"{need.name} catches up every slot, but this job does not. Add 'catch_up'"
         yield from self._in_relations(job)
@@ -81,7 +96,10 @@ class KeyChecks:
         if job.timezone and job.timezone.name == "local":
             yield "timezone", LOCAL_ZONE
         if job.timezone and "timezone" in job.own_keys and job.timezone.name != job.timing.zone.name:
-            yield "timezone", f"it does nothing, because the job takes its times from {quoted(job.needs[0])}"
+            yield (
+                "timezone",
+                f"it does nothing, because the job takes its times from {quoted(job.written_needs[0].job)}",
+            )
         if job.once and job.enabled and job.timing.next_after(self._now - max(MINUTE, job.catch_up)) is None:
             if job.timing.latest(self._now):
                 yield (
@@ -94,9 +112,9 @@ class KeyChecks:
             yield "jitter", f"it is longer than the {duration(interval)} between two slots. Shorten it"
 
     def _in_relations(self, job: Job) -> Doubts:
-        for name in job.needs if job.enabled else ():
-            if (needed := self._schedule.find(name)) and not needed.enabled:
-                yield "needs", f"{quoted(name)} is disabled, so this job will not run either"
+        for need in job.written_needs if job.enabled else ():
+            if (needed := find_written(self._schedule, need.job)) and not needed.enabled:
+                yield "needs", f"{quoted(need.job)} is disabled, so this job will not run either"
         if hook_names_jobs(self._schedule, job):
             yield (
                 "after",

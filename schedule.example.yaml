@@ -27,7 +27,7 @@ jobs:
 
   - name: sync-orders
     command: [sleep, 1]  # A list is run as it is.
-    cron: "*/5 * * * *"
+    cron: ["*/5 8-18 * * *", "0 * * * *"]  # One expression, or a list.
     without_overlapping: true  # Skip this run while an earlier one lives.
     timeout: 20m
 
@@ -43,7 +43,8 @@ jobs:
     command: echo "invoices for $CRONLOCK_SLOT"
     tags: [billing]  # cronlock list --tag billing
     every: month
-    days: last weekday
+    days: last business day  # Or first sunday, 15, last weekday.
+    skip_dates: [december 25, december 31]  # These are no business days.
     at: 18:00
 
   - name: statements

@@ -13,7 +13,7 @@ from cronlock.calendar.timing import HOUR, MINUTE, DayRule, WallClock, ever_come
 from cronlock.calendar.words import MONTHS, WEEKDAYS, find_name
 from cronlock.calendar.zones import Zone
 from cronlock.errors import Invalid
-from cronlock.text import listed, quoted
+from cronlock.text import listed, printable, quoted
 
 _LONGEST = 1000
 _NICKNAMES = {
@@ -25,6 +25,7 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
+_SUNDAY_IS_0 = "Sunday is 0 here, but 1 in EventBridge and Quartz, so write days of the week by name"
 _LAST = "l"
 # A number, _LAST, a weekday with its place in the month, or a day such as 15W.
 _Value = int | str | tuple[int, int | str] | DayOfMonth
@@ -93,6 +94,9 @@ class Cron(WallClock):
             found.append("it is due every minute of those hours. For once in each, make the first field 0")
         if not dates.startswith("*") and not weekdays.startswith("*"):
             found.append("it is due when either day field matches, not only when both do. See also mon#1")
+        if self._text.split()[2:3] == ["?"] and _by_name(weekdays, sunday=0) != weekdays:
+            here, there = _by_name(weekdays, sunday=0), _by_name(weekdays, sunday=1)
+            found.append(f"{_SUNDAY_IS_0}: {weekdays} is {here} here, and {there} there")
         if re.fullmatch(r"[\d,w]+", dates):
             numbers = _numbers(_DATES, dates.replace("w", ""))
             days = product([month - 1 for month in _numbers(_MONTHS, months)], numbers)
@@ -100,23 +104,45 @@ class Cron(WallClock):
         return found
 
 
-def _split(text: str) -> list[str]:
-    text = text.strip().lower()
+def _by_name(weekdays: str, sunday: int) -> str:
+    def name(number: re.Match[str]) -> str:
+        return WEEKDAYS[(int(number[0]) - sunday) % 7][:3]
+
+    return re.sub(r"(?<![#/0-9])[0-9]+", name, weekdays)
+
+
+def _split(written: str) -> list[str]:
+    text = written.strip().lower()
     if len(text) > _LONGEST:
         raise Invalid(f"it is longer than {_LONGEST} characters. Use ranges and steps")
     if text == "@reboot":
         raise Invalid("that is an event, not a time. Leave this job in the crontab, or give it to systemd")
     if text.startswith("@") and text not in _NICKNAMES:
         raise Invalid(f"not a known nickname. Use one of {', '.join(_NICKNAMES)}, or the key 'every'")
+    if zone := re.match(r"(?:cron_)?tz=\S*", text):
+        name = written.strip()[: zone.end()].partition("=")[2]
+        raise Invalid(f"the zone has a key of its own. Take it out, and write 'timezone: {printable(name)}'")
+    if text.startswith(("cron(", "rate(")):
+        raise Invalid(f"write only the five fields, or 'every: 5 minutes' for a rate. {_SUNDAY_IS_0}")
     fields = ["*" if field == "?" else field for field in _NICKNAMES.get(text, text).split()]
-    if len(fields) == 6:
-        raise Invalid(
-            "it has six fields, and cron takes five (minute hour day month weekday). If one counts seconds, "
-            "drop it, or write 'every: N seconds' instead"
-        )
+    if len(fields) in (6, 7):
+        raise Invalid(_about_extra_fields(text.split()))
     if len(fields) != 5:
         raise Invalid(f"it needs five fields (minute hour day month weekday), and has {len(fields)}")
     return [re.sub("[a-z]{4,}", _abbreviated, field) for field in fields]
+
+
+def _about_extra_fields(fields: list[str]) -> str:
+    """Quartz and Spring put seconds first. Quartz and EventBridge put a year last, and a ? in a day field."""
+    if len(fields) == 7:
+        extra = "Drop the seconds at the start, and the year at the end"
+    elif re.match(r"[0-9]{4}", fields[5]) or fields[2] == "?" or fields[4] == "?":
+        extra = "Drop the year at the end. For a single time, write 'once'"
+    else:
+        extra = "If one counts seconds, drop it, or write 'every: N seconds' instead"
+    number = "six" if len(fields) == 6 else "seven"
+    sunday = f". {_SUNDAY_IS_0}" if "?" in fields else ""
+    return f"it has {number} fields, and cron takes five (minute hour day month weekday). {extra}{sunday}"
 
 
 def _abbreviated(name: re.Match[str]) -> str:

@@ -7,12 +7,21 @@ from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
 from cronlock.calendar.days import LAST, day_of_year
-from cronlock.calendar.timing import Timing, is_last_of_month
-from cronlock.calendar.words import MONTHS, parse_time_of_day, tidy
+from cronlock.calendar.timing import Timing, is_last_of_month, weekday
+from cronlock.calendar.words import MONTHS, WEEKDAYS, find_name, parse_time_of_day, tidy
 from cronlock.errors import Invalid
 from cronlock.text import quoted
 
-_DATE = r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})"
+_DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
+_DATE = re.compile(
+    rf"""(?: (?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)\.?,?\ )?
+    (?P<date> [0-9]{{4}} [-/.] [0-9]{{1,2}} [-/.] [0-9]{{1,2}}
+            | [0-9]{{1,2}} (?:[-/]|\.\ ?) [0-9]{{1,2}} (?:[-/]|\.\ ?) [0-9]{{4}}
+            | {_DAY} [-\ ]? (?:of\ )? [a-z]{{3,9}} \.?,? [-\ ]? [0-9]{{4}}
+            | [a-z]{{3,9}} \.?\  {_DAY} ,?\ [0-9]{{4}} )
+    (?![0-9])""",
+    re.VERBOSE,
+)
 _RANGE = re.compile(" ?\\.\\.\\.? ?| to | - | ?\N{EN DASH} ?")
 
 # A month (January is 0) and a day of it, which may be LAST.
@@ -20,23 +29,53 @@ _Yearly = tuple[int, int]
 
 
 def parse_date(text: str) -> date:
-    if not (parts := re.fullmatch(_DATE, text)):
-        raise Invalid(f"{quoted(text)} is not a date. Write it with the year first, like 2026-12-24")
-    if not 1971 <= int(parts[1]) <= 9000:
+    """Only what can be read in a single way."""
+    if not (found := _DATE.fullmatch(tidy(text))):
+        raise Invalid(f"{quoted(text)} is not a date. Write it like 2026-12-24 or 24 Dec 2026")
+    year, month, number = _year_month_day(found["date"])
+    if not 1971 <= year <= 9000:
         raise Invalid(f"{quoted(text)}: the year must be from 1971 to 9000")
     try:
-        return date(*map(int, parts.groups()))
+        day = date(year, month, number)
     except ValueError:
-        raise Invalid(f"there is no such day as {quoted(text)}. The order is year, month, day") from None
+        order = ". The order is year, month, day" if found["date"].startswith(str(year)) else ""
+        raise Invalid(f"there is no such day as {quoted(text)}{order}") from None
+    if found["weekday"] and find_name(found["weekday"], WEEKDAYS) != weekday(day):
+        raise Invalid(f"{quoted(text)}: {day} is a {WEEKDAYS[weekday(day)]}. Correct the date or the day")
+    return day
+
+
+def _year_month_day(text: str) -> tuple[int, int, int]:
+    *others, last = map(int, re.findall("[0-9]+", text))
+    if not others[1:]:
+        months = (find_name(word, MONTHS) for word in re.findall("[a-z]{3,}", text))
+        if (month := next(months)) is None:
+            raise Invalid(
+                f"{quoted(text)} names no month. Write it like 24 Dec 2026, in English, or 2026-12-24"
+            )
+        return last, month + 1, others[0]
+    first, second = others
+    if text[:4].isdigit():
+        return first, second, last
+    if first != second and max(first, second) <= 12:
+        one, other = (f"{last}-{month:02}-{day:02}" for month, day in [(second, first), (first, second)])
+        raise Invalid(f"{quoted(text)} could be {one} or {other}. Write it with the year first")
+    return last, min(first, second), max(first, second)
 
 
 def parse_date_and_time(text: str) -> datetime:
     """A time on the clock, without a zone. A date alone means midnight."""
-    day, *rest = re.split(r"(?<=[0-9])t(?=[0-9])|,? (?:at )?", tidy(text), maxsplit=1)
+    day, rest = split_date(text)
     midnight = datetime.combine(parse_date(day), time())
-    if rest and re.search(r"(z|utc|[+-][0-9:]+)$", rest[0]):
+    if re.search(r"(z|utc|[+-][0-9:]+)$", rest):
         raise Invalid("leave the zone out, and give it in the key 'timezone'")
-    return midnight + timedelta(seconds=parse_time_of_day(rest[0]) if rest else 0)
+    return midnight + timedelta(seconds=parse_time_of_day(rest) if rest else 0)
+
+
+def split_date(text: str) -> tuple[str, str]:
+    """The date that it starts with, and the time that follows."""
+    found = _DATE.match(text := tidy(text))
+    return (found[0], re.sub("^(t(?=[0-9])|,? (at )?)", "", text[found.end() :])) if found else (text, "")
 
 
 class Dates:
@@ -56,7 +95,8 @@ class Dates:
             *("..".join(map(_yearly_words, dict.fromkeys(ends))) for ends in self._yearly),
         )
 
-    def __contains__(self, day: date) -> bool:
+    def __contains__(self, day: object) -> bool:
+        assert isinstance(day, date)
         place = bisect_right(self._dated, (day, date.max))
         return (place > 0 and day <= self._dated[place - 1][1]) or self.has_every_year(day)
 
@@ -103,7 +143,7 @@ def _parse_yearly(text: str) -> _Yearly:
     if not re.search("[a-z]", text):
         raise Invalid(f"{quoted(text)} is not a date. Write 2026-12-24, or december 24 for every year")
     month, day = day_of_year(text)
-    if day.to_weekday:
+    if day.to_weekday or day.among:
         raise Invalid(f"{quoted(text)} is not a fixed date. List the date for each year, like 2026-12-24")
     return month, day.number
 

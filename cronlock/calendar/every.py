@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import date
 
 from cronlock.calendar import days as day_rules
+from cronlock.calendar.dates import Dates
 from cronlock.calendar.timing import DAY, EPOCH, HOUR, MINUTE, EvenSpacing, Timing, WallClock, ever_comes
 from cronlock.calendar.words import (
     WEEKDAYS,
@@ -26,12 +27,21 @@ _ADVERBS = {"daily": "day", "annually": "year"} | {
 }
 
 
-def parse_every(every: str, at: Sequence[str], days: Sequence[str], zone: Zone) -> Timing:
+def parse_every(
+    every: str, at: Sequence[str], days: Sequence[str], zone: Zone, holidays: Dates | None = None
+) -> Timing:
+    """`holidays` only tells which days are business days. It takes no slot away."""
     period = tidy(every)
+    if with_time := re.fullmatch(r"(.+?) at (.+)", period):
+        raise Invalid(
+            f"the time has a key of its own. Write 'every: {with_time[1]}' and 'at: {with_time[2]}'"
+        )
+    if " " in period and day_rules.find_day_of_month(period):
+        raise Invalid(f"that is a day of the month. Write 'every: month' and 'days: {period}'")
     period = _ADVERBS.get(period, period)
     if months := re.fullmatch(r"(?:([1-9][0-9]{0,8}) ?)?(month|quarter|year)s?", period):
         length = int(months[1] or 1) * _MONTHS_IN[months[2]]
-        return _on_days(day_rules.in_months(length, tuple(days)), at, zone)
+        return _on_days(day_rules.in_months(length, tuple(days), holidays or ()), at, zone)
     if period[:1].isdigit() or period in _UNITS:
         return _interval(_seconds_in(period), at, days, zone)
     return _on_days(_named_days(period, days), at, zone)

@@ -44,6 +44,8 @@ class Timing(ABC):
         self._doubts: tuple[str, ...] = ()
         # The dates on which it has no slot, in words.
         self.skipped: tuple[str, ...] = ()
+        # The timing that it was made from by skipping those.
+        self.unskipped: Timing = self
 
     @property
     def text(self) -> str:

@@ -11,6 +11,11 @@ WEEKDAYS = ["Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "S
 MONTHS = ["January", "February", "March", "April", "May", "June", "July"]
 MONTHS += ["August", "September", "October", "November", "December"]
 
+PLACES = ["first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
+PLACE = "|".join([*PLACES, "last", "[1-9][0-9]?(?:st|nd|rd|th)"])
+
+# A business day is a weekday that `skip_dates` leaves.
+_GROUPS = {"weekday": {1, 2, 3, 4, 5}, "business day": {1, 2, 3, 4, 5}, "weekend": {6, 0}}
 _UNITS = {
     spelling: seconds
     for seconds, spellings in {
@@ -66,9 +71,9 @@ def find_name(word: str, names: list[str]) -> int | None:
 
 def parse_weekdays(text: str) -> set[int]:
     spelling = tidy(text)
-    if group := {"weekday": {1, 2, 3, 4, 5}, "weekend": {6, 0}}.get(spelling.removesuffix("s")):
-        return group
-    if re.fullmatch(r"(first|last) weekday|(l|[0-9]+)w", spelling):
+    if group := _GROUPS.get(spelling.removesuffix("s")):
+        return set(group)
+    if re.fullmatch(rf"({PLACE}) [a-z ]+|(l|[0-9]+)w", spelling):
         raise Invalid(f"{quoted(text)} is a day of the month. Write 'every: month' with 'days'")
     ends = [find_name(end, WEEKDAYS) for end in re.split(" ?- ?| to ", spelling, maxsplit=1)]
     first, last = ends[0], ends[-1]

@@ -4,11 +4,12 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 import click
 
+from cronlock.calendar.dates import parse_date_and_time, split_date
 from cronlock.calendar.words import parse_duration
 from cronlock.calendar.zones import Zone, find_zone
 from cronlock.errors import CronlockError, Invalid
@@ -21,6 +22,7 @@ from cronlock.text import quoted
 
 T = TypeVar("T")
 Handler = Callable[..., int | None]
+_Load = Callable[[str, str | None], Schedule]
 
 _BACKEND_HELP = (
     "Use this backend instead of the schedule's. Every user of this server can see a password given here, "
@@ -46,17 +48,28 @@ def parse_moment(text: str) -> datetime:
     try:
         moment = datetime.fromisoformat(text.strip().upper())
     except ValueError:
-        raise Invalid("not an ISO 8601 time. Write it like 2026-03-29T17:00, with Z for UTC") from None
+        moment = _as_people_write_it(text.strip().upper())
     if not 1971 <= moment.year <= 9000:
         raise Invalid("the year must be from 1971 to 9000")
     return moment
 
 
-def _last_moment(text: str) -> datetime:
-    """A date without a time includes that whole day."""
+def _as_people_write_it(text: str) -> datetime:
+    zone = re.search(r" ?(Z|UTC|[+-][0-9]{2}:[0-9]{2})$", text)
+    moment = parse_date_and_time(text[: zone.start()] if zone else text)
+    try:
+        return datetime.fromisoformat(moment.isoformat() + zone[1].replace("UTC", "Z")) if zone else moment
+    except ValueError:
+        raise Invalid("there is no such offset from UTC") from None
+
+
+def parse_last_moment(text: str) -> datetime:
+    """For `--to` and `--until`, where a date without a time includes that whole day."""
     moment = parse_moment(text)
-    has_time = moment.hour or moment.minute or re.search(r"(?i):|[0-9]t[0-9]|[ap]m\b|midnight", text)
-    return moment if has_time else moment.replace(hour=23, minute=59, second=59)
+    day, time = split_date(text)
+    # `split_date` does not know ISO's other forms of a date, 20270115 and 2027-W02-5.
+    has_time = time not in ("", "z", "utc") or re.match(r"[0-9w-]{7,}[t ][0-9]", day)
+    return moment if has_time else moment + timedelta(days=1, seconds=-1)
 
 
 def instant_of(moment: datetime | None, zone: Zone) -> float:
@@ -84,7 +97,7 @@ def _only_one(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> 
 
 
 MOMENT = Parsed("time", parse_moment)
-LAST_MOMENT = Parsed("time", _last_moment)
+LAST_MOMENT = Parsed("time", parse_last_moment)
 DURATION = Parsed("duration", _positive_duration)
 DURATION_OR_ZERO = Parsed("duration", _duration_or_zero)
 NAME = Parsed("name", parse_name)
@@ -123,7 +136,9 @@ def with_schedule(*, required: bool = True, for_tick: bool = False) -> Callable[
         @click.option("--namespace", type=NAME, help="Use this namespace instead of the schedule's.")
         @functools.wraps(handler)
         def loaded(config: str | None, backend: str | None, namespace: str | None, **rest: Any) -> int | None:
-            return handler(_find_schedule(config, backend, namespace, required, for_tick), **rest)
+            read: _Load = functools.partial(load, file_only=rest.pop("file_only", False))
+            read = load_for_tick if for_tick else read
+            return handler(_find_schedule(config, backend, namespace, required, read), **rest)
 
         return loaded
 
@@ -137,14 +152,14 @@ def schedule_loader(path: str | None) -> Callable[[], Schedule]:
 
 
 def _find_schedule(
-    config: str | None, backend: str | None, namespace: str | None, required: bool, for_tick: bool = False
+    config: str | None, backend: str | None, namespace: str | None, required: bool, read: _Load = load
 ) -> Schedule:
     if "" in (config, backend):
         # Most likely an unset shell variable. Falling back would lock in the wrong place.
         raise Invalid(f"{'-c' if config == '' else '--backend'} is empty. Give it a value, or leave it out")
     backend = backend or os.environ.get("CRONLOCK_BACKEND")
     try:
-        schedule = (load_for_tick if for_tick else load)(locate(config), backend)
+        schedule = read(locate(config), backend)
     except NoSchedule:
         if required:
             raise

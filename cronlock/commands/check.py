@@ -22,6 +22,12 @@ def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
 @click.command("check")
 @with_schedule()
 @click.option("--strict", is_flag=True, help="Fail on a warning too. Use this in CI.")
+@click.option(
+    "--file-only",
+    is_flag=True,
+    help="For CI: leave out what only a real server can know, such as users, folders, programs, "
+    "dotenv files, variables and a missing list of items.",
+)
 @json_option
 @click.option(
     "--schema",
@@ -40,7 +46,7 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
     \b
     Examples:
       cronlock check -c deploy/schedule.yaml
-      cronlock check --strict
+      cronlock check --file-only --strict
       cronlock check --schema > schedule.schema.json
     """
     errors, warnings = lint(schedule, click.get_current_context().obj, read_job_env_file)

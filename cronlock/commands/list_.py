@@ -29,6 +29,9 @@ _LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
 @options.names_argument
 @options.tag_option
 @click.option("--next", "how_many", type=click.IntRange(1, 10_000), metavar="N", help="Show N due times.")
+@click.option(
+    "--file-only", is_flag=True, help="For CI: read no dotenv file or variable, and do not ask the backend."
+)
 @options.at_option
 @options.timezone_option
 @options.json_option
@@ -59,7 +62,7 @@ def command(
     for problem in schedule.problems:
         complain(problem)
     jobs, now = schedule.select(names, tags), options.instant_of(at, schedule.timezone)
-    status, running, pauses = _ask_the_backend(schedule, jobs)
+    status, running, pauses = (0, {}, {}) if schedule.file_only else _ask_the_backend(schedule, jobs)
     shown = jobs if as_json else _with_items_together(schedule, jobs, names, tags)
     in_full = not tags and not as_json and [job.name for job in shown] == list(names[:1]) == list(names) != []
     slots: dict[object, list[int]] = {}
@@ -136,9 +139,9 @@ def _show_in_full(schedule: Schedule, listed: _Listed, zone: Zone | None, now: f
     times = (
         f"{local_time(slot, zone or job.timing.zone)}, {relative(slot, now)}" for slot in listed.upcoming
     )
-    words = job.timing.in_words() + (
-        f" ({job.cron})" if job.cron and job.cron not in job.timing.in_words() else ""
-    )
+    words = job.timing.in_words()
+    if job.cron and not all(text in words for text in job.cron):
+        words += f" ({'; '.join(job.cron)})"
     facts = {
         "name": job.name,
         "file": f"{schedule.shown(job.path)}:{job.line}",

@@ -118,6 +118,12 @@ class _Builder:
 
     def _needed(self, job: Job, name: str, good: set[str]) -> Job:
         needed, broken = self._owners["name"].get(name), self._schedule.broken_names
+        if (
+            not needed
+            and (group := self._jobs.get(name.rpartition("/")[0]))
+            and self._schedule.lacks_list(group)
+        ):
+            needed = group
         if not needed and name not in broken and name.partition("/")[0] not in broken:
             suggests = len(self._problems) < _MOST_SUGGESTIONS
             hint = suggestion(name, (self._jobs.keys() | broken) - {job.name}) if suggests else ""
@@ -194,7 +200,15 @@ class _Builder:
         elif job.on_request and not says_when:
             job.has_timing, job.timing = False, self._timings.setdefault(zone.name, Never(zone))
         else:
-            spelling = (job.cron, job.every, job.at, job.days, job.once, zone.name)
+            spelling = (
+                job.cron,
+                job.every,
+                job.at,
+                job.days,
+                job.once,
+                job.days and job.skip_dates,
+                zone.name,
+            )
             if spelling not in self._timings:
                 self._timings[spelling] = parse_timing(job, zone, node)
             job.timing = self._timings[spelling]

@@ -1,5 +1,7 @@
 """From a job with `for_each` to one job for each item."""
 
+import os
+
 from cronlock.errors import Invalid
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.env_file import read_ordinary_file
@@ -38,6 +40,8 @@ class ItemLists:
 
     def _read(self, path: str) -> Items:
         schedule = self._schedule
+        if schedule.file_only and not os.path.lexists(path):  # Each server may make it for itself.
+            return {}
         if path not in schedule.sources:
             try:
                 schedule.sources[path] = read_ordinary_file(path)

@@ -17,6 +17,7 @@ from cronlock.schedule.kinds import (
     DATE_AND_TIME,
     DATES,
     DELAYS,
+    EXPRESSIONS,
     FLAG,
     NAME,
     NOTE,
@@ -60,12 +61,20 @@ class Job(Section):
         PARAMS, _NOTHING, "The variables that `start -p` may set. It implies `on_request`."
     )
 
-    cron = key(TEXT, None, "A cron expression of five fields, or a nickname such as @daily.")
+    cron = key(EXPRESSIONS, None, "A cron expression of five fields, a nickname like @daily, or a list.")
     every = key(TEXTS, None, "A period: minute, 5 minutes, hour, day, friday, week, month, quarter, year.")
     at = key(TEXTS, (), "Times of day (17:00, 5pm), or minutes past the hour (:15).")
-    days = key(TEXTS, (), "Days of the week (mon), the month (15, last weekday) or the year (june 1).")
+    days = key(
+        TEXTS,
+        (),
+        "Days of the week (mon), the month (15, first sunday, last business day) or the year (june 1).",
+    )
     once = key(DATE_AND_TIME, None, "Run a single time, such as 2027-01-15 03:00.")
-    skip_dates = key(DATES, None, "Days off: 2026-12-24, december 25 or 2026-12-24..2027-01-02.")
+    skip_dates = key(
+        DATES,
+        None,
+        "Days off, which are no business days: 2026-12-24, december 25 or 2026-12-24..2027-01-02.",
+    )
     timezone = key(ZONE, None, "The time zone for this job, instead of the file's.")
     jitter = key(duration(0), 0, "Start up to this much later, so that jobs do not all start at once.")
 

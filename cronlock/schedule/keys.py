@@ -1,6 +1,7 @@
 """A key is declared once, as a class attribute. Parsing and the JSON Schema both follow from that."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, overload
 
@@ -13,13 +14,19 @@ Default = TypeVar("Default")
 Schema = dict[str, Any]
 
 _MOST_KEYS_LISTED = 8
+UNKNOWN_HOST = "unknown.invalid"
 
 
 class Context(NamedTuple):
     """What a value may refer to."""
 
     folder: str
-    variable: Callable[[str], str | None]
+    # None with `--file-only`, when no variable's value is known.
+    variable: Callable[[str], str | None] | None
+
+
+class UnknownVariable(Exception):
+    pass
 
 
 class Kind(Generic[T]):
@@ -137,9 +144,22 @@ def _parse(name: str, declared: Key[Any], node: Node, context: Context) -> objec
     if node.is_null and not declared.required:
         return None
     try:
-        return declared.kind.parse(node, context)
+        try:
+            return declared.kind.parse(node, context)
+        except UnknownVariable:
+            return _stand_in(declared.kind, node, context)
     except Invalid as error:
         hidden = declared.kind.secret or "://" in node.text
         shown = f" {quoted(node.text)}" if node.text and not hidden else ""
         line = error.line if isinstance(error, Misplaced) else node.line
         raise Misplaced(line, f"{name}{shown}: {error}") from None
+
+
+def _stand_in(kind: Kind[Any], node: Node, context: Context) -> object:
+    """For a value with a ${VAR}: a URL that the key accepts. Only a scheme that is written out is checked."""
+    written = node.text.partition("://")[0]
+    *others, last = ["redis", "smtp", "https"] if "$" in written else [written]
+    for scheme in others:
+        with suppress(Invalid):
+            return kind.parse(Node("text", node.line, f"{scheme}://{UNKNOWN_HOST}"), context)
+    return kind.parse(Node("text", node.line, f"{last}://{UNKNOWN_HOST}"), context)

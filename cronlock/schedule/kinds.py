@@ -11,7 +11,7 @@ from cronlock.calendar.words import Window, parse_duration, parse_window
 from cronlock.calendar.zones import find_zone
 from cronlock.errors import Invalid
 from cronlock.schedule.document import Misplaced, Node
-from cronlock.schedule.keys import Context, Kind, Schema
+from cronlock.schedule.keys import Context, Kind, Schema, UnknownVariable
 from cronlock.text import listed, quoted, suggestion
 
 T = TypeVar("T")
@@ -20,6 +20,7 @@ Command = tuple[str, ...]
 SHELL = "/bin/sh"
 LONGEST_NAME = 200
 _USUAL_RERUNS = 3
+_MOST_EXPRESSIONS = 100
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 # An editor's YAML parser may turn text such as 17:00 or `true` into a number or a boolean.
 _SCALAR = {"type": ["string", "number", "boolean"]}
@@ -114,6 +115,8 @@ def expand(node: Node, context: Context) -> str:
     def value_of(match: re.Match[str]) -> str:
         if not match[1]:
             raise Invalid("write a variable as ${NAME}, with only letters, digits and _ in the braces")
+        if context.variable is None:
+            raise UnknownVariable
         value = context.variable(match[1])
         if value is None:
             raise Invalid(f"the variable {match[1]} is not set. Cron passes almost none: see 'secrets_file'")
@@ -168,7 +171,19 @@ def _tags(node: Node, _: Context) -> tuple[str, ...]:
 
 
 def _dates(node: Node, _: Context) -> Dates | None:
-    return parse_dates(texts(node)) if items(node) else None
+    if not items(node):
+        return None
+    # The comma in "Jan 15, 2027" separates no dates.
+    return parse_dates(
+        tuple(re.sub(r",([0-9]{4})(?![-/][0-9]|\.[0-9]|[0-9])", r" \1", ",".join(texts(node))).split(","))
+    )
+
+
+def _expressions(node: Node, _: Context) -> tuple[str, ...]:
+    nodes = node.children if node.kind == "list" else [node]
+    if not 0 < len(nodes) <= _MOST_EXPRESSIONS:
+        raise Invalid(f"give one expression, or a list of up to {_MOST_EXPRESSIONS}, each in quotes")
+    return tuple(dict.fromkeys(" ".join(text(each).split()) for each in nodes))
 
 
 def _command(node: Node, _: Context) -> Command:
@@ -223,6 +238,7 @@ TAGS = Kind(_tags, _ITEMS)
 RERUNS = from_text(_reruns, {"anyOf": [{"type": "boolean"}, NUMBER.schema]})
 STORED_OUTPUT = from_text(_stored_output, {"enum": [True, False, "always"]})
 DATE_AND_TIME = from_text(parse_date_and_time, {"type": "string", "examples": ["2027-01-15 03:00"]})
+EXPRESSIONS = Kind(_expressions, _SCALARS)
 DATES = Kind(_dates, _ITEMS)
 ZONE = from_text(find_zone, {"type": "string", "examples": ["UTC", "Europe/Berlin", "local"]})
 WINDOW = Kind(_window, {"type": ["string", "array"], "examples": ["22:00-06:00"]})

@@ -15,16 +15,18 @@ from cronlock.schedule.settings import Schedule, Settings, refuse_other_shapes
 from cronlock.stores import store_module
 
 
-def load(path: str, backend: str | None = None) -> Schedule:
+def load(path: str, backend: str | None = None, file_only: bool = False) -> Schedule:
     """`backend` overrides the file's, which is then not even read."""
-    return load_whole(path, backend, {path: read_limited(path)})[0]
+    return load_whole(path, backend, {path: read_limited(path)}, file_only)[0]
 
 
-def load_whole(path: str, backend: str | None, sources: dict[str, bytes]) -> tuple[Schedule, list[JobFile]]:
+def load_whole(
+    path: str, backend: str | None, sources: dict[str, bytes], file_only: bool = False
+) -> tuple[Schedule, list[JobFile]]:
     """`sources` has the files that were read already: at least the main one."""
     room = Room()
     try:
-        schedule, main = read_settings(path, parse_document(sources[path], room), backend, sources)
+        schedule, main = read_settings(path, parse_document(sources[path], room), backend, sources, file_only)
     except Misplaced as error:
         raise Invalid(f"{path}:{error.line}: {error}") from None
     files = [main, *(read_included(schedule, main, room) if schedule.include else ())]
@@ -42,7 +44,7 @@ def without_file(backend: str | None) -> Schedule:
 
 
 def read_settings(
-    path: str, document: Node, backend: str | None, sources: dict[str, bytes]
+    path: str, document: Node, backend: str | None, sources: dict[str, bytes], file_only: bool = False
 ) -> tuple[Schedule, JobFile]:
     """The schedule without its jobs. Files that are not in `sources` yet are read, and added to it."""
     if backend:
@@ -56,7 +58,7 @@ def read_settings(
         used.add(name)
         return known.get(name)
 
-    context = Context(os.path.dirname(os.path.abspath(path)), variable)
+    context = Context(os.path.dirname(os.path.abspath(path)), None if file_only else variable)
     refuse_other_shapes(document)
     # In this order, so that no secret can reach the jobs through a ${VAR} in the env_file.
     variables.update(_read_dotenv("env_file", document, context, sources, known))
@@ -67,10 +69,10 @@ def read_settings(
     settings = Settings.complete(values, document.line)
 
     for dotenv in filter(None, [settings.env_file, settings.secrets_file]):  # They may use variables too.
-        used.update(name.decode() for name in re.findall(rb"\$\{(\w+)", sources[dotenv]))
+        used.update(name.decode() for name in re.findall(rb"\$\{(\w+)", sources.get(dotenv, b"")))
     schedule = Schedule(path, settings, backend)
     schedule.sources, schedule.variables, schedule.variables_used = sources, variables, used
-    schedule.secret_names = frozenset(secrets)
+    schedule.secret_names, schedule.file_only = frozenset(secrets), file_only
     return schedule, JobFile(path, context, schedule.defaults, document)
 
 
@@ -79,7 +81,7 @@ def _read_dotenv(
 ) -> dict[str, str]:
     others = tuple(name for name in Settings.keys() if name != key)  # noqa: SIM118
     path = Settings.parse_values(document, context, skip=others).get(key)
-    if not path:
+    if not path or context.variable is None:
         return {}
     try:
         if path not in sources:

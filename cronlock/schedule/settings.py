@@ -120,6 +120,8 @@ class Schedule:
         self.env_file = settings.env_file
         self.secrets_file = settings.secrets_file
         self.defaults = settings.defaults or {}
+        # With `--file-only`: no dotenv file was read, and each value with a ${VAR} is a stand-in.
+        self.file_only = False
         # One message for each job that was left out.
         self.problems: list[str] = []
         self.broken_names: set[str] = set()
@@ -194,6 +196,10 @@ class Schedule:
 
     def items_of(self, group: str) -> list[Job]:
         return list(job.runs_as) if (job := self.find_group(group)) else []
+
+    def lacks_list(self, job: Job) -> bool:
+        """Whether its items are unknown, because `--file-only` has let their file be missing."""
+        return bool(job.for_each and job.for_each.file and job.for_each.file not in self.sources)
 
     def select(self, names: Sequence[str], tags: Sequence[str] = ()) -> list[Job]:
         """The jobs that these names, globs and tags pick, in order. See `matching_names`."""

@@ -128,7 +128,20 @@ def test_the_stored_text_names_the_dates_in_one_order_and_leaves_the_plain_timin
     assert plain.text == "0 3 * * *"
 
 
-@pytest.mark.parametrize("text", ["2027-01-15 15:00", "2027-01-15T15:00:00", "2027/1/15 at 3 PM"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "2027-01-15 15:00",
+        "2027-01-15T15:00:00",
+        "2027/1/15 at 3 PM",
+        "15 Jan 2027 15:00",
+        "15.01.2027, 15:00",
+        "January 15th, 2027 at 3pm",
+        "Fri, 15th of January 2027 15:00",
+        "1/15/2027 3 PM",
+        "15-JAN-2027 15:00",
+    ],
+)
 def test_a_date_and_time_is_read_as_people_write_it(text):
     assert parse_date_and_time(text) == datetime(2027, 1, 15, 15)
 
@@ -136,7 +149,12 @@ def test_a_date_and_time_is_read_as_people_write_it(text):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        ("01/02/2027", "with the year first"),
+        ("1/2/2027", "could be 2027-02-01 or 2027-01-02. Write it with the year first"),
+        ("01.02.2027", "could be"),
+        ("15 Mai 2027", "names no month"),
+        ("Mon 15 Jan 2027", "is a Friday"),
+        ("13/13/2027", "no such day"),
+        ("last monday of may", "not a fixed date"),
         ("12-24", "december 24 for every year"),
         ("2027-02-29", "no such day"),
         ("2027-01-02..2026-12-24", "ends before it starts"),

@@ -89,7 +89,12 @@ def test_several_times_in_the_gap_and_the_one_at_its_end_make_one_slot():
         ("R * * * *", "would not agree on a random minute. Use 'jitter'"),
         ("0 H(1-5) * * *", "would not agree on a random hour"),
         ("0 */5 * * * *", "every: N seconds"),
-        ("0 0 12 * * ? 2030", "needs five fields (minute hour day month weekday), and has 7"),
+        ("0 0 12 * * ? 2030", "Drop the seconds at the start, and the year at the end. Sunday is 0 here"),
+        ("0 13 ? * 1,2 *", "Drop the year at the end. For a single time, write 'once'. Sunday is 0 here"),
+        ("0 13 1 * * 2030", "Drop the year"),
+        ("0 0 13 ? * 2", "'every: N seconds' instead. Sunday is 0 here"),
+        ("CRON_TZ=Asia/Tokyo 0 3 * * *", "write 'timezone: Asia/Tokyo'"),
+        ("cron(0 13 ? * 2 *)", "only the five fields"),
         ("0 0 30 2 *", "can never be due"),
         ("0 0 31 4,6,9,11 *", "can never be due"),
         ("0 0 */31 * mon#2", "can never be due"),
@@ -133,6 +138,8 @@ def test_an_expression_is_said_in_words_or_else_repeated(expression, words):
         ("0 */5 * * *", "every: 5 hours"),
         ("0 0 */2 * *", "every: 2 days"),
         ("0 0 1 */5 *", "every: 5 months"),
+        ("0 13 ? * 1,2,3,6", "is Mon,Tue,Wed,Sat here, and Sun,Mon,Tue,Fri there"),
+        ("0 13 ? * 6#3", "is Sat#3 here, and Fri#3 there"),
         ("* 3 * * *", "every minute of those hours"),
         ("0 0 1-7 * mon", "either day field"),
         ("0 0 15,30 * *", "no 30th"),
@@ -150,6 +157,7 @@ def test_what_is_legal_but_likely_wrong_raises_a_doubt(expression, said):
     ["* * * * *", "*/15 */6 */1 */3 *", "* 9-17 * * mon-fri", "0 0 31 1,12 *", "0 0 28-31 * *", "0 0 L * *"],
 )
 def test_ordinary_expressions_raise_no_doubt(expression):
+    assert cron("0 13 ? * mon#2").doubts() == cron("0 13 * * 1").doubts() == []
     assert cron(expression).doubts() == []
 
 

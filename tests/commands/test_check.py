@@ -187,3 +187,32 @@ def test_strict_makes_a_warning_a_failure_and_two_files_are_refused(site):
 
 def test_the_help_has_an_example(site):
     assert "cronlock check -c " in site.cronlock("check", "--help").out
+
+
+def test_file_only_leaves_out_what_only_a_server_knows_and_nothing_else(site):
+    jobs = [
+        job("bill", "./gone", user="no-such-user", cwd="gone", for_each={"file": "gone.txt"}, ping="${PING}"),
+        job("next", needs="bill/acme", env_file="gone.env", ping={"after": "https://${HOST}/x"}),
+    ]
+    settings = {
+        "backend": "mysql://app:${PASSWORD}@${HOST}:${PORT}/app",
+        "namespace": "${APP}",
+        "smtp": "${SMTP}",
+        "secrets_file": "gone.secrets",
+        "env_file": "gone.env",
+        "defaults": {"on_one_server": True},
+        "alerts": [{"webhook": "${HOOK}", "jobs": "bill/acme"}, {"apprise": "${PAGER}"}],
+    }
+
+    def check(*jobs, **changes):
+        site.write(*jobs, **settings | changes)
+        return site.cronlock("check", "--file-only", "--strict")
+
+    assert check(*jobs) == (0, "schedule.yaml: 1 valid job, no problems\n", "")
+    assert site.cronlock("check").status == 2
+    for backend in ("${URL}", None):
+        assert check(*jobs, backend=backend).status == 0
+    assert "must start with one of" in check(*jobs, backend="reddis://:${PASSWORD}@host").err
+    assert "the backend URL" in check(*jobs, backend="memcached://127.0.0.1:port").err
+    assert "every server will run" in check(job(), defaults=None, alerts=None).err
+    assert "there is no job named" in check(job(needs="bill/acme"), alerts=None).err

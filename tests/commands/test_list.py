@@ -1,3 +1,6 @@
+import pytest
+
+from cronlock.cli.options import parse_last_moment
 from tests.site import BOTH_LOCKS, HOLD, job, minute
 
 
@@ -90,3 +93,28 @@ def test_a_job_with_items_has_one_line_unless_its_items_are_asked_for(site):
     in_full = site.cronlock("list", "bill").out
     assert "acme and globex" in in_full and "└── summary" in in_full
     assert [entry["item"] for entry in site.cronlock("list", "bill", "--json").json] == ["acme", "globex"]
+
+
+def test_the_next_slots_are_those_that_between_lets_run(site):
+    site.write(job(every="hour", between="22:00-23:30"))
+    [entry] = site.cronlock("list", "--json", "--next", 3, "--at", "2 March 2026 at 1pm +01:00").json
+    assert entry["upcoming"] == ["2026-03-02T22:00:00Z", "2026-03-02T23:00:00Z", "2026-03-03T22:00:00Z"]
+
+
+def test_file_only_needs_no_secret_and_no_backend(site):
+    site.write(job(), backend="redis://:${PASSWORD}@127.0.0.1:1", secrets_file="gone.env")
+    result = site.cronlock("list", "--file-only", "--next", 1, "--at", minute(0))
+    assert (result.status, result.err, "2026-03-02 12:01" in result.out) == (0, "", True)
+
+
+@pytest.mark.parametrize(
+    ("text", "last"),
+    [
+        ("2027-01-15", "2027-01-15 23:59:59"),
+        ("15 Jan 2027 UTC", "2027-01-15 23:59:59+00:00"),
+        ("2027-01-15T00:00", "2027-01-15 00:00:00"),
+        ("15.01.2027 midnight", "2027-01-15 00:00:00"),
+    ],
+)
+def test_a_date_that_ends_a_range_includes_its_whole_day(text, last):
+    assert str(parse_last_moment(text)) == last

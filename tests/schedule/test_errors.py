@@ -46,6 +46,11 @@ START = "jobs:\n- name: a\n  command: x\n"
         ("cron: 0 3 * * *\n  at: 4:00", "'cron' does not go with 'every', 'at' or 'days'"),
         ("at: 25:00\n  every: day", "at: '25:00' is not a time of day"),
         ("days: [1, 32]\n  every: month", "days: '32' is not a day of the month"),
+        (
+            "every: day at 04:02",
+            "every 'day at 04:02': the time has a key of its own. Write 'every: day' and 'at: 04:02'",
+        ),
+        ("every: first sunday", "every 'first sunday': that is a day of the month"),
         ("every: firday", "every 'firday': not a known period. Did you mean 'friday'?"),
     ],
 )

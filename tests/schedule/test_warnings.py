@@ -39,6 +39,31 @@ def warnings(read):
         ({"rerun_if_died": True, "timeout": "2d"}, "Add 'catch_up", {"timeout": "1h"}),
         ({"every": None, "once": "2026-03-02 11:00"}, "is past", {"once": "2026-03-02 13:00"}),
         ({"every": None, "once": "2027-05-01", "skip_dates": "may 1"}, "never be due", {"skip_dates": []}),
+        (
+            {"every": None, "once": "2026-03-02 11:58", "catch_up": "1h"},
+            "`cronlock run --force a`",
+            {"enabled": False},
+        ),
+        (
+            {"every": None, "once": "1 Mar 2026", "on_request": True},
+            "retry a --at 2026-03-01T00:00:00Z`",
+            {"enabled": False},
+        ),
+        (
+            {"every": "month", "days": "last weekday", "skip_dates": "dec 31"},
+            "slot of 2026-12-31",
+            {"days": "last business day"},
+        ),
+        (
+            {"every": "year", "at": [1, 23], "skip_dates": "1 Jan 2027"},
+            "slot of 2027-01-01",
+            {"every": "week"},
+        ),
+        ({"every": "month", "days": "fifth monday"}, "no fifth Monday", {"days": "fourth monday"}),
+        ({"every": "1M"}, "months in systemd", {"every": "1m"}),
+        ({"between": "22:00-23:00"}, "rules out every slot", {"at": "22:30"}),
+        ({"for_each": []}, "it has no items", {"for_each": ["x"]}),
+        ({"succeed_within": "1h"}, "the event 'late'", {"succeed_within": None}),
         ({"warn_after": "1h"}, "the event 'slow'", {"warn_after": None}),
         ({"after": "off"}, "write 'needs'", {"after": "date"}),
         ({"after": ["off"]}, "write 'needs'", {"after": ["echo", "off"]}),
@@ -52,6 +77,33 @@ def test_a_likely_mistake_draws_one_warning_until_it_is_cured(warnings, keys, sa
     [warning] = warnings(keys, other)
     assert said in warning
     assert warnings(keys | cure, other) == []
+
+
+def test_a_need_that_is_due_more_often_must_say_which_slots_it_means(warnings):
+    loads = {"name": "load", "every": "hour", "for_each": ["x", "y"]}
+    [warning] = warnings({"needs": "load"}, loads)
+    assert "Write {job: load, slots: all}" in warning
+    for slots in ("all", "latest"):
+        assert warnings({"needs": [{"job": "load", "slots": slots}]}, loads) == []
+    assert warnings({"needs": "load", "at": "7:00"}, loads | {"every": "day"}) == []
+    assert warnings({"needs": "load"}, loads | {"every": "month"}) == []
+
+
+def test_two_zones_that_will_swap_the_order_draw_a_warning(warnings):
+    extract = {"name": "extract", "at": "2:00"}
+    report = {"needs": "extract", "at": "3:30", "timezone": "Europe/Berlin"}
+    [warning] = warnings(report, extract)
+    assert "by 2026-03-30, the two are due in the other order" in warning
+    assert warnings(report | {"at": "4:00"}, extract) == []
+    assert warnings(report, extract | {"timezone": "Europe/London"}) == []
+    assert warnings(report | {"every": "hour", "at": ":30"}, {"name": "extract", "every": "hour"}) == []
+
+
+def test_a_default_on_request_does_not_hide_a_forgotten_timing(warnings):
+    defaults = {"on_request": True}
+    [warning] = warnings({"every": None}, defaults=defaults)
+    assert "it is never due" in warning
+    assert warnings({"every": None, "on_request": True}, defaults=defaults) == []
 
 
 def test_a_single_server_can_have_a_chain_without_a_warning(warnings, tmp_path):

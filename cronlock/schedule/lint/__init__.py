@@ -8,6 +8,7 @@ from cronlock.errors import Invalid
 from cronlock.schedule.alerts import webhook_doubt
 from cronlock.schedule.inherit import implied_locks
 from cronlock.schedule.job import Job
+from cronlock.schedule.keys import UNKNOWN_HOST
 from cronlock.schedule.lint.keys import COMMAND_KEYS, LOCAL_ZONE, Doubts, KeyChecks, misplaced_variables
 from cronlock.schedule.lint.places import Places
 from cronlock.schedule.lint.secrets import inherited_password, secrets_file_doubts
@@ -15,7 +16,7 @@ from cronlock.schedule.lint.server import ReadEnvFile, ServerChecks, read_with_o
 from cronlock.schedule.lint.shell import syntax_errors
 from cronlock.schedule.selection import is_glob, matching_names
 from cronlock.schedule.settings import Schedule
-from cronlock.stores import open_store
+from cronlock.stores import open_store, store_module
 from cronlock.text import count
 
 
@@ -25,16 +26,17 @@ class Findings(NamedTuple):
 
 
 def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_own_rights) -> Findings:
-    """It looks at this server's files and users, but never contacts the backend."""
+    """It never contacts the backend. With `file_only`, it does not look at this server either."""
     places, errors = Places(schedule), list(schedule.problems)
     warnings = [places.at_top(*doubt) for doubt in _in_settings(schedule)]
     try:
-        shared = open_store(schedule.backend).shared
+        shared = _is_shared(schedule)
     except Invalid as error:
         errors.append(places.at_top("backend", str(error)) if schedule.backend_is_from_file else str(error))
     else:
         doubts = _on_shared_backend(schedule) if shared else _on_local_backend(schedule)
-        warnings += [places.in_job(job, "on_one_server", doubt) for job, doubt in doubts]
+        if schedule.backend_is_given or not schedule.file_only:  # A server may have CRONLOCK_BACKEND.
+            warnings += [places.in_job(job, "on_one_server", doubt) for job, doubt in doubts]
 
     keys, server = KeyChecks(schedule, now), ServerChecks(schedule, read_env_file)
     commands = [getattr(job, name) for job in schedule.written_jobs for name in COMMAND_KEYS]
@@ -43,7 +45,8 @@ def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_
         syntax = [
             (name, unparsed[command]) for name in COMMAND_KEYS if (command := getattr(job, name)) in unparsed
         ]
-        found = (*keys.doubts(job), *syntax, *inherited_password(schedule, job), *server.doubts(job))
+        here = () if schedule.file_only else (*inherited_password(schedule, job), *server.doubts(job))
+        found = (*keys.doubts(job), *syntax, *here)
         warnings += [places.in_job(job, *doubt) for doubt in found]
     for alert in schedule.alerts:
         if alert.command and alert.command in unparsed:
@@ -61,7 +64,18 @@ def _in_settings(schedule: Schedule) -> Doubts:
     for key, names in [("env_file", schedule.variables.keys()), ("secrets_file", schedule.secret_names)]:
         for problem in misplaced_variables(names - schedule.variables_used):
             yield key, problem
-    yield from secrets_file_doubts(schedule)
+    if not schedule.file_only:
+        yield from secrets_file_doubts(schedule)
+
+
+def _is_shared(schedule: Schedule) -> bool:
+    try:
+        return open_store(schedule.backend).shared
+    except Invalid as error:
+        depends_on_server = UNKNOWN_HOST in schedule.backend or isinstance(error.__context__, ImportError)
+        if schedule.file_only and depends_on_server:
+            return store_module(schedule.backend) not in ("file", "sqlite")
+        raise
 
 
 def _on_local_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
@@ -95,15 +109,18 @@ def _in_alerts(schedule: Schedule) -> Iterator[str]:
     known = dict.fromkeys(schedule.broken_names) | {
         job.name: job for job in [*schedule.written_jobs, *schedule.jobs]
     }
+    unknown_items = tuple(f"{job.name}/" for job in schedule.written_jobs if schedule.lacks_list(job))
     for alert in schedule.alerts:
         place = f"{schedule.path}:{alert.line}: alerts"
-        if alert.apprise and not find_spec("apprise"):
+        if alert.apprise and not schedule.file_only and not find_spec("apprise"):
             yield f"{place}: apprise: the library is missing. Install cronlock with its 'apprise' extra"
         if doubt := webhook_doubt(alert):
             yield f"{place}: webhook: {doubt}"
         if alert.on == ("recovered",):
             yield f"{place}: on: 'recovered' only follows another alert, so nothing is sent. Add 'failed'"
         try:
-            matching_names(known, alert.jobs, alert.tags)
+            matching_names(
+                known, [name for name in alert.jobs if not name.startswith(unknown_items)], alert.tags
+            )
         except Invalid as error:
             yield f"{place}: {error}"

@@ -7,6 +7,7 @@ from itertools import islice, pairwise
 from cronlock.calendar.timing import MINUTE, Timing
 from cronlock.schedule.job import Job
 from cronlock.schedule.kinds import COMMAND, shell_text
+from cronlock.schedule.lint.times import need_doubts, timing_doubts
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration, listed, quoted
 
@@ -68,7 +69,7 @@ class KeyChecks:
             yield "warn_after", "it does nothing without an entry under 'alerts' for the event 'slow'"
         if job.succeed_within and not any("late" in alert.on for alert in self._schedule.alerts):
             yield "succeed_within", "nobody is told without an entry under 'alerts' for the event 'late'"
-        if job.is_group and not job.items:
+        if job.is_group and not job.items and not self._schedule.lacks_list(job):
             yield "for_each", "it has no items, so nothing runs, and no job that needs it can start"
         if not job.has_timing and not job.params and "on_request" not in job.own_keys:
             yield (
@@ -91,8 +92,7 @@ class KeyChecks:
         yield from self._in_relations(job)
 
     def _in_timing(self, job: Job) -> Doubts:
-        for doubt in job.timing.doubts() if job.has_own_timing else ():
-            yield "cron" if job.cron else "days", doubt
+        yield from timing_doubts(job, self._now)
         if job.timezone and job.timezone.name == "local":
             yield "timezone", LOCAL_ZONE
         if job.timezone and "timezone" in job.own_keys and job.timezone.name != job.timing.zone.name:
@@ -100,14 +100,6 @@ class KeyChecks:
                 "timezone",
                 f"it does nothing, because the job takes its times from {quoted(job.written_needs[0].job)}",
             )
-        if job.once and job.enabled and job.timing.next_after(self._now - max(MINUTE, job.catch_up)) is None:
-            if job.timing.latest(self._now):
-                yield (
-                    "once",
-                    f"{job.once:%Y-%m-%d %H:%M} is past, so the job will not be due again. Remove it",
-                )
-            else:
-                yield "once", f"{job.once:%Y-%m-%d} is one of its skip_dates, so the job will never be due"
         if job.jitter and job.jitter > (interval := self._interval(job.timing)):
             yield "jitter", f"it is longer than the {duration(interval)} between two slots. Shorten it"
 
@@ -115,6 +107,8 @@ class KeyChecks:
         for need in job.written_needs if job.enabled else ():
             if (needed := find_written(self._schedule, need.job)) and not needed.enabled:
                 yield "needs", f"{quoted(need.job)} is disabled, so this job will not run either"
+            elif needed:
+                yield from (("needs", doubt) for doubt in need_doubts(job, need, needed, self._now))
         if hook_names_jobs(self._schedule, job):
             yield (
                 "after",

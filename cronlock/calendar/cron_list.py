@@ -1,0 +1,49 @@
+"""Several cron expressions for one job."""
+
+from collections.abc import Iterator, Sequence
+from heapq import merge
+from itertools import groupby
+from typing import Self
+
+from cronlock.calendar.cron import Cron
+from cronlock.calendar.timing import DayRule, WallClock
+
+
+class CronList(WallClock):
+    """The slots of all, each once. When the clocks change, each expression keeps its own rule."""
+
+    def __init__(self, parts: Sequence[Cron]) -> None:
+        # In a fixed order, because another text counts as a changed timing.
+        self._parts = parts = sorted(parts, key=lambda part: part.text)
+        super().__init__(
+            "; ".join(part.text for part in parts),
+            parts[0].zone,
+            lambda day: any(part._on_day(day) for part in parts),
+            sorted(set().union(*(part._times for part in parts))),
+            fixed=any(part._fixed for part in parts),
+        )
+
+    def except_on(self, skips: DayRule, words: tuple[str, ...]) -> Self:
+        result = super().except_on(skips, words)
+        result._parts = [part.except_on(skips, words) for part in self._parts]
+        return result
+
+    def has_more_slots(self, limit: int, seconds: float) -> bool:
+        return self.count(0, int(seconds)) > limit
+
+    def doubts(self) -> list[str]:
+        return [f"in {part._text}, {doubt}" for part in self._parts for doubt in part.doubts()]
+
+    def _rule_in_words(self) -> str:
+        return ", and ".join(part._rule_in_words() for part in self._parts)
+
+    def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
+        slots = merge(*(part._slots_at_offset(start, end, offset) for part in self._parts))
+        return (slot for slot, _ in groupby(slots))
+
+    def _times_by_day(self, start: int, end: int) -> Iterator[tuple[int, Sequence[int]]]:
+        by_day: dict[int, set[int]] = {}
+        for part in self._parts:
+            for day, times in part._times_by_day(start, end):
+                by_day.setdefault(day, set()).update(times)
+        return ((day, sorted(by_day[day])) for day in sorted(by_day))

@@ -55,6 +55,8 @@ def parse_moment(text: str) -> datetime:
 
 
 def _as_people_write_it(text: str) -> datetime:
+    if not re.search("[0-9]{4}", text):
+        raise Invalid("not a date and time. Write it like 29 Mar 2026 5pm, or in ISO 8601: 2026-03-29T17:00")
     zone = re.search(r" ?(Z|UTC|[+-][0-9]{2}:[0-9]{2})$", text)
     moment = parse_date_and_time(text[: zone.start()] if zone else text)
     try:

@@ -26,13 +26,21 @@ from cronlock.web.access import Address, is_loopback, listen_on, parse_address
     is_flag=True,
     help="Listen beyond this machine without a password, for example behind a proxy that asks for a login.",
 )
+@click.option(
+    "--hide-commands",
+    is_flag=True,
+    help="Show no job's command, hooks, `when` or `unless`. Without this the pages hide what looks like a "
+    "password in them, but no list of patterns is complete. What a job printed is shown either way.",
+)
 @options.with_schedule(required=False)
-def command(schedule: Schedule, address: Address, no_password: bool) -> None:
+def command(schedule: Schedule, address: Address, no_password: bool, hide_commands: bool) -> None:
     """Show the fleet in a browser.
 
     The pages change nothing and start no job. /metrics is for Prometheus, and /healthz says whether the
     backend answers. To let other machines in, put a password in CRONLOCK_SERVE_PASSWORD; the browser then
     asks for it, with any user name. It needs the extra `web`.
+
+    Behind a proxy it works under any path, such as /cron/, if the proxy takes that part off.
 
     \b
     Examples:
@@ -57,7 +65,13 @@ def command(schedule: Schedule, address: Address, no_password: bool) -> None:
         ) from None
 
     source = where(schedule, connect(schedule))
-    app = create_app(schedule, options.schedule_loader(schedule.path), password, is_local and not password)
+    app = create_app(
+        schedule,
+        options.schedule_loader(schedule.path),
+        password=password,
+        only_loopback_names=is_local and not password,
+        hide_commands=hide_commands,
+    )
     listening = listen_on(address)
     # Start-up put off collecting garbage. A process that lives for months cannot.
     gc.freeze()

@@ -48,7 +48,8 @@ class Drawing:
         self._encoding = encoding
         self._is_unicode = codecs.lookup(encoding).name.startswith("utf")
         self._frame = _Frame(*"│└─┬░…") if self._is_unicode else _Frame(*"|+-+:~")
-        longest = max(width_of(showable(row.server, encoding)) for row in chart.rows)
+        self._labels = _server_labels({row.server for row in chart.rows}, self._width // 4)
+        longest = max(width_of(showable(label, encoding)) for label in self._labels.values())
         self._label_width = min(longest, self._width // 4)
         # An indent of two, the label, a space and the edge.
         self._columns = self._width - self._label_width - 4
@@ -74,7 +75,7 @@ class Drawing:
         return f"{times} ({duration(int(window.seconds))}{ago})"
 
     def _row(self, row: Row) -> Iterator[Line]:
-        label = self._fitted(row.server, self._label_width)
+        label = self._fitted(self._labels[row.server], self._label_width)
         for cells in self._lanes(row):
             margin = f"  {label}{' ' * (self._label_width - width_of(label))} "
             yield [Piece(margin), Piece(self._frame.edge, dim=True), *_joined(cells)]
@@ -155,6 +156,13 @@ def since_for_all(chart: Chart) -> str:
     age = chart.now - min(run.started_at for run in chart.runs) + 60
     size, unit = (DAY, "d") if age > 2 * DAY else (HOUR, "h") if age > 2 * HOUR else (60, "m")
     return f"{math.ceil(age / size)}{unit}"
+
+
+def _server_labels(servers: set[str], room: int) -> dict[str, str]:
+    """If room is short, a domain that all share goes first, because it tells none of them apart."""
+    domains = {server.partition(".")[2] for server in servers}
+    drop_domain = len(domains) == 1 and max(map(width_of, servers)) > room
+    return {server: server.partition(".")[0] if drop_domain else server for server in servers}
 
 
 def _joined(cells: list[Piece]) -> Line:

@@ -94,28 +94,16 @@ function draw() {
 }
 
 function sectionFor(job) {
-  const section = element("section", "", titled(element("h2", "", job.name)));
+  const section = element("section", "", element("h2", "", job.name));
   for (const row of job.rows) {
     row.lanes = [...new Set(row.bars.map((bar) => bar.lane))].sort((a, b) => a - b);
     row.track = element("div", "track");
     row.track.style.setProperty("--lanes", row.lanes.length);
-    section.append(element("div", "row", serverLabel(row.server), row.track));
+    section.append(element("div", "row", element("span", "server", row.server), row.track));
   }
   jobOfSection.set(section, job);
   nearScreen.observe(section);
   return section;
-}
-
-// In two parts, so that a long name is cut in the middle: names in a fleet often differ only at the end.
-function serverLabel(name) {
-  const letters = [...name];
-  const parts = [letters.slice(0, -3), letters.slice(-3)].map((part) => element("span", "", part.join("")));
-  return titled(element("span", "server", ...parts));
-}
-
-function titled(label) {
-  label.title = label.textContent;
-  return label;
 }
 
 function fill(section) {
@@ -187,6 +175,7 @@ function showDetails(mark) {
     element("dl", "", ...facts.flatMap(([term, value]) => [element("dt", "", term), element("dd", "", value)])),
   );
   details.classList.toggle("pinned", mark === pinned);
+  if (bar.cut) details.append(element("p", "", bar.cut));
   if (bar.output) details.append(element("pre", "", bar.output));
   placeDetails(mark);
   if (bar.output) details.lastChild.scrollTop = details.lastChild.scrollHeight;
@@ -235,7 +224,7 @@ function view(start, end) {
 }
 
 function zoomByDragging(down) {
-  if (down.pointerType !== "mouse" || down.button !== 0) return;
+  if (!down.isPrimary || down.button !== 0) return;
   const scale = byId("times").getBoundingClientRect();
   const instantAt = (x) => from + ((x - scale.left) / scale.width) * (to - from);
   const edges = ({ clientX }) => [Math.min(down.clientX, clientX), Math.max(down.clientX, clientX)];
@@ -246,14 +235,16 @@ function zoomByDragging(down) {
     brush.style.width = `${right - left}px`;
     byId("jobs").append(brush);
   };
+  const drag = new AbortController();
   const finish = (up) => {
     const [left, right] = edges(up);
-    removeEventListener("pointermove", follow);
+    drag.abort();
     brush.remove();
-    if (right - left > 8) view(instantAt(left), instantAt(right));
+    if (up.type === "pointerup" && right - left > 12) view(instantAt(left), instantAt(right));
   };
-  addEventListener("pointermove", follow);
-  addEventListener("pointerup", finish, { once: true });
+  addEventListener("pointermove", follow, { signal: drag.signal });
+  // A finger that goes on to scroll the page cancels.
+  for (const end of ["pointerup", "pointercancel"]) addEventListener(end, finish, { signal: drag.signal });
 }
 
 const moveEdges = (left, right) => () => view(from + left * (to - from), to + right * (to - from));
@@ -295,6 +286,6 @@ document.documentElement.style.setProperty("--longest-server", Math.max(0, ...na
 document.title = `${data.namespace}: cronlock timeline`;
 byId("namespace").textContent = data.namespace;
 byId("made").textContent = `As of ${inFull(data.now)}.`;
-byId("limit").textContent = data.limit;
-byId("limit").hidden = !data.limit;
+byId("limit").textContent = [data.note, data.limit].filter(Boolean).join(" ");
+byId("links").append(...data.links.map(([label, href]) => Object.assign(element("a", "", `← ${label}`), { href })));
 draw();

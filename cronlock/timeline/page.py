@@ -7,6 +7,7 @@ from importlib.resources import files
 from string import Template
 
 from cronlock.calendar.zones import Zone
+from cronlock.records.journal import OUTPUT_BYTES
 from cronlock.records.run import Outcome
 from cronlock.text import duration, printable, without_sequences
 from cronlock.timeline import axis
@@ -17,10 +18,22 @@ from cronlock.timeline.marks import MARKS, mark_of
 MOST_MARKS = 50_000
 
 
-def render_page(chart: Chart, zone: Zone, namespace: str, *, with_earlier: bool) -> str:
-    """It opens on the chart's window. `with_earlier` adds the history before that, to zoom out to."""
+def render_page(
+    chart: Chart,
+    zone: Zone,
+    namespace: str,
+    *,
+    with_earlier: bool,
+    links: dict[str, str] | None = None,
+    note: str | None = None,
+) -> str:
+    """It opens on the chart's window. `with_earlier` adds the history before that, to zoom out to.
+
+    `links` are the ways back, by their labels, and `note` says which jobs are left out.
+    """
     template, style, script = _source("page.html"), marks_style() + _source("page.css"), _source("page.js")
-    data = json.dumps(_data(chart, zone, namespace, with_earlier), separators=(",", ":"))
+    frame = {"namespace": printable(namespace), "links": list((links or {}).items()), "note": note}
+    data = json.dumps(_data(chart, zone, with_earlier) | frame, separators=(",", ":"))
     return Template(template).substitute(
         style=style,
         style_hash=_hash(style),
@@ -39,7 +52,7 @@ def _source(name: str) -> str:
     return files(__package__).joinpath(name).read_text("utf-8")
 
 
-def _data(chart: Chart, zone: Zone, namespace: str, with_earlier: bool) -> dict[str, object]:
+def _data(chart: Chart, zone: Zone, with_earlier: bool) -> dict[str, object]:
     runs = chart.runs if with_earlier else [bar.run for row in chart.rows for bar in row.bars]
     kept = sorted(runs, key=lambda run: -end_of(run, chart.now))[:MOST_MARKS]
     earliest = min([chart.window.start, *(run.started_at for run in kept if with_earlier)])
@@ -50,7 +63,6 @@ def _data(chart: Chart, zone: Zone, namespace: str, with_earlier: bool) -> dict[
         servers.setdefault(row.job, []).append({"server": printable(row.server), "bars": bars})
     limit = f"This page holds the newest {len(kept):,} of {len(runs):,} runs and skips."
     return {
-        "namespace": printable(namespace),
         "now": chart.now,
         "window": chart.window,
         "extent": extent,
@@ -81,6 +93,7 @@ def _bar(bar: Bar) -> dict[str, object]:
         "trigger": printable(run.trigger) if run.trigger != "schedule" else None,
         "reason": run.reason and printable(run.reason),
         "output": run.output and readable(run.output),
+        "cut": run.output and note_on_cut(run.output),
     }
     return {name: value for name, value in facts.items() if value is not None}
 
@@ -89,6 +102,12 @@ def readable(output: str) -> str:
     """A job's output without terminal sequences, and with other control characters spelled out."""
     lines = without_sequences(output).rstrip().splitlines()
     return "\n".join(printable(line.expandtabs()) for line in lines)
+
+
+def note_on_cut(output: str) -> str | None:
+    """History does not record whether it cut a failed run's output. One that it cut is this long, escaped."""
+    is_long = len(json.dumps(output)) >= OUTPUT_BYTES
+    return "The start may be missing: only the end of a failed run's output is kept." if is_long else None
 
 
 def _hash(source: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
+from statistics import median
 
 from flask import Flask, Response, abort, render_template, request
 from flask.typing import ResponseReturnValue
@@ -15,16 +16,17 @@ from cronlock.schedule.chain import chain
 from cronlock.schedule.describe import schedule_in_words
 from cronlock.schedule.settings import Schedule
 from cronlock.timeline.marks import mark_of
-from cronlock.timeline.page import marks_style, readable
+from cronlock.timeline.page import marks_style, readable, render_page
 from cronlock.web import words
 from cronlock.web.access import is_password, names_loopback
-from cronlock.web.chart import RANGES, Timeline, read_timeline, read_zoomable_page
+from cronlock.web.chart import RANGES, Timeline, read_timeline, read_zoomable_chart
 from cronlock.web.fleet import Fleet, check_backend, read_fleet, read_metrics
 from cronlock.web.job import read_job
 from cronlock.web.latest_schedule import LatestSchedule
 from cronlock.web.readings import Readings
 
 _JOBS_ON_A_PAGE = 100
+_NO_PAGE = "There is no page at this address. A proxy must take its own part, such as /cron, off the path."
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -39,22 +41,28 @@ class _AnyText(BaseConverter):
 
 
 def create_app(
-    schedule: Schedule, reload: Callable[[], Schedule], password: str | None, only_loopback_names: bool
+    schedule: Schedule,
+    reload: Callable[[], Schedule],
+    *,
+    password: str | None,
+    only_loopback_names: bool,
+    hide_commands: bool,
 ) -> Flask:
     app = Flask(__name__)
     app.url_map.merge_slashes = False
     app.url_map.converters["any_text"] = _AnyText
     _prepare_templates(app)
     _guard(app, password, only_loopback_names)
-    _add_pages(app, LatestSchedule(schedule, reload), Readings())
+    _add_pages(app, LatestSchedule(schedule, reload), Readings(), hide_commands)
     return app
 
 
 def _prepare_templates(app: Flask) -> None:
     app.jinja_options = {"finalize": words.shown, "undefined": StrictUndefined, "trim_blocks": True}
     app.jinja_options |= {"lstrip_blocks": True}
-    helpers = [text.count, text.duration, text.relative, words.moment, words.job_url, mark_of, readable]
-    app.jinja_env.globals |= {helper.__name__: helper for helper in [*helpers, chain, schedule_in_words]}
+    helpers = [text.count, text.duration, text.relative, chain, schedule_in_words, median, mark_of, readable]
+    helpers += [words.moment, words.state_in_words, words.url, words.job_url]
+    app.jinja_env.globals |= {helper.__name__: helper for helper in helpers}
     app.jinja_env.filters["in_zone"] = words.in_zone
     app.jinja_env.globals |= {"version": __version__, "ranges": RANGES}
 
@@ -81,33 +89,43 @@ def _guard(app: Flask, password: str | None, only_loopback_names: bool) -> None:
         return response
 
 
-def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings) -> None:
+def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings, hide_commands: bool) -> None:
     def page(template: str, schedule: Schedule, **values: object) -> str:
         return render_template(template, schedule=schedule, schedule_error=latest.error, **values)
 
     @app.get("/")
     def fleet_page() -> str:
-        schedule, since = latest.get(), request.args.get("since", "")
+        schedule, since, wanted = latest.get(), request.args.get("since", ""), request.args.get("q", "")
         fleet = readings.get(schedule, read_fleet)
-        timeline = readings.get(schedule, read_timeline, fleet.jobs_to_draw, RANGES.get(since))
-        wanted, first = request.args.get("q", ""), request.args.get("from", 0, type=int)
+        timeline = readings.get(schedule, read_timeline, fleet.jobs_to_draw(wanted), RANGES.get(since))
+        first = request.args.get("from", 0, type=int)
         return _fleet_page(schedule, latest.error, fleet, timeline, since, wanted, first)
 
     @app.get("/jobs/<any_text:name>")
     def job_page(name: str) -> str:
         schedule, name = latest.get(), name or request.args.get("name", "")
-        if not (view := readings.get(schedule, read_job, name)):
+        if not (view := readings.get(schedule, read_job, name, hide_commands)):
             similar = text.suggestion(name, (job.name for job in schedule.jobs))
             abort(404, f"There is no job {text.quoted(name)}.{similar}")
         return page("job.html", schedule, view=view)
 
     @app.get("/timeline")
     def timeline_page() -> Response:
-        schedule = latest.get()
-        jobs = tuple(request.args.getlist("job")[:1]) or readings.get(schedule, read_fleet).jobs_to_draw
+        schedule, since, wanted = latest.get(), request.args.get("since", ""), request.args.get("q", "")
+        links, note = {"The fleet": words.url(q=wanted, since=since)}, None
+        if name := request.args.get("job"):
+            jobs = [name]
+            links[text.printable(name)] = words.job_url(name)
+        else:
+            jobs = [each.name for each in readings.get(schedule, read_fleet).matching(wanted)]
+            note = wanted.strip() and f"This page holds only the jobs that match {text.quoted(wanted)}."
+        chart = readings.get(schedule, read_zoomable_chart, tuple(jobs), RANGES.get(since))
+        body = render_page(
+            chart, schedule.timezone, schedule.namespace, with_earlier=True, links=links, note=note
+        )
         # That page states its own policy, all but this part, which only a header can.
         policy = {"Content-Security-Policy": "frame-ancestors 'none'"}
-        return Response(readings.get(schedule, read_zoomable_page, jobs), headers=policy)
+        return Response(body, headers=policy)
 
     @app.get("/metrics")
     def metrics() -> Response:
@@ -129,7 +147,7 @@ def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings) -> None:
 
     @app.errorhandler(404)
     def not_found(error: HTTPException) -> ResponseReturnValue:
-        cause = error.description if request.endpoint == "job_page" else "There is no page at this address."
+        cause = error.description if request.endpoint == "job_page" else _NO_PAGE
         return page("problem.html", latest.get(), heading="Not found", cause=cause), 404
 
 

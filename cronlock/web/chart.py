@@ -11,7 +11,6 @@ from cronlock.schedule.settings import Schedule
 from cronlock.timeline import axis
 from cronlock.timeline.chart import Chart, read_chart
 from cronlock.timeline.marks import MARKS, Mark, mark_of
-from cronlock.timeline.page import render_page
 
 # What ?since= may say. Without it, the timeline shows the latest activity.
 RANGES = {"1h": HOUR, "6h": 6 * HOUR, "24h": DAY, "7d": 7 * DAY}
@@ -44,6 +43,5 @@ def read_timeline(backend: Backend, _: Schedule, jobs: tuple[str, ...], since: i
     return Timeline(read_chart(backend, jobs, since, time.time(), left_out={Outcome.SKIPPED_OTHER_SERVER}))
 
 
-def read_zoomable_page(backend: Backend, schedule: Schedule, jobs: tuple[str, ...]) -> str:
-    chart = read_chart(backend, jobs, None, time.time())
-    return render_page(chart, schedule.timezone, schedule.namespace, with_earlier=True)
+def read_zoomable_chart(backend: Backend, _: Schedule, jobs: tuple[str, ...], since: int | None) -> Chart:
+    return read_chart(backend, jobs, since, time.time())

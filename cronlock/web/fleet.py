@@ -1,17 +1,19 @@
 """What the page of the whole fleet shows."""
 
+import re
 import time
 from dataclasses import dataclass
 
 from cronlock.backend.client import Backend
 from cronlock.records.lists import read_exec_names
-from cronlock.records.pauses import pause_keys
+from cronlock.records.pauses import Pause, pause_keys
 from cronlock.reports.activity import Jobs
 from cronlock.reports.health import read_health
 from cronlock.reports.prometheus import prometheus_text
 from cronlock.reports.status import STATES, TROUBLE, JobState, Status, read_status
 from cronlock.schedule.settings import Schedule
 from cronlock.text import count
+from cronlock.web.words import state_in_words
 
 _JOBS_DRAWN = 20
 
@@ -29,18 +31,23 @@ class Fleet:
         return [each for each in self.jobs if each.state in TROUBLE]
 
     @property
-    def jobs_to_draw(self) -> tuple[str, ...]:
-        """The most urgent, and then those that ran last."""
+    def pauses(self) -> list[Pause]:
+        """The fleet's, then those of servers, then those of jobs."""
+        return sorted(self.status.pauses.values(), key=lambda pause: (bool(pause.job), bool(pause.server)))
+
+    def jobs_to_draw(self, text: str) -> tuple[str, ...]:
+        """Of those that match, the most urgent, and then those that ran last."""
+        jobs = self.matching(text)
         ranked = sorted(
-            self.jobs, key=lambda each: (STATES.index(each.state), -each.last.started_at if each.last else 0)
+            jobs, key=lambda each: (STATES.index(each.state), -each.last.started_at if each.last else 0)
         )
         chosen = {each.name for each in ranked[:_JOBS_DRAWN]}
-        return tuple(each.name for each in self.jobs if each.name in chosen)
+        return tuple(each.name for each in jobs if each.name in chosen)
 
     def matching(self, text: str) -> list[JobState]:
         """The jobs that have every word of `text` in their name, tags or description, or as their state."""
         found = self.jobs
-        for word in text.casefold().split():
+        for word in re.findall(r"no runs\b|\S+", " ".join(text.casefold().split())):
             found = [each for each in found if self._is(each, word) or word in _searched_text(each)]
         return found
 
@@ -53,7 +60,7 @@ class Fleet:
             "paused": each.pause,
             "owed": each.owed,
         }
-        return word == each.state or bool(also.get(word))
+        return word in (each.state, state_in_words(each.state)) or bool(also.get(word))
 
     def verdict(self, schedule_is_unusable: bool) -> tuple[str, str]:
         """Whether everything is all right: good, notice, bad or quiet, and the same in words."""

@@ -1,27 +1,34 @@
 """What the page of one job shows."""
 
+import math
 import re
 import time
+from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
-from cronlock.records.outputs import StoredOutput, read_outputs
+from cronlock.calendar.zones import Zone
+from cronlock.records.outputs import KEPT_RUNS, StoredOutput, read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.explain import Explainer, Explanation
 from cronlock.reports.status import JobState, Status, read_status
 from cronlock.schedule.describe import keys_in_words
 from cronlock.schedule.job import Job
+from cronlock.schedule.kinds import COMMAND
 from cronlock.schedule.settings import Schedule
+from cronlock.text import count
+from cronlock.timeline.layout import end_of
 from cronlock.timeline.marks import Mark, mark_of
+from cronlock.timeline.page import note_on_cut
 from cronlock.web.fleet import known_jobs
 from cronlock.web.words import moment
 
 _NEXT_SLOTS = 5
 _SLOTS_WITH_RUNS = 100
 _SLOTS_WITHOUT = 25
-_RUNS_PLOTTED = 60
+_RUNS_PLOTTED = 100
 # A hook often calls a URL that is a password: the path of a webhook, or all of an Apprise URL.
 _URL_SECRET = re.compile(r"""(https?://[^\s/?"']+[/?]|(?<!http)(?<!https)://)[^\s"']+""", re.IGNORECASE)
 # For the verdicts of `why` that are no outcomes.
@@ -49,46 +56,90 @@ class Slot(NamedTuple):
         return _HEADLINES.get(self.why.verdict, self.mark.words)
 
 
+class Output(NamedTuple):
+    text: str | None
+    # What the reader must know about the text: which part is missing, or why there is none.
+    notes: list[str]
+
+
 class JobView(NamedTuple):
     now: float
+    zone: Zone
     state: JobState
     status: Status
     upcoming: list[int]
     settings: dict[str, str]
-    # The newest first.
+    # Those that are running, and then the one that ended last.
     slots: list[Slot]
+    slots_left_out: int
     # The latest runs that have ended, the oldest first.
     timed_runs: list[Run]
     # By run id.
     outputs: dict[str, StoredOutput]
 
+    def output_of(self, run: Run) -> Output:
+        stored, is_running = self.outputs.get(run.run_id), run.outcome == Outcome.RUNNING
+        if run.output and not (stored and stored.ended):
+            return Output(run.output, list(filter(None, [note_on_cut(run.output)])))
+        if stored:
+            notes = []
+            if stored.left_out:
+                notes.append(f"The first {count(stored.left_out, 'byte')} of its output are not kept.")
+            if not (stored.ended or is_running):
+                notes.append(f"What it printed after {moment(stored.written_at, self.zone)} is not stored.")
+            elif not stored.size:
+                notes.append(f"It printed nothing{' so far' if is_running else ''}.")
+            return Output(f"{'…' if stored.left_out else ''}{stored.text}", notes)
+        job = self.state.job
+        if run.is_skip or not (job and job.name == run.job and job.store_output == "always"):
+            return Output(None, [])
+        if is_running:
+            return Output(None, ["None of its output is stored yet."])
+        return Output(None, [f"No output of this run is stored. It is kept for the latest {KEPT_RUNS} runs."])
 
-def read_job(backend: Backend, schedule: Schedule, name: str) -> JobView | None:
+
+def read_job(backend: Backend, schedule: Schedule, name: str, hide_commands: bool) -> JobView | None:
     now, known = time.time(), known_jobs(backend, schedule)
     job = known.get(name)
-    explainer = Explainer(
-        backend, schedule, partial(moment, zone=job.timing.zone if job else schedule.timezone)
-    )
+    zone = job.timing.zone if job else schedule.timezone
+    explainer = Explainer(backend, schedule, partial(moment, zone=zone))
     history = explainer.history(name, job)
     if name not in known and not history:
         return None
     status = read_status(backend, schedule, {name: job})
     state = status.jobs[name]
 
-    ran = sorted({run.slot for run in history if not run.is_skip})
-    others = {run.slot for run in history} | {each.slot for each in state.owed}
-    others |= {state.missed} if state.missed else set()
-    times = sorted(
-        [*ran[-_SLOTS_WITH_RUNS:], *sorted(others.difference(ran))[-_SLOTS_WITHOUT:]], reverse=True
-    )
+    recorded = {run.slot for run in history} | {each.slot for each in state.owed}
+    recorded |= {state.missed} if state.missed else set()
+    times = _slots_to_list(history, recorded)
     slots = list(map(Slot, times, explainer.explain(name, job, times)))
 
-    timed = sorted((run for run in history if run.seconds is not None), key=lambda run: run.started_at)
+    timed = [run for run in history if run.seconds is not None and not run.is_skip]
+    timed.sort(key=lambda run: run.started_at)
     upcoming = list(islice(job.timing.after(now), _NEXT_SLOTS)) if job and job.enabled else []
-    settings, outputs = _settings(job) if job else {}, read_outputs(backend, name)
-    return JobView(now, state, status, upcoming, settings, slots, timed[-_RUNS_PLOTTED:], outputs)
+    settings, outputs = _settings(job, hide_commands) if job else {}, read_outputs(backend, name)
+    left_out = len(recorded) - len(slots)
+    return JobView(
+        now, zone, state, status, upcoming, settings, slots, left_out, timed[-_RUNS_PLOTTED:], outputs
+    )
 
 
-def _settings(job: Job) -> dict[str, str]:
-    words = keys_in_words(job)
-    return {key: _URL_SECRET.sub(r"\1***", text) for key, text in words.items() if key != "description"}
+def _slots_to_list(history: list[Run], known: set[int]) -> list[int]:
+    """By when they ended, so that a long run stands above the slots that were skipped meanwhile."""
+    ends = dict(sorted((run.slot, end_of(run, math.inf)) for run in history if not run.is_skip))
+
+    def latest_first(slots: Iterable[int]) -> list[int]:
+        return sorted(slots, key=lambda slot: (ends.get(slot, slot), slot), reverse=True)
+
+    return latest_first(
+        latest_first(ends)[:_SLOTS_WITH_RUNS] + latest_first(known.difference(ends))[:_SLOTS_WITHOUT]
+    )
+
+
+def _settings(job: Job, hide_commands: bool) -> dict[str, str]:
+    hidden = [name for name, key in Job.keys().items() if hide_commands and key.kind is COMMAND]
+    return {
+        name: "(hidden)" if name in hidden else _URL_SECRET.sub(r"\1***", text)
+        for name, text in keys_in_words(job).items()
+        if name != "description"
+    }

@@ -2,7 +2,9 @@
 
 import re
 from datetime import datetime
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
+
+from flask import request
 
 from cronlock.calendar.zones import Zone
 from cronlock.text import printable
@@ -27,9 +29,22 @@ def in_zone(reason: str, zone: Zone) -> str:
     return _UTC_TIME.sub(respell, reason)
 
 
+def state_in_words(state: str) -> str:
+    return "no runs" if state == "new" else state
+
+
+def url(path: str = "", /, **query: object) -> str:
+    """Relative to the page that is asked for, so that it also holds under a proxy's path, such as /cron/."""
+    depth = request.path.count("/") - 1
+    given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+    return f"{'../' * depth or './'}{path}{'?' if given else ''}{given}"
+
+
 def job_url(name: str) -> str:
-    # A browser would resolve these two as folders, however they are escaped.
-    return f"/jobs/{'?name=' if name in ('.', '..') else ''}{quote(name, safe='', errors='replace')}"
+    # A browser or a proxy would resolve these as folders, however they are escaped.
+    if {"", ".", ".."}.intersection(name.split("/")):
+        return url("jobs/", name=name)
+    return url(f"jobs/{quote(name, errors='replace')}")
 
 
 def shown(value: object) -> object:

@@ -157,6 +157,12 @@ def test_every_line_fits_and_rows_stay_aligned_whatever_the_names(encoding):
         "".join(lines).encode(encoding)
 
 
+def test_servers_with_a_long_domain_in_common_can_be_told_apart():
+    runs = [run(0, 1, server=f"ip-10-0-1-{number}.eu-west-1.compute.internal") for number in (21, 22)]
+    rows = glyphs_by_row("\n".join(drawn(runs, 20, 80)))
+    assert list(rows) == [("job", "ip-10-0-1-21"), ("job", "ip-10-0-1-22")]
+
+
 def test_it_follows_columns_and_draws_in_ascii_where_stdout_is_not_utf8(site):
     record(site, run(0, 20, name="größe"), run(30, 9, "failed", name="größe"))
     out = site.cronlock("timeline", env={"COLUMNS": 40, "PYTHONIOENCODING": "ascii"}).out

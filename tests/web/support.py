@@ -2,15 +2,20 @@
 
 import html
 import re
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.records.history import write_history
 from cronlock.records.run import Run
 from tests.servers import wait_until
+
+# Its latest slot is older than any run that a test records, so it is never missed.
+RARE = {"cron": "0 0 29 2 *"}
 
 
 class Reply(NamedTuple):
@@ -37,6 +42,28 @@ class View:
 
     def wait_for(self, words, path="/"):
         return wait_until(lambda: words in (reply := self.get(path)).text and reply, words)
+
+
+@contextmanager
+def under_a_path(view, path):
+    """The address of a proxy that passes on what is under `path`, without that part, and refuses the rest."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_ours = self.path.startswith(path)
+            reply = view.get(self.path[len(path) - 1 :]) if is_ours else Reply(404, {}, "")
+            self.send_response(reply.status)
+            for header in reply.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(reply.body.encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_port}{path}"
+        finally:
+            proxy.shutdown()
 
 
 def past_run(name, minutes_ago, outcome="succeeded", **facts):

@@ -10,14 +10,11 @@ from cronlock.errors import Invalid
 from cronlock.web.access import is_loopback, parse_address
 from cronlock.web.readings import GOOD_FOR
 from tests.site import job
-from tests.web.support import View, past_run, record
-
-# Its latest slot is older than any run that a test records, so it is never missed.
-RARE = {"cron": "0 0 29 2 *"}
+from tests.web.support import RARE, View, past_run, record
 
 
 def states(reply):
-    return dict(re.findall(r'<tr id="/jobs/([^"]*)">.*?class="badge is-(\w+)"', reply.body, re.S))
+    return dict(re.findall(r'<tr data-key="([^"]*)">.*?class="badge is-(\w+)"', reply.body, re.S))
 
 
 def test_the_first_line_says_whether_all_is_well_and_each_job_has_its_state(site):
@@ -109,6 +106,15 @@ def test_no_secret_is_shown_and_an_outage_is_named_until_it_is_over(site, redis,
     view.wait_for("need attention")
     assert view.get("/healthz").body == "ok\n"
     redis.call("ACL", "DELUSER", "viewer")
+
+
+def test_hide_commands_hides_what_no_pattern_knows(site):
+    hooks = dict.fromkeys(["when", "unless", "before", "after", "on_success", "on_failure"], "cli -a SECRET")
+    site.write(job(command=["curl", "--api-key", "SECRET"], retries=2, **hooks), job("bad", [["SECRET"]]))
+    view = View(site, "--hide-commands")
+    replies = list(map(view.get, ["/jobs/job", "/jobs/bad", "/", "/timeline"]))
+    assert replies[0].text.count("(hidden)") == 7 and "retries 2" in replies[0].text
+    assert "SECRET" not in "".join(reply.body for reply in replies)
 
 
 def test_requests_to_the_backend_grow_with_neither_jobs_nor_runs_nor_open_pages(site, redis, proxy_to):

@@ -7,13 +7,24 @@ let updatedAt = new Date();
 let latestRequest = 0;
 let timer;
 
+// Only the end of the output is kept, so newer text may no longer have the lines that are being read.
+function isBeingRead(printed) {
+  const selection = getSelection();
+  const isScrolledUp = printed.querySelector(".output")?.scrollTop < -2;
+  return isScrolledUp || (!selection.isCollapsed && selection.getRangeAt(0).intersectsNode(printed));
+}
+
 function patch(old, fresh) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
   }
-  // The reader decides which runs are open, and what the filter says.
+  // The reader decides which runs are open, what the filter says, and when output moves on.
   if (old.id === "filter" || old.isEqualNode(fresh)) return;
+  if (old.matches(".printed") && isBeingRead(old)) {
+    old.classList.toggle("behind", old.textContent !== fresh.textContent);
+    return;
+  }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (name === "open" || old.getAttribute(name) === fresh.getAttribute(name)) continue;
     if (fresh.hasAttribute(name)) old.setAttribute(name, fresh.getAttribute(name));
@@ -22,13 +33,14 @@ function patch(old, fresh) {
   patchChildren(old, fresh);
 }
 
-// A child is known by its id, or else by its place among those of its kind.
+// A child is known by its id or key, or by where its link leads, and then by its place among those alike.
 function childrenByKey(parent) {
   const counts = {};
-  const keyOf = ({ id, nodeName }) => {
-    if (id) return `#${id}`;
-    counts[nodeName] = (counts[nodeName] ?? 0) + 1;
-    return `${nodeName} ${counts[nodeName]}`;
+  const keyOf = (node) => {
+    const link = node.nodeName === "A" ? node : node.querySelector?.(":scope > a.name");
+    const kind = `${node.nodeName} ${node.id || node.dataset?.key || link?.getAttribute("href")}`;
+    counts[kind] = (counts[kind] ?? 0) + 1;
+    return `${kind} ${counts[kind]}`;
   };
   return new Map([...parent.childNodes].map((node) => [keyOf(node), node]));
 }
@@ -41,12 +53,39 @@ function patchChildren(parent, fresh) {
     const kept = had.get(key);
     if (kept) patch(kept, node);
     else node.removeAttribute?.("open");
-    if (kept === place) place = place.nextSibling;
+    if (kept && (kept === place || isInUse(kept))) place = kept.nextSibling;
     else parent.insertBefore(kept ?? node, place);
   }
 }
 
-// Moving an element would take its focus away, so the white space between elements must not ask for that.
+// Moving it would lose the focus, the selection or the place in its output, so the others move around it.
+function isInUse(node) {
+  const outputs = [...(node.querySelectorAll?.(".printed") ?? [])];
+  return node.contains(document.activeElement) || outputs.some(isBeingRead);
+}
+
+// What is being read or has the focus stays where it is on the screen. Failing that, the first line in view
+// does, but the top of the page stays the top.
+function keepingPlace(change) {
+  const topOf = (element) => element.getBoundingClientRect().top;
+  const isInView = (element) => {
+    const { top, bottom, height } = element.getBoundingClientRect();
+    return height > 0 && bottom > 0 && top < innerHeight;
+  };
+  const selected = getSelection().isCollapsed ? null : getSelection().anchorNode.parentElement;
+  const outputs = [...main.querySelectorAll(".printed")].filter(isBeingRead);
+  const inUse = [...outputs, selected, document.activeElement].filter((element) => main.contains(element));
+  const lines = scrollY > 0 ? main.querySelectorAll("li, tr, .row, summary, .output, dd") : [];
+  const marks = [...inUse, ...lines].filter(isInView).map((element) => [element, topOf(element)]);
+  change();
+  const [mark, top] = marks.find(([element]) => element.isConnected) ?? [];
+  const wanted = mark ? scrollY + topOf(mark) - top : scrollY;
+  // A page that has become too short could not scroll there.
+  document.body.style.minHeight = wanted > 0 ? `${wanted + innerHeight}px` : "";
+  if (wanted !== scrollY) scrollTo(scrollX, wanted);
+}
+
+// The white space between elements must not make them move.
 function dropBlanks(root) {
   for (const list of root.querySelectorAll("main, section, div, tbody, ul")) {
     for (const node of [...list.childNodes]) if (node.nodeType === Node.TEXT_NODE && !node.data.trim()) node.remove();
@@ -85,7 +124,7 @@ async function refresh() {
   showStale(cause);
   if (page) {
     dropBlanks(page);
-    patchChildren(main, page.querySelector("main"));
+    keepingPlace(() => patchChildren(main, page.querySelector("main")));
     document.title = page.title;
     updatedAt = new Date();
   }

@@ -7,8 +7,7 @@ from importlib.resources import files
 from string import Template
 
 from cronlock.calendar.zones import Zone
-from cronlock.records.journal import OUTPUT_BYTES
-from cronlock.records.run import Outcome
+from cronlock.records.run import OUTPUT_BYTES, Outcome
 from cronlock.text import duration, printable, without_sequences
 from cronlock.timeline import axis
 from cronlock.timeline.chart import Chart

@@ -48,11 +48,11 @@ def private_folder(*parts: str) -> str:
 
 
 def operator_name() -> str:
-    """Who is typing, for the record of a pause, a stop or an unlock."""
+    """Who is typing, for the record of what they do."""
     import getpass
 
     try:
-        user = os.environ.get("SUDO_USER") or getpass.getuser()
+        user = os.environ.get("CRONLOCK_USER") or os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):
         user = str(os.getuid())
     return f"{user}@{server_name()}"

@@ -31,6 +31,7 @@ class Outcome(StrEnum):
     WAITING = "waiting"
     MISSED = "missed"
     DIED = "died"
+    MARKED_DONE = "marked_done"
     # Only history has this one.
     RUNNING = "running"
 
@@ -47,7 +48,7 @@ class Run:
     slot: int
     # Text, so that an outcome from a later release can be read.
     outcome: str = Outcome.RUNNING
-    # schedule, catch_up, rerun, backfill or force
+    # schedule, catch_up, rerun, backfill, force, retry or start
     trigger: str = "schedule"
     server: str = field(default_factory=server_name)
     run_id: str = field(default_factory=lambda: os.urandom(16).hex())
@@ -60,6 +61,10 @@ class Run:
     filter: str | None = None
     reason: str | None = None
     output: str | None = None
+    # For a run that a person asked for: the request's id, its parameters, and who it was.
+    request: str | None = None
+    params: dict[str, str] | None = None
+    by: str | None = None
     # Where it is kept, if that is not under its job's name. It is neither stored nor shown.
     job_id: str | None = None
 

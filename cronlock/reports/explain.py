@@ -1,7 +1,6 @@
 """Words what became of a slot. The job's account has the answer, and history the details."""
 
 from collections.abc import Callable, Sequence
-from shlex import quote
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
@@ -9,15 +8,16 @@ from cronlock.calendar.timing import MINUTE
 from cronlock.records.claims import claim_key
 from cronlock.records.history import RUNS, journals, read_runs
 from cronlock.records.holder import Holder
-from cronlock.records.run import Outcome, Run
+from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.status import EARLIER_SLOTS_FIRST, MOST_OF_A_JOB, OwedSlot, owed_slots, read_accounts
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account, Answer
 from cronlock.slots.reading import Reading
+from cronlock.slots.repair import repair_command
 from cronlock.slots.states import DONE, Fate
 from cronlock.slots.timetable import latest_slot
-from cronlock.text import iso, listed, relative
+from cronlock.text import listed, relative
 
 _TRIGGERS = {
     "force": " by --force",
@@ -68,12 +68,6 @@ class Explanation(NamedTuple):
     repair: str | None = None
 
 
-def _repair(job: str, found: Explanation) -> str | None:
-    if not found.can_be_repaired or not found.slot:
-        return None
-    return f"cronlock backfill {quote(job)} --from {iso(found.slot)} --to {iso(found.slot)}"
-
-
 class _Records(NamedTuple):
     account: Account
     reading: Reading
@@ -110,7 +104,18 @@ class Explainer:
                 if root.verdict == "unknown":
                     root = root._replace(can_be_repaired=True)
                 found[number] = each._replace(cause=(need, root))
-        return [each._replace(repair=_repair(*(each.cause or (name, each)))) for each in found]
+        return [each._replace(repair=self._repair(*(each.cause or (name, each)))) for each in found]
+
+    def _repair(self, name: str, found: Explanation) -> str | None:
+        job, failed_on = (
+            self._schedule.find(name),
+            (run.server for run in found.evidence if run.outcome in FAILURES),
+        )
+        return (
+            repair_command(job, found.slot, next(failed_on, None))
+            if job and found.slot and found.can_be_repaired
+            else None
+        )
 
     def _records_of(self, name: str, job: Job | None) -> _Records:
         if name not in self._records:

@@ -34,7 +34,7 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
         env |= _read_for(user, job.env_file, env) if user else read_env_file(job.env_file, env)
     env |= job.env or {}
     # After the env_file, so that no ${VAR} in it can carry a parameter into another variable.
-    env |= checked_params(job, getattr(run, "params", None) or {})
+    env |= checked_params(job, run.params or {})
     return Launch(cwd, env | _about_the_run(job, run), user, keep_stdin)
 
 

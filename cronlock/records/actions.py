@@ -1,0 +1,39 @@
+"""Who has paused, resumed, stopped, unlocked, forced, backfilled, retried, started or marked what."""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cronlock.backend.client import Backend
+from cronlock.records.history import RUNS, read_runs, write_history
+from cronlock.records.run import Run
+from cronlock.text import iso
+
+# They are kept as the history of an id that no job can have.
+_ID = "\0actions"
+
+
+class Action(NamedTuple):
+    time: float
+    # The command's name.
+    action: str
+    job: str | None
+    by: str | None
+    reason: str | None
+
+    def public(self) -> dict[str, object]:
+        return self._asdict() | {"time": iso(self.time)}
+
+
+def note_action(
+    backend: Backend, action: str, jobs: Iterable[str | None], by: str, reason: str | None = None
+) -> None:
+    """None stands for no one job."""
+    now = int(time.time())
+    write_history(backend, [Run(job or "", now, action, by=by, reason=reason, job_id=_ID) for job in jobs])
+
+
+def read_actions(backend: Backend, newest: int | None = None) -> list[Action]:
+    """Newest first."""
+    runs = sorted(read_runs(backend, [_ID], [RUNS], newest), key=lambda run: -run.started_at)
+    return [Action(run.started_at, run.outcome, run.job or None, run.by, run.reason) for run in runs]

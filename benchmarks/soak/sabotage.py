@@ -23,15 +23,16 @@ def _one_place_too_many(keys):
 
 
 def _release_whoever_holds_it(deliver):
-    def broken(connections, backend, results, releases):
-        releases = [write._replace(old=backend.read(write.key)[0] or write.old) for write in releases]
-        return deliver(connections, backend, results, releases)
+    def broken(connections, results, releases, backend=None):
+        read = (backend or connections.backend).read
+        releases = [write._replace(old=read(write.key)[0] or write.old) for write in releases]
+        return deliver(connections, results, releases, backend)
 
     return broken
 
 
 def _ignore_needs(reasons):
-    unmet = resolve_name("cronlock.tick.reasons:needs_unmet")
+    unmet = resolve_name("cronlock.slots.reasons:needs_unmet")
     place = reasons.index(unmet)
     return reasons[:place] + reasons[place + 1 :]
 
@@ -41,8 +42,8 @@ BREAKS = {
     "claim": ("cronlock.backend.client:Backend", "key", _a_claim_for_each_server),
     "owner": ("cronlock.tick.connections:Connections", "deliver", _release_whoever_holds_it),
     "pool": ("cronlock.records.pools", "pool_keys", _one_place_too_many),
-    "needs": ("cronlock.tick.decide", "REASONS", _ignore_needs),
-    "rerun": ("cronlock.tick.owed", "will_rerun", lambda _: lambda *_: False),
+    "needs": ("cronlock.slots.decide", "REASONS", _ignore_needs),
+    "rerun": ("cronlock.slots.account:Account", "will_rerun", lambda _: lambda *_: False),
 }
 
 

@@ -1,16 +1,23 @@
 """`cronlock check`."""
 
 import json
+from contextlib import closing
 
 import click
 
+from cronlock.backend.client import Backend
+from cronlock.cli.fleet import in_zone
 from cronlock.cli.options import json_option, with_schedule
 from cronlock.cli.terminal import complain, say, show_json
-from cronlock.errors import BAD_INPUT
+from cronlock.errors import BAD_INPUT, CronlockError
+from cronlock.records.pauses import read_pauses
+from cronlock.reports.left_behind import pauses_left_behind
 from cronlock.running.environment import read_job_env_file
 from cronlock.schedule.lint import lint
 from cronlock.schedule.settings import Schedule, json_schema
 from cronlock.text import count
+
+_WAIT_FOR_BACKEND = 0.5
 
 
 def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -26,7 +33,7 @@ def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     "--file-only",
     is_flag=True,
     help="For CI: leave out what only a real server can know, such as users, folders, programs, "
-    "dotenv files, variables and a missing list of items.",
+    "dotenv files, variables, a missing list of items and the pauses.",
 )
 @json_option
 @click.option(
@@ -40,8 +47,9 @@ def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
 def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
     """Find errors and likely mistakes in the schedule.
 
-    It runs no job and does not contact the backend. The exit status is 2 if there is an error. Warnings
-    leave it at 0, unless you give --strict.
+    It runs no job. The exit status is 2 if there is an error. Warnings leave it at 0, unless you give
+    --strict. If the backend answers at once, it also warns of each pause whose job is not in the schedule.
+    That job may be another file's, so this warning never changes the exit status.
 
     \b
     Examples:
@@ -50,6 +58,8 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
       cronlock check --schema > schedule.schema.json
     """
     errors, warnings = lint(schedule, click.get_current_context().obj, read_job_env_file)
+    status = BAD_INPUT if errors or (strict and warnings) else 0
+    warnings += [] if schedule.file_only else _ask_about_pauses(schedule)
     if as_json:
         show_json({"path": schedule.path, "jobs": len(schedule.jobs), "errors": errors, "warnings": warnings})
     else:
@@ -61,4 +71,13 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
             count(len(items), noun) for noun, items in [("error", errors), ("warning", warnings)] if items
         ]
         say(f"{schedule.path}: {count(len(schedule.jobs), 'valid job')}, {', '.join(found) or 'no problems'}")
-    return BAD_INPUT if errors or (strict and warnings) else 0
+    return status
+
+
+def _ask_about_pauses(schedule: Schedule) -> list[str]:
+    try:
+        with closing(Backend(schedule.backend, schedule.namespace, _WAIT_FOR_BACKEND)) as backend:
+            found = pauses_left_behind(backend, schedule, read_pauses(backend))
+            return [in_zone(warning, schedule.timezone) for warning in found]
+    except CronlockError:
+        return []

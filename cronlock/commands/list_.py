@@ -8,6 +8,7 @@ from cronlock.backend.client import Backend
 from cronlock.calendar.timing import DAY
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
+from cronlock.cli.fleet import whole_groups
 from cronlock.cli.terminal import complain, local_time, say, show_json, show_table
 from cronlock.errors import BAD_INPUT, CronlockError
 from cronlock.records.pauses import Pauses, pause_of, read_pauses
@@ -16,7 +17,6 @@ from cronlock.schedule.chain import Link, chain
 from cronlock.schedule.describe import keys_in_words, locks_in_words, schedule_in_words
 from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
-from cronlock.schedule.selection import names_like
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso, relative
 
@@ -90,10 +90,8 @@ def _with_items_together(
     schedule: Schedule, jobs: list[Job], names: tuple[str, ...], tags: tuple[str, ...]
 ) -> list[Job]:
     """A job with `for_each` takes the place of its items, unless those were asked for."""
-    groups = {job.name: job for job in schedule.written_jobs if job.is_group}
-    whole = {group for name in names for group in names_like(name, groups)} if names or tags else set(groups)
-    whole.update(name for name, job in groups.items() if set(job.tags) & set(tags))
-    rows = [*(job for job in jobs if job.group not in whole), *map(groups.__getitem__, whole)]
+    whole = whole_groups(schedule, names, tags)
+    rows = [*(job for job in jobs if job.group not in whole), *whole.values()]
     return sorted(rows, key=lambda job: job.position)
 
 
@@ -175,7 +173,7 @@ def _ask_the_backend(schedule: Schedule, jobs: list[Job]) -> tuple[int, dict[str
     backend = Backend(schedule.backend, schedule.namespace, schedule.backend_timeout / 2)
     running: dict[str, set[str]] = {}
     try:
-        for run in read_activity(backend, {job.name: job for job in jobs}).running:
+        for run in read_activity(backend, schedule, [job.name for job in jobs]).running:
             running.setdefault(run.job, set()).add(run.server)
         return 0, running, read_pauses(backend)
     except CronlockError as error:

@@ -1,23 +1,24 @@
 import time
 from datetime import datetime
-from shlex import quote
 
 import click
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, nothing_recorded, require_jobs, where
+from cronlock.cli.fleet import as_named, connect, find_jobs, nothing_recorded, require_jobs, where
 from cronlock.cli.terminal import complain, local_time
 from cronlock.errors import BackendUnavailable
-from cronlock.records.history import RUNS, read_runs
+from cronlock.records.history import RUNS
 from cronlock.records.outputs import KEPT_BYTES, KEPT_RUNS, WRITE_EVERY, StoredOutput, read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.activity import Jobs, read_activity
+from cronlock.reports.names import id_of, read_named_runs
+from cronlock.reports.words import some_of
 from cronlock.running.log_format import LineSplitter, harmless
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import count, iso, printable, without_sequences
+from cronlock.text import command_line, count, iso, printable, without_sequences
 
 _LOOK_EVERY = WRITE_EVERY / 2
 # A run's result and the last of its output are written apart, so either may come first.
@@ -53,14 +54,21 @@ def command(
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
     slot = int(options.instant_of(at, schedule.timezone)) if at else None
-    runs = _latest_runs(backend, jobs, follow) if slot is None else _runs_at(backend, jobs, slot)
+    runs = (
+        _latest_runs(backend, schedule, jobs, follow)
+        if slot is None
+        else _runs_at(backend, schedule, jobs, slot)
+    )
     if not jobs:
         complain(nothing_recorded(schedule, backend))
-    for name in (name for name in jobs if not runs[name]):
-        when, option = (f" for {iso(slot)}", f" --at {iso(slot)}") if slot else ("", "")
+    if without := {name: job for name, job in jobs.items() if not runs[name]}:
+        named = list(without) if any(runs.values()) else as_named(schedule, names, tags, without)
+        when, option = (
+            (f" for {local_time(slot, schedule.timezone)}", ["--at", iso(slot)]) if slot else ("", [])
+        )
         complain(
-            f"no run of {name}{when} is on record in {where(schedule, backend)}. "
-            f"See `cronlock why {quote(name)}{option}`"
+            f"no run of {some_of(named, 'or')}{when} is on record in {where(schedule, backend)}. "
+            f"See `{command_line('why', named[0], *option)}`"
         )
     followed = []
     for name, job in jobs.items():
@@ -70,12 +78,12 @@ def command(
             view.show_start()
             if not view.show_news(backend, run, follow):
                 followed.append(view)
-    _follow(backend, jobs, followed)
+    _follow(backend, schedule, followed)
 
 
-def _latest_runs(backend: Backend, jobs: Jobs, follow: bool) -> dict[str, list[Run]]:
+def _latest_runs(backend: Backend, schedule: Schedule, jobs: Jobs, follow: bool) -> dict[str, list[Run]]:
     """One of each job, except that every running copy is followed."""
-    running, last = read_activity(backend, jobs)
+    running, last = read_activity(backend, schedule, jobs)
     runs: dict[str, list[Run]] = {name: [] for name in jobs}
     for run in running:
         runs[run.job].append(run)
@@ -86,11 +94,11 @@ def _latest_runs(backend: Backend, jobs: Jobs, follow: bool) -> dict[str, list[R
     return runs
 
 
-def _runs_at(backend: Backend, jobs: Jobs, instant: int) -> dict[str, list[Run]]:
+def _runs_at(backend: Backend, schedule: Schedule, jobs: Jobs, instant: int) -> dict[str, list[Run]]:
     """Of the slot in that minute that is nearest. It has several runs if each server runs the job."""
     runs: dict[str, list[Run]] = {name: [] for name in jobs}
-    for run in read_runs(backend, list(jobs), [RUNS], slot=instant - instant % MINUTE):
-        if run.slot // MINUTE == instant // MINUTE and run.job in runs:
+    for run in read_named_runs(backend, schedule, jobs, [RUNS], slot=instant - instant % MINUTE):
+        if run.slot // MINUTE == instant // MINUTE:
             runs[run.job].append(run)
     for name, found in runs.items():
         nearest = min((run.slot for run in found), key=lambda slot: abs(slot - instant), default=None)
@@ -98,12 +106,12 @@ def _runs_at(backend: Backend, jobs: Jobs, instant: int) -> dict[str, list[Run]]
     return runs
 
 
-def _follow(backend: Backend, jobs: Jobs, views: list["_View"]) -> None:
+def _follow(backend: Backend, schedule: Schedule, views: list["_View"]) -> None:
     was_up = True
     while views:
         time.sleep(_LOOK_EVERY)
         try:
-            _look_again(backend, jobs, views)
+            _look_again(backend, schedule, views)
             was_up = True
         except BackendUnavailable as error:
             if was_up:
@@ -114,12 +122,13 @@ def _follow(backend: Backend, jobs: Jobs, views: list["_View"]) -> None:
             backend = backend.another()
 
 
-def _look_again(backend: Backend, jobs: Jobs, views: list["_View"]) -> None:
+def _look_again(backend: Backend, schedule: Schedule, views: list["_View"]) -> None:
     """Removes the views that have shown everything."""
-    watched = {view.run.job: jobs[view.run.job] for view in views}
-    runs = {run.run_id: run for run in read_activity(backend, watched).running}
+    watched = {view.run.job for view in views}
+    runs = {run.run_id: run for run in read_activity(backend, schedule, watched).running}
     for ended in [view.run for view in views if view.run.run_id not in runs]:
-        runs = {run.run_id: run for run in read_runs(backend, [ended.job], [RUNS], slot=ended.slot)} | runs
+        recorded = read_named_runs(backend, schedule, [ended.job], [RUNS], slot=ended.slot)
+        runs = {run.run_id: run for run in recorded} | runs
     for view in list(views):
         if view.show_news(backend, runs.get(view.run.run_id), True):
             views.remove(view)
@@ -131,6 +140,7 @@ class _View:
     def __init__(self, schedule: Schedule, job: Job | None, run: Run, label: str) -> None:
         self.run = run
         self._job = job
+        self._job_id = id_of(schedule, run.job)
         self._zone = job.timing.zone if job else schedule.timezone
         self._prefix = printable(f"{label} | ") if label else ""
         self._splitter = LineSplitter()
@@ -146,7 +156,7 @@ class _View:
         """Whether that was all. `run` is None if history does not have it."""
         was_running = self.run.outcome == Outcome.RUNNING
         self.run = run or self.run
-        output = read_outputs(backend, self.run.job).get(self.run.run_id)
+        output = read_outputs(backend, self._job_id).get(self.run.run_id)
         if output:
             self._show_new_bytes(output)
         if follow and (was_running or self._is_followed) and self._may_go_on(run, output):

@@ -1,11 +1,15 @@
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, pause_targets, show_each, where
+from cronlock.cli.fleet import connect, find_jobs, pause_targets, show_each, warn, where
 from cronlock.cli.terminal import say, show_json
-from cronlock.records.pauses import change_pauses, read_pauses
+from cronlock.machine import operator_name
+from cronlock.records.pauses import Pause
+from cronlock.reports.activity import Jobs
+from cronlock.reports.words import some_of
 from cronlock.schedule.settings import Schedule
-from cronlock.text import listed
+from cronlock.steering.pauses import resume
+from cronlock.text import command_line
 
 
 @click.command("resume")
@@ -19,7 +23,8 @@ def command(
 ) -> None:
     """End the pause of some jobs, of all jobs, or of one server.
 
-    Ending the pause of all jobs does not end the pauses of single jobs or servers.
+    Ending the pause of all jobs does not end the pauses of single jobs or servers. Nor does ending that of
+    a job with `for_each` end those of single items: 'NAME/*' does.
 
     \b
     Examples:
@@ -28,27 +33,42 @@ def command(
     """
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags) if names or tags else {}
-    targets, pauses = pause_targets(names, tags, server, jobs), read_pauses(backend)
-    if ended := {target: pauses.pop(target) for target in targets if target in pauses}:
-        change_pauses(backend, end=list(ended.values()))
+    targets = pause_targets(schedule, names, tags, server, jobs)
+    ended, left, warnings = resume(backend, schedule, targets, operator_name())
+    resumed = dict.fromkeys(each.target for each in ended)
     if as_json:
-        left = [pause.public() for pause in pauses.values()]
-        of_server = {"server": server} if server else {}
-        answers = [
-            {"job": target[0], **of_server, "resumed": target in ended, "paused": left} for target in targets
-        ]
-        show_each(answers, names, tags, jobs) if jobs else show_json(answers[0])
-        return
-    what = listed(job or (f"the server {server}" if server else "all jobs") for job, _ in ended or targets)
-    say(
-        f"Ended the pause of {what}."
-        if ended
-        else f"There is no pause of {what} in {where(schedule, backend)}."
-    )
-    if (None, None) in pauses:
+        of_server, paused = {"server": server} if server else {}, [pause.public() for pause in left]
+        answers = {
+            job or "": {"job": job, **of_server, "resumed": (job, server) in resumed, "paused": paused}
+            for job, _ in targets
+        }
+        show_each(schedule, answers, names, tags) if jobs else show_json(answers[""])
+    else:
+        what = some_of(
+            job or (f"the server {server}" if server else "all jobs") for job, _ in resumed or targets
+        )
+        say(
+            f"Ended the pause of {what}."
+            if ended
+            else f"There is no pause of {what} in {where(schedule, backend)}."
+        )
+        _say_what_still_holds(left, jobs)
+    warn(warnings, schedule)
+
+
+def _say_what_still_holds(left: list[Pause], jobs: Jobs) -> None:
+    if any(pause.target == (None, None) for pause in left):
         say("The pause of all jobs still holds. End it with `cronlock resume`.")
-    elif not jobs:
-        if by_name := [job for job, _ in pauses if job]:
-            say(f"Still paused by name: {listed(by_name)}. End each with `cronlock resume NAME`.")
-        if servers := [name for _, name in pauses if name]:
-            say(f"Servers still paused: {listed(servers)}. End each with `cronlock resume --server NAME`.")
+        return
+    groups = {job.group for job in jobs.values() if job}
+    if by_name := [
+        each.job for each in left if each.job and (not jobs or each.job in jobs or each.job in groups)
+    ]:
+        how = (
+            "each with `cronlock resume NAME`"
+            if by_name[1:]
+            else f"it with `{command_line('resume', by_name[0])}`"
+        )
+        say(f"Still paused by name: {some_of(by_name)}. End {how}.")
+    if not jobs and (servers := [each.server for each in left if each.server]):
+        say(f"Servers still paused: {some_of(servers)}. End each with `cronlock resume --server NAME`.")

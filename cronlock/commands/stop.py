@@ -4,18 +4,20 @@ import click
 
 from cronlock.backend.client import Backend
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, require_jobs, show_each
+from cronlock.cli.fleet import as_named, connect, find_jobs, require_jobs, show_each
 from cronlock.cli.terminal import complain, say
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
-from cronlock.records.history import RUNS, read_runs
+from cronlock.records.history import RUNS
 from cronlock.records.leases import RENEWALS_PER_LEASE
-from cronlock.records.orders import order_stop
-from cronlock.records.run import Outcome, Run
-from cronlock.reports.activity import Jobs, read_activity
+from cronlock.records.run import Run
+from cronlock.reports.activity import read_activity
+from cronlock.reports.names import read_named_runs
+from cronlock.reports.words import MOST_NAMED, some_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import duration, listed
+from cronlock.steering.stops import may_still_run, stop, went_silent
+from cronlock.text import duration
 
 
 @click.command("stop")
@@ -39,54 +41,57 @@ def command(
     require_jobs(names, tags)
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    copies, last = read_activity(backend, jobs)
-    for run in copies:
-        order_stop(backend, run.run_id, operator_name())
-    if as_json:
-        answers = [
-            {"job": name, "stopping": [run.public() for run in copies if run.job == name]} for name in jobs
-        ]
-        show_each(answers, names, tags, jobs)
-    elif not copies:
-        say(f"No running copy of {listed(jobs, 'or')} is known.")
-    for name, run in last.items():
-        if run.outcome == Outcome.DIED and run.seconds is None and all(copy.job != name for copy in copies):
-            _warn_of_orphan(run)
+    copies, warnings = stop(backend, schedule, jobs, operator_name())
     one_renewal = duration(schedule.lease / RENEWALS_PER_LEASE)
-    for run in [] if as_json else copies:
-        say(f"Told {run.server} to stop {run.job} (pid {run.pid}), within {one_renewal}.")
-    if not wait:
+    if as_json:
+        answers = {
+            name: {"job": name, "stopping": [run.public() for run in copies if run.job == name]}
+            for name in jobs
+        }
+        show_each(schedule, answers, names, tags)
+    elif not copies:
+        say(f"No running copy of {some_of(as_named(schedule, names, tags, jobs), 'or')} is known.")
+    elif len(copies) > MOST_NAMED:
+        say(
+            f"Told {len(copies):,} copies to stop within {one_renewal}: {some_of(run.job for run in copies)}."
+        )
+    else:
+        for run in copies:
+            say(f"Told {run.server} to stop {run.job} (pid {run.pid}), within {one_renewal}.")
+    for warning in warnings:
+        complain(warning)
+    if not wait or not copies:
         return 0
     # A dead runner's copy seems to run for a whole lease.
     patience = 1.5 * schedule.lease + max((job or Job({})).kill_after for job in jobs.values())
-    if left := _still_running_after(patience, backend, jobs, copies):
-        complain(f"{listed(left)} is still running after {duration(patience)}. See `cronlock status`")
+    if left := _still_running_after(patience, backend, schedule, copies):
+        complain(f"still running after {duration(patience)}: {some_of(sorted(left))}. See `cronlock status`")
         return FAILED
-    return _report_ends(backend, copies, as_json, says_which=len(jobs) > 1)
+    return _report_ends(backend, schedule, copies, as_json, says_which=len(jobs) > 1)
 
 
-def _report_ends(backend: Backend, copies: list[Run], as_json: bool, says_which: bool) -> int:
-    status, ids = 0, {run.run_id for run in copies}
-    for run in (
-        run for run in read_runs(backend, list({run.job for run in copies}), [RUNS]) if run.run_id in ids
-    ):
-        if run.outcome == Outcome.DIED and run.seconds is None:
-            _warn_of_orphan(run)
-            status = FAILED
-        elif not as_json:
+def _report_ends(
+    backend: Backend, schedule: Schedule, copies: list[Run], as_json: bool, says_which: bool
+) -> int:
+    ids, oldest = {run.run_id for run in copies}, min(run.slot for run in copies)
+    runs = read_named_runs(backend, schedule, {run.job for run in copies}, [RUNS], slot=oldest)
+    ended = [run for run in runs if run.run_id in ids]
+    silent = list(filter(went_silent, ended))
+    for run in ended:
+        if went_silent(run):
+            complain(may_still_run(run))
+        elif not as_json and len(ended) <= MOST_NAMED:
             say(f"{run.job if says_which else 'It'} has ended on {run.server}.")
-    return status
+    if not as_json and len(ended) > MOST_NAMED:
+        say(f"{len(ended) - len(silent):,} of them have ended.")
+    return FAILED if silent else 0
 
 
-def _warn_of_orphan(run: Run) -> None:
-    # Without a lease, or cut off from the backend, a job can outlive its runner's silence.
-    complain(f"{run.job} may still be running: its runner went silent. See pid {run.pid} on {run.server}")
-
-
-def _still_running_after(seconds: float, backend: Backend, jobs: Jobs, copies: list[Run]) -> set[str]:
+def _still_running_after(seconds: float, backend: Backend, schedule: Schedule, copies: list[Run]) -> set[str]:
     deadline, ids = time.monotonic() + seconds, {run.run_id for run in copies}
     while True:
-        left = {run.job for run in read_activity(backend, jobs).running if run.run_id in ids}
+        running = read_activity(backend, schedule, {run.job for run in copies}).running
+        left = {run.job for run in running if run.run_id in ids}
         if not left or time.monotonic() > deadline:
             return left
         time.sleep(0.25)

@@ -3,15 +3,17 @@ import time
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, require_jobs, show_each
+from cronlock.cli.fleet import as_named, connect, find_jobs, require_jobs, show_each, warn
 from cronlock.cli.terminal import complain, say
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
 from cronlock.records.leases import revoke
 from cronlock.records.run import Run
 from cronlock.reports.activity import read_leases
+from cronlock.reports.words import some_of
 from cronlock.schedule.settings import Schedule
-from cronlock.text import duration, listed, printable
+from cronlock.steering.actions import record_action
+from cronlock.text import duration, printable
 
 
 @click.command("unlock")
@@ -35,7 +37,7 @@ def command(
     require_jobs(names, tags)
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    leases, unlocked = read_leases(backend, dict.fromkeys(jobs)), []
+    leases, unlocked = read_leases(backend, schedule, jobs, of_any_scope=True), []
     for lease in leases:
         run, name = lease.as_run(), lease.job
         if not (yes or _confirmed(run)):
@@ -45,15 +47,17 @@ def command(
         else:
             revoke(backend, lease.key, lease.value, operator_name())
             unlocked.append(run)
+    warn(record_action(backend, schedule, "unlock", [run.job for run in unlocked], operator_name()), schedule)
     if as_json:
-        answers = [
-            {"job": name, "unlocked": [run.public() for run in unlocked if run.job == name]} for name in jobs
-        ]
-        show_each(answers, names, tags, jobs)
+        answers = {
+            name: {"job": name, "unlocked": [run.public() for run in unlocked if run.job == name]}
+            for name in jobs
+        }
+        show_each(schedule, answers, names, tags)
     elif not leases:
         takes_none = all(job and not job.without_overlapping for job in jobs.values())
         hint = " It takes none, without 'without_overlapping'." if takes_none else ""
-        say(f"Nobody holds the lease of {listed(jobs, 'or')}.{hint}")
+        say(f"Nobody holds the lease of {some_of(as_named(schedule, names, tags, jobs), 'or')}.{hint}")
     for run in [] if as_json else unlocked:
         say(f"Unlocked {run.job}, which was held by {_holder_in_words(run)}.")
     return FAILED if len(unlocked) < len(leases) else 0

@@ -39,9 +39,9 @@ def command(
     require_jobs(names, tags)
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    answers = [_answer(schedule, backend, name, job, at, as_json) for name, job in jobs.items()]
+    answers = {name: _answer(schedule, backend, name, job, at, as_json) for name, job in jobs.items()}
     if as_json:
-        show_each(answers, names, tags, jobs)
+        show_each(schedule, answers, names, tags)
 
 
 def _answer(

@@ -68,14 +68,14 @@ class StoredOutput(NamedTuple):
         return None
 
 
-def read_outputs(backend: Backend, job: str) -> dict[str, StoredOutput]:
+def read_outputs(backend: Backend, job_id: str) -> dict[str, StoredOutput]:
     """By run id, in one request."""
-    outputs = map(StoredOutput.decoded, backend.read(*_keys_of(backend, job)))
+    outputs = map(StoredOutput.decoded, backend.read(*_keys_of(backend, job_id)))
     return {output.run_id: output for output in outputs if output}
 
 
-def _keys_of(backend: Backend, job: str) -> list[str]:
-    return [backend.key("output", job, str(number)) for number in range(KEPT_RUNS)]
+def _keys_of(backend: Backend, job_id: str) -> list[str]:
+    return [backend.key("output", job_id, str(number)) for number in range(KEPT_RUNS)]
 
 
 class LiveOutput:
@@ -83,6 +83,7 @@ class LiveOutput:
 
     def __init__(self, run: Run) -> None:
         self.run = run
+        self.job_id = run.job_id or run.job
         self.ended = False
         # Its key and what that holds, once a write has worked.
         self.stored: tuple[str, str] | None = None
@@ -154,14 +155,14 @@ class OutputWriter:
         lost_races = 0
         while left and lost_races < _MOST_LOST_RACES:
             # One run of a job at a time, or two would choose the same key.
-            some = list({output.run.job: output for output in reversed(left[:_RUNS_AT_ONCE])}.values())
+            some = list({output.job_id: output for output in reversed(left[:_RUNS_AT_ONCE])}.values())
             written = self._write(some)
             left = [output for output in left if output not in written]
             lost_races = 0 if written else lost_races + 1
 
     def _write(self, outputs: Sequence[LiveOutput]) -> list[LiveOutput]:
         """Those that did not lose a race for their key."""
-        keys = {output: _keys_of(self._backend, output.run.job) for output in outputs if not output.stored}
+        keys = {output: _keys_of(self._backend, output.job_id) for output in outputs if not output.stored}
         wanted = [key for own in keys.values() for key in own]
         found = dict(zip(wanted, self._backend.read(*wanted), strict=True))
         writes, states = [], [output.so_far() for output in outputs]

@@ -18,10 +18,14 @@ _TTL = 3660 * 86400
 _MOST_BYTES = 120_000
 _MOST_ENDED = 200
 
+# A job and a server, of which at most one is given.
+Target = tuple[str | None, str | None]
+
 
 class Pause(NamedTuple):
     """Of one job, of one server, or with neither of the whole fleet."""
 
+    # As stored, the job's id.
     job: str | None = None
     by: str = "somebody"
     reason: str | None = None
@@ -30,7 +34,7 @@ class Pause(NamedTuple):
     server: str | None = None
 
     @property
-    def target(self) -> tuple[str | None, str | None]:
+    def target(self) -> Target:
         return self.job, self.server
 
     def covers(self, instant: float) -> bool:
@@ -46,8 +50,7 @@ class Pause(NamedTuple):
         return self._asdict() | {"since": iso(self.since), "until": self.until and iso(self.until)}
 
 
-# By job and server.
-Pauses = dict[tuple[str | None, str | None], Pause]
+Pauses = dict[Target, Pause]
 
 
 def pause_keys(backend: Backend) -> list[str]:
@@ -112,7 +115,7 @@ def _note_ends(backend: Backend, pauses: list[Pause]) -> None:
 
 
 def pause_of(pauses: Pauses, job: Job | str, server: str | None = None) -> Pause | None:
-    """A name stands for a job that this schedule lacks."""
+    """An id stands for a job that this schedule lacks."""
     targets = [*((each, None) for each in _ids_that_pause(job)), *([(None, server)] if server else [])]
     return next(filter(None, map(pauses.get, targets)), None)
 
@@ -126,7 +129,7 @@ def _ids_that_pause(job: Job | str) -> list[str | None]:
     """None is the whole fleet's."""
     if isinstance(job, str):
         return [job, None]
-    return [job.id, *([] if job.even_when_paused else [None])]
+    return [job.id, *([job.group_id] if job.group_id else []), *([] if job.even_when_paused else [None])]
 
 
 def _pauses_in(values: Sequence[str | None]) -> list[Pause]:

@@ -1,6 +1,6 @@
 """What runs now, and how each job last ended."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -12,14 +12,12 @@ from cronlock.records.holder import Holder
 from cronlock.records.leases import lease_key
 from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import read_servers
+from cronlock.reports.names import id_of
 from cronlock.schedule.job import Job
+from cronlock.schedule.settings import Schedule
 
 # None for a name that is not in this server's schedule.
 Jobs = Mapping[str, Job | None]
-
-
-def id_of(name: str, job: Job | None) -> str:
-    return job.id if job else name
 
 
 class HeldLease(NamedTuple):
@@ -36,11 +34,15 @@ class Activity(NamedTuple):
     last: dict[str, Run]
 
 
-def read_leases(backend: Backend, jobs: Jobs) -> list[HeldLease]:
-    keys = [(name, lease_key(backend, id_of(name, job))) for name, job in jobs.items()]
+def read_leases(
+    backend: Backend, schedule: Schedule, names: Collection[str], of_any_scope: bool = False
+) -> list[HeldLease]:
+    """With `of_any_scope`, also those that were taken under another `overlap_scope`."""
+    keys = [(name, lease_key(backend, id_of(schedule, name))) for name in names]
+    jobs = {name: None if of_any_scope else schedule.find(name) for name in names}
     if per_server := [name for name, job in jobs.items() if not job or job.overlap_scope == "server"]:
         listed = {server_name(), *(server.name for server in read_servers(backend))}
-        ids = [id_of(name, jobs[name]) for name in per_server]
+        ids = [id_of(schedule, name) for name in per_server]
         for name, job_id, head in zip(per_server, ids, journals(backend, RUNS, ids), strict=True):
             # A server that ticks no more has left the list, and may still run the job.
             servers = sorted(listed | {run.server for run in head.entries(Outcome.RUNNING)})
@@ -49,12 +51,12 @@ def read_leases(backend: Backend, jobs: Jobs) -> list[HeldLease]:
     return [HeldLease(name, key, value) for (name, key), value in zip(keys, values, strict=True) if value]
 
 
-def read_activity(backend: Backend, jobs: Jobs) -> Activity:
+def read_activity(backend: Backend, schedule: Schedule, names: Collection[str]) -> Activity:
     # A lease shows a run before history does; history also knows the runs that have no lease.
-    runs = {run.run_id: run for run in map(HeldLease.as_run, read_leases(backend, jobs))}
+    runs = {run.run_id: run for run in map(HeldLease.as_run, read_leases(backend, schedule, names))}
     recorded: list[Run] = []
     for name, journal in zip(
-        jobs, journals(backend, RUNS, list(map(id_of, jobs, jobs.values()))), strict=True
+        names, journals(backend, RUNS, [id_of(schedule, name) for name in names]), strict=True
     ):
         ended = (run for run in journal.entries() if run.outcome != Outcome.RUNNING)
         recorded += (replace(run, job=name) for run in [*journal.entries(Outcome.RUNNING), *islice(ended, 1)])

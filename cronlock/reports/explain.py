@@ -6,9 +6,10 @@ from typing import NamedTuple
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.claims import claim_key
-from cronlock.records.history import RUNS, journals, read_runs
+from cronlock.records.history import RUNS, journals
 from cronlock.records.holder import Holder
 from cronlock.records.run import FAILURES, Outcome, Run
+from cronlock.reports.names import read_named_runs
 from cronlock.reports.status import EARLIER_SLOTS_FIRST, MOST_OF_A_JOB, OwedSlot, owed_slots, read_accounts
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -121,7 +122,7 @@ class Explainer:
         if name not in self._records:
             reading = read_accounts(self._backend, self._schedule, {name: job})
             account = reading.accounts[name]
-            history = with_endings(list(read_runs(self._backend, [account.id])), reading)
+            history = with_endings(list(read_named_runs(self._backend, self._schedule, [name])), reading)
             owed = {
                 each.slot: each
                 for _, each in zip(range(MOST_OF_A_JOB), owed_slots(account, reading), strict=False)

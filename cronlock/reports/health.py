@@ -8,7 +8,8 @@ from typing import NamedTuple
 from cronlock.backend.client import Backend
 from cronlock.records.history import RUNS, SKIPS, first_slot, journals, mark_the_dead
 from cronlock.records.run import FAILURES, Outcome
-from cronlock.reports.activity import Jobs, id_of
+from cronlock.reports.activity import Jobs
+from cronlock.reports.names import id_of
 from cronlock.reports.status import read_status
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.settings import Schedule
@@ -37,7 +38,7 @@ class Health(NamedTuple):
 def read_health(
     backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None
 ) -> Iterator[Health]:
-    status, ids = read_status(backend, schedule, jobs, at), [id_of(name, job) for name, job in jobs.items()]
+    status, ids = read_status(backend, schedule, jobs, at), [id_of(schedule, name) for name in jobs]
     copies, reading = Counter(run.job for run in status.running), status.reading
     all_runs = list(journals(backend, RUNS, ids))
     # Nobody was there to count the dead, so they still stand in history as running.

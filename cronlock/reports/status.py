@@ -1,7 +1,8 @@
 """The fleet at a glance, and each job's state in a word."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,7 +15,9 @@ from cronlock.records.pauses import Pause, Pauses, pause_of, read_pauses
 from cronlock.records.pools import PoolState, decode_pool, pool_keys
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.records.servers import Server, disagreements, read_servers, still_ticking
-from cronlock.reports.activity import Jobs, id_of, read_activity
+from cronlock.reports.activity import Jobs, read_activity
+from cronlock.reports.left_behind import pauses_left_behind
+from cronlock.reports.names import id_of, name_of, named_pause
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
@@ -88,6 +91,7 @@ class Status(NamedTuple):
     jobs: dict[str, JobState]
     running: list[Run]
     pools: list[PoolStatus]
+    # With the jobs' present names, as everything here but the reading.
     pauses: Pauses
     servers: list[Server]
     warnings: list[str]
@@ -117,17 +121,26 @@ class Status(NamedTuple):
         }
 
 
-def read_accounts(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None) -> Reading:
+def read_accounts(
+    backend: Backend, schedule: Schedule, names: Collection[str], at: float | None = None
+) -> Reading:
     """Up to date in memory alone, exactly as a tick would leave them."""
     accounts = Accounts(backend, schedule)
     reading = new_reading(accounts, at - time.time() if at else 0)
-    look(accounts, reading, [id_of(name, job) for name, job in jobs.items()])
+    ids = {name: id_of(schedule, name) for name in names}
+    look(accounts, reading, ids.values())
+    # A tick knows a job that has an error only by its id.
+    for name in (name for name in names if name not in reading.accounts):
+        reading.accounts[name] = replace(reading.accounts[ids[name]], name=name)
     reading.servers = still_ticking(reading.servers or read_servers(backend), reading.real_time)
     return reading
 
 
 def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None) -> Status:
-    reading, (running, last) = read_accounts(backend, schedule, jobs, at), read_activity(backend, jobs)
+    reading, (running, last) = (
+        read_accounts(backend, schedule, jobs, at),
+        read_activity(backend, schedule, jobs),
+    )
     pauses, busy = reading.pauses if jobs else read_pauses(backend), {run.job for run in running}
     # A runner that was killed at once has left no line in history.
     for run in reading.endings:
@@ -135,6 +148,7 @@ def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | No
             last[run.job] = run.as_dead()
     states = {name: _state_of(reading.accounts[name], reading, last.get(name), name in busy) for name in jobs}
     warnings = [*schedule.problems, *disagreements(reading.servers, reading.real_time)]
+    warnings += pauses_left_behind(backend, schedule, pauses)
     warnings += name_clashes(read_entries(backend, "files"))
     lost_at = max((account.record.lost_at for account in reading.accounts.values()), default=0)
     if lost_at > reading.real_time - _LOSS_IS_NEWS_FOR:
@@ -142,9 +156,9 @@ def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | No
         warnings.append(
             f"the backend had forgotten its slot records {when}, so what was owed then has not run"
         )
-    return Status(
-        states, running, _read_pools(backend, reading, running), pauses, reading.servers, warnings, reading
-    )
+    named = {each.target: each for each in (named_pause(schedule, pause) for pause in pauses.values())}
+    pools = _read_pools(backend, reading, running)
+    return Status(states, running, pools, named, reading.servers, warnings, reading)
 
 
 def _state_of(account: Account, reading: Reading, last: Run | None, is_running: bool) -> JobState:
@@ -156,7 +170,7 @@ def _state_of(account: Account, reading: Reading, last: Run | None, is_running: 
     ended = account.fate(slot, now) if slot and not has_run_since else None
     missed = slot if ended and ended.is_missed else None
     pause, owed = (
-        pause_of(reading.pauses, job or name),
+        pause_of(reading.pauses, job or account.id),
         list(islice(owed_slots(account, reading), MOST_OF_A_JOB)),
     )
     if not job and name in reading.schedule.broken_names:
@@ -224,4 +238,15 @@ def _read_pools(backend: Backend, reading: Reading, running: list[Run]) -> list[
         for server in (names if pool.scope == "server" else [None])
     }
     values = iter(backend.read(*(key for own in keys.values() for key in own)))
-    return [PoolStatus(*which, decode_pool([next(values) for _ in own])) for which, own in keys.items()]
+    states = (decode_pool([next(values) for _ in own]) for own in keys.values())
+    return [
+        PoolStatus(*which, _with_names(reading.schedule, state))
+        for which, state in zip(keys, states, strict=True)
+    ]
+
+
+def _with_names(schedule: Schedule, pool: PoolState) -> PoolState:
+    return PoolState(
+        [holder and holder._replace(job=name_of(schedule, holder.job or "")) for holder in pool.places],
+        [waiter._replace(job=name_of(schedule, waiter.job)) for waiter in pool.queue],
+    )

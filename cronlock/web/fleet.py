@@ -9,6 +9,7 @@ from cronlock.records.lists import read_exec_names
 from cronlock.records.pauses import Pause, pause_keys
 from cronlock.reports.activity import Jobs
 from cronlock.reports.health import read_health
+from cronlock.reports.names import name_of
 from cronlock.reports.prometheus import prometheus_text
 from cronlock.reports.status import STATES, TROUBLE, JobState, Status, read_status
 from cronlock.schedule.settings import Schedule
@@ -90,7 +91,7 @@ def known_jobs(backend: Backend, schedule: Schedule) -> Jobs:
     # The reports ask for these one by one. Read together, they cost one round trip.
     backend.read(*map(backend.key, ["execs", "servers", "files"]), *pause_keys(backend))
     jobs = {job.name: job for job in schedule.jobs}
-    others = [*sorted(schedule.broken_names), *read_exec_names(backend)]
+    others = [*sorted(schedule.broken_names), *(name_of(schedule, name) for name in read_exec_names(backend))]
     return jobs | {name: None for name in others if name not in jobs}
 
 

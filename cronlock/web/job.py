@@ -13,6 +13,7 @@ from cronlock.calendar.zones import Zone
 from cronlock.records.outputs import KEPT_RUNS, StoredOutput, read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.explain import Explainer, Explanation
+from cronlock.reports.names import id_of
 from cronlock.reports.status import JobState, Status, read_status
 from cronlock.schedule.describe import keys_in_words
 from cronlock.schedule.job import Job
@@ -117,7 +118,10 @@ def read_job(backend: Backend, schedule: Schedule, name: str, hide_commands: boo
     timed = [run for run in history if run.seconds is not None and not run.is_skip]
     timed.sort(key=lambda run: run.started_at)
     upcoming = list(islice(job.timing.after(now), _NEXT_SLOTS)) if job and job.enabled else []
-    settings, outputs = _settings(job, hide_commands) if job else {}, read_outputs(backend, name)
+    settings, outputs = (
+        _settings(job, hide_commands) if job else {},
+        read_outputs(backend, id_of(schedule, name)),
+    )
     left_out = len(recorded) - len(slots)
     return JobView(
         now, zone, state, status, upcoming, settings, slots, left_out, timed[-_RUNS_PLOTTED:], outputs

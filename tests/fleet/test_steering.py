@@ -111,3 +111,58 @@ def test_a_misspelt_name_gets_a_suggestion_and_status_2(site, command):
 def test_an_empty_name_does_not_pause_every_job(site):
     site.write(job())
     assert site.cronlock("pause", "").status == 2
+
+
+def test_until_with_a_date_includes_that_day_in_the_schedules_zone(site):
+    site.write(job(), timezone="Asia/Tokyo")
+    assert site.cronlock("pause", "--until", "15 Jan 2099", "--json").json["until"] == "2099-01-15T14:59:59Z"
+    assert "until Thu 2099-01-15 23:59:59 JST" in site.cronlock("pause", "--for", "1h").err
+    for arguments in (["--until", "2020-01-01"], ["--until", "2099-01-01", "--for", "1h"]):
+        assert site.cronlock("pause", "job", *arguments).status == 2
+    assert len(site.cronlock("status", "--json").json["paused"]) == 1
+
+
+def test_history_says_who_paused_and_resumed_what(site):
+    site.write(job(), job("other"))
+    assert "No action is on record" in site.cronlock("history", "--actions").out
+    site.cronlock("pause", "job", "--reason", "deploy", env={"CRONLOCK_USER": "ops"})
+    site.cronlock("pause", "--server", "b", "--reason", "disk", env={"SUDO_USER": "admin"})
+    for _ in range(2):
+        site.cronlock("resume", "job", env={"USER": "ops"})
+    assert [[*each.values()][1:] for each in history(site, "--actions")] == [
+        ["resume", "job", "ops@a", None],
+        ["pause", None, "admin@a", "the server b: disk"],
+        ["pause", "job", "ops@a", "deploy"],
+    ]
+    assert (history(site, "--actions", "other"), history(site)) == ([], [])
+    assert len(site.cronlock("history", "--actions", "job").out.splitlines()) == 3
+
+
+def test_an_action_that_cannot_be_recorded_is_still_taken(site):
+    site.write(job())
+    site.cronlock("pause", "job")
+    [record] = [path for path in (site.root / "locks").glob("*.cronlock") if "outcome" in path.read_text()]
+    record.unlink()
+    record.mkdir()
+    result = site.cronlock("resume", "job")
+    assert (result.status, result.out) == (0, "Ended the pause of job.\n") and "may not show it" in result.err
+    assert tick(site, 0).outcomes == [RAN]
+
+
+def test_the_pause_of_a_job_with_for_each_is_one_entry_that_covers_later_items(site):
+    site.write(job("bill", for_each=["a", "b"]))
+    site.cronlock("pause", "bill/a")
+    assert site.cronlock("pause", "bill", "--json").json["job"] == "bill"
+    site.write(job("invoice", id="bill", for_each=["a", "b", "c"]))
+    assert tick(site, 0).outcomes == [PAUSED] * 3
+    assert "`cronlock resume invoice`" in site.cronlock("resume", "invoice/b").out
+    assert "Still paused by name: invoice/a" in site.cronlock("resume", "invoice").out
+    assert tick(site, 1).outcomes == [PAUSED, RAN, RAN]
+
+
+def test_no_command_prints_every_item(site):
+    site.write(job("bill", for_each=[f"tenant-{number}" for number in range(200)]))
+    for command in ("pause", "pause", "resume", "stop", "unlock", "logs", "history"):
+        result = site.cronlock(command, "bill/*")
+        assert result.status == 0 and len(result.out + result.err) < 700
+    assert [each["job"] for each in history(site, "--actions")] == ["bill"] * 3

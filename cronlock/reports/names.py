@@ -1,0 +1,42 @@
+"""What is stored goes by a job's id, and what is shown by its present name."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from cronlock.backend.client import Backend
+from cronlock.records.history import OWED, RUNS, SKIPS, read_runs
+from cronlock.records.pauses import Pause
+from cronlock.records.run import Run
+from cronlock.schedule.settings import Schedule
+
+
+def id_of(schedule: Schedule, name: str) -> str:
+    """Also for a job that has `for_each` or an error. A name that the schedule lacks is its own id."""
+    job = schedule.find(name) or schedule.find_group(name)
+    return job.id if job else schedule.broken_ids.get(name, name)
+
+
+def name_of(schedule: Schedule, job_id: str) -> str:
+    if job := schedule.find_by_id(job_id):
+        return job.name
+    groups = {job.id: job.name for job in schedule.written_jobs if job.is_group}
+    broken = {its_id: name for name, its_id in schedule.broken_ids.items()}
+    return groups.get(job_id) or broken.get(job_id, job_id)
+
+
+def named_pause(schedule: Schedule, pause: Pause) -> Pause:
+    return pause._replace(job=pause.job and name_of(schedule, pause.job))
+
+
+def read_named_runs(
+    backend: Backend,
+    schedule: Schedule,
+    names: Collection[str],
+    kinds: Sequence[str] = (RUNS, SKIPS, OWED),
+    newest: int | None = None,
+    slot: int | None = None,
+) -> Iterator[Run]:
+    """As `read_runs`. A run from before a rename gets the present name."""
+    by_id = {id_of(schedule, name): name for name in names}
+    for run in read_runs(backend, list(by_id), kinds, newest, slot):
+        run.job = by_id[run.job_id or run.job]
+        yield run

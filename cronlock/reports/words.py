@@ -1,0 +1,45 @@
+"""Words that several views share."""
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+from cronlock.records.run import Run
+from cronlock.text import listed, quoted
+
+# Writes a time for the reader.
+Spelling = Callable[[float], str]
+MOST_NAMED = 10
+_UTC_TIME = re.compile(r"(?<=until )2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+
+
+def some_of(words: Iterable[str], last_joint: str = "and", most: int = MOST_NAMED) -> str:
+    """'a, b and 4,998 more'."""
+    every = list(words)
+    return listed(
+        every if len(every) <= most + 1 else [*every[:most], f"{len(every) - most:,} more"], last_joint
+    )
+
+
+def respelled(reason: str, spell: Spelling) -> str:
+    """A pause's end is stored in UTC, as part of a reason. Beside local times it would mislead."""
+
+    def respell(found: re.Match[str]) -> str:
+        try:
+            return spell(datetime.fromisoformat(found[0]).timestamp())
+        except ValueError:
+            return found[0]
+
+    return _UTC_TIME.sub(respell, reason)
+
+
+def how_it_was_asked_for(run: Run) -> str | None:
+    """Such as "started by ops@web1 with ORDER='123'". None unless a person caused it."""
+    verbs = {"force": "forced", "backfill": "backfill", "retry": "retried", "start": "started"}
+    verb = None if run.outcome == "marked_done" else verbs.get(run.trigger)
+    words = [verb, run.by and f"by {run.by}", run.params and f"with {params_in_words(run.params)}"]
+    return " ".join(word for word in words if isinstance(word, str) and word) or None
+
+
+def params_in_words(params: dict[str, str]) -> str:
+    return " ".join(f"{name}={quoted(value)}" for name, value in params.items())

@@ -60,7 +60,7 @@ def command(
     picked = [find_jobs(schedule, backend, [name]) for name in names]
     picked += [find_jobs(schedule, backend, (), tags)] if tags or not names else []
     jobs = list(dict.fromkeys(name for some in picked for name in some))
-    chart = read_chart(backend, jobs, since, time.time())
+    chart = read_chart(backend, schedule, jobs, since, time.time())
 
     if page_path:
         _write(page_path, render_page(chart, zone, schedule.namespace, with_earlier=not since))

@@ -5,8 +5,10 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
-from cronlock.records.history import RUNS, SKIPS, journals, read_runs
+from cronlock.records.history import RUNS, SKIPS, journals
 from cronlock.records.run import Outcome, Run
+from cronlock.reports.names import id_of, read_named_runs
+from cronlock.schedule.settings import Schedule
 from cronlock.text import iso
 from cronlock.timeline.layout import Bar, Row, Window, lay_out, recent_window, window_since, within
 
@@ -47,20 +49,28 @@ class Chart(NamedTuple):
 
 
 def read_chart(
-    backend: Backend, jobs: Sequence[str], since: float | None, now: float, left_out: Container[str] = ()
+    backend: Backend,
+    schedule: Schedule,
+    jobs: Sequence[str],
+    since: float | None,
+    now: float,
+    left_out: Container[str] = (),
 ) -> Chart:
     """Runs whose outcomes are in `left_out` are not drawn."""
-    runs = [run for run in read_runs(backend, jobs) if run.outcome not in left_out]
+    runs = [run for run in read_named_runs(backend, schedule, jobs) if run.outcome not in left_out]
     for run in runs:
         # In the gap that it left. All the slots of an outage are noticed at once, and would hide each other.
         if run.outcome == Outcome.MISSED:
             run.started_at = run.slot
     window = window_since(since, runs, now) if since else recent_window(runs, now)
     rows = lay_out(within(window, runs, now), jobs, now)
-    return Chart(now, window, jobs, rows, runs, _read_forgotten(backend, sorted({run.job for run in runs})))
+    return Chart(
+        now, window, jobs, rows, runs, _read_forgotten(backend, schedule, sorted({run.job for run in runs}))
+    )
 
 
-def _read_forgotten(backend: Backend, jobs: Sequence[str]) -> dict[str, int]:
-    both = zip(jobs, journals(backend, RUNS, jobs), journals(backend, SKIPS, jobs), strict=True)
+def _read_forgotten(backend: Backend, schedule: Schedule, jobs: Sequence[str]) -> dict[str, int]:
+    ids = [id_of(schedule, job) for job in jobs]
+    both = zip(jobs, journals(backend, RUNS, ids), journals(backend, SKIPS, ids), strict=True)
     slots = {job: max(runs.forgotten_through, skips.forgotten_through) for job, runs, skips in both}
     return {job: slot for job, slot in slots.items() if slot}

@@ -38,10 +38,14 @@ class Timeline:
         return any(self.chart.forgotten.get(row.job, 0) > self.chart.window.start for row in self.chart.rows)
 
 
-def read_timeline(backend: Backend, _: Schedule, jobs: tuple[str, ...], since: int | None) -> Timeline:
+def read_timeline(backend: Backend, schedule: Schedule, jobs: tuple[str, ...], since: int | None) -> Timeline:
     # That the other servers left a slot alone is the normal case, and would take most of the rows.
-    return Timeline(read_chart(backend, jobs, since, time.time(), left_out={Outcome.SKIPPED_OTHER_SERVER}))
+    return Timeline(
+        read_chart(backend, schedule, jobs, since, time.time(), left_out={Outcome.SKIPPED_OTHER_SERVER})
+    )
 
 
-def read_zoomable_chart(backend: Backend, _: Schedule, jobs: tuple[str, ...], since: int | None) -> Chart:
-    return read_chart(backend, jobs, since, time.time())
+def read_zoomable_chart(
+    backend: Backend, schedule: Schedule, jobs: tuple[str, ...], since: int | None
+) -> Chart:
+    return read_chart(backend, schedule, jobs, since, time.time())

@@ -47,13 +47,15 @@ def test_errors_and_warnings_name_their_line_and_an_error_makes_the_status_2(sit
     assert (result.status, result.out) == (2, "schedule.yaml: 1 valid job, 1 error, 1 warning\n")
 
 
-def test_a_shared_backend_draws_no_warning_and_no_connection(site):
+def test_a_backend_that_is_silent_draws_no_warning_and_file_only_makes_no_connection(site):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url = f"redis://127.0.0.1:{listener.getsockname()[1]}"
-        assert warnings(site, job(on_one_server=True), backend=url) == []
+        site.write(job(on_one_server=True), backend=url)
+        assert site.cronlock("check", "--file-only").status == 0
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
             listener.accept()
+        assert warnings(site, job(on_one_server=True), backend=url) == []
 
 
 def test_on_one_server_on_a_local_backend_draws_one_warning_for_all_jobs(site):

@@ -1,4 +1,4 @@
-"""A call asks every server to look at a job outside its timing, because a person has run it by hand."""
+"""A call asks every server to look at a job outside its timing, because of what a person did."""
 
 import os
 import time
@@ -8,7 +8,10 @@ from typing import NamedTuple
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode
 from cronlock.backend.shapes import as_stored, read_as
+from cronlock.schedule.settings import Schedule
 
+# It stands where a job's id does, for all requests together. So the value stays small.
+REQUESTS = "\0requests"
 _TTL = 3660 * 86400
 # No schedule has the job any more.
 _UNANSWERED_FOR = 8 * 86400
@@ -32,6 +35,12 @@ def decode_calls(value: str | None) -> Calls:
     return read_as(Calls, decode(value).get("calls")) or {}
 
 
+def is_any_due(schedule: Schedule, now: float) -> bool:
+    backend = Backend(schedule.backend, schedule.namespace, schedule.backend_timeout)
+    calls = decode_calls(backend.read(calls_key(backend))[0])
+    return any(each.at <= now and (job == REQUESTS or job in schedule.ids) for job, each in calls.items())
+
+
 def call(backend: Backend, times: Mapping[str, float]) -> None:
     token = os.urandom(4).hex()
 
@@ -49,7 +58,9 @@ def answer(backend: Backend, heard: Calls, times: Mapping[str, float | None]) ->
 
     def put_off(calls: Calls) -> Calls:
         later = {job: at for job, at in times.items() if calls.get(job) == heard[job]}
-        return {job: each._replace(at=at) for job, each in calls.items() if (at := later.get(job, each.at))}
+        return {
+            job: each._replace(at=int(at)) for job, each in calls.items() if (at := later.get(job, each.at))
+        }
 
     if times:
         _change(backend, put_off)
@@ -58,7 +69,9 @@ def answer(backend: Backend, heard: Calls, times: Mapping[str, float | None]) ->
 def _change(backend: Backend, change: Callable[[Calls], Calls]) -> None:
     def changed(old: str | None) -> str:
         calls = {
-            job: each for job, each in decode_calls(old).items() if each.at > time.time() - _UNANSWERED_FOR
+            job: each
+            for job, each in decode_calls(old).items()
+            if each.at > time.time() - _UNANSWERED_FOR or job == REQUESTS
         }
         return encode(decode(old) | {"calls": as_stored(change(calls))})
 

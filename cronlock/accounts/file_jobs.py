@@ -46,7 +46,7 @@ def follow_file(accounts: Accounts, value: str | None, tick: int) -> tuple[list[
     is_whole = len(schedule.problems) <= len(schedule.broken_names)
     if head.digest == digest or not is_whole or not seen or not (value or seen.watched or seen.jobs):
         return head.gone, []
-    present = dict.fromkeys([*seen.watched, *schedule.broken_names])
+    present = dict.fromkeys([*seen.watched, *schedule.broken_ids.values()])
     pages = backend.read(*(file_key(backend, schedule, str(number)) for number in range(head.pages)))
     earlier = {job for page in pages for job in read_all(str, decode(page).get("jobs"))}
     # The other file was in use in this very minute, so its slots of this minute are still due.
@@ -55,6 +55,8 @@ def follow_file(accounts: Accounts, value: str | None, tick: int) -> tuple[list[
     def begin_gap(record: SlotRecord) -> None:
         record.gone_at = record.gone_at or (gone_at if record.timing else 0)
 
+    broken = tuple(f"{job}/" for job in schedule.broken_ids.values())
+    present |= dict.fromkeys(job for job in {*earlier, *seen.jobs} if job.startswith(broken))
     left = [job for job in {*earlier, *seen.jobs} if job not in present]
     records = accounts.change(dict.fromkeys(left, begin_gap))
     seen.forget(left)

@@ -58,7 +58,7 @@ def new_reading(accounts: Accounts, offset: float = 0, tick: int | None = None) 
 def look(accounts: Accounts, reading: Reading, job_ids: Collection[str], dues: Sequence[Due] = ()) -> Reading:
     """Fills `reading` in. Raises `CronlockError`."""
     backend, schedule = accounts.backend, reading.schedule
-    ids = list(dict.fromkeys([*job_ids, *(due.job.id for due in dues if due.rules.begins_if)]))
+    ids = list(dict.fromkeys([*job_ids, *(due.job.id for due in dues if due.rules.needs_account)]))
     jobs = list(filter(None, map(schedule.find_by_id, ids)))
     needed = (schedule.find(name) for job in jobs for name in job.needs)
     known = {each: accounts.known_revision(each) for each in [*ids, *(job.id for job in needed if job)]}
@@ -76,7 +76,7 @@ def look(accounts: Accounts, reading: Reading, job_ids: Collection[str], dues: S
     keys = [*claims.values(), *leases.values(), *(key for own in pools.values() for key in own)]
     keys += [*map(accounts.key, known), *[turns_key(backend)] * bool(ids)]
     keys += [backend.key("servers")] * any(job.spread for job in everyone)
-    keys += pause_keys(backend) * bool(ids or any(due.rules.obeys_guards for due in dues))
+    keys += pause_keys(backend) * bool(ids or dues)
     values = dict(zip(keys, backend.read(*keys), strict=True))
 
     reading.pauses = decode_pauses([values.get(key) for key in pause_keys(backend)])

@@ -14,6 +14,7 @@ from cronlock.backend.shapes import Revision, as_stored, read_as
 from cronlock.machine import private_folder
 from cronlock.records.state_files import read_state_file, remove_state_file, seen_file, write_state_file
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.timetable import is_watched
 
 # These stand where a job's id does: for the errors that name no job, and for what concerns the whole file.
 NO_JOB, THE_FILE = "", "\0"
@@ -34,10 +35,7 @@ class _Seen:
 
 
 class SeenHere:
-    """It makes a server more careful and a tick faster, so losing the file is safe.
-
-    A job is watched if its slots can be owed, or if the schedule has alerts.
-    """
+    """It makes a server more careful and a tick faster, so losing the file is safe."""
 
     def __init__(self, schedule: Schedule) -> None:
         self._path = seen_file(schedule)
@@ -61,14 +59,15 @@ class SeenHere:
 
     def follow(self, schedule: Schedule, tick: int) -> None:
         """Under a new schedule, everything is worth a look."""
-        seen, can_be_owed = (
-            self._seen,
-            [job for job in schedule.jobs_for_tick(tick, tick + 1) if job.can_be_owed],
-        )
-        if (
-            can_be_owed or schedule.alerts or seen.looks or seen.revisions
-        ) and seen.digest != schedule.digest:
-            watched = [*schedule.ids, NO_JOB] if schedule.alerts else [job.id for job in can_be_owed]
+        seen, jobs = self._seen, schedule.jobs_for_tick(tick, tick + 1)
+        has_use = schedule.alerts or schedule.takes_requests or seen.looks or seen.revisions
+        if (has_use or any(job.can_be_owed for job in jobs)) and seen.digest != schedule.digest:
+            jobs = schedule.jobs if schedule.takes_requests else jobs
+            watched = (
+                [*schedule.ids, NO_JOB]
+                if schedule.alerts
+                else [job.id for job in jobs if is_watched(job, schedule)]
+            )
             with self._turn:
                 seen.looks = dict.fromkeys([*watched, THE_FILE], 0)
                 self._set(digest=schedule.digest, looks=seen.looks)

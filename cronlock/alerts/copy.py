@@ -1,150 +1,225 @@
-"""Copies the troubles in a job's slot record into its incident. Doing that twice changes nothing. Pure."""
+"""Copies the troubles in slot records into their incident. Doing that twice changes nothing. Pure."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from cronlock.accounts.seen_here import NO_JOB
 from cronlock.alerts.incident import ANYWHERE, Incident
 from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.machine import server_name
 from cronlock.records.incidents import AlertRecord, Cause, News
+from cronlock.records.pauses import Pauses, pause_of
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import LEFT_AFTER, Account
 from cronlock.slots.record import NEVER, Trouble
-from cronlock.slots.states import Fate
+from cronlock.slots.repair import repair_command
+from cronlock.slots.states import DONE, Fate
 
 _SERVER_IS_GONE_AFTER = 10 * MINUTE
 # Further behind than this, it is no late reader but a record that was made anew.
 _MOST_REVISIONS_BEHIND = 1000
-_MARKS_KEPT = 50
+_MARKS_KEPT, _COPIES_KEPT = 50, 200
 _EVENT_OF: dict[str, str] = {Fate.DIED: "died", Fate.MISSED: "missed", Fate.DOUBTED: "missed"}
 _EVENT_OF |= dict.fromkeys([Fate.FAILED, Fate.NOT_STARTED, Fate.TAKEN], "failed")
-_ENDINGS = {
-    "given up": News("recovered", "was given up", reason="its slots that failed are now older than 'within'"),
-    "removed": News("recovered", "is no longer in the schedule"),
-}
+_REMOVED = "is no longer in the schedule"
 
 
-def copy_troubles(
-    record: AlertRecord, account: Account, schedule: Schedule, now: float, real_time: float, is_paused: bool
-) -> float:
-    """Returns the time at which the incident next needs a look."""
-    job, slots = account.job, account.record
-    record.tags = list(job.tags) if job else record.tags
-    covering = [alert for alert in schedule.alerts if alert.covers(account.name, record.tags)]
-    incident = Incident(record, covering, now, lambda alert, news: _wants(alert, news, account, schedule))
+class Moment(NamedTuple):
+    schedule: Schedule
+    pauses: Pauses
+    now: float
+    real_time: float
+
+
+def copy_troubles(record: AlertRecord, accounts: Sequence[Account], moment: Moment) -> float:
+    """Of one job, or of all the items of one. Returns the time at which the incident next needs a look."""
+    schedule, now = moment.schedule, moment.now
+    jobs = [account.job for account in accounts if account.job]
+    record.tags = list(jobs[0].tags) if jobs else record.tags
+    names = {
+        name for account in accounts for name in (account.name, account.job and account.job.group) if name
+    }
+    covering = [alert for alert in schedule.alerts if any(alert.covers(name, record.tags) for name in names)]
+    incident = Incident(record, covering, now, lambda alert, news: _wants(alert, news, accounts, schedule))
     if (error := record.troubles.get("failed")) and error.slot is None:
         # Its slots until it was repaired are not missed on top of that.
         record.checked_through = max(record.checked_through, int(now))
-        if not hear_of_repair(incident, real_time, "can start again" if job else _ENDINGS["removed"].what):
+        if not _hear_of_repair(incident, moment, "can start again" if jobs else _REMOVED):
             return now
-    copied = record.copied.get(account.id, 0)
-    if 0 < copied - slots.revision < _MOST_REVISIONS_BEHIND:
+    if any(
+        0 < record.copied.get(each.id, 0) - each.record.revision < _MOST_REVISIONS_BEHIND for each in accounts
+    ):
         return now
-    heard = max(slots.told, copied if copied <= slots.revision else 0)
-    for trouble in sorted(slots.troubles, key=lambda each: each.number):
-        if trouble.number > heard and _is_news(record, trouble):
-            news = News(
-                trouble.event,
-                trouble.what,
-                trouble.slot,
-                trouble.server,
-                trouble.reason,
-                trouble.exit_code,
-                trouble.output,
-            )
-            where = trouble.server if trouble.only_there and trouble.server else ANYWHERE
-            incident.add(news, Cause(trouble.at or None, None if trouble.at else trouble.slot), where)
-    if slots.troubles:
-        record.copied[account.id] = slots.revision
-    if record.troubles and (ending := _ending(record, account, now)):
+    for account, trouble in _new_troubles(record, accounts):
+        where = trouble.server if trouble.only_there and trouble.server else ANYWHERE
+        cause = Cause(trouble.at or None, None if trouble.at else trouble.slot)
+        incident.add(_news_of(trouble, account, accounts, moment), cause, where)
+    copied = {each.id: each.record.revision for each in accounts if each.record.has_untold_news}
+    record.copied = dict(
+        [*((job, at) for job, at in record.copied.items() if job not in copied), *copied.items()][
+            -_COPIES_KEPT:
+        ]
+    )
+    if record.troubles and (ending := _ending(record, accounts, now)):
         incident.end(ending)
-    incident.remind(silently=is_paused or not job or not job.enabled)
-    if record.troubles and not job:
-        return slots.gone_at + LEFT_AFTER
+    incident.remind(silently=all(pause_of(moment.pauses, job) or not job.enabled for job in jobs))
+    if record.troubles and not jobs:
+        return accounts[0].record.gone_at + LEFT_AFTER
     # An incident that no trouble stands for must still hear of the next success.
     return min(incident.next_reminder(), NEVER - 1 if record.troubles else math.inf)
 
 
-def copy_loss(record: AlertRecord, trouble: Trouble, alerts: Sequence[Alert], real_time: float) -> None:
+def copy_loss(record: AlertRecord, trouble: Trouble, moment: Moment) -> None:
     """Into the record of no job, because a backend forgets all jobs at once."""
-    if abs(real_time - record.checked_through) > HOUR:
-        record.checked_through = int(real_time)
-        receivers = [alert.id for alert in alerts if alert.covers_the_backend and trouble.event in alert.on]
-        record.post(News(trouble.event, trouble.what, reason=trouble.reason), receivers)
+    if abs(moment.real_time - record.checked_through) > HOUR:
+        record.checked_through = int(moment.real_time)
+        alerts = (
+            alert
+            for alert in moment.schedule.alerts
+            if alert.covers_the_backend and trouble.event in alert.on
+        )
+        record.post(News(trouble.event, trouble.what, reason=trouble.reason), [alert.id for alert in alerts])
 
 
-def copy_error(
-    record: AlertRecord, name: str, problem: str | None, schedule: Schedule, now: float, real_time: float
-) -> float:
+def copy_error(record: AlertRecord, name: str, problem: str | None, moment: Moment) -> float:
     """For a job with an error in the schedule or, under `NO_JOB`, for the errors that name no job."""
-    tags = [*schedule.broken_tags.get(name, ()), *record.tags]
-    incident = Incident(record, [alert for alert in schedule.alerts if alert.covers(name, tags)], now)
+    tags = [*moment.schedule.broken_tags.get(name, ()), *record.tags]
+    incident = Incident(
+        record, [alert for alert in moment.schedule.alerts if alert.covers(name, tags)], moment.now
+    )
     if problem:
         what = "cannot start" if name != NO_JOB else "the schedule has an error"
-        incident.add(News("failed", what, None, server_name(), problem), Cause(real_time), server_name())
+        incident.add(
+            News("failed", what, None, server_name(), problem), Cause(moment.real_time), server_name()
+        )
     else:
-        hear_of_repair(incident, real_time, "the schedule is fine again")
+        _hear_of_repair(incident, moment, "the schedule is fine again")
     incident.remind()
-    return now if record.troubles else math.inf
+    return moment.now if record.troubles else math.inf
 
 
-def hear_of_repair(incident: Incident, real_time: float, what: str) -> bool:
+def _hear_of_repair(incident: Incident, moment: Moment, what: str) -> bool:
     """This server's schedule no longer has the error. Returns whether no other server's has it either."""
     causes, here = incident.record.causes, server_name()
     causes.pop(here, None)
-    lately = real_time - _SERVER_IS_GONE_AFTER
+    lately = moment.real_time - _SERVER_IS_GONE_AFTER
     if any(server != ANYWHERE and (cause.at or 0) > lately for server, cause in causes.items()):
         return False
     incident.end(News("recovered", what, None, here))
     return True
 
 
-def _is_news(record: AlertRecord, trouble: Trouble) -> bool:
+def _new_troubles(record: AlertRecord, accounts: Sequence[Account]) -> list[tuple[Account, Trouble]]:
+    """The latest of each event and server."""
+    found = {}
+    for account in accounts:
+        copied, slots = record.copied.get(account.id, 0), account.record
+        heard = max(slots.told, copied if copied <= slots.revision else 0)
+        for trouble in sorted(slots.troubles, key=lambda each: each.number):
+            if trouble.number > heard and _is_untold(record, trouble):
+                found[trouble.event, trouble.only_there and trouble.server] = account, trouble
+    return list(found.values())
+
+
+def _is_untold(record: AlertRecord, trouble: Trouble) -> bool:
     """A server on version 0.2 finds the same trouble in history, and notes here what it has told."""
     if not trouble.run_id:
-        return trouble.event != "backend_error" and (
-            trouble.event != "missed" or trouble.slot > record.checked_through
-        )
+        is_judged = trouble.event == "missed" and trouble.slot <= record.checked_through
+        return trouble.event != "backend_error" and not is_judged
     mark = f"{trouble.event[0]}{trouble.run_id[:8]}"
-    is_new, record.heard = (
-        mark not in record.heard,
-        [*(each for each in record.heard if each != mark), mark][-_MARKS_KEPT:],
-    )
+    is_new = mark not in record.heard
+    record.heard = [*record.heard, *[mark] * is_new][-max(_MARKS_KEPT, len(record.heard)) :]
     return is_new
 
 
-def _ending(record: AlertRecord, account: Account, now: float) -> News | None:
-    slots, success = account.record, account.record.last_success
-    if any(trouble.number for trouble in slots.lasting_troubles):
+def _news_of(trouble: Trouble, account: Account, accounts: Sequence[Account], moment: Moment) -> News:
+    job, slot = account.job, trouble.slot
+    news = News(
+        trouble.event, trouble.what, slot, trouble.server, trouble.reason, trouble.exit_code, trouble.output
+    )
+    news = news._replace(
+        description=(job and job.description) or None, next_command=_repair(trouble, account, moment)
+    )
+    if not (job and job.group):
+        return news
+    alike = [
+        each.name
+        for each in accounts
+        if any(other.event == trouble.event and not other.ending for other in each.record.troubles)
+    ]
+    news = news._replace(
+        jobs=alike or [account.name], succeeded=sum(each.record.has_fate(slot, DONE) for each in accounts)
+    )
+    # One item's server and output would pass for those of all.
+    return (
+        news._replace(server=None, exit_code=None, output=None)
+        if alike[1:] and trouble.event != "blocked"
+        else news
+    )
+
+
+def _repair(trouble: Trouble, account: Account, moment: Moment) -> str | None:
+    job, table = account.job, account.timetable
+    if (cause := trouble.cause) and (culprit := moment.schedule.find(cause.job)):
+        return repair_command(culprit, trouble.slot - cause.seconds_before, all_items=True)
+    if not job or not job.on_request or not table or trouble.is_request or not table.has(trouble.slot):
         return None
-    endings = {trouble.ending for trouble in slots.troubles if trouble.event != "backend_error"} - {None}
-    if account.has_left(now):
-        endings = {"removed"}
-    if special := next((news for ending, news in _ENDINGS.items() if ending in endings), None):
-        ended = (trouble.slot for trouble in slots.troubles if trouble.ending == "given up")
-        return special._replace(slot=max(ended, default=None))
+    is_failed_there = trouble.event == "failed" and not job.on_one_server
+    can_be_repaired = is_failed_there or account.fate(trouble.slot, moment.now).can_be_repaired
+    return repair_command(job, trouble.slot, trouble.server, all_items=True) if can_be_repaired else None
+
+
+def _ending(record: AlertRecord, accounts: Sequence[Account], now: float) -> News | None:
+    troubles = [
+        trouble for each in accounts for trouble in each.record.troubles if trouble.event != "backend_error"
+    ]
+    if any(trouble.number and not trouble.ending for trouble in troubles):
+        return None
+    if all(account.has_left(now) for account in accounts):
+        return News("recovered", _REMOVED)
+    if given_up := [trouble.slot for trouble in troubles if trouble.ending == "given up"]:
+        return News(
+            "recovered",
+            "was given up",
+            max(given_up),
+            reason="that slot failed, and is now older than 'within'",
+        )
+    success = max(
+        filter(None, (each.record.last_success for each in accounts)), key=lambda each: each.at, default=None
+    )
     # Version 0.2 may have opened the incident.
     is_after = success and all(
         success.at >= (at or 0) and success.slot >= (slot or 0) for at, slot, _ in record.causes.values()
     )
-    if not endings and not is_after:
+    if not any(trouble.ending for trouble in troubles) and not is_after:
         return None
-    return News(
-        "recovered", "has recovered", success and success.slot, success and success.server, "it succeeded", 0
-    )
+    if not success or not success.server:
+        return News(
+            "recovered",
+            "has recovered",
+            success.slot if success else None,
+            reason="it was marked as done" if success else None,
+        )
+    return News("recovered", "has recovered", success.slot, success.server, "it succeeded", 0)
 
 
-def _wants(alert: Alert, news: News, account: Account, schedule: Schedule) -> bool:
+def _wants(alert: Alert, news: News, accounts: Sequence[Account], schedule: Schedule) -> bool:
     if news.event != "blocked":
         return news.event in alert.on
-    cause = next((each.cause for each in account.record.troubles if each.event == "blocked"), None)
-    culprit = cause and schedule.find(cause.job)
+    causes = (
+        trouble.cause for each in accounts for trouble in each.record.troubles if trouble.event == "blocked"
+    )
+    culprit = schedule.find(cause.job) if (cause := next(causes, None)) else None
+    covers_culprit = culprit and any(
+        alert.covers(name or "", culprit.tags) for name in (culprit.name, culprit.group or culprit.name)
+    )
     is_told_of_cause = (
         cause
         and culprit
-        and alert.covers(culprit.name, culprit.tags)
+        and covers_culprit
+        and culprit.alert_after == 1
         and _EVENT_OF.get(cause.fate) in alert.on
     )
     # In the end the slot counts as missed, and that sends no second alert.

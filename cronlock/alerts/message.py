@@ -73,7 +73,8 @@ def about_one(namespace: str, job: str | None, news: News, is_reminder: bool = F
     title = f"{job} {news.what}" if job else news.what
     if items:
         number = len(items) + more
-        title = f"{job}: {number:,} {_OF_MANY.get(news.event, news.event) if number > 1 else news.what}"
+        what = _OF_MANY.get(news.event, news.event) if number > 1 else news.what
+        title = f"{job}: {f'{news.succeeded:,} succeeded, ' if news.succeeded else ''}{number:,} {what}"
     summary = title + (f" on {news.server}" if news.server else "")
     summary += f" (slot {iso(news.slot)})" if news.slot else ""
     cause = _sentences(without_sequences(news.reason or ""), _last_line(news.output))[:_LONGEST_PART]

@@ -112,12 +112,13 @@ class Outbox:
         namespace, is_reminder = self._schedule.namespace, all(each.is_reminder for each in batch.values())
         if len(batch) == 1:
             [(name, unsent)] = batch.items()
-            message = about_one(namespace, name or None, unsent.news, is_reminder)
+            message = about_one(namespace, self._schedule.name_of(name) or None, unsent.news, is_reminder)
             if self._backend.url == self._schedule.backend:
-                return message
+                # By the id, so that a job that is renamed still resolves its incident.
+                return message._replace(key=about_one(namespace, name or None, unsent.news).key)
             # Only the news of the backend itself waits in another store, this server's own.
             return message._replace(key=backend_key(namespace, unsent.news))
-        news = {name or "the schedule": unsent.news for name, unsent in batch.items()}
+        news = {self._schedule.name_of(name) or "the schedule": unsent.news for name, unsent in batch.items()}
         return about_many(namespace, news, is_reminder)
 
     def _settle(self, batch: Batch, trouble: str | None) -> None:

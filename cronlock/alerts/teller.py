@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from cronlock.accounts.accounts import Accounts
 from cronlock.accounts.seen_here import NO_JOB, SeenHere
-from cronlock.alerts.copy import copy_error, copy_loss, copy_troubles
+from cronlock.alerts.copy import Moment, copy_error, copy_loss, copy_troubles
 from cronlock.alerts.incident import Incident
 from cronlock.alerts.message import about_one
 from cronlock.alerts.outbox import Outbox, next_try
@@ -21,7 +21,7 @@ from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.errors import CronlockError
 from cronlock.machine import private_folder, server_name
 from cronlock.records.incidents import AlertRecord, Cause, News, change_alert_records, read_alert_records
-from cronlock.records.pauses import pause_of, read_pauses
+from cronlock.records.pauses import read_pauses
 from cronlock.records.state_files import seen_file
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
@@ -30,6 +30,8 @@ from cronlock.threads import in_thread
 
 # The tick's own jobs start first, and jobs that end together are told of together.
 _GATHER = 0.5
+# Of a job's items, the others get this long to end too, unless the tick is over sooner.
+_GATHER_ITEMS = 30.0
 
 
 class Teller:
@@ -43,7 +45,9 @@ class Teller:
         self._seen = seen
         self._offset = offset
         self._warn = warn
-        self._jobs: set[str] = set()
+        # By id, when each is to be told of.
+        self._jobs: dict[str, float] = {}
+        self._items_at = 0.0
         self._backend_trouble: str | None = None
         self._is_tick = False
         self._turn = threading.Lock()
@@ -54,7 +58,10 @@ class Teller:
         # First, so that the next tick takes over if this process dies.
         self._seen.look_at(job_id, 0)
         with self._turn:
-            self._jobs.add(job_id)
+            job, now = self.schedule.find_by_id(job_id), time.monotonic()
+            if job and job.group and self._items_at < now:
+                self._items_at = now + _GATHER_ITEMS
+            self._jobs.setdefault(job_id, self._items_at if job and job.group else 0)
         self._news.set()
 
     def hear_of_backend(self, trouble: str) -> None:
@@ -76,21 +83,23 @@ class Teller:
     def _serve(self) -> None:
         last_round = False
         while not last_round:
-            self._news.wait()
+            self._news.wait(max(0, self._items_at - time.monotonic()) if self._jobs else None)
             self._closing.wait(_GATHER)
             self._news.clear()
             last_round = self._closing.is_set()
             try:
-                self._round()
+                self._round(last_round)
             except Exception as error:  # Whatever it was, the later alerts depend on this thread.
                 self._warn(f"cannot check for alerts: {error!r}")
 
     def _now(self) -> float:
         return time.time() + min(0, self._offset)
 
-    def _round(self) -> None:
+    def _round(self, is_last: bool) -> None:
         with self._turn:
-            jobs, self._jobs, is_tick, self._is_tick = self._jobs, set(), self._is_tick, False
+            jobs = {job for job, at in self._jobs.items() if is_last or at <= time.monotonic()}
+            self._jobs = {job: at for job, at in self._jobs.items() if job not in jobs}
+            is_tick, self._is_tick = self._is_tick, False
             trouble, self._backend_trouble = self._backend_trouble, None
         problems = _problems_by_job(self.schedule)
         may_be_back = is_tick and self._seen.is_telling_of_backend
@@ -105,45 +114,60 @@ class Teller:
         if trouble or may_be_back:
             self._tell_of_backend(trouble)
 
-    def _tell(self, ids: list[str], problems: dict[str, str]) -> None:
-        backend, schedule, now, real_time = self._backend, self.schedule, self._now(), time.time()
-        accounts, pauses = Accounts(backend, schedule, self._seen), read_pauses(backend)
-        found, times = {account.id: account for account in accounts.read(ids)}, dict[str, float]()
-        troubles = (trouble for account in found.values() for trouble in account.record.troubles)
-        loss = next((trouble for trouble in troubles if trouble.event == "backend_error"), None)
-        if loss and NO_JOB not in found:
-            [found[NO_JOB]] = accounts.read([NO_JOB])
+    def _tell(self, ids: list[str], problems: dict[str, tuple[str, str]]) -> None:
+        backend, accounts = self._backend, Accounts(self._backend, self.schedule, self._seen)
+        moment = Moment(self.schedule, read_pauses(backend), self._now(), time.time())
+        incidents, times = self._by_incident(accounts, ids), dict[str, float]()
+        troubles = (each for own in incidents.values() for account in own for each in account.record.troubles)
+        if loss := next((trouble for trouble in troubles if trouble.event == "backend_error"), None):
+            incidents.setdefault(NO_JOB, accounts.read([NO_JOB]))
 
-        def copy(account: Account, record: AlertRecord) -> None:
-            if loss and account.id == NO_JOB:
-                copy_loss(record, loss, schedule.alerts, real_time)
-            if account.id in problems or account.id == NO_JOB:
-                times[account.id] = copy_error(
-                    record, account.name, problems.get(account.id), schedule, now, real_time
-                )
+        def copy(incident: str, record: AlertRecord) -> None:
+            if loss and incident == NO_JOB:
+                copy_loss(record, loss, moment)
+            if incident in problems or incident == NO_JOB:
+                name, problem = problems.get(incident, (NO_JOB, None))
+                times[incident] = copy_error(record, name, problem, moment)
             else:
-                is_paused = bool(pause_of(pauses, account.job or account.id))
-                times[account.id] = copy_troubles(record, account, schedule, now, real_time, is_paused)
+                times[incident] = copy_troubles(record, incidents[incident], moment)
 
-        records = change_alert_records(
-            backend, {job_id: partial(copy, each) for job_id, each in found.items()}
+        records = self._send(
+            backend, change_alert_records(backend, {each: partial(copy, each) for each in incidents})
         )
-        records = self._send(backend, records)
 
-        def note_told(account: Account, record: SlotRecord) -> None:
-            as_read = account.record
+        def note_told(incident: str, as_read: SlotRecord, record: SlotRecord) -> None:
             record.told = max([record.told, *(trouble.number for trouble in as_read.troubles)])
             record.troubles = [
                 each for each in record.troubles if not (each.ending and each in as_read.troubles)
             ]
-            at = min(times[account.id], next_try(records[account.id], schedule.alerts), NEVER)
-            record.alert_at = at if at > now else 0
+            at = min(times[incident], next_try(records[incident], self.schedule.alerts), NEVER)
+            # Of many items, those in trouble bring the next look about, or else the first.
+            is_its_turn = record.troubles or as_read is incidents[incident][0].record
+            record.alert_at = NEVER if not is_its_turn else at if at > moment.now else 0
 
-        for job_id, record in accounts.change(
-            {job_id: partial(note_told, each) for job_id, each in found.items()}
-        ).items():
-            at = accounts.account(job_id, record).next_look(now, has_alerts=True)
+        changes = {
+            each.id: partial(note_told, incident, each.record)
+            for incident, own in incidents.items()
+            for each in own
+        }
+        for job_id, record in accounts.change(changes).items():
+            at = accounts.account(job_id, record).next_look(moment.now, has_alerts=True)
             self._seen.look_at(job_id, 0 if self._offset else at)
+
+    def _by_incident(self, accounts: Accounts, ids: list[str]) -> dict[str, list[Account]]:
+        """The items of a job have one incident together."""
+        incidents: dict[str, list[Account]] = {}
+        for account in accounts.read(ids):
+            group = account.job.group_id if account.job else account.record.group
+            incidents.setdefault(group or account.id, []).append(account)
+        groups = {each.job.group for own in incidents.values() for each in own if each.job and each.job.group}
+        groups |= {incident for incident, own in incidents.items() if not own[0].job}
+        for job in (
+            job for job in map(self.schedule.find_group, groups) if job and job.items and job.id in incidents
+        ):
+            removed = [account for account in incidents[job.id] if not account.job and account.record.group]
+            incidents[job.id] = [*accounts.read([item.id for item in job.runs_as]), *removed]
+        return incidents
 
     def _send(self, backend: Backend, records: dict[str, AlertRecord]) -> dict[str, AlertRecord]:
         """To all receivers at once, so that one that hangs holds no other up. Returns the new records."""
@@ -190,7 +214,11 @@ class Teller:
         self._seen.note_telling_of_backend(bool(trouble) or next_try(record, alerts) < math.inf)
 
 
-def _problems_by_job(schedule: Schedule) -> dict[str, str]:
+def _problems_by_job(schedule: Schedule) -> dict[str, tuple[str, str]]:
+    """By the job's id, its name and its error."""
     of_jobs = set(schedule.problem_of.values())
-    others = [problem for problem in schedule.problems if problem not in of_jobs]
-    return schedule.problem_of | ({NO_JOB: others[0]} if others else {})
+    others = [(NO_JOB, problem) for problem in schedule.problems if problem not in of_jobs]
+    return {
+        schedule.broken_ids.get(name, name): (name, problem)
+        for name, problem in [*schedule.problem_of.items(), *others[:1]]
+    }

@@ -104,6 +104,24 @@ DURATION = Parsed("duration", _positive_duration)
 DURATION_OR_ZERO = Parsed("duration", _duration_or_zero)
 NAME = Parsed("name", parse_name)
 
+
+def _params(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    params: dict[str, str] = {}
+    for name, sign, value in (pair.partition("=") for pair in pairs):
+        if not sign or params.setdefault(name, value) != value:
+            raise click.UsageError(f"-p {quoted(name)}: give each parameter once, as KEY=VALUE")
+    return params
+
+
+params_option = click.option(
+    "-p",
+    "--param",
+    "params",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_params,
+    help="One of the job's `params`.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 at_option = click.option(
     "--at",

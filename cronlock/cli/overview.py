@@ -7,9 +7,9 @@ _FOLDER = os.path.join(os.path.dirname(os.path.dirname(__file__)), "commands")
 # A command that is not named here is shown last, under "Other commands".
 _GROUPS = {
     "Set up": ["import", "check", "test-lock", "test-alerts", "install"],
-    "Run jobs": ["run", "work", "exec", "backfill"],
+    "Run jobs": ["run", "work", "exec"],
     "See what happens": ["list", "status", "history", "logs", "why", "timeline", "metrics", "serve"],
-    "Step in": ["pause", "resume", "stop", "unlock"],
+    "Step in": ["retry", "start", "pause", "resume", "stop", "unlock", "mark-done", "backfill"],
 }
 
 

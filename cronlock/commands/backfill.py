@@ -5,24 +5,26 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
-from shlex import quote
 
 import click
 
 from cronlock.accounts.accounts import Accounts
+from cronlock.accounts.look import look, new_reading
+from cronlock.accounts.pick import Picked, mark_wanted, pick_slots
 from cronlock.cli import options
 from cronlock.cli.fleet import connect
 from cronlock.cli.progress import Progress
 from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import FAILED, Invalid
+from cronlock.machine import operator_name
+from cronlock.records.actions import note_action
 from cronlock.records.run import Outcome, Run
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import count, iso, listed
-from cronlock.tick.backfill import Backfill
+from cronlock.slots.rules import due_for
+from cronlock.text import command_line, count, iso, listed
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Clock
 from cronlock.tick.runner import Runner
@@ -78,10 +80,11 @@ def command(
     dry_run: bool,
     as_json: bool,
 ) -> int:
-    """Run a job's past slots that have not succeeded.
+    """Run a job's past slots that have not succeeded, on this machine.
 
-    They run here, oldest first, each with its own CRONLOCK_SLOT. It stops at the first failure; give the
-    same command again to continue. Jobs that were waiting for one of these slots then run too.
+    To have the fleet do that, use `retry`. They run oldest first, each with its own CRONLOCK_SLOT.
+    It stops at the first failure; give the same command again to continue.
+    Jobs that were waiting for one of these slots then run too.
 
     \b
     Examples:
@@ -100,8 +103,15 @@ def command(
         if (excluded := filtered_here(job)) and not dry_run:
             raise Invalid(f"{job.name} cannot run on this server: {excluded[1]}")
     report, backend = _Report(verbose=not as_json, as_json=as_json), connect(schedule)
-    plan = partial(Backfill, Accounts(backend, schedule), first=math.ceil(start), last=int(end), again=again)
-    backfills = {job: plan(job) for job in jobs}
+    accounts, by = Accounts(backend, schedule), operator_name()
+    found = look(accounts, new_reading(accounts), [job.id for job in jobs]).accounts
+    backfills = {job: pick_slots(backend, found[job.name], math.ceil(start), int(end), again) for job in jobs}
+    # Of a job's many items, those that have nothing to run need no line each.
+    idle = [job for job, each in backfills.items() if job.group and not (each.slots or each.unknown)]
+    for group, number in Counter(job.group for job in idle).items():
+        report.tell(f"{group}: {count(number, 'item')} with no slot to run.")
+    for job in idle:
+        del backfills[job]
     if dry_run:
         for job, backfill in backfills.items():
             _list(job, backfill, as_json)
@@ -117,8 +127,8 @@ def command(
     runner = Runner(
         schedule, Process(Clock(), report, Shutdown(), (sys.stderr if as_json else sys.stdout).fileno())
     )
-    for backfill in backfills.values():
-        backfill.enlist(runner.connections.accounts)
+    mark_wanted(runner.connections.accounts, backfills)
+    note_action(backend, "backfill", dict.fromkeys(job.group or job.name for job in backfills), by)
     runner.agenda.start(run_all)
     runner.finish()
     return report.status
@@ -132,7 +142,7 @@ def _needs_first(jobs: list[Job]) -> list[Job]:
     return [by_name[name] for name in order if name in by_name]
 
 
-def _list(job: Job, backfill: Backfill, as_json: bool) -> None:
+def _list(job: Job, backfill: Picked, as_json: bool) -> None:
     _introduce(job, backfill, complain if as_json else say, complain)
     for slot in backfill.slots:
         if as_json:
@@ -141,9 +151,7 @@ def _list(job: Job, backfill: Backfill, as_json: bool) -> None:
             say(f"  {local_time(slot, job.timing.zone)}")
 
 
-def _introduce(
-    job: Job, backfill: Backfill, tell: Callable[[str], None], warn: Callable[[str], None]
-) -> None:
+def _introduce(job: Job, backfill: Picked, tell: Callable[[str], None], warn: Callable[[str], None]) -> None:
     others = [(backfill.succeeded, "succeeded already"), (backfill.running, "running now")]
     rest = "".join(f", {number:,} {what}" for number, what in others if number)
     tell(f"{job.name}: {count(len(backfill.slots), 'slot')} to run{rest}.")
@@ -163,7 +171,7 @@ def _introduce(
         )
 
 
-def _run(runner: Runner, job: Job, backfill: Backfill, report: _Report, keep_going: bool) -> bool:
+def _run(runner: Runner, job: Job, backfill: Picked, report: _Report, keep_going: bool) -> bool:
     _introduce(job, backfill, report.tell, report.complain)
     outcomes: Counter[str] = Counter()
 
@@ -174,7 +182,9 @@ def _run(runner: Runner, job: Job, backfill: Backfill, report: _Report, keep_goi
         report.heading = (
             f"[{number}/{len(backfill.slots)}] {job.name} for {local_time(slot, job.timing.zone)}"
         )
-        outcome = runner.run_when_free(backfill.due(slot), math.inf, on_wait).outcome
+        outcome = runner.run_when_free(
+            due_for(job, slot, "backfill")._replace(by=operator_name()), math.inf, on_wait
+        ).outcome
         outcomes[outcome] += 1
         if outcome in _HOPELESS or (outcome not in _FINE and not keep_going):
             break
@@ -185,6 +195,6 @@ def _run(runner: Runner, job: Job, backfill: Backfill, report: _Report, keep_goi
         left = len(backfill.slots) - sum(outcomes[outcome] for outcome in _FINE)
         report.complain(
             f"{job.name}: {count(left, 'slot')} still without a success. "
-            f"To continue, give the same command again. See also `cronlock history {quote(job.name)}`"
+            f"To continue, give the same command again. See also `{command_line('history', job.name)}`"
         )
     return is_fine

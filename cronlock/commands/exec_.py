@@ -47,7 +47,7 @@ class _Wrapper(Progress):
 @click.option("--name", required=True, type=options.NAME, help="The job's name, in locks and in history.")
 @click.option("--on-one-server", is_flag=True, help="Run it on only one server in each minute.")
 @click.option("--without-overlapping", is_flag=True, help="Skip it while an earlier copy is running.")
-@click.option("--pool", metavar="NAME", help="Take a place in this pool of the schedule.")
+@click.option("--pool", type=options.NAME, help="Take a place in this pool of the schedule.")
 @click.option(
     "--wait", type=options.DURATION_OR_ZERO, help="Wait this long for a copy to end or a place, like 10m."
 )
@@ -100,6 +100,10 @@ def command(
 
     now = options.instant_of(at, schedule.timezone)
     wrapper = _Wrapper(verbose=verbose or sys.stderr.isatty(), tells_of_skips=bool(skip_status))
+    if now > time.time() + 60:
+        wrapper.complain(
+            "--at only names the slot, so this runs now. To run a job later, use `cronlock start --at`"
+        )
     runner = Runner(
         schedule, Process(Clock(now - time.time() if at else 0), wrapper, Shutdown(), None, wrapped=name)
     )

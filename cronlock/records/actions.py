@@ -29,8 +29,11 @@ def note_action(
     backend: Backend, action: str, jobs: Iterable[str | None], by: str, reason: str | None = None
 ) -> None:
     """None stands for no one job."""
-    now = int(time.time())
-    write_history(backend, [Run(job or "", now, action, by=by, reason=reason, job_id=_ID) for job in jobs])
+    write_history(backend, [action_line(action, job, by, reason) for job in jobs])
+
+
+def action_line(action: str, job: str | None, by: str | None, reason: str | None = None) -> Run:
+    return Run(job or "", int(time.time()), action, by=by, reason=reason, job_id=_ID)
 
 
 def read_actions(backend: Backend, newest: int | None = None) -> list[Action]:

@@ -1,49 +1,23 @@
-"""A job's alert record: how far it has been checked, its open incident, and the alerts still to be sent.
+"""A job's alert record: its open incident, and the alerts still to be sent.
 
 They are one value, so an incident cannot count as told without its alert being in the outbox.
 """
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import (
-    Shape,
-    decode,
-    encode,
-    is_number,
-    is_text,
-    is_whole,
-    mappings_by_name,
-    mappings_in,
-    well_formed,
-)
+from cronlock.backend.keys import decode, encode, mappings_in
+from cronlock.backend.shapes import Revision, read_as
 from cronlock.records.journal import LONGEST_AGE
-from cronlock.records.run import OUTPUT_BYTES
 
 _MOST_UNSENT = 8
 _MOST_CAUSES = 100
 _LONGEST_REASON = 300
 _LONGEST_DESCRIPTION = 500
 _BYTES_OF_JOBS = 4096
-
-
-def _is_texts(value: Any) -> bool:
-    return type(value) is list and all(map(is_text, value))
-
-
-def _is_numbers(value: Any) -> bool:
-    return type(value) is dict and all(map(is_number, value.values()))
-
-
-_PLAIN: dict[str, Shape] = {"since": is_number, "timing": is_text, "checked_through": is_whole}
-_PLAIN |= {"tags": _is_texts, "heard": _is_texts, "reached": _is_texts, "told_at": _is_numbers}
-_PLAIN |= {"copied": lambda value: type(value) is dict and all(type(each) is int for each in value.values())}
-_NEWS = dict.fromkeys(["event", "what", "server", "reason", "output", "next_command", "description"], is_text)
-_NEWS |= {"slot": is_whole, "exit_code": is_whole, "jobs": _is_texts, "more_jobs": is_whole}
-_CAUSE = {"at": is_number, "slot": is_whole, "heard_at": is_number}
-_UNSENT = {"id": is_text, "tries": _is_numbers, "retry_at": _is_numbers, "is_reminder": lambda v: v is True}
 
 
 class News(NamedTuple):
@@ -59,14 +33,12 @@ class News(NamedTuple):
     next_command: str | None = None
     description: str | None = None
     # For a job with items: the whole names of those that this is about, and how many more found no room.
-    jobs: Sequence[str] | None = None
+    jobs: list[str] | None = None
     more_jobs: int | None = None
+    succeeded: int | None = None
 
     def stored(self) -> dict[str, Any]:
-        output = self.output
-        while output and len(encode({"": output})) > 2 * OUTPUT_BYTES:
-            output = output[len(output) // 4 :]
-        short = self._replace(output=output, reason=self.reason and self.reason[:_LONGEST_REASON])
+        short = self._replace(reason=self.reason and self.reason[:_LONGEST_REASON])
         short = short._replace(description=self.description and self.description[:_LONGEST_DESCRIPTION])
         if self.jobs is not None:
             jobs = list(self.jobs)
@@ -94,32 +66,37 @@ class Unsent(NamedTuple):
     is_reminder: bool = False
 
 
-class AlertRecord:
+class _Tries(NamedTuple):
+    id: str = ""
+    tries: dict[str, float] | None = None
+    retry_at: dict[str, float] | None = None
+    is_reminder: bool = False
+
+
+@dataclass
+class _Plain:
+    # The job's tags as they were last seen.
+    tags: list[str] = field(default_factory=list)
+    # No slot up to this one is left to be told of as missed, and these runs have been told of.
+    checked_through: int = 0
+    heard: list[str] = field(default_factory=list)
+    # By the job's id, the revision of the slot record from which troubles were last copied.
+    copied: dict[str, Revision] = field(default_factory=dict)
+    # What keeps the incident open. A cause is filed under its server's name if another server's success says
+    # nothing about it.
+    causes: dict[str, Cause] = field(default_factory=dict)
+    # When each receiver was last given an alert of this incident, and those at which one has arrived.
+    told_at: dict[str, float] = field(default_factory=dict)
+    reached: list[str] = field(default_factory=list)
+
+
+class AlertRecord(_Plain):
     def __init__(self, value: str | None) -> None:
         self._fields = fields = decode(value)
-        plain = well_formed(fields, _PLAIN)
-        # The real time at which the job was first seen, and the job as it was last seen.
-        self.since: float = plain.get("since", 0)
-        self.timing: str = plain.get("timing", "")
-        self.tags: list[str] = plain.get("tags", [])
-        # No slot up to this one is left to be found missed.
-        self.checked_through: int = plain.get("checked_through", 0)
-        # The troubled runs in history that have been dealt with.
-        self.heard: list[str] = plain.get("heard", [])
-        # The revision of the slot record from which troubles were last copied.
-        self.copied: dict[str, int] = plain.get("copied", {})
-        # The open incident: the latest news of each event, oldest first, and what keeps it open. A cause
-        # is filed under its server's name if another server's success says nothing about it.
+        super().__init__(**vars(read_as(_Plain, fields)))
+        # The open incident: the latest news of each event, oldest first.
         self.troubles = {news.event: news for news in map(_news_in, mappings_in(fields.get("troubles")))}
-        causes = mappings_by_name(fields.get("causes"))
-        self.causes = {name: Cause(**well_formed(cause, _CAUSE)) for name, cause in causes.items()}
-        # When each receiver was last given an alert of this incident, and those at which one has arrived.
-        self.told_at: dict[str, float] = plain.get("told_at", {})
-        self.reached: list[str] = plain.get("reached", [])
-        self.outbox = [
-            Unsent(_news_in(entry), **{"id": "", "tries": {}, "retry_at": {}, **well_formed(entry, _UNSENT)})
-            for entry in mappings_in(fields.get("outbox"))
-        ]
+        self.outbox = list(map(_unsent_in, mappings_in(fields.get("outbox"))))
 
     def post(self, news: News, receivers: list[str], is_reminder: bool = False) -> None:
         self.outbox.append(Unsent(news, os.urandom(4).hex(), dict.fromkeys(receivers, 0), {}, is_reminder))
@@ -132,17 +109,23 @@ class AlertRecord:
         causes = list(self.causes.items())[-_MOST_CAUSES:]
         return {
             **self._fields,
-            **{name: getattr(self, name) for name in _PLAIN},
+            **{name: getattr(self, name) for name in _Plain.__annotations__},
             "troubles": [news.stored() for news in self.troubles.values()],
             "causes": {name: cause._asdict() for name, cause in causes},
             "outbox": [
-                unsent.news.stored() | {name: getattr(unsent, name) for name in _UNSENT} for unsent in outbox
+                unsent.news.stored() | {name: getattr(unsent, name) for name in _Tries._fields}
+                for unsent in outbox
             ],
         }
 
 
 def _news_in(fields: dict[str, Any]) -> News:
-    return News(**well_formed(fields, _NEWS))
+    return read_as(News, fields) or News()
+
+
+def _unsent_in(fields: dict[str, Any]) -> Unsent:
+    found = read_as(_Tries, fields) or _Tries()
+    return Unsent(_news_in(fields), found.id, found.tries or {}, found.retry_at or {}, found.is_reminder)
 
 
 def read_alert_records(backend: Backend, names: list[str]) -> dict[str, AlertRecord]:

@@ -24,6 +24,8 @@ class Waiter(NamedTuple):
     seen_at: float
     # True if a process stays and waits for it, as `exec --wait` and `backfill` do. No tick knows of that.
     is_patient: bool = False
+    # True for a backfill or a request, which the schedule's slots pass.
+    gives_way: bool = False
 
 
 class PoolState(NamedTuple):

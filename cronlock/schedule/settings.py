@@ -190,6 +190,15 @@ class Schedule:
     def find_by_id(self, id: str) -> Job | None:
         return self.find(self._names_by_id[id]) if id in self._names_by_id else None
 
+    def name_of(self, id: str) -> str:
+        """Also of a job with `for_each`, or with an error. An id that it lacks stands for itself."""
+        if id in self._names_by_id:
+            return self._names_by_id[id]
+        names = {each: name for name, each in self.broken_ids.items()} | {
+            job.id: job.name for job in self.written_jobs
+        }
+        return names.get(id, id)
+
     def find_group(self, name: str) -> Job | None:
         """The job with `for_each` that has this name, as it is written."""
         return self._groups.get(name)

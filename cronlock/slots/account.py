@@ -7,11 +7,13 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from cronlock.calendar.timing import MINUTE
-from cronlock.schedule.filters import filtered_at
+from cronlock.schedule.filters import filtered_at, previous_slot
 from cronlock.schedule.job import Job
+from cronlock.schedule.need_key import Need
 from cronlock.slots.record import NEVER, Begun, SlotRecord
 from cronlock.slots.rules import Due, due_for
 from cronlock.slots.states import DONE, FOR_EVER, MISSED, ON_PURPOSE, OPEN, RAN, Cause, Fate, State
@@ -29,6 +31,7 @@ FATES_IN_WORDS: dict[str, str] = {
     Fate.BLOCKED: "is blocked",
     Fate.UNKNOWN: "never had that slot",
     Fate.PAUSED: "was paused",
+    Fate.RUNNING: "is still running",
     **dict.fromkeys(ON_PURPOSE - {Fate.PAUSED}, "was skipped"),
 }
 
@@ -47,6 +50,11 @@ class Answer(NamedTuple):
     @property
     def has_ended(self) -> bool:
         return self.owed_until is None and self.fate not in _UNDER_WAY
+
+    @property
+    def is_at_rest(self) -> bool:
+        """It has ended, or only a person can get it going."""
+        return self.has_ended or self.fate in (Fate.PAUSED, Fate.BLOCKED, Fate.NEEDS_HELD)
 
     @property
     def is_missed(self) -> bool:
@@ -91,25 +99,60 @@ class Account:
             )
         return Answer(State(Fate.MISSED, "its window closed") if state.fate == Fate.WAITING else state)
 
-    def unmet_need(self, slot: int, now: float) -> State | None:
+    def unmet_need(self, slot: int, now: float, retry: str | None = None) -> State | None:
         """What the jobs that it needs make of this slot. None if they let it start."""
         found: dict[str, State] = {}
-        for needed, its_slot, answer in self._unmet(slot, now):
+        for name in self.job.empty_needs if self.job else ():
+            found[Fate.BLOCKED] = State(Fate.BLOCKED, f"it needs {name}, which has no items", "needs")
+        for needed, its_slot, answer in self.unmet(slot, now, retry):
             state = _behind(needed, answer, slot - (its_slot or slot))
             found.setdefault(state.fate, state)
         return found.get(Fate.BLOCKED) or found.get(Fate.NEEDS_HELD) or found.get(Fate.WAITING)
 
     def first_unmet(self, slot: int, now: float) -> tuple["Account", int] | None:
         """The needed job and slot that hold this one up, and of those one that has gone wrong."""
-        unmet = sorted(self._unmet(slot, now), key=lambda each: not each[2].has_ended)
+        unmet = sorted(self.unmet(slot, now), key=lambda each: not each[2].has_ended)
         return next(((needed, its_slot) for needed, its_slot, _ in unmet if its_slot), None)
 
-    def _unmet(self, slot: int, now: float) -> Iterator[tuple["Account", int | None, Answer]]:
-        for needed in self.needs:
-            its_slot = latest_slot(needed.timetable.timing, slot) if needed.timetable else None
-            answer = needed.fate(its_slot, now) if its_slot else Answer(State(Fate.UNKNOWN))
-            if answer.fate not in DONE:
-                yield needed, its_slot, answer
+    def unmet(
+        self, slot: int, now: float, retry: str | None = None
+    ) -> Iterator[tuple["Account", int | None, Answer]]:
+        """Each needed slot that holds this one up. Within a `retry`, so does one that it has yet to run."""
+        has_had_slot: dict[str, bool] = {}
+        first_items: dict[str, tuple[Account, int | None, Answer]] = {}
+        for needed in self.needs if (job := self.job) else ():
+            need = job.need_of(needed.name) if job else Need(needed.name)
+            for its_slot in needed.slots_needed(
+                slot, previous_slot(job, slot) if job and need.slots == "all" else None
+            ):
+                answer = needed.fate(its_slot, now) if its_slot else Answer(State(Fate.UNKNOWN))
+                if retry and its_slot and needed.record.wanted.of(its_slot) == State(Fate.OWED, retry):
+                    answer = Answer(State(Fate.OWED))
+                if need.group:  # An item that was added after that slot is not waited for.
+                    has_had_slot[need.group] = (
+                        has_had_slot.get(need.group, False) or answer.fate != Fate.UNKNOWN
+                    )
+                    first_items.setdefault(need.group, (needed, its_slot, answer))
+                is_unknown = answer.fate == Fate.UNKNOWN
+                is_met = (
+                    bool(need.group)
+                    if is_unknown
+                    else answer.fate in DONE or (need.outcome == "any" and answer.is_at_rest)
+                )
+                if not is_met:
+                    yield needed, its_slot, answer
+        yield from (first_items[group] for group, has_had in has_had_slot.items() if not has_had)
+
+    def slots_needed(self, slot: int, after: int | None) -> Iterator[int | None]:
+        """The latest at or before that one and, with `after`, the others since then that may be unmet."""
+        table, record = self.timetable, self.record
+        latest = latest_slot(table.timing, slot) if table else None
+        if not table or after is None or not any(table.slots(after + 1, slot)):
+            yield latest
+            return
+        for first, last, state in record.states.between(after + 1, slot):
+            is_done = state and state.fate in DONE and not record.wanted.entries
+            yield from islice(table.slots(first, last), 1 if is_done else None)
 
     def left_out(self) -> Iterator[int]:
         """The slots that were owed under another schedule, and that this one lacks."""
@@ -181,7 +224,7 @@ class Account:
             or state.fate != Fate.DIED
         ):
             return False
-        return run.slot >= max(self.record.since, table.oldest_owed(now, state))
+        return bool(run.request) or run.slot >= max(self.record.since, table.oldest_owed(now, state))
 
     def first_open(self, now: float) -> int | None:
         """The first slot so far that has not ended."""
@@ -213,6 +256,15 @@ class Account:
             times.append(record.gone_at + LEFT_AFTER)
         elif table and job and job.enabled:
             times.append(table.timing.next_after(now) or math.inf)
+            if job.succeed_within and has_alerts:
+                stretches = record.states.between(record.late_through + 1, int(now))
+                unmet = (
+                    slot
+                    for a, b, state in stretches
+                    if state and state.fate not in DONE
+                    for slot in table.slots(a, b)
+                )
+                times.append(max(now, next(unmet, math.inf) + job.succeed_within))
             if any(trouble.only_there for trouble in record.lasting_troubles) and record.last_success:
                 times += [
                     at

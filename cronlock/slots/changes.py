@@ -9,7 +9,7 @@ from cronlock.slots.account import Account
 from cronlock.slots.reading import Reading
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.states import FOR_EVER, OPEN, Fate, State
-from cronlock.slots.timetable import Timetable, latest_slot, stretch_of, tick_of, timetable_from
+from cronlock.slots.timetable import Timetable, is_watched, latest_slot, stretch_of, tick_of, timetable_from
 
 # A tick that started just before the end of its minute is not behind.
 _START_UP = 2
@@ -51,7 +51,7 @@ def follow_schedule(account: Account, reading: Reading) -> None:
         return
     has_other_slots = not former or former.terms.keys != table.terms.keys
     # Nobody looked when such a job was edited, so there is no telling up to when its old slots were due.
-    is_unwatched = not (job.can_be_owed or reading.schedule.alerts or (former and former.terms.can_be_owed))
+    is_unwatched = not (is_watched(job, reading.schedule) or (former and former.terms.can_be_owed))
     if not former or was_a_trial or (has_other_slots and is_unwatched):
         proof = reading.proofs.get(account.name)
         # What version 0.1 would have caught up is still owed. For a plain job, a view shows what
@@ -68,7 +68,7 @@ def follow_schedule(account: Account, reading: Reading) -> None:
         _follow_edit(account, former, table, min(tick, reading.closing_tick), reading.closing_time)
     if record.gone_at:
         _come_back(record, table, reading)
-    record.terms, record.timing = table.terms, table.text
+    record.terms, record.timing, record.group = table.terms, table.text, job.group_id
     record.first_seen = record.first_seen or int(reading.real_time)
 
 

@@ -11,6 +11,7 @@ from cronlock.records.run import Outcome
 from cronlock.schedule.job import Job
 from cronlock.slots.reading import Reading
 from cronlock.slots.reasons import REASONS, Decision, waiting
+from cronlock.slots.requests import next_due
 from cronlock.slots.rules import Due
 from cronlock.slots.states import USED_UP
 
@@ -32,7 +33,8 @@ def decide(dues: Sequence[Due], jobs: Sequence[Job], reading: Reading) -> list[D
         else:
             decisions.append(decide_one(due, reading))
     for name, own in present.items():
-        decisions += _decide_in_order(name, own, reading)
+        decisions += (scheduled := list(_decide_in_order(name, own, reading)))
+        decisions += _decide_requests(name, scheduled, reading)
     decisions.sort(key=lambda decision: (decision.due.job.position, decision.due.slot))
     return _share_places(decisions, [*jobs, *(due.job for due in dues)], reading)
 
@@ -59,6 +61,17 @@ def _decide_in_order(name: str, present: dict[int, Due], reading: Reading) -> It
         yield waiting(due, "earlier slots", "earlier slots of this job come first") if is_behind else decision
 
 
+def _decide_requests(name: str, scheduled: list[Decision], reading: Reading) -> Iterator[Decision]:
+    account = reading.accounts.get(name)
+    goes_first = any(
+        not each.outcome and each.due.rules.trigger == "schedule" and each.due.job.without_overlapping
+        for each in scheduled
+    )
+    for request in reading.requests.get(name, ()) if not goes_first else ():
+        if account and (due := next_due(account, request)):
+            yield decide_one(due, reading)
+
+
 def holds_later_slots_up(decision: Decision) -> bool:
     job = decision.due.job
     if job.catch_up_all:
@@ -78,7 +91,7 @@ def _share_places(decisions: list[Decision], jobs: Collection[Job], reading: Rea
         # The longest wait first, and the schedule before what people have asked for.
         wanting.sort(key=lambda pair: pair[0].slot)
         leaving = _leaving(name, decisions, jobs, reading)
-        gives_way = {each.job: each.is_patient for each in state.queue if each.job not in leaving}
+        gives_way = {each.job: each.gives_way for each in state.queue if each.job not in leaving}
         for due, _ in wanting:
             gives_way[due.job.id] = due.rules.is_by_hand and gives_way.get(due.job.id, True)
         places = dict(zip(sorted(gives_way, key=gives_way.__getitem__), state.free, strict=False))
@@ -100,7 +113,9 @@ def queue_changes(
         dues = [each.due for each in decisions if each.due.job.pool == name and each.waits_for == "pool"]
         now, waiters = int(reading.real_time), dict[str, Waiter]()
         for due in sorted(dues, key=lambda due: (due.rules.is_by_hand, due.slot)):
-            waiters.setdefault(due.job.id, Waiter(due.job.id, due.slot, now, due.rules.caller_waits))
+            waiters.setdefault(
+                due.job.id, Waiter(due.job.id, due.slot, now, due.rules.caller_waits, due.rules.is_by_hand)
+            )
         yield QueueChange(name, waiters, _leaving(name, decisions, jobs, reading))
 
 
@@ -112,7 +127,9 @@ def _leaving(pool: str, decisions: list[Decision], jobs: Collection[Job], readin
         if not each.outcome or each.waits_for == "pool" or _may_be_given_back(each, reading)
     }
     by_caller = {
-        each.due.job.id for each in decisions if each.due.rules.is_by_hand or not each.due.rules.begins_if
+        each.due.job.id
+        for each in decisions
+        if each.due.rules.caller_waits or not each.due.rules.waits_for_pool
     }
     by_tick = {job.id for job in jobs if reading.left_through.get(job.name, 0) <= reading.now} - by_caller
     by_tick -= {each.due.job.id for each in decisions if each.is_about_this_server}

@@ -9,6 +9,7 @@ from cronlock.errors import CronlockError
 from cronlock.records.holder import Holder
 from cronlock.records.pauses import Pause, Pauses
 from cronlock.records.pools import PoolState
+from cronlock.records.requests import Request
 from cronlock.records.run import Run
 from cronlock.records.servers import Server
 from cronlock.records.turns import Turn
@@ -71,6 +72,8 @@ class Reading:
     gives_head_start: bool = False
     # For each job, the slot up to which this runner leaves what is owed to a later tick.
     left_through: Mapping[str, float] = field(default_factory=dict)
+    # For each job, the requests whose turn it is.
+    requests: Mapping[str, list[Request]] = field(default_factory=dict)
 
     @property
     def closing_time(self) -> float:

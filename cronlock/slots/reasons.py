@@ -56,7 +56,12 @@ class Decision(NamedTuple):
 
 
 def new_run(due: Due) -> Run:
-    return Run(due.job.name, due.slot, trigger=due.rules.trigger, job_id=due.job.id)
+    run = Run(
+        due.job.name, due.slot, trigger=due.rules.trigger, params=due.params, by=due.by, job_id=due.job.id
+    )
+    if request := due.request:
+        run.request, run.params, run.by = request.id, request.params or None, request.by
+    return run
 
 
 def waiting(due: Due, waits_for: str, reason: str) -> Decision:
@@ -79,26 +84,33 @@ def may_begin(due: Due, record: SlotRecord) -> bool:
             dead = record.dead(due.slot)
             return bool(dead and dead.run_id == due.replaces and dead.reruns < due.job.rerun_if_died)
         case "wanted":
-            return record.wanted.of(due.slot) is not None and not record.running(due.slot)
+            mark = record.wanted.of(due.slot)
+            is_its_own = mark and (not due.request or mark.reason == due.request.id)
+            return bool(mark and is_its_own and mark.fate == Fate.OWED) and not record.running(due.slot)
     return True
 
 
 def filtered(due: Due, reading: Reading) -> Decision | None:
     if not due.rules.obeys_guards:
         return None
-    if excluded := (reading.server and filtered_here(due.job)) or filtered_at(due.job, due.slot):
+    if not due.job.enabled and due.request:
+        return Decision(due, Outcome.WAITING, "it has 'enabled: false'", waits_for="its hours")
+    is_slot = due.rules.counts_for_slot or not due.request
+    if excluded := (reading.server and filtered_here(due.job)) or (
+        is_slot and filtered_at(due.job, due.slot)
+    ):
         key, reason = excluded
         state = State(Fate.FILTERED, "it is for another environment") if key == "environments" else None
         return Decision(
             due, Outcome.SKIPPED_FILTER, reason, filter=key, state=state, is_quiet=due.rules.is_owed
         )
-    if due.rules.is_owed and (excluded := filtered_at(due.job, int(reading.now))):
+    if (due.rules.is_owed or due.request) and (excluded := filtered_at(due.job, int(reading.now))):
         return Decision(due, Outcome.WAITING, excluded[1], waits_for="its hours", is_quiet=True)
     return None
 
 
 def without_backend(due: Due, reading: Reading) -> Decision | None:
-    if reading.error and (due.job.needs_backend or due.rules.begins_if):
+    if reading.error and (due.job.needs_backend or due.rules.needs_account):
         return Decision(due, Outcome.BACKEND_ERROR, str(reading.error))
     return None
 
@@ -148,10 +160,10 @@ def taken(due: Due, reading: Reading) -> Decision | None:
 
 
 def needs_unmet(due: Due, reading: Reading) -> Decision | None:
-    if not due.rules.obeys_needs or not due.job.needs:
+    if not due.rules.obeys_needs or not (due.job.needs or due.job.empty_needs):
         return None
     account = reading.accounts[due.job.name]
-    if not (state := account.unmet_need(due.slot, reading.now)):
+    if not (state := account.unmet_need(due.slot, reading.now, due.request.id if due.request else None)):
         return None
     state, old = state._replace(is_late=due.rules.trigger == "catch_up"), account.record.states.of(due.slot)
     if state.fate == Fate.WAITING:
@@ -210,6 +222,18 @@ def behind_copy(due: Due, copy: Holder) -> Decision:
     return decision._replace(holder=copy.server, is_quiet=is_quiet, stops=stops)
 
 
+def guards_passed_over(due: Due, reading: Reading) -> list[str]:
+    """What would have held a forced run back."""
+    job, pause = due.job, pause_of(reading.pauses, due.job, reading.server)
+    filters = filter(None, [filtered_here(job), filtered_at(job, due.slot)])
+    keys = {"enabled: false": not job.enabled, "when": job.when, "unless": job.unless, "needs": job.needs}
+    return [
+        *([f"the pause ({pause.in_words()})"] if pause else []),
+        *(f"'{key}' ({reason})" for key, reason in filters),
+        *(f"'{key}'" for key, is_set in keys.items() if is_set),
+    ]
+
+
 def head_start(due: Due, reading: Reading) -> Decision | None:
     has_favourite = reading.gives_head_start and due.rules.is_for_one_server and not due.rules.is_by_hand
     if has_favourite and (favourite := favourite_elsewhere(due, reading)):
@@ -230,7 +254,7 @@ def _has_newer_slot(due: Due, now: float) -> bool:
 
 def _may_have_run_unseen(due: Due, reading: Reading) -> bool:
     job, now = due.job, reading.now
-    if due.rules.is_by_hand or not due.rules.takes_claim:
+    if due.rules.is_by_hand or due.rules.begins_if == "died" or not due.rules.takes_claim:
         return False
     if due.rules.begins_if and (account := reading.accounts.get(job.name)):
         # As when the store has forgotten the record, while this slot waited its turn.

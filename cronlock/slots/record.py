@@ -36,6 +36,11 @@ class Begun(NamedTuple):
     before: State | None = None
     wanted: State | None = None
 
+    @property
+    def request(self) -> str | None:
+        """The id of the retry that it is for."""
+        return self.wanted.reason if self.wanted else None
+
 
 class Success(NamedTuple):
     slot: int
@@ -66,6 +71,8 @@ class Trouble(NamedTuple):
     alert_after: int = 1
     # The latest slot for which its server ticked.
     ticked_for: int = 0
+    # Whether it is about a request or a forced run, and not about a slot of the schedule.
+    is_request: bool = False
     # How it ended: recovered, given up or removed.
     ending: str | None = None
 
@@ -76,7 +83,7 @@ class Result(NamedTuple):
     job: str
     stretch: Stretch
     run_id: str
-    # began, succeeded, failed, died, not_begun, or noted for a slot that did not run
+    # began, succeeded, failed, died, not_begun, noted for a slot that did not run, or given_up by a retry
     kind: str
     state: State | None = None
     trouble: Trouble | None = None
@@ -112,6 +119,11 @@ class Details:
     lost_at: float = 0
     # The real time before which its open slots may have run, although it does not say so.
     doubted_at: float = 0
+    went_back_at: float = 0
+    # For an item, the id of its job with `for_each`.
+    group: str | None = None
+    # The slots up to this one have been checked against `succeed_within`.
+    late_through: int = 0
     runs: list[Begun] = field(default_factory=list)
     # The starts of the ids of the latest runs that have ended.
     ended: str = ""
@@ -148,7 +160,7 @@ class SlotRecord(Details):
         self.id = os.urandom(6).hex()
 
     def doubt(self, real_time: float) -> None:
-        self.doubted_at = round(real_time, 3)
+        self.doubted_at = self.went_back_at = round(real_time, 3)
         self.renew_id()
 
     def running(self, slot: int) -> Begun | None:
@@ -177,14 +189,32 @@ class SlotRecord(Details):
         if run.counts_for_slot:
             run = run._replace(before=self.states.of(slot), wanted=self.wanted.of(slot))
             self.runs = [other for other in self.runs if not (other.died and other.slot == slot)]
-            self.wanted.put(result.stretch, None)
+            self.take_wanted(result.stretch)
             if result.replaces_success or not self.has_fate(slot, DONE):
                 self.states.put(result.stretch, State(Fate.TAKEN))
         self.runs = [*self.runs[-_MOST_RUNS:], run]
 
+    def take_wanted(self, stretch: Stretch) -> None:
+        """A retry's mark stays, so that it can tell in the end what became of its slots."""
+        if mark := self.wanted.of(stretch[1]):
+            self.wanted.put(stretch, State(Fate.TAKEN, mark.reason) if mark.reason else None)
+
+    def clear_wanted(self, request_id: str) -> None:
+        self.wanted.change(0, FOR_EVER, lambda mark: None if mark and mark.reason == request_id else mark)
+        self.runs = [run for run in self.runs if not (run.died and run.request == request_id)]
+
+    def mark_done(self, stretch: Stretch, real_time: float) -> None:
+        self.states.put(stretch, State(Fate.MARKED_DONE))
+        self.take_wanted(stretch)
+        self.runs = [run for run in self.runs if not (run.died and run.slot == stretch[1])]
+        self._note_success(Success(stretch[1], round(real_time, 3)), leaves_blocked=False)
+
     def apply(self, result: Result) -> None:
         own = next((run for run in self.runs if run.run_id == result.run_id), None)
         if result.kind == "noted":
+            self._note(result)
+        elif result.kind == "given_up":
+            self.take_wanted(result.stretch)
             self._note(result)
         elif result.kind == "began":
             if not self.has_heard_of(result.run_id):
@@ -206,9 +236,13 @@ class SlotRecord(Details):
         if old and new.run_id and old.run_id == new.run_id:
             return
         if old and not old.ending:
-            new = max(new, old, key=lambda each: each.slot)._replace(in_a_row=old.in_a_row + 1)
+            # A slot's trouble outlasts that of an extra run.
+            new = max(
+                new, old, key=lambda each: (not each.is_request, 0 if each.is_request else each.slot)
+            )._replace(in_a_row=old.in_a_row + 1)
         success = self.last_success
-        if success and success.slot > new.slot and success.at >= new.at and not new.only_there:
+        is_over = success and success.slot > new.slot and success.at >= new.at
+        if is_over and not new.only_there and not new.is_request:
             new = self._after_success(new)
         if max(new.in_a_row, 1) < new.alert_after:
             number = old.number if old else NO_REVISION
@@ -269,8 +303,8 @@ class SlotRecord(Details):
             self.states.put(result.stretch, State(result.kind))
             if result.stretch[0] <= self.owed_from <= slot:
                 self.owed_from = slot + 1
-        if is_spared:
-            self.wanted.put(result.stretch, None)
+        if is_spared and not own:
+            self.take_wanted(result.stretch)
         if result.trouble:
             self.add_trouble(result.trouble)
         if has_succeeded and result.ends_trouble:
@@ -278,9 +312,10 @@ class SlotRecord(Details):
 
     def _note_success(self, success: Success, leaves_blocked: bool) -> None:
         def is_followed(trouble: Trouble) -> bool:
-            is_there = not trouble.only_there or trouble.server == success.server
+            is_there = not trouble.only_there or success.server in (None, trouble.server)
             blocks = leaves_blocked and self.has_fate(trouble.slot, {Fate.FAILED, Fate.DIED, *MISSED})
-            return is_there and not blocks and success.slot >= trouble.slot and success.at >= trouble.at
+            is_later = trouble.is_request or success.slot >= trouble.slot
+            return is_there and not blocks and is_later and success.at >= trouble.at
 
         self.last_success = max(success, self.last_success or success, key=lambda each: each[:2])
         self.troubles = [self._after_success(each) if is_followed(each) else each for each in self.troubles]
@@ -288,7 +323,7 @@ class SlotRecord(Details):
     def _after_success(self, trouble: Trouble) -> Trouble:
         """Where every slot counts, a failure lasts until its own slot is made good."""
         terms, latest = self.terms, max(trouble.slot, self.last_success.slot if self.last_success else 0)
-        counts = terms and terms.all and trouble.event in ("failed", "died")
+        counts = terms and terms.all and trouble.event in ("failed", "died") and not trouble.is_request
         lasts = terms and counts and self.failed_since(min(trouble.slot, int(latest - terms.within)))
         return trouble._replace(in_a_row=0, ending=trouble.ending or (None if lasts else "recovered"))
 

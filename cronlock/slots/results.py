@@ -26,6 +26,8 @@ def result_for(due: Due, run: Run) -> Result:
     result = result_of(run, job, job.id)._replace(
         counts_for_slot=counts, replaces_success=rules.replaces_success, is_needed=bool(job.needed_by)
     )
+    if result.trouble and not counts:
+        result = result._replace(trouble=result.trouble._replace(is_request=True))
     # A success on a laptop says nothing about the fleet.
     return result if rules.obeys_guards else result._replace(ends_trouble=not filtered_here(job))
 
@@ -34,14 +36,20 @@ def note_for(due: Due, run: Run, state: State | None, record_id: str | None = No
     """Of a slot that did not begin here."""
     job, trouble = due.job, _trouble_of(run, due.job)
     if trouble:
-        state, trouble = State(Fate.NOT_STARTED), trouble._replace(only_there=True)
+        state, trouble = (
+            State(Fate.NOT_STARTED),
+            trouble._replace(only_there=not due.rules.is_by_hand, is_request=not due.rules.counts_for_slot),
+        )
     elif state and state.fate == Fate.BLOCKED:
         trouble = blocked(due.slot, state)
     # What holds a backfill back says nothing about its slot.
     state = None if due.rules.is_by_hand else state
-    stretch = stretch_of(job.timing, due.slot)
+    stretch, kind = (
+        stretch_of(job.timing, due.slot),
+        "given_up" if due.request and due.rules.begins_if else "noted",
+    )
     return Result(
-        job.id, stretch, run.run_id, "noted", state, trouble, run.server, run.trigger, record_id=record_id
+        job.id, stretch, run.run_id, kind, state, trouble, run.server, run.trigger, record_id=record_id
     )
 
 
@@ -65,9 +73,12 @@ def _trouble_of(run: Run, job: Job) -> Trouble | None:
         run.server,
         round(run.started_at + (run.seconds or 0), 3),
         # A job that fails on one server and works on another must not recover every minute.
-        only_there=not has_died and run.trigger != "force" and (not job.on_one_server or not run.pid),
+        only_there=not has_died
+        and run.trigger not in ("force", "start")
+        and (not job.on_one_server or not run.pid),
         run_id=run.run_id,
         exit_code=run.exit_code,
         output=run.short_output,
         ticked_for=run.slot,
+        alert_after=1 if has_died else job.alert_after,
     )

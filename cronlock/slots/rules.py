@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from cronlock.records.requests import Request
 from cronlock.schedule.job import Job
 
 Occasion = Literal[
@@ -12,6 +13,9 @@ Occasion = Literal[
     "backfill",
     "force",
     "force_slot",  # Forced, for a slot that was named.
+    "follow",  # It needs a job that was forced.
+    "retry",
+    "start",
     "exec",
 ]
 
@@ -44,6 +48,10 @@ class Rules(NamedTuple):
     def is_owed(self) -> bool:
         """Whether a tick found it in the slot record."""
         return self.begins_if in ("open", "died")
+
+    @property
+    def needs_account(self) -> bool:
+        return bool(self.begins_if) or self.obeys_needs
 
     @property
     def waits_for_lease(self) -> bool:
@@ -82,6 +90,13 @@ def rules_for(job: Job, occasion: Occasion) -> Rules:
         case "backfill":
             wanted = _IN_RECORD._replace(trigger=occasion, begins_if="wanted", replaces_success=True)
             return wanted._replace(is_by_hand=True).waiting()
+        case "retry":
+            return rules_for(job, "backfill")._replace(trigger=occasion, caller_waits=False)
+        case "start":
+            extra = Rules(occasion, counts_for_slot=False, is_by_hand=True)
+            return extra.waiting()._replace(caller_waits=False)
+        case "follow":
+            return rules_for(job, "force_slot")._replace(obeys_guards=True, obeys_needs=True)
         case "force":
             return _FORCE
         case "force_slot":
@@ -98,6 +113,16 @@ class Due(NamedTuple):
     delay: float = 0
     # The run whose claim it may take over, because that run is over.
     replaces: str | None = None
+    # Who has asked for it: through the fleet, or else on this machine.
+    request: Request | None = None
+    by: str | None = None
+    params: dict[str, str] | None = None
+
+    @property
+    def key(self) -> tuple[str, int, str]:
+        """No runner has two with the same key under way."""
+        is_extra = self.request and not self.rules.counts_for_slot
+        return self.job.name, self.slot, self.request.id if self.request and is_extra else ""
 
     @property
     def start_at(self) -> float:

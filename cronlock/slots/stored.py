@@ -9,7 +9,7 @@ from cronlock.backend.shapes import NO_REVISION, Revision, as_stored, read_as
 from cronlock.slots.record import Begun, Details, SlotRecord
 from cronlock.slots.states import DONE, OPEN, USED_UP, Fate, Packed, State, States, Stretch, joined
 
-BY_BACKFILL = State(Fate.OWED)
+_BY_BACKFILL = State(Fate.OWED)
 _TAKEN = {*USED_UP, Fate.NOT_OWED}
 _HELD = OPEN - {Fate.WAITING, Fate.REFUSED, Fate.NOT_STARTED}
 _MOST_TAKEN, _MOST_OTHERS = 100, 20
@@ -83,7 +83,7 @@ def encode_record(record: SlotRecord, previous: str | None) -> str:
         "succeeded": succeeded[-_MOST_OTHERS:],
         "held": _stretches(states, _HELD)[-_MOST_OTHERS:],
         "refused": _stretches(states, {Fate.REFUSED})[-_MOST_OTHERS:],
-        "to_backfill": [entry[:2] for entry in record.wanted.entries if entry[2] == BY_BACKFILL][
+        "to_backfill": [entry[:2] for entry in record.wanted.entries if entry[2] == _BY_BACKFILL][
             -_MOST_TAKEN:
         ],
         "begun": [_as_old(run) for run in record.runs if run.counts_for_slot][-_MOST_TAKEN:],
@@ -160,9 +160,9 @@ def _give_way(record: SlotRecord, old: _Old, slots: _OldSlots, new: _NewSlots) -
         max(record.since, new.owed_from), record.owed_from - 1, State(Fate.MISSED, "its window closed")
     )
 
-    record.wanted.change(0, 2**62, lambda state: None if state == BY_BACKFILL else state)
+    record.wanted.change(0, 2**62, lambda state: None if state == _BY_BACKFILL else state)
     for first, last in slots.to_backfill:
-        record.wanted.fill(first, last, BY_BACKFILL)
+        record.wanted.fill(first, last, _BY_BACKFILL)
     known = {run.run_id: run for run in record.runs}
     begun = (known.get(run.run_id, run)._replace(died=run.died, reruns=run.reruns) for run in slots.begun)
     record.runs = [*(run for run in record.runs if not run.counts_for_slot), *begun]

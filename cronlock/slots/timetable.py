@@ -98,14 +98,17 @@ def _has_died(state: State | None) -> bool:
 
 def timetable_of(job: Job, schedule: Schedule) -> Timetable:
     source = job
-    while not source.has_own_timing and (needed := schedule.find(source.needs[0])):
+    while not source.has_own_timing:
+        name = source.written_needs[0].job
+        if not (needed := schedule.find(name) or schedule.find_group(name)):
+            break
         source = needed
     spelling = (source.cron, source.every, source.at, source.days, source.once and f"{source.once:%F %R}")
     hours = (job.between and str(job.between), job.unless_between and str(job.unless_between))
     keys = _keys_as_text(*spelling, job.timing.skipped, job.timing.zone.name, *hours)
     is_owed_unseen = bool(job.catch_up) or not job.has_own_timing
     window = job.catch_up, job.catch_up_all, job.can_be_owed, is_owed_unseen
-    return Timetable(Terms(keys, job.jitter, *window, bool(job.needs), job.rerun_if_died), job)
+    return Timetable(Terms(keys, job.jitter, *window, bool(job.written_needs), job.rerun_if_died), job)
 
 
 @lru_cache(maxsize=1024)
@@ -127,6 +130,11 @@ def timetable_from(terms: Terms) -> Timetable | None:
     except (Invalid, AttributeError):
         return None
     return Timetable(terms, job)
+
+
+def is_watched(job: Job, schedule: Schedule) -> bool:
+    """Whether ticks look at its account. Otherwise only its own runs bring that up to date."""
+    return bool(job.can_be_owed or job.on_request or schedule.alerts)
 
 
 def latest_slot(timing: Timing, instant: float) -> int | None:

@@ -6,17 +6,16 @@ Doubt never causes a run, and whatever stops being owed gets the state in which 
 from collections.abc import Iterator
 from itertools import islice
 
-from cronlock.calendar.timing import DAY
 from cronlock.records.pauses import Pause, covering
 from cronlock.records.run import DIED_BECAUSE, Outcome, Run
-from cronlock.schedule.filters import filtered_here
-from cronlock.slots.account import LEFT_AFTER, Account
+from cronlock.schedule.filters import filtered_here, previous_slot
+from cronlock.slots.account import FATES_IN_WORDS, LEFT_AFTER, Account
 from cronlock.slots.changes import follow_schedule, former_timetable, has_changed
 from cronlock.slots.reading import Proof, Reading
 from cronlock.slots.record import Result, Trouble
 from cronlock.slots.results import blocked, result_of
 from cronlock.slots.servers import only_servers_paused
-from cronlock.slots.states import FOR_EVER, MISSED, ON_PURPOSE, RAN, Fate, State
+from cronlock.slots.states import DONE, FOR_EVER, MISSED, ON_PURPOSE, RAN, Fate, State
 from cronlock.slots.timetable import Timetable, latest_slot, stretch_of
 from cronlock.text import count, duration
 
@@ -75,6 +74,7 @@ def bring_up_to_date(account: Account, reading: Reading) -> list[Run]:
         upkeep.notice_deaths()
         upkeep.close_left_out()
         upkeep.close(account.timetable)
+        upkeep.notice_late(account.timetable)
         upkeep.tidy()
     upkeep.end_troubles()
     return upkeep.endings
@@ -147,11 +147,13 @@ class _Upkeep:
                 table, began = self._account.timetable, run.started_at or run.slot
                 stretch = stretch_of(table.timing, run.slot) if table else (run.slot, run.slot)
                 died = Trouble("died", run.slot, "died", DIED_BECAUSE, run.server, began, run_id=run.run_id)
+                died = died._replace(is_request=not run.counts_for_slot)
                 self._record.apply(Result(self._account.id, stretch, run.run_id, "died", trouble=died))
                 # As running: history shows it as dead too, and its own result may yet come and replace it.
                 line = Run(
                     self._account.name, run.slot, Outcome.RUNNING, run.trigger, run.server, run.run_id, began
                 )
+                line.request = run.request
                 self.endings.append(line)
 
     def doubt(self, table: Timetable) -> None:
@@ -200,7 +202,7 @@ class _Upkeep:
     def close_left_out(self) -> None:
         record, job, table = self._record, self._account.job, self._account.timetable
         if table and record.gone_at and record.gone_at + LEFT_AFTER <= self._now:
-            is_on_purpose = bool(job)  # It has only been disabled.
+            is_on_purpose = job or record.group  # It has been disabled, or taken off a list of items.
             ending = (
                 State(Fate.NOT_OWED) if is_on_purpose else State(Fate.MISSED, "the job has left the schedule")
             )
@@ -218,14 +220,35 @@ class _Upkeep:
                 self._tell(slot, missed)
             record.left_out_at = 0
 
+    def notice_late(self, table: Timetable) -> None:
+        record, job = self._record, self._account.job
+        if not job or not job.succeed_within or not job.enabled or not self._reading.schedule.alerts:
+            record.late_through = 0
+            return
+        last = int(self._now - job.succeed_within)
+        slots = [
+            slot
+            for slot in table.timing.latest(last, _MOST_EXPLAINED)
+            if slot > (record.late_through or last)
+        ]
+        for slot, answer in ((slot, self._account.fate(slot, self._now)) for slot in slots):
+            if answer.fate not in (*DONE, Fate.FILTERED, Fate.UNKNOWN):
+                how = answer.state.reason or f"it {FATES_IN_WORDS.get(answer.fate, 'has not begun')}"
+                reason = f"it has not succeeded within {duration(job.succeed_within)} ({how})"
+                record.add_trouble(Trouble("late", slot, "is late", reason))
+        record.late_through = max([record.late_through or last, *slots])
+
     def tidy(self) -> None:
         record, account = self._record, self._account
         record.runs = [run for run in record.runs if not run.died or account.will_rerun(run, self._now)]
         if len(entries := record.states.entries) > 2 * _MOST_STRETCHES and account.job:
             # No limit may change what runs within a window: its own, or that of a job that needs it.
             dependants = filter(None, map(self._reading.schedule.find, account.job.needed_by))
-            memory = max(each.catch_up for each in [account.job, *dependants])
-            kept_from = min(record.owed_from, self._now - memory - 32 * DAY * bool(account.job.needed_by))
+            starts = (
+                previous_slot(each, latest_slot(each.timing, self._now - each.catch_up) or 0) or 0
+                for each in dependants
+            )
+            kept_from = min([record.owed_from, self._now - account.job.catch_up, *filter(None, starts)])
             if dropped := [last for _, last, _ in entries[:-_MOST_STRETCHES] if last < kept_from]:
                 record.forgotten_through = dropped[-1]
                 del entries[: len(dropped)]
@@ -239,6 +262,7 @@ class _Upkeep:
                 table
                 and table.terms.all
                 and trouble.event in ("failed", "died")
+                and not trouble.is_request
                 and record.has_fate(trouble.slot, RAN)
             ):
                 if not account.failed_slots(self._now) and not any(

@@ -4,7 +4,7 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -13,15 +13,17 @@ from cronlock.notices.notify import notify_end
 from cronlock.records.leases import Lease
 from cronlock.records.pauses import PAUSES_GOOD_FOR, read_pauses
 from cronlock.records.renewer import KILL_WITHIN, Loss, Watch
+from cronlock.records.requests import Request, change_request
 from cronlock.records.run import Outcome
 from cronlock.running import steps
 from cronlock.running.environment import prepare_launch
 from cronlock.running.execution import Execution
 from cronlock.running.output import Output, Reader
 from cronlock.slots.reading import Reading
-from cronlock.slots.reasons import Decision, new_run, paused, too_late
+from cronlock.slots.reasons import Decision, guards_passed_over, new_run, paused, too_late
 from cronlock.slots.results import note_for, result_for
 from cronlock.slots.states import Fate, State
+from cronlock.text import listed
 from cronlock.tick.connections import Connections
 from cronlock.tick.listener import Process
 from cronlock.tick.take import Locks, NotRun, Overtaken
@@ -50,6 +52,8 @@ class Attempt:
     def perform(self, on_start: Callable[[], None], later: Turns | None) -> None:
         """Up to its result and the release, which it may leave to `later`. Raises `Overtaken`."""
         with self._outcome_reported():
+            if not self.due.rules.obeys_guards and (guards := guards_passed_over(self.due, self._reading)):
+                self._warn(f"--force passes over {listed(guards)}")
             execution = self._prepare()
             with self._process.shutdown.passed_to(partial(self._on_signal, execution)):
                 self._ask_conditions(execution)
@@ -143,7 +147,11 @@ class Attempt:
             self._cleanup.callback(setattr, self, "_output", None)
         leases = [
             *locks.leases,
-            *([locks.heartbeat] if job.rerun_if_died and self.due.rules.begins_if else []),
+            *(
+                [locks.heartbeat]
+                if job.rerun_if_died and (self.due.rules.begins_if or self.due.request)
+                else []
+            ),
         ]
         stops_when_lost = job.on_lock_lost == "stop" or locks.heartbeat in leases
         on_lost = partial(self._on_lost, execution, stops_when_lost)
@@ -188,7 +196,11 @@ class Attempt:
         job, rules = self._job, self.due.rules
         # Another job may be waiting for this result.
         self._is_in_account = bool(rules.begins_if) or rules.replaces_success
-        if later and locks.leases and not (self._is_in_account or job.pool or job.has_later_hooks):
+        if (
+            later
+            and locks.leases
+            and not (self._is_in_account or self.due.request or job.pool or job.has_later_hooks)
+        ):
             later.release_later(Release([lease.give_up() for lease in locks.leases], self._on_failed_release))
             return
         if self.run.outcome == Outcome.RUNNING:  # cronlock itself has failed.
@@ -215,6 +227,10 @@ class Attempt:
         # Such as no more threads or files. The other jobs must still get their turn.
         except Exception as error:
             run.outcome, run.reason = Outcome.FAILED, f"cronlock could not run it: {error!r}"
+        if due.request and decision.outcome:
+            if run.outcome != Outcome.FAILED:  # It waits, or another server has it.
+                return
+            self._fail_request(due.request)
         must_be_known = due.rules.begins_if or run.outcome == Outcome.WAITING
         if must_be_known and not self._is_in_account and (decision.state or run.outcome == Outcome.FAILED):
             self._connections.deliver([note_for(due, run, decision.state)], [])
@@ -222,6 +238,15 @@ class Attempt:
         if not decision.is_quiet:
             self._connections.record(due, run, decision.state, is_in_account=self._is_in_account)
             self._process.listener.finished(run)
+
+    def _fail_request(self, request: Request) -> None:
+        """It cannot start, and whoever asked for it should not wait a day to hear that."""
+        if request.trigger == "start":
+            with suppress(CronlockError):
+                failed = request._replace(state=Outcome.FAILED, reason=self.run.reason)
+                change_request(
+                    self._connections.backend, request.id, lambda old: old if old.run_id else failed
+                )
 
     @contextmanager
     def _only_a_warning(self, what: str) -> Iterator[None]:

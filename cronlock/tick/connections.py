@@ -11,6 +11,7 @@ from cronlock.accounts.accounts import Accounts
 from cronlock.accounts.seen_here import SeenHere
 from cronlock.backend.client import Backend, may_write_late
 from cronlock.errors import CronlockError
+from cronlock.records.actions import action_line
 from cronlock.records.files import announcing_file, name_clashes
 from cronlock.records.lists import Entries, announcing_exec
 from cronlock.records.renewer import Renewer
@@ -68,6 +69,10 @@ class Connections:
     def begin_tick(self, plan: Plan) -> None:
         if plan.dues:
             self._announce([due.job for due in plan.dues])
+        for name, by in dict.fromkeys(
+            (due.job.group or due.job.name, due.by) for due in plan.dues if not due.rules.obeys_guards
+        ):
+            self.recorder.record(action_line("force", name, by), None, calls=False)
         # First, or a slot whose result is still on this disk would be taken for dead.
         with suppress(
             CronlockError

@@ -4,8 +4,9 @@ import math
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from cronlock.accounts.calls import answer, calls_key, decode_calls
+from cronlock.accounts.calls import REQUESTS, Calls, answer, calls_key, decode_calls
 from cronlock.accounts.file_jobs import close_accounts, file_key, follow_file
 from cronlock.accounts.look import look, new_reading
 from cronlock.accounts.seen_here import NO_JOB, THE_FILE
@@ -13,10 +14,13 @@ from cronlock.errors import BackendError, CronlockError
 from cronlock.records.run import Outcome
 from cronlock.slots.reading import Reading
 from cronlock.slots.rules import Due
-from cronlock.slots.timetable import tick_of
+from cronlock.slots.timetable import is_watched, tick_of
 from cronlock.tick.connections import Connections
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Group, Plan
+
+if TYPE_CHECKING:
+    from cronlock.tick.requests import Requests
 
 # Short jobs in a row share one look. Over a slow network, more of them do.
 _FRESH_FOR, _FRESH_FOR_ROUND_TRIPS, _FRESH_AT_MOST = 0.1, 15, 1.0
@@ -29,6 +33,8 @@ class Looks:
         self._connections = connections
         self._process = process
         self._seconds: list[float] = []
+        # Only once a request has come due.
+        self.requests: Requests | None = None
 
     def at(self, group: Group, tick: int | None = None, gives_head_start: bool = False) -> Reading:
         own_minutes = (tick_of(due.slot) for due in group.dues if due.rules.is_in_own_minute)
@@ -58,6 +64,7 @@ class Looks:
             head, value = backend.read(file_key(backend, schedule), calls_key(backend))
             gone, come = follow_file(connections.accounts, head, reading.closing_tick)
             calls = {job: each for job, each in decode_calls(value).items() if schedule.find_by_id(job)}
+            asked_for, requests_at = self._hear_requests(decode_calls(value))
             called = [
                 job
                 for job, each in calls.items()
@@ -77,16 +84,44 @@ class Looks:
         open_calls = (
             each.at for job, each in calls.items() if job not in called or times[job] <= reading.now
         )
-        at = min([*open_calls, *(times[job] for job in gone if job not in closed)], default=math.inf)
+        at = min([requests_at, *open_calls, *(times[job] for job in gone if job not in closed)])
         connections.seen.look_at(THE_FILE, 0 if reading.is_trial and at < math.inf else at)
         jobs = filter(
             None, map(schedule.find_by_id, [*called, *(job for job in come if job in (plan.only or come))])
         )
-        return [
+        names = [
             job.name
             for job in jobs
-            if job not in plan.jobs and (job.id in called or has_alerts or job.can_be_owed)
+            if job not in plan.jobs and (job.id in called or is_watched(job, schedule))
         ]
+        return names + [
+            name for name in asked_for if (job := schedule.find(name)) and job.id in (plan.only or [job.id])
+        ]
+
+    def at_the_requests(self) -> list[str]:
+        """Returns the names of the jobs that have a request due."""
+        backend = self._connections.backend
+        try:
+            return (
+                []
+                if backend.outage
+                else self._hear_requests(decode_calls(backend.read(calls_key(backend))[0]))[0]
+            )
+        except CronlockError:
+            return []
+
+    def _hear_requests(self, calls: Calls) -> tuple[list[str], float]:
+        """Also returns the time of the next one."""
+        now = max(time.time(), self._process.clock.now())
+        if not (call := calls.get(REQUESTS)) or call.at > now:
+            return [], call.at if call else math.inf
+        from cronlock.tick.requests import Requests
+
+        self.requests = self.requests or Requests(self._connections.accounts)
+        names, at = self.requests.refresh(now)
+        if at > now:
+            answer(self._connections.backend, calls, {REQUESTS: None if at == math.inf else at})
+        return names, at
 
     def now(self, reading: Reading, gives_head_start: bool) -> Reading:
         signal = self._process.shutdown.signal
@@ -124,7 +159,7 @@ class Looks:
 
     def _report_trouble(self, error: CronlockError, group: Group) -> None:
         connections, warn = self._connections, self._process.listener.warn
-        watched = [*group.jobs, *(due.job for due in group.dues if due.rules.begins_if)]
+        watched = [*group.jobs, *(due.job for due in group.dues if due.rules.needs_account)]
         if watched:
             connections.seen.saw_backend(is_up=False)
             connections.recorder.wake()

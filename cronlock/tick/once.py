@@ -24,15 +24,23 @@ def run_tick(
     listener, supervisor = WaitsLast(listener), None
     while_current = partial(_unless_outdated, schedule)
     own, background = plan.split()
-    may_be_woken = plan.is_tick and any(
-        map(is_for_supervisor, schedule.jobs_for_tick(plan.start, plan.start + 1))
+    known, hears_requests = (
+        schedule.jobs_for_tick(plan.start, plan.start + 1),
+        plan.is_tick and schedule.takes_requests,
+    )
+    # Of a big schedule, only some jobs have been read.
+    may_be_woken = (plan.is_tick and any(map(is_for_supervisor, known))) or (
+        hears_requests and len(known) < len(schedule.ids)
     )
     if not wait and (may_be_woken or not background.is_empty):
         from cronlock.tick.supervisor import Supervisor
 
         # Before anything has connected: on macOS, a driver that was used before a fork can crash after it.
         seen.save()
-        supervisor, plan = Supervisor(schedule, background, clock, listener, while_current), own
+        supervisor, plan = (
+            Supervisor(schedule, background, clock, listener, while_current, hears_requests),
+            own,
+        )
     shutdown = Shutdown()
 
     def hand_over(jobs: list[Job]) -> list[Job]:

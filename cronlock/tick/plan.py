@@ -55,7 +55,7 @@ class Plan(NamedTuple):
 
 def is_for_supervisor(job: Job) -> bool:
     """Whether a look at its account may start a job in the background."""
-    return job.run_in_background and job.can_be_owed
+    return job.run_in_background and (job.can_be_owed or job.on_request)
 
 
 def due_slots(jobs: Sequence[Job], start: int, end: int) -> list[Due]:

@@ -19,7 +19,7 @@ from cronlock.records.leases import heartbeat
 from cronlock.records.run import Outcome, Run
 from cronlock.slots.changes import follow_schedule
 from cronlock.slots.record import Result, SlotRecord
-from cronlock.slots.timetable import tick_of
+from cronlock.slots.timetable import is_watched, tick_of
 from cronlock.slots.upkeep import needs_upkeep
 from cronlock.stores import Write
 from cronlock.threads import in_thread
@@ -137,7 +137,7 @@ class Recorder:
 
         def is_unwatched(job_id: str) -> bool:
             job = accounts.schedule.find_by_id(job_id)
-            return bool(job and not job.can_be_owed and not accounts.schedule.alerts and job_id in scheduled)
+            return bool(job and not is_watched(job, accounts.schedule) and job_id in scheduled)
 
         def change(job_id: str, record: SlotRecord) -> None:
             if not record.timing and is_unwatched(job_id):  # Its first slot starts its account.

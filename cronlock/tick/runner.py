@@ -19,6 +19,7 @@ from cronlock.slots.decide import decide
 from cronlock.slots.reading import Reading
 from cronlock.slots.reasons import Decision
 from cronlock.slots.rules import Due
+from cronlock.slots.states import Fate
 from cronlock.slots.timetable import tick_of
 from cronlock.tick.agenda import Agenda, Report, Urgency
 from cronlock.tick.attempt import Attempt
@@ -72,13 +73,29 @@ class Runner:
             self._attend,
             lambda error: cut_short(f"the tick was cut short: {error!r}"),
         )
-        self._under_way: dict[tuple[str, int], Decision] = {}
+        self._under_way: dict[tuple[str, int, str], Decision] = {}
         self._put_off: set[_Item] = set()
         self._tick_ends = math.inf
+        self._hears_again_at = 0.0
 
     def start(self, plan: Plan) -> None:
         """Returns at once."""
         self.agenda.start(lambda _: self._tick(plan))
+
+    def hear_requests(self, is_own: Callable[[Job], bool] = lambda job: True) -> None:
+        """Returns at once. With many requests open, it does nothing until the last look has been paid for."""
+
+        def hear(_: Report) -> None:
+            began = time.monotonic()
+            try:
+                jobs = filter(None, map(self.connections.schedule.find, self.looks.at_the_requests()))
+                self.wake([job.name for job in jobs if is_own(job)])
+            finally:
+                self._hears_again_at = time.monotonic() + 5 * min(time.monotonic() - began, 1)
+
+        if time.monotonic() >= self._hears_again_at:
+            self._hears_again_at = math.inf
+            self.agenda.start(hear)
 
     def finish(self) -> None:
         self.agenda.wait_for_end()
@@ -136,7 +153,12 @@ class Runner:
                     covered = 0 if run and run.outcome == Outcome.SKIPPED_OTHER_SERVER else covered
 
     def _decide(self, group: Group, reading: Reading) -> list[Decision]:
-        self._waits.leave_out(list(self._under_way.values()), reading)
+        self._waits.leave_out(under_way := list(self._under_way.values()), reading)
+        if requests := self.looks.requests:
+            begun = [each.due for each in under_way if each.due.request]
+            reading.requests = {
+                job.name: requests.next_for(job, begun) for job in group.jobs if requests.has_any(job)
+            }
         decisions = decide(group.dues, group.jobs, reading)
         for pool in self._waits.note(decisions, group, reading):
             self.agenda.add(_Item(pool=pool))
@@ -144,9 +166,9 @@ class Runner:
             job = decision.due.job
             if decision.stops:
                 self.agenda.start(partial(self._replace_copy, decision))
-            elif decision.outcome == Outcome.SKIPPED_NEEDS and not decision.is_quiet:
-                self.wake(job.needed_by)
-            elif decision.waits_for == "the schedule":
+            elif decision.state and decision.state.fate != Fate.WAITING and not decision.is_quiet:
+                self.wake([*job.needed_by, *[job.name] * bool(decision.due.request and decision.waits_for)])
+            elif decision.waits_for == "the schedule" and decision.due.rules.caller_waits:
                 self.wake([job.name])
             elif self._process.stays and decision.outcome == Outcome.WAITING and decision.state:
                 self._watch(decision)
@@ -174,9 +196,9 @@ class Runner:
             try:
                 attempt.perform(partial(self._on_start, due, report), turns)
             finally:
-                del self._under_way[due.job.name, due.slot]
+                del self._under_way[due.key]
         except Overtaken:
-            if due.rules.is_owed:
+            if due.rules.is_owed or due.request:
                 self.agenda.add(_Item(job=due.job.name))
             elif not due.rules.caller_waits:
                 self.agenda.add(_Item(due))
@@ -189,11 +211,18 @@ class Runner:
     def _after(self, due: Due, run: Run) -> None:
         """Looks at once at whatever may have come free."""
         job, left_through = due.job, self.looks.left_through
-        if run.outcome == Outcome.WAITING:  # For a backfill, which may have ended before it could know.
+        if (requests := self.looks.requests) and due.request:
+            is_held_back = run.is_skip and run.outcome != Outcome.SKIPPED_OTHER_SERVER
+            if run.is_skip or due.request.trigger == "start":
+                requests.leave(job, due.request, MINUTE - 5 if is_held_back else 0)
+        # A backfill that it waits for may have ended before it could know.
+        if run.outcome == Outcome.WAITING or (requests and requests.has_any(job)):
             self.wake([job.name])
-        if not due.rules.begins_if or run.outcome in _NOTHING_CHANGED:
+        if not (due.rules.begins_if or due.request) or run.outcome in _NOTHING_CHANGED:
             return
-        if run.outcome == Outcome.SKIPPED_FILTER:
+        if due.rules.is_by_hand:
+            pass
+        elif run.outcome == Outcome.SKIPPED_FILTER:
             left_through[job.name] = due.slot
         # It cannot start here. Or it is a later tick's, and a job that always overruns would keep
         # `run` for ever.
@@ -202,7 +231,7 @@ class Runner:
         ) or due.slot >= self._tick_ends:
             left_through[job.name] = math.inf
         more_may_wait = job.catch_up_all or job.on_overlap != "skip" or job.rerun_if_died or job.needs
-        is_owed_more = (more_may_wait or due.rules.is_owed) and not due.rules.caller_waits
+        is_owed_more = (more_may_wait or due.rules.waits_for_lease) and not due.rules.caller_waits
         self.wake([*[job.name] * bool(is_owed_more), *job.needed_by])
         if job.pool:
             self.agenda.add(_Item(pool=job.pool))
@@ -265,7 +294,7 @@ class Runner:
         return waits
 
     def _enter(self, decision: Decision) -> bool:
-        return self._under_way.setdefault((decision.due.job.name, decision.due.slot), decision) is decision
+        return self._under_way.setdefault(decision.due.key, decision) is decision
 
     def _on_start(self, due: Due, report: Report) -> None:
         if due.job.warn_after and self.connections.schedule.alerts:
@@ -273,6 +302,8 @@ class Runner:
             self.agenda.add(
                 _Item(job=due.job.name), self._process.clock.now() + max(due.job.warn_after, 0.5), "spare"
             )
+        if due.request and not due.job.without_overlapping:
+            self.wake([due.job.name])
         report()
 
     def _watch(self, decision: Decision) -> None:

@@ -37,12 +37,13 @@ class Supervisor:
         clock: Clock,
         listener: Listener,
         hand_over: HandOver,
+        hears_requests: bool,
     ) -> None:
         def supervise(reports: int) -> None:
             os.close(to_it)
             reporter = _Reporter(reports)
             runner = Runner(schedule, Process(clock, reporter, Shutdown(), None), hand_over)
-            _supervise(runner, plan, from_run, reporter)
+            _supervise(runner, plan, from_run, reporter, hears_requests)
 
         with suppress(CronlockError):
             open_store(schedule.backend)  # Imports the driver once, for both processes.
@@ -92,7 +93,7 @@ class Supervisor:
         self._done.set()
 
 
-def _supervise(runner: Runner, plan: Plan, orders: int, reporter: "_Reporter") -> None:
+def _supervise(runner: Runner, plan: Plan, orders: int, reporter: "_Reporter", hears_requests: bool) -> None:
     delayed = [due for due in plan.dues if due.delay and not due.job.timing.under_a_minute]
     for due in delayed:
         reason = f"it goes for its locks after a jitter of {duration(due.delay)}"
@@ -104,6 +105,8 @@ def _supervise(runner: Runner, plan: Plan, orders: int, reporter: "_Reporter") -
         except CronlockError as error:
             reporter.warn(None, str(error), error.status)
     runner.start(plan)
+    if hears_requests:
+        runner.hear_requests(lambda job: is_for_supervisor(job) and job.id in (plan.only or [job.id]))
     with open(orders) as lines:
         for line in lines:
             runner.wake(json.loads(line))

@@ -1,6 +1,8 @@
 """Takes what a slot needs in order to begin, and gives it back. docs/locks.md gives the race at each step."""
 
 import time
+from collections.abc import Callable
+from contextlib import suppress
 
 from cronlock.calendar.timing import HOUR
 from cronlock.errors import CronlockError
@@ -8,13 +10,15 @@ from cronlock.records.claims import LONGEST_CLAIM, claim_is_kept_until, claim_ke
 from cronlock.records.holder import Holder
 from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, heartbeat, lease_key_here
 from cronlock.records.pools import pool_keys, queue_update
+from cronlock.records.requests import Request, change_request
 from cronlock.records.run import Outcome, Run
 from cronlock.slots.reading import Reading
 from cronlock.slots.reasons import Decision, behind_copy, may_begin, taken_by
 from cronlock.slots.record import Result, SlotRecord
+from cronlock.slots.requests import after_run
 from cronlock.slots.results import result_for
 from cronlock.slots.rules import TRIGGERS_THAT_GIVE_WAY
-from cronlock.slots.states import Fate, State
+from cronlock.slots.states import USED_UP, Fate, State
 from cronlock.text import duration
 from cronlock.tick.connections import Connections
 
@@ -41,6 +45,10 @@ class Locks:
         self._backend = backend = connections.backend
         job, seconds, holder = due.job, reading.schedule.lease, run.as_holder()
         self._record_id = reading.accounts[job.name].record.id if due.rules.begins_if else None
+        # A start is no slot. Its request's own key says who runs it.
+        self._start = None if due.rules.begins_if else due.request
+        self._record = reading.accounts[job.name].record if due.rules.begins_if else None
+        self._lease_seconds = seconds
         self._claim = self._lease = self._place = self._leaving = None
         if due.rules.takes_claim:
             # With --at in the future, the claim must still be there when that time really comes.
@@ -62,7 +70,7 @@ class Locks:
         self.heartbeat = heartbeat(backend, run.run_id, seconds)
         # What this server may hold: after an error, there is no telling.
         self._asked_for: list[Lease] = []
-        self._may_have_begun = False
+        self._may_have_begun = self._has_request = False
 
     @property
     def leases(self) -> list[Lease]:
@@ -71,10 +79,10 @@ class Locks:
     def take(self) -> None:
         """Raises `NotRun`, `Overtaken` or `CronlockError`. The caller then calls `give_back`."""
         locks = self._asked_for = [lock for lock in (self._claim, *self.leases) if lock]
-        if not locks:
+        if not locks and not self._start:
             return
-        alive = [[self.heartbeat.taking()]] if self._record_id else []
-        made = self._backend.write([lock.taking() for lock in locks[:2]], *alive)[0]
+        alive = [[self.heartbeat.taking()]] if self._record_id or self._start else []
+        made = self._backend.write(*filter(None, [[lock.taking() for lock in locks[:2]], *alive]))[0]
         for number, lock in list(enumerate(locks))[made:]:
             if lock is self._claim:
                 self._settle_claim(lock)
@@ -88,13 +96,17 @@ class Locks:
             self._backend.update(self._leaving)
         if self._record_id and self._claim:
             self._begin(self._claim)
+        if self._start:
+            self._take_request(self._start)
         self._confirm_if_held_up()
 
     def _confirm_if_held_up(self) -> None:
         """If taking was slow, or this process was frozen, what it took first may have gone to another."""
         silence = time.monotonic() - self.heartbeat.confirmed_at
         if silence > self.heartbeat.seconds / RENEWALS_PER_LEASE:
-            if self._record_id and not self._backend.write([self.heartbeat.taking(self.heartbeat.value)])[0]:
+            if (self._record_id or self._start) and not self._backend.write(
+                [self.heartbeat.taking(self.heartbeat.value)]
+            )[0]:
                 raise Overtaken  # Other servers may have taken this run for dead.
             self.heartbeat.confirmed_at += silence
             for lease in (lease for lease in self.leases if lease.is_wanted):
@@ -111,17 +123,54 @@ class Locks:
             self._connections.deliver([], releases)
         self._connections.deliver(results, [])
         self._asked_for, self._may_have_begun = [], False
+        self._change_request(lambda request: request._replace(state=Outcome.WAITING, run_id=""))
 
     def release(self, results: list[Result]) -> CronlockError | None:
         """The run has ended. The claim stays."""
+        run, job = self._run, self._due.job
+        self._change_request(lambda request: after_run(request, job, run.outcome, run.reason, time.time()))
         return self._connections.deliver(results, [lease.give_up() for lease in self.leases])
+
+    def _take_request(self, request: Request) -> None:
+        run = self._run
+
+        def take(old: Request) -> Request:
+            # What is run is what was decided, whoever has written to the key since.
+            is_free = (
+                old.state == Outcome.WAITING and old.params == request.params and time.time() <= old.until
+            )
+            return (
+                old._replace(
+                    state=Outcome.RUNNING, run_id=run.run_id, ran_on=run.server, began_at=run.started_at
+                )
+                if is_free
+                else old
+            )
+
+        self._has_request = True
+        if not (stored := change_request(self._backend, request.id, take)) or (
+            stored.run_id,
+            stored.state,
+        ) != (run.run_id, Outcome.RUNNING):
+            self._has_request = False
+            raise NotRun(taken_by(self._due, stored.ran_on if stored else None))
+
+    def _change_request(self, change: Callable[[Request], Request]) -> None:
+        """If that fails, the tick that finds the heartbeat gone looks the result up in history."""
+        if self._start and self._has_request:
+            with suppress(CronlockError):
+                change_request(
+                    self._backend,
+                    self._start.id,
+                    lambda old: change(old) if old.run_id == self._run.run_id else old,
+                )
 
     def _settle_claim(self, claim: Lease) -> None:
         due = self._due
         while True:
             current = self._backend.read(claim.key)[0]
             other = None if current in (None, claim.value) else Holder.decoded(current or "")
-            if other and other.run_id != due.replaces:
+            if other and not self._is_over(other):
                 break
             if self._backend.write([claim.taking(current)])[0]:
                 return
@@ -137,6 +186,14 @@ class Locks:
                 state=State(Fate.TAKEN) if is_first_try and is_unrecorded else None
             )
         )
+
+    def _is_over(self, other: Holder) -> bool:
+        """Whether this run may take over the claim of that one."""
+        due, record = self._due, self._record
+        if due.rules.begins_if != "wanted" or not record or (other.record and not other.begun):
+            return other.run_id == due.replaces
+        has_ended = record.has_fate(due.slot, USED_UP - {Fate.TAKEN})
+        return has_ended or other.started_at < time.time() - self._lease_seconds
 
     def _insist(self, lease: Lease, other: Holder | None) -> None:
         if not other:

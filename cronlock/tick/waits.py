@@ -36,11 +36,21 @@ class Waits:
     def note(self, decisions: list[Decision], group: Group, reading: Reading) -> list[str]:
         """Returns the pools that need another look: a place may be free, or somebody else's, by now."""
         connections, pools = self._connections, list[str]()
-        runs = [(each, each.as_run(), _changes_record(each, reading)) for each in decisions if each.outcome]
+        runs = [
+            (each, each.as_run(), _changes_record(each, reading))
+            for each in decisions
+            if each.outcome and not each.due.request
+        ]
         notes = [
             note_for(each.due, run, each.state, reading.accounts[run.job].record.id)
             for each, run, changes_record in runs
             if changes_record and each.due.rules.begins_if
+        ]
+        # A retry cannot go on with a slot whose needs have failed. Any other request that is held back waits.
+        notes += [
+            note_for(each.due, each.as_run(), None)
+            for each in decisions
+            if each.due.request and each.outcome == Outcome.SKIPPED_NEEDS
         ]
         try:
             connections.accounts.apply(notes)

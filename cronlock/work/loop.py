@@ -35,6 +35,8 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
             )
         if not shutdown.signal and (has_changed or plan.is_tick or not plan.is_empty):
             runner.start(plan._replace(is_tick=plan.is_tick or has_changed))
+        if not shutdown.signal and schedule.takes_requests and not plan.is_tick:
+            runner.hear_requests()
     runner.finish()
     if not (backend := runner.connections.backend).outage:
         with suppress(CronlockError), closing(backend.another()) as last:

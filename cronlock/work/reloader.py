@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from cronlock.errors import CronlockError
-from cronlock.idle import Files, read_if_present
+from cronlock.idle import Files, matching_paths, read_if_present
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store
 from cronlock.text import count, listed
@@ -77,7 +77,7 @@ class Reloader:
             )
 
     def _contents(self) -> Files:
-        included = (path for pattern in self.schedule.globs for path in glob.glob(pattern))
+        included = (path for pattern in self.schedule.globs for path in _matching(pattern))
         contents: Files = dict.fromkeys(included) | self.schedule.sources
         for path in contents:
             with suppress(OSError):
@@ -85,6 +85,12 @@ class Reloader:
         return {
             path: data for path, data in contents.items() if data is not None or path in self.schedule.sources
         }
+
+
+def _matching(pattern: str) -> list[str]:
+    with suppress(OSError):  # The reload that follows names the cause.
+        return matching_paths(pattern)
+    return []
 
 
 def _is_open_for_writing(paths: Iterable[str]) -> bool:

@@ -28,7 +28,6 @@ def test_a_team_hears_at_once_that_its_job_is_blocked_by_one_that_its_alert_does
     assert (cron.metrics("bill")["missed_slots"], cron.owed("bill")) == (2, [2 * DAY + 60])
 
 
-@pytest.mark.xfail(strict=True, reason="the alert gives `why`, not the repair")
 def test_a_job_that_needs_a_slot_from_before_it_was_installed_is_blocked_and_the_alert_frees_it(
     site, cron, chat
 ):

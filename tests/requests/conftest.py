@@ -1,0 +1,1 @@
+from tests.accounts.conftest import cron, redis_cron  # noqa: F401

@@ -117,7 +117,7 @@ class _Upkeep:
         restored_at = self._restored_at()
 
         def update(account: Account, record: SlotRecord) -> list[Run]:
-            account.record = record
+            account.record, reading.age = record, time.time() - reading.real_time
             if account in self._not_known_here and 0 < record.vouched_at < restored_at:
                 record.doubt(restored_at)
             record.vouched_at = int(reading.real_time) if account.job else record.vouched_at

@@ -43,9 +43,9 @@ def follow_schedule(account: Account, reading: Reading) -> None:
     if not job or not table:
         return
     # A runner can be hours behind its tick, and other servers have run the slots in between.
-    tick = max(reading.tick, tick_of(reading.now - job.jitter - _START_UP))
+    tick = max(reading.tick, tick_of(reading.now + reading.age - job.jitter - _START_UP))
     # A start in the future is a trial with --at, and would leave nothing owed until then.
-    was_a_trial = record.since > max(reading.now, reading.real_time) + MINUTE
+    was_a_trial = record.since > max(reading.now, reading.real_time) + reading.age + MINUTE
     if not job.enabled:
         record.gone_at = record.gone_at or (reading.closing_tick if record.timing else 0)
         return

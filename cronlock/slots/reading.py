@@ -66,6 +66,9 @@ class Reading:
     # What was found to have died or been missed, for history.
     endings: list[Run] = field(default_factory=list)
 
+    # The seconds since it was read. A runner may have been frozen for hours.
+    age: float = 0
+
     # The signal that told this runner to stop.
     stopped_by: str | None = None
     # Whether a slot's favourite still has its head start.

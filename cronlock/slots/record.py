@@ -220,8 +220,10 @@ class SlotRecord(Details):
             if not self.has_heard_of(result.run_id):
                 self.begin(result)
         elif result.kind == "not_begun":
-            if own:
+            if own and not own.died:  # Otherwise it is about to be run again.
                 self._take_back(own, result.stretch)
+            elif not own:
+                self._take_death_back(result)
         elif own or not self.has_heard_of(result.run_id):
             self._end(result, own)
 
@@ -330,6 +332,15 @@ class SlotRecord(Details):
     def failed_since(self, oldest: int) -> list[Stretch]:
         stretches = self.states.between(oldest, FOR_EVER)
         return [(a, b) for a, b, state in stretches if state and state.fate in (Fate.FAILED, Fate.DIED)]
+
+    def _take_death_back(self, result: Result) -> None:
+        """Its runner was taken for dead before the command began, and lived to say so."""
+        slot, is_first_try = result.stretch[1], result.trigger in ("schedule", "catch_up")
+        is_its_death = any(each.run_id == result.run_id for each in self.lasting_troubles)
+        can_catch_up = is_first_try and self.terms and self.terms.is_owed_unseen
+        if can_catch_up and is_its_death and self.has_fate(slot, {Fate.DIED}):
+            self.states.put(result.stretch, None)
+            self.owed_from = max(self.since, min(self.owed_from, slot))
 
     def _take_back(self, run: Begun, stretch: Stretch) -> None:
         self.runs.remove(run)

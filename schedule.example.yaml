@@ -2,7 +2,7 @@
 #
 # Try it:    cronlock list -c schedule.example.yaml
 #            cronlock run -c schedule.example.yaml
-# All keys:  docs/schedule.md
+# All keys:  docs/reference/keys.md
 
 timezone: Europe/Berlin
 namespace: example

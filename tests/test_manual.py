@@ -1,17 +1,21 @@
 """The manual's schedules load, its crontab lines work under cron, and its links lead somewhere."""
 
 import re
+import shlex
 import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
+import click
 import pytest
 import yaml
 
+from cronlock.cli.group import cronlock
 from tests.site import CRONLOCK, LOG
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 # The top-level keys by which the files of Prometheus and Kubernetes are known.
 FOR_OTHER_PROGRAMS = {"groups", "scrape_configs", "apiVersion"}
 
@@ -63,7 +67,7 @@ def schedules(text):
 @pytest.mark.parametrize("text", from_every_page(schedules))
 def test_every_schedule_loads(site, text):
     site.write_text(text := moved_to(site, text))
-    for path in re.findall(r"^(?:secrets|env)_file: (\S+)", text, re.M):
+    for path in re.findall(r"(?:^secrets_file|^env_file|for_each: \{file): ([^\s}]+)", text, re.M):
         assert (site.folder / path).is_relative_to(site.root)
         write_file(site.folder / path, "")
     values = dict.fromkeys(re.findall(r"\$\{(\w+)}", text), "http://127.0.0.1:1/")
@@ -94,16 +98,38 @@ def test_every_crontab_line_works_under_cron(site, own_server, command):
         assert len(site.runs()) == 1
 
 
-def test_the_alert_rules_and_the_table_name_the_metrics_that_exist(site):
-    page = (ROOT / "docs/fleet.md").read_text()
+def test_the_alert_rules_name_metrics_that_exist(site):
     site.write({"name": "job", "command": "true", "every": "minute"})
     site.tick()
-    printed = set(re.findall(r"^cronlock_job_(\w+)\{", site.cronlock("metrics").out, re.M))
-    table = page.split("| `cronlock_job_…`")[1].split("\n\n")[0]
-    assert set(re.findall(r"^\| `(\w+)`", table, re.M)) == printed
-    [rules] = code_blocks(page, "yaml")
+    printed = set(re.findall(r"^(cronlock_\w+)\{", site.cronlock("metrics").out, re.M))
+    blocks = (block for page in PAGES for block in code_blocks(page.read_text(), "yaml"))
+    [rules] = [block for block in blocks if block.startswith("groups:")]
     for rule in yaml.safe_load(rules)["groups"][0]["rules"]:
-        assert set() < set(re.findall(r"cronlock_job_(\w+)", rule["expr"])) <= printed
+        assert set() < set(re.findall(r"cronlock_\w+", rule["expr"])) <= printed
+
+
+def test_the_generated_pages_are_current(tmp_path):
+    (tmp_path / "docs/reference").mkdir(parents=True)
+    subprocess.run([sys.executable, ROOT / "scripts/reference", tmp_path], check=True)
+    for path in ("docs/reference/commands.md", "docs/reference/keys.md"):
+        assert (ROOT / path).read_text() == (tmp_path / path).read_text(), "Run scripts/reference"
+
+
+def test_the_pages_that_the_source_names_exist():
+    files = [*ROOT.glob("cronlock/**/*.py"), ROOT / "schedule.example.yaml"]
+    named = {path for file in files for path in re.findall(r"docs/[\w/-]+\.md", file.read_text())}
+    assert named
+    assert [path for path in named if not (ROOT / path).exists()] == []
+
+
+def test_the_commands_in_the_guide_can_be_parsed():
+    context = click.Context(cronlock)
+    guide = "".join(page.read_text() for page in ROOT.glob("docs/guide/*.md"))
+    lines = re.findall(r"`cronlock ([^`]+)`", guide)
+    lines += re.findall(r"^cronlock (.*)", "".join(code_blocks(guide, "sh")), re.M)
+    assert lines
+    for name, *arguments in map(shlex.split, lines):
+        cronlock.get_command(context, name).make_context(name, arguments, context)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -22,10 +22,13 @@ FAIL_WHILE_BROKEN = 'if [ -e broken ]; then echo "disk full" >&2; exit 1; fi'
 
 
 class Recipe:
-    def __init__(self, site, redis, title):
+    def __init__(self, site, address, title):
         sections = re.split(r"^## (.*)", (ROOT / "docs/recipes.md").read_text(), flags=re.M)
-        self.text = moved_to(site, sections[sections.index(title) + 1], redis.primary.address)
-        self._site = site
+        self.text = moved_to(site, sections[sections.index(title) + 1], address)
+        self._site, self._address = site, address
+
+    def other(self, title):
+        return Recipe(self._site, self._address, title)
 
     def file(self, name):
         [block] = [block for block in code_blocks(self.text) if f"# {name}" in block.splitlines()[:2]]
@@ -51,7 +54,7 @@ def recipe(site, own_server):
         site.settings["backend"] = redis.url.replace("//", f"//:{password}@")
         lines = [f"{name}={value}\n" for name, value in {"REDIS_PASSWORD": password, **secrets}.items()]
         write_file(site.folder / secrets_file, "".join(lines))
-        return Recipe(site, redis, title)
+        return Recipe(site, redis.primary.address, title)
 
     return prepare
 
@@ -90,24 +93,136 @@ def ran(site):
     return [(run.job, run.slot[8:16], run.server) for run in site.runs()]
 
 
-def test_a_broken_night_of_the_pipeline_is_explained_and_then_repaired_by_one_command(site, recipe, clock):
+def test_the_pipeline_loads_each_missed_night_from_its_own_file_and_one_retry_repairs_it(site, recipe, clock):
     pipeline = recipe("A nightly pipeline")
     pipeline.save("schedule.yaml")
-    write_program(site.folder / "bin/extract")
-    write_program(site.folder / "bin/load", f"{FAIL_WHILE_BROKEN}; {LOG}")
+    (site.folder / "staging").mkdir()
+    write_program(site.folder / "bin/extract", "echo $CRONLOCK_DATE")
+    write_program(site.folder / "bin/load", f'{FAIL_WHILE_BROKEN}; cat "$1" >> loaded')
     write_program(site.folder / "bin/report")
+    site.cronlock("run")
+    clock.set("2027-03-27T08:00Z")
+    assert site.cronlock("run").status == 0
+    assert site.read("loaded").split() == ["2027-03-25", "2027-03-26", "2027-03-27"]
+
     (site.folder / "broken").touch()
-    clock.set("2027-03-24T02:00Z")
+    clock.set("2027-03-28T07:00Z")
     assert site.cronlock("run").status == 1
-    clock.set("2027-03-24T07:00Z")
-    assert site.cronlock("run", "--json", server="b").outcomes == ["skipped_needs"]
-
-    clock.set("2027-03-24T08:30Z")
-    assert "disk full" in site.cronlock(*pipeline.command("why"), server="b").out
+    assert "disk full" in site.cronlock("why", "report", server="laptop").out
     (site.folder / "broken").unlink()
-    assert site.cronlock(*pipeline.command("backfill"), server="b").status == 0
+    assert site.cronlock(*pipeline.command("retry"), server="laptop").status == 0
+    assert site.cronlock("run", server="b").status == 0
 
-    assert ran(site) == [("extract", "24T02:00", "a"), ("load", "24T02:00", "b"), ("report", "24T07:00", "b")]
+    assert site.read("loaded").split()[3:] == ["2027-03-28"]
+    assert ran(site)[3:] == [("report", "28T07:00", "b")]
+
+
+def test_three_of_200_tenants_fail_and_one_retry_repairs_them(site, recipe, clock, web):
+    billing = recipe("Billing for 200 tenants", CHAT_WEBHOOK=web.url)
+    billing.save("schedule.yaml")
+    tenants, failing = [f"t{number}" for number in range(200)], ["t7", "t80", "t199"]
+    write_file(site.folder / "tenants.txt", "\n".join(tenants))
+    write_file(site.folder / "broken", "\n".join(failing))
+    write_program(site.folder / "bin/bill", f'grep -qsx "$1" broken && exit 1; {LOG}')
+    write_program(site.folder / "bin/summary")
+    clock.set("2027-03-25T03:00Z")
+    assert site.cronlock("run").status == 1
+    assert len(site.runs()) == 197
+    [alert] = web.posted
+    assert sorted(alert["jobs"]) == sorted(f"bill/{tenant}" for tenant in failing)
+
+    (site.folder / "broken").unlink()
+    assert site.cronlock(*billing.command("retry"), server="laptop").status == 0
+    assert site.cronlock("run", server="b").status == 0
+
+    *bills, last = (run.job for run in site.runs())
+    assert (sorted(bills), last) == (sorted(f"bill/{tenant}" for tenant in tenants), "summary")
+    assert [alert["event"] for alert in web.posted] == ["failed", "recovered"]
+
+
+def test_every_server_renews_the_list_of_tenants_and_keeps_it_if_the_query_fails(site, recipe, clock, web):
+    billing = recipe("Billing for 200 tenants", CHAT_WEBHOOK=web.url)
+    [addition] = code_blocks(billing.other("A list of tenants from a database").text)
+    site.write_text(billing.file("schedule.yaml") + addition.removeprefix("jobs:"))
+    write_file(site.folder / "tenants.txt", "acme\n")
+    write_program(site.root / "bin/psql", f"{FAIL_WHILE_BROKEN}; {LOG}; echo acme; echo globex")
+    site.variables["PATH"] = f"{site.root}/bin:/usr/bin:/bin"
+    assert [site.cronlock("run", server=server).status for server in "ab"] == [0, 0]
+    assert [run.server for run in site.runs()] == ["a", "b"]
+
+    (site.folder / "broken").touch()
+    clock.move(600)
+    assert site.cronlock("run").status == 1
+    assert [each["item"] for each in site.cronlock("list", "bill", "--json").json] == ["acme", "globex"]
+
+
+def test_the_daily_report_waits_for_each_of_its_24_loads(site, recipe, clock):
+    daily = recipe("A daily report over 24 hourly loads")
+    daily.save("schedule.yaml")
+    fails_at_noon = f"case $4 in *T12:*) {FAIL_WHILE_BROKEN};; esac"
+    write_program(site.folder / "bin/load", f"{fails_at_noon}; {LOG}")
+    write_program(site.folder / "bin/report", f'echo "$*" > period; {LOG}')
+    (site.folder / "broken").touch()
+    clock.set("2027-03-24T00:30Z")
+    site.cronlock("run")
+    clock.set("2027-03-25T00:00Z")
+    assert site.cronlock("run").status == 1
+    assert [run.job for run in site.runs()] == ["load"] * 23
+
+    (site.folder / "broken").unlink()
+    assert site.cronlock(*daily.command("retry")).status == 0
+    assert site.cronlock("run").status == 0
+
+    assert ran(site)[23:] == [("load", "24T12:00", "a"), ("report", "25T00:00", "a")]
+    assert site.read("period") == "--from 2027-03-24T00:00:00Z --to 2027-03-25T00:00:00Z\n"
+
+
+def test_a_file_that_has_not_come_by_eight_is_told_of_and_loaded_when_it_comes(site, recipe, clock, web):
+    recipe("A load that waits for a file", CHAT_WEBHOOK=web.url).save("schedule.yaml")
+    write_program(site.folder / "bin/load")
+    for time, events in {"05:00": [], "07:59": [], "08:00": ["late"]}.items():
+        clock.set(f"2027-03-25T{time}Z")
+        assert site.cronlock("run").status == 0
+        assert ([alert["event"] for alert in web.posted], site.runs()) == (events, [])
+
+    write_file(site.folder / "inbox/2027-03-25.csv", "")
+    clock.set("2027-03-25T09:13Z")
+    site.cronlock("run", server="b")
+    assert ran(site) == [("load", "25T05:00", "b")]
+    assert [alert["event"] for alert in web.posted] == ["late", "recovered"]
+
+
+def test_a_refund_that_is_asked_for_twice_is_made_once_at_its_time(site, recipe, clock):
+    refund = recipe("Refund order 123 at 14:05")
+    refund.save("schedule.yaml")
+    write_program(site.folder / "bin/refund", 'echo "$* $CRONLOCK_SERVER" >> refunds')
+    first, second = (site.cronlock(*refund.command("start"), server="application") for _ in range(2))
+    assert (first.status, second.status, first.json["id"]) == (0, 0, second.json["id"])
+
+    clock.set("2027-03-24T14:04Z")
+    site.cronlock("run")
+    assert site.read("refunds") == ""
+    clock.set("2027-03-24T14:05Z")
+    for server in "ba":
+        site.cronlock("run", "--wait", server=server)
+    assert site.read("refunds") == "123 unknown b\n"
+
+
+def test_a_pull_request_is_checked_without_secrets_and_shows_the_slots_that_change(site):
+    path = Recipe(site, "127.0.0.1:1", "Checking a pull request").save("check-schedule.sh")
+    on_main = Recipe(site, "127.0.0.1:1", "A nightly pipeline").save("schedule.yaml").read_text()
+    variables = {"PATH": f"{Path(CRONLOCK).parent}:/usr/bin:/bin", "TMPDIR": site.root}
+    commit = "git -c user.name=test -c user.email=test@localhost commit -m first"
+    steps = f"git init && git add . && {commit} && git update-ref refs/remotes/origin/main HEAD"
+    assert as_cron(site, f"cd {site.folder} && {steps}").returncode == 0
+
+    site.write_text(on_main.replace("at: 7:00", "at: 8:00"))
+    done = as_cron(site, f"cd {site.folder} && {path}", env=variables)
+    changed = re.findall(r"^([-+]) *\w.* (\d\d:\d\d) UTC", done.stdout, re.M)
+    assert (done.returncode, changed) == (0, [("-", "07:00")] * 5 + [("+", "08:00")] * 5)
+
+    site.write_text(on_main.replace("at: 7:00", "at: 7:00\n    retry_delay: 1m"))
+    assert as_cron(site, f"cd {site.folder} && {path}", env=variables).returncode == 2
 
 
 def test_the_backup_survives_a_failure_an_outage_and_the_death_of_its_server(site, recipe, clock, web):
@@ -212,8 +327,8 @@ def test_the_chat_hears_once_of_a_failing_job_and_then_of_its_recovery(site, rec
     assert site.cronlock("test-alerts").status == 0
 
     (site.folder / "broken").touch()
-    for server in "ab":
-        assert site.cronlock("run", server=server).status == 1
+    for server, alerts in [("a", 1), ("b", 2), ("a", 2)]:
+        assert (site.cronlock("run", server=server).status, len(web.posted)) == (1, alerts)
         clock.move(60)
     (site.folder / "broken").unlink()
     assert site.cronlock("run").status == 0
@@ -222,26 +337,42 @@ def test_the_chat_hears_once_of_a_failing_job_and_then_of_its_recovery(site, rec
     assert "disk full" in web.posted[1]["text"]
 
 
-def test_no_server_runs_a_slot_again_when_the_backend_changes(site, recipe, clock):
-    move = recipe("Moving to another backend without a double run")
-    jobs = job(on_one_server=True), job("heartbeat", on_one_server=True, even_when_paused=True)
+def test_a_move_repeats_nothing_and_keeps_pauses_and_what_other_jobs_need(site, recipe, clock):
+    move = recipe("Moving to another backend")
+    jobs = (
+        job("heartbeat", even_when_paused=True),
+        job("purge"),
+        job("rates", every="month"),
+        job("billing", every="day", at="12:00", needs="rates", on_request=True),
+    )
+    site.settings["defaults"] = {"on_one_server": True}
     site.write(*jobs, backend=f"sqlite://{site.root}/new.db")
-    site.path.rename(site.folder / "schedule.new.yaml")
+    site.path.rename(site.folder / "new.yaml")
     site.write(*jobs)
     shutil.copy(site.path, site.folder / "forgotten.yaml")
-    site.cronlock("run")
+    site.cronlock("pause", "purge")
+    for time in ("01T00:00", "24T12:00"):
+        clock.set(f"2027-03-{time}Z")
+        site.cronlock("run")
+    assert ("billing", "24T12:00", "a") in (before := ran(site))
 
-    # The stand-in for sleep moves the servers' clock on.
+    # The stand-ins for date and sleep read the servers' clock, and move it on.
     offset = Path(clock.env["PYTHONPATH"], "offset")
+    write_program(site.root / "bin/date", f'/bin/date -d "{round(clock.offset) + 1} seconds" "$@"')
     write_program(site.root / "bin/sleep", f"echo $(({round(clock.offset)} + $1)) > {offset}")
-    script = as_cron(
-        site, str(move.save("leave-old-backend.sh")), env={"PATH": f"{site.root}/bin:/usr/bin:/bin"}
-    )
-    assert (script.returncode, script.stdout[:6]) == (0, "Paused")
+    script = as_cron(site, str(move.save("move.sh")), env={"PATH": f"{site.root}/bin:/usr/bin:/bin"})
+    assert script.returncode == 0, script.stderr
+    site.cronlock("retry", "billing", "--from", "2027-03-01")
     site.cronlock("run")
     site.cronlock("run", "-c", "forgotten.yaml", server="b")
+    clock.set("2027-03-25T12:00Z")
+    site.cronlock("run")
 
-    assert ran(site) == [(each["name"], slot, "a") for slot in ("24T12:00", "24T12:01") for each in jobs]
+    assert sorted(ran(site)[len(before) :]) == [
+        ("billing", "25T12:00", "a"),
+        ("heartbeat", "24T12:01", "a"),
+        ("heartbeat", "25T12:00", "a"),
+    ]
 
 
 def test_an_imported_crontab_runs_each_line_on_one_server(site, recipe):
@@ -279,10 +410,10 @@ def test_the_line_that_replaces_flock_excludes_other_servers(site, recipe, clock
     assert ran(site) == [("sync-orders", "24T12:00", "a")]
 
 
-def test_laravels_jobs_run_once_with_the_password_from_its_own_file(site, recipe):
+def test_laravels_job_runs_once_with_the_password_from_its_own_file(site, recipe):
     recipe("Coming from Laravel", secrets_file=".env").save("schedule.yaml")
     write_program(site.root / "bin/php", 'echo "$* $REDIS_PASSWORD" >> calls')
     site.variables["PATH"] = f"{site.root}/bin:/usr/bin:/bin"
     for server in "ab":
         assert site.cronlock("run", "--wait", "--at", "2027-03-26T17:00", server=server).status == 0
-    assert sorted(site.read("calls").splitlines()) == ["artisan orders:sync ", "artisan report:send "]
+    assert site.read("calls") == "artisan report:send \n"

@@ -1,4 +1,4 @@
-"""The stored format of keys and values. It is a public promise: docs/architecture.md describes it."""
+"""The stored format of keys and values. It is a public promise: see docs/internals/formats.md."""
 
 import hashlib
 import json

@@ -132,7 +132,7 @@ class Section:
         if len(cls.keys()) <= _MOST_KEYS_LISTED:
             return f" The keys here are {listed(cls.keys())}"
         nearest = "".join(f" The nearest is '{name}'." for name in closest(unknown, cls.keys(), cutoff=0.4))
-        return f"{nearest} All keys are in docs/schedule.md, and in `cronlock check --schema`"
+        return f"{nearest} All keys are in docs/reference/keys.md, and in `cronlock check --schema`"
 
     @classmethod
     @cache

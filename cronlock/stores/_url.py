@@ -160,7 +160,7 @@ def _known_options(unknown: str, known: Collection[str]) -> str:
     if nearest := get_close_matches(unknown, known, 1, 0.75):
         return f"Did you mean '{nearest[0]}'?"
     if len(known) > 20:
-        return "Remove it, or look up its name in docs/backends.md"
+        return "Remove it, or look up its name in docs/reference/backends.md"
     return f"It takes {', '.join(sorted(known)) or 'none'}"
 
 

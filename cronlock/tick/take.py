@@ -1,4 +1,4 @@
-"""Takes what a slot needs in order to begin, and gives it back. docs/locks.md gives the race at each step."""
+"""Takes what a slot needs in order to begin, and gives it back. docs/internals/slots.md has the races."""
 
 import time
 from collections.abc import Callable

@@ -55,7 +55,7 @@ CHANGES += [("America/New_York", "2026-11-01T06:00Z")]
 
 
 def spellings():
-    page = (Path(__file__).parents[2] / "docs/laravel.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/laravel.md").read_text()
     rows = page.split("## Frequencies")[1].split("##")[0].splitlines()
     return {spans[0]: spans[1:] for row in rows if (spans := re.findall("`(.+?)`", row))}
 

@@ -34,14 +34,14 @@ def test_a_new_command_is_one_new_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_each_command_has_an_example_the_common_options_and_its_place_in_the_manual(name):
+def test_each_command_has_an_example_the_common_options_and_its_place_in_the_reference(name):
     command = COMMANDS[name]
     flags = {flag for option in command.params for flag in option.opts if flag.startswith("--")}
     assert f"cronlock {name}" in command.help.partition("Example")[2]
     assert {"--config", "--backend"} <= flags
-    manual = (ROOT / "docs/commands.md").read_text()
-    assert f"`{name}" in manual
-    assert [flag for flag in flags if flag not in manual] == []
+    common, *sections = (ROOT / "docs/reference/commands.md").read_text().split("\n## ")
+    [own] = [section for section in sections if section.startswith(f"{name}\n")]
+    assert [flag for flag in flags if flag not in common + own] == []
 
 
 def test_a_user_of_the_older_script_is_pointed_to_exec(site):

@@ -113,10 +113,11 @@ def test_schema_and_loader_both_refuse(read, document):
 
 
 def test_the_reference_has_a_row_for_every_key():
-    lines = (ROOT / "docs/schedule.md").read_text().splitlines()
+    lines = (ROOT / "docs/reference/keys.md").read_text().splitlines()
     first_cells = " ".join(line.split("|")[1] for line in lines if line.startswith("|"))
     sections = {"output.": [Output], "ping.": [Ping], "email.": [Email]}
-    sections |= {"catch_up.": [CatchUp], "": [Settings, Job, Alert, Pool], "needs.": [NeedKeys]}
+    sections |= {"catch_up.": [CatchUp], "": [Settings, Job], "needs.": [NeedKeys]}
+    sections |= {"alerts.": [Alert], "pools.NAME.": [Pool]}
     sections |= {"params.NAME.": [ParamKeys], "for_each.": [ItemFile]}
     names = [prefix + name for prefix, group in sections.items() for cls in group for name in cls.keys()]  # noqa: SIM118
     assert [name for name in names if f"`{name}`" not in first_cells] == []

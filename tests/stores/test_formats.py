@@ -57,4 +57,4 @@ def test_dynamodb(backend, key, expiry):
 
 @on("postgresql", "mysql")
 def test_the_manual_gives_the_table_that_is_made(store):
-    assert f"{store.CREATE};" in (Path(__file__).parents[2] / "docs" / "backends.md").read_text()
+    assert f"{store.CREATE};" in (Path(__file__).parents[2] / "docs/reference/backends.md").read_text()

@@ -4,4 +4,4 @@ The `cronlock` command is the only public interface. Every module in this packag
 and may change in any release.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -29,16 +29,21 @@ from cronlock.web.access import Address, is_loopback, listen_on, parse_address
 @click.option(
     "--hide-commands",
     is_flag=True,
-    help="Show no job's command, hooks, `when` or `unless`. Without this the pages hide what looks like a "
-    "password in them, but no list of patterns is complete. What a job printed is shown either way.",
+    help="Show no job's command, hooks, `when` or `unless`, and no parameter's value. Without this the "
+    "pages hide what looks like a password in a command, but no list of patterns is complete. What a job "
+    "printed is shown either way.",
 )
 @options.with_schedule(required=False)
 def command(schedule: Schedule, address: Address, no_password: bool, hide_commands: bool) -> None:
     """Show the fleet in a browser.
 
-    The pages change nothing and start no job. /metrics is for Prometheus, and /healthz says whether the
-    backend answers. To let other machines in, put a password in CRONLOCK_SERVE_PASSWORD; the browser then
-    asks for it, with any user name. It needs the extra `web`.
+    /metrics is for Prometheus, and /healthz says whether the backend answers. To let other machines in, put
+    a password in CRONLOCK_SERVE_PASSWORD; the browser then asks for it, with any user name. It needs the
+    extra `web`.
+
+    The pages change nothing, unless you put another password in CRONLOCK_SERVE_ACTION_PASSWORD. Whoever
+    signs in with that one gets buttons for retry, start, stop, pause and resume. Their user name is
+    recorded, and marked as unverified. The fleet does the work: `serve` runs no job.
 
     Behind a proxy it works under any path, such as /cron/, if the proxy takes that part off.
 
@@ -48,6 +53,12 @@ def command(schedule: Schedule, address: Address, no_password: bool, hide_comman
       CRONLOCK_SERVE_PASSWORD=... cronlock serve --listen 0.0.0.0:8642
     """
     password, is_local = os.environ.get("CRONLOCK_SERVE_PASSWORD"), is_loopback(address.host)
+    action_password = os.environ.get("CRONLOCK_SERVE_ACTION_PASSWORD")
+    if password and password == action_password:
+        raise Invalid(
+            "CRONLOCK_SERVE_ACTION_PASSWORD is the same as CRONLOCK_SERVE_PASSWORD, so whoever may read "
+            "could also start and stop jobs. Choose another"
+        )
     if password and no_password:
         raise Invalid("--no-password is given, but CRONLOCK_SERVE_PASSWORD is set. Leave out one of them")
     if not (is_local or password or no_password):
@@ -69,6 +80,7 @@ def command(schedule: Schedule, address: Address, no_password: bool, hide_comman
         schedule,
         options.schedule_loader(schedule.path),
         password=password,
+        action_password=action_password,
         only_loopback_names=is_local and not password,
         hide_commands=hide_commands,
     )

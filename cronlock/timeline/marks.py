@@ -19,6 +19,7 @@ class Mark(NamedTuple):
 
 _KNOWN: dict[str, Mark] = {
     Outcome.SUCCEEDED: Mark("succeeded", "succeeded", 5, "green", "●━", "o="),
+    Outcome.MARKED_DONE: Mark("marked", "marked done", 5, "green", "d", "d"),
     Outcome.RUNNING: Mark("running", "running", 6, "cyan", "►┅", ">~"),
     Outcome.FAILED: Mark("failed", "failed", 11, "red", "Xx", "Xx"),
     Outcome.TIMED_OUT: Mark("timed-out", "timed out", 10, "red", "Tt", "Tt"),

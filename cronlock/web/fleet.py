@@ -12,6 +12,8 @@ from cronlock.reports.health import read_health
 from cronlock.reports.names import name_of
 from cronlock.reports.prometheus import prometheus_text
 from cronlock.reports.status import STATES, TROUBLE, JobState, Status, read_status
+from cronlock.schedule.filters import coming_slots
+from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import count
 from cronlock.web.words import state_in_words
@@ -35,6 +37,9 @@ class Fleet:
     def pauses(self) -> list[Pause]:
         """The fleet's, then those of servers, then those of jobs."""
         return sorted(self.status.pauses.values(), key=lambda pause: (bool(pause.job), bool(pause.server)))
+
+    def next_slot(self, job: Job) -> int | None:
+        return next(coming_slots(job, self.now), None)
 
     def jobs_to_draw(self, text: str) -> tuple[str, ...]:
         """Of those that match, the most urgent, and then those that ran last."""

@@ -11,11 +11,13 @@ from typing import NamedTuple
 from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
 from cronlock.records.outputs import KEPT_RUNS, StoredOutput, read_outputs
-from cronlock.records.run import Outcome, Run
+from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.explain import Explainer, Explanation
 from cronlock.reports.names import id_of
 from cronlock.reports.status import JobState, Status, read_status
+from cronlock.schedule.declared_params import PARAMS
 from cronlock.schedule.describe import keys_in_words
+from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
 from cronlock.schedule.kinds import COMMAND
 from cronlock.schedule.settings import Schedule
@@ -41,15 +43,26 @@ _HEADLINES |= {"not_due": "not due", "not_yet": "still to come", "unknown": "not
 class Slot(NamedTuple):
     time: int
     why: Explanation
+    is_on_every_server: bool
 
     @property
     def runs(self) -> list[Run]:
         return [run for run in self.why.evidence if not run.is_skip]
 
     @property
+    def run(self) -> Run | None:
+        """The one for its row. Neither another server's success nor an extra run hides a failure."""
+        runs = self.runs
+        if not runs or runs[-1].outcome == Outcome.MARKED_DONE:
+            return runs[-1] if runs else None
+        latest = {run.server: run for run in runs}.values() if self.is_on_every_server else runs[-1:]
+        failed = [run for run in (runs if self.why.can_be_repaired else latest) if run.outcome in FAILURES]
+        return (failed or runs)[-1]
+
+    @property
     def mark(self) -> Mark:
         outcome = _VERDICT_AS_OUTCOME.get(self.why.verdict, self.why.verdict)
-        return mark_of(self.runs[-1] if self.runs else Run("", self.time, outcome))
+        return mark_of(self.run or Run("", self.time, outcome))
 
     @property
     def headline(self) -> str:
@@ -92,7 +105,8 @@ class JobView(NamedTuple):
                 notes.append(f"It printed nothing{' so far' if is_running else ''}.")
             return Output(f"{'…' if stored.left_out else ''}{stored.text}", notes)
         job = self.state.job
-        if run.is_skip or not (job and job.name == run.job and job.store_output == "always"):
+        has_not_run = run.is_skip or run.outcome == Outcome.MARKED_DONE
+        if has_not_run or not (job and job.name == run.job and job.store_output == "always"):
             return Output(None, [])
         if is_running:
             return Output(None, ["None of its output is stored yet."])
@@ -113,11 +127,12 @@ def read_job(backend: Backend, schedule: Schedule, name: str, hide_commands: boo
     recorded = {run.slot for run in history} | {each.slot for each in state.owed}
     recorded |= {state.missed} if state.missed else set()
     times = _slots_to_list(history, recorded)
-    slots = list(map(Slot, times, explainer.explain(name, job, times)))
+    found, is_on_every_server = explainer.explain(name, job, times), not (job and job.on_one_server)
+    slots = [Slot(*each, is_on_every_server) for each in zip(times, found, strict=True)]
 
     timed = [run for run in history if run.seconds is not None and not run.is_skip]
     timed.sort(key=lambda run: run.started_at)
-    upcoming = list(islice(job.timing.after(now), _NEXT_SLOTS)) if job and job.enabled else []
+    upcoming = list(islice(coming_slots(job, now), _NEXT_SLOTS)) if job else []
     settings, outputs = (
         _settings(job, hide_commands) if job else {},
         read_outputs(backend, id_of(schedule, name)),
@@ -141,7 +156,7 @@ def _slots_to_list(history: list[Run], known: set[int]) -> list[int]:
 
 
 def _settings(job: Job, hide_commands: bool) -> dict[str, str]:
-    hidden = [name for name, key in Job.keys().items() if hide_commands and key.kind is COMMAND]
+    hidden = [name for name, key in Job.keys().items() if hide_commands and key.kind in (COMMAND, PARAMS)]
     return {
         name: "(hidden)" if name in hidden else _URL_SECRET.sub(r"\1***", text)
         for name, text in keys_in_words(job).items()

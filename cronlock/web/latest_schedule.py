@@ -1,12 +1,11 @@
 """The schedule as its files now stand."""
 
-import glob
 import threading
 import time
 from collections.abc import Callable
 
 from cronlock.errors import CronlockError
-from cronlock.idle import read_if_present
+from cronlock.idle import matching_paths, read_if_present
 from cronlock.schedule.settings import Schedule
 
 _LOOK_EVERY = 1.0
@@ -38,7 +37,7 @@ class LatestSchedule:
         sources, globs = self._schedule.sources, self._schedule.globs
         try:
             return any(read_if_present(path) != data for path, data in sources.items()) or any(
-                sorted(glob.glob(pattern)) != found for pattern, found in globs.items()
+                matching_paths(pattern) != found for pattern, found in globs.items()
             )
         except OSError:
             return True

@@ -44,6 +44,11 @@ class Readings:
         self._turn = threading.Lock()
         self._readings: dict[tuple[Hashable, ...], _Reading] = {}
 
+    def forget(self) -> None:
+        """Whoever has just changed something must see it."""
+        with self._turn:
+            self._readings = {}
+
     def get(self, schedule: Schedule, read: Callable[..., T], *arguments: Hashable) -> T:
         """What `read(backend, schedule, *arguments)` returns. Raises `CronlockError`."""
         with self._turn:

@@ -18,7 +18,8 @@ def serve(app: Flask, listening: socket.socket) -> None:
         # Each browser keeps up to six connections open.
         connection_limit=500,
         channel_timeout=30,
-        max_request_body_size=1024,
+        # Room for 4 KiB of parameters, escaped.
+        max_request_body_size=64 * 1024,
         ident="cronlock",
     )
     # waitress shuts down on KeyboardInterrupt.

@@ -47,6 +47,10 @@ def job_url(name: str) -> str:
     return url(f"jobs/{quote(name, errors='replace')}")
 
 
+def request_url(request_id: str) -> str:
+    return url(f"requests/{quote(request_id, errors='replace')}")
+
+
 def shown(value: object) -> object:
     """Every value of a template passes through here, before it is escaped."""
     if type(value) is str and not value.isprintable():

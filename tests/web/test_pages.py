@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser import browser  # noqa: F401
-from tests.site import WAIT, Site, job
-from tests.web.support import RARE, View, past_run, record, under_a_path
+from tests.site import LOG, WAIT, Site, job
+from tests.web.support import PASSWORDS, RARE, View, due_once, past_run, record, under_a_path
 
 MARKUP = "</title><img src=x onerror=\"document.title='markup'\">{{ 7 * 7 }} &amp;"
 SERVERS = [f"ip-10-0-1-{number}.eu-west-1.compute.internal" for number in (21, 22)]
@@ -26,9 +26,10 @@ def page(browser):  # noqa: F811
     opened = context.new_page()
     opened.on("pageerror", lambda error: errors.append(error))
     opened.on("console", lambda message: "Security Policy" in message.text and errors.append(message.text))
+    opened.on("response", lambda response: response.status == 500 and errors.append(response.url))
     yield opened
     context.close()
-    assert (len({url.split("/")[2] for url in requests}), errors) == (1, [])
+    assert (len({url.split("/")[2].rpartition("@")[2] for url in requests}), errors) == (1, [])
 
 
 @pytest.fixture(scope="module")
@@ -242,3 +243,40 @@ def test_a_refresh_keeps_the_reader_s_place_and_a_page_says_when_it_is_out_of_da
     assert reader_is_undisturbed()
     view.process.kill()
     expect(page.locator("#stale:visible")).to_contain_text("The web view does not answer", **SOON)
+
+
+def test_on_a_phone_the_buttons_repair_a_chain_over_three_servers(site, page):
+    site.write(
+        job("extract", hosts=["a"], on_one_server=True, **due_once()[0]),
+        {"name": "load", "command": f"test -e room && {LOG}", "needs": "extract", "hosts": ["b"]},
+        {"name": "report", "command": LOG, "needs": "load", "hosts": ["c"]},
+        defaults={"on_request": True, "catch_up": "1h"},
+    )
+    for server in "abc":
+        site.cronlock("run", server=server)
+    (site.folder / "room").touch()
+    view = View(site, server="laptop", env={**PASSWORDS, "CRONLOCK_SERVE_PASSWORD": None})
+    page.set_viewport_size(PHONE)
+    with under_a_path(view, "/cron/") as address:
+        page.goto(address)
+        expect(page.locator(".button")).to_have_count(0)
+        page.goto(address.replace("//", "//alice:%C3%A4ct@") + "sign-in")
+        page.goto(address)
+        page.locator("#trouble").get_by_role("link", name="load", exact=True).tap()
+        page.get_by_role("link", name="Retry").first.tap()
+        expect(page.locator("#plan a")).to_have_text(["load", "report"])
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+        page.get_by_role("button", name="Retry").dblclick()
+        expect(page.locator("h1")).to_have_text("Retry of load: waiting")
+        page.reload()
+        for server in "bc":
+            site.cronlock("run", server=server)
+        expect(page.locator("h1")).to_have_text("Retry of load: succeeded", **SOON)
+        expect(page.locator("#runs li")).to_contain_text(["on b", "on c"], **SOON)
+    assert [(run.job, run.server) for run in site.runs()] == [
+        ("extract", "a"),
+        ("load", "b"),
+        ("report", "c"),
+    ]
+    [action] = site.cronlock("history", "--actions", "--json").json
+    assert (action["action"], action["by"]) == ("retry", "alice (web, unverified)")

@@ -126,6 +126,7 @@ def test_three_of_200_tenants_fail_and_one_retry_repairs_them(site, recipe, cloc
     write_program(site.folder / "bin/bill", f'grep -qsx "$1" broken && exit 1; {LOG}')
     write_program(site.folder / "bin/summary")
     clock.set("2027-03-25T03:00Z")
+    assert site.cronlock("check", "--strict").status == 0
     assert site.cronlock("run").status == 1
     assert len(site.runs()) == 197
     [alert] = web.posted

@@ -1,4 +1,4 @@
-"""The benchmark: python -m benchmarks.against_laravel [CASE]...
+"""The benchmark: python -m benchmarks.against_laravel [--only CASE]...
 
 Needs Linux, and Debian's redis-server, memcached, postgresql, time, php-cli, php-laravel-framework and
 php-redis.
@@ -19,6 +19,11 @@ A delay comes from a proxy on loopback that holds each request back, for Laravel
 are the time that the delay adds to a whole tick, divided by the delay, so requests that are in flight
 together count once. "Requests" are Redis's own count of its reads from clients.
 
+The cases about a fleet tick as cron does: plain `run`, on a moved clock, with a state folder for each server.
+Their bytes are Redis's own count of what it received and sent. CPU time includes that of the jobs. DynamoDB's
+write units are worked out from the items that are sent to dynalite (npm ci --prefix tests). Each job leaves a
+mark, and must leave exactly one for each slot. The largest cases run once, whatever --rounds says.
+
 After every run, the claims in Redis must equal the due jobs, no overlap lock may be left, and Laravel must
 have announced each job. One untimed run with commands that leave a trace shows that those really ran. The
 other cases check their work too, and one that did not do it is shown as INVALID.
@@ -36,7 +41,17 @@ from contextlib import ExitStack
 
 import click
 
-from benchmarks.against_laravel import costs, idle_ticks, network, rows, ticks, waiting
+from benchmarks.against_laravel import (
+    costs,
+    crowds,
+    idle_ticks,
+    network,
+    rows,
+    ticks,
+    traffic,
+    views,
+    waiting,
+)
 from benchmarks.against_laravel.measure import GNU_TIME, NotComparable
 from benchmarks.against_laravel.sides import Sides
 from benchmarks.report import machine, table
@@ -45,18 +60,19 @@ from tests.servers import MissingProgram
 _TABLES = [
     (ticks.HEADERS, {name: case.rows for name, case in ticks.CASES.items()}),
     (network.HEADERS, network.CASES),
-    (rows.HEADERS, costs.CASES | idle_ticks.CASES | waiting.CASES),
+    (rows.HEADERS, costs.CASES | views.CASES | idle_ticks.CASES | waiting.CASES),
+    (rows.HEADERS, traffic.CASES | crowds.CASES),
 ]
 _NAMES = [name for _, cases in _TABLES for name in cases]
 
 
 @click.command(help=__doc__, epilog=f"Cases: {', '.join(_NAMES)}.")
-@click.argument("names", metavar="[CASE]...", nargs=-1, type=click.Choice(_NAMES))
-@click.option("--rounds", type=click.IntRange(2), default=15, show_default=True)
+@click.option("--only", metavar="CASE", multiple=True, type=click.Choice(_NAMES), help="Measure this case.")
+@click.option("--rounds", type=click.IntRange(2), default=7, show_default=True)
 @click.option(
     "--without", metavar="CASE", multiple=True, type=click.Choice(_NAMES), help="Leave this case out."
 )
-def main(names, rounds, without):
+def main(only, rounds, without):
     if missing := [program for program in ("php", "redis-server", GNU_TIME) if not shutil.which(program)]:
         raise click.ClickException(f"not installed: {', '.join(missing)}. See --help")
     missed = False
@@ -64,7 +80,7 @@ def main(names, rounds, without):
         sides = Sides(stack)
         print(f"{machine()}, {_peers(sides)}. {rounds} rounds; load {os.getloadavg()[0]:.1f} at the start.")
         for headers, cases in _TABLES:
-            chosen = [name for name in cases if name in (names or _NAMES) and name not in without]
+            chosen = [name for name in cases if name in (only or _NAMES) and name not in without]
             if found := [
                 row for name in chosen for row in _measure(name, cases[name], headers, sides, rounds)
             ]:

@@ -3,27 +3,25 @@
 import fcntl
 import re
 import statistics
-import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import datetime
-from http.client import HTTPConnection
 from pathlib import Path
 
 from benchmarks.against_laravel.jobs import due_jobs, idle_jobs, job
-from benchmarks.against_laravel.measure import Finished, compare, compare_warm, fewer, lines_of, require
-from benchmarks.against_laravel.rows import row, time_row
-from benchmarks.bare import CRONLOCK
+from benchmarks.against_laravel.measure import (
+    compare,
+    compare_warm,
+    fewer,
+    lines_of,
+    peak_mib_so_far,
+    require,
+)
+from benchmarks.against_laravel.rows import figure_row, row, time_row
 from cronlock.backend.client import Backend
-from cronlock.records.history import write_history
 from cronlock.records.outputs import read_outputs
-from cronlock.records.run import Outcome, Run
-from cronlock.tick.plan import tick_of
-from cronlock.web.readings import GOOD_FOR
 from tests.servers import wait_until
-from tests.servers.base import HOST, accepts_connections
 
 _GIGABYTE = 10**9
-_RUNS_OF_HISTORY = 10
 
 
 def work_delay(sides, rounds):
@@ -38,8 +36,8 @@ def work_delay(sides, rounds):
     delays = [(float(started) - datetime.fromisoformat(slot).timestamp()) * 1000 for slot, started in pairs]
     median, p95 = statistics.median(delays), statistics.quantiles(delays, n=20, method="inclusive")[-1]
     title = f"`work`: from a slot to its job's start, {len(delays)} slots"
-    yield [f"{title}, median", f"{median:.1f} ms", "", "", "20 ms (aim)", "met" if median < 20 else "over"]
-    yield [f"{title}, 95th percentile", f"{p95:.1f} ms", "", "", "", ""]
+    yield figure_row(f"{title}, median", median, "ms", aim=20)
+    yield figure_row(f"{title}, 95th percentile", p95, "ms")
 
 
 def idle_memory(sides, rounds):
@@ -71,9 +69,9 @@ def _supervisor_peak_mib(sides, count):
         wait_until(lambda: len(lines_of(command.folder / "parents")) == count, "the jobs to start")
         wait_until(lambda: sides.count("cronlock:*:runs:*") == count, "their history")
         require(sides.leases(), count, "leases held")
-        (supervisor,) = {Path("/proc", pid) for pid in lines_of(command.folder / "parents")}
-        peak = int(re.search(r"VmHWM:\s*(\d+)", (supervisor / "status").read_text())[1]) / 1024
-    wait_until(lambda: not (supervisor / "exe").exists(), "the supervisor to end")
+        (supervisor,) = set(lines_of(command.folder / "parents"))
+        peak = peak_mib_so_far(supervisor)
+    wait_until(lambda: not Path("/proc", supervisor, "exe").exists(), "the supervisor to end")
     return peak
 
 
@@ -121,78 +119,10 @@ def growth(sides, rounds):
         yield row(f"Memory of {name}, 10,000 jobs against 1,000", found.peak_mib, "MiB", 10)
 
 
-def _with_history(sides, count, *arguments):
-    """A command for this many jobs, which have all run a few times, in a namespace of their own."""
-    command = sides.cronlock(due_jobs(count), *arguments, namespace=f"jobs-{count}")
-    runs = (
-        Run(f"job-{number}", slot, Outcome.SUCCEEDED, started_at=slot, seconds=0.01, exit_code=0)
-        for slot in range(tick_of(time.time()) - 60 * (_RUNS_OF_HISTORY - 1), tick_of(time.time()), 60)
-        for number in range(count)
-    )
-    with closing(Backend(sides.redis.url, f"jobs-{count}")) as backend:
-        write_history(backend, runs)
-    command._replace(words=[CRONLOCK, "run"]).run()
-    return command
-
-
-def status(sides, rounds):
-    def showing_results(count):
-        command = _with_history(sides, count, "status")
-        return command._replace(verify=lambda done: require(done.output.count("succeeded"), count, "results"))
-
-    found = compare(showing_results(1000), showing_results(10), rounds)
-    yield time_row(f"Time of `status`, 1,000 jobs against 10, each with {_RUNS_OF_HISTORY} runs", found, 3)
-
-
-class _FleetPage:
-    """`serve` shows what it has read for a few seconds. Each request waits until that is stale."""
-
-    def __init__(self, sides, port, jobs):
-        self._sides, self._port, self._jobs = sides, port, jobs
-        self._stale_at = 0
-
-    def run(self):
-        time.sleep(max(0, self._stale_at - time.monotonic()))
-        self.requests, _ = self._sides.traffic(self._fetch)
-        self._stale_at = time.monotonic() + GOOD_FOR
-        require(self.requests > 0, True, "a request to the store")
-        page = self._finished.output
-        require(f"{self._jobs:,} jobs" in page and "succeeded" in page, True, "the jobs and their results")
-        return self._finished
-
-    def _fetch(self):
-        began = time.perf_counter()
-        with closing(HTTPConnection(HOST, self._port)) as connection:
-            connection.request("GET", "/")
-            response = connection.getresponse()
-            page = response.read().decode()
-        self._finished = Finished(time.perf_counter() - began, page, len(page))
-        require(response.status, 200, "the page's status")
-
-
-@contextmanager
-def _serving(sides, count):
-    port = sides.redis.reserve_port()
-    with _with_history(sides, count, "serve", "--listen", f"{HOST}:{port}").running() as server:
-        wait_until(lambda: accepts_connections(port) or server.poll() is not None, "`serve` to listen")
-        require(server.poll(), None, "the status of `serve`")
-        (page := _FleetPage(sides, port, count)).run()
-        yield page
-
-
-def web_page(sides, rounds):
-    with _serving(sides, 100) as small, _serving(sides, 1000) as large:
-        found = compare_warm(large, small, fewer(rounds))
-    yield time_row("Time of the web view's page, 1,000 jobs against 100", found, 5)
-    yield row("Its requests to Redis", [large.requests, small.requests], "")
-
-
 CASES = {
     "work": work_delay,
     "idle-memory": idle_memory,
     "supervisor": supervisor_memory,
     "output": output,
     "growth": growth,
-    "status": status,
-    "web": web_page,
 }

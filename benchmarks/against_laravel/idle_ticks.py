@@ -2,13 +2,13 @@
 
 import json
 
+from benchmarks.against_laravel.fleet import ALERTS
 from benchmarks.against_laravel.jobs import due_jobs, idle_jobs, job
-from benchmarks.against_laravel.measure import compare, lines_of, require, verdict
-from benchmarks.against_laravel.rows import time_row
+from benchmarks.against_laravel.measure import compare, lines_of, require
+from benchmarks.against_laravel.rows import figure_row, time_row
 from tests.servers import wait_until
 
 _JOBS = 100
-_ALERTS = [{"command": "cat >> alerts; echo >> alerts"}]
 
 
 def _settled(command):
@@ -26,7 +26,7 @@ def _connections_row(sides, title, jobs, rounds, **settings):
     for _ in range(rounds):
         command.run()
     made = proxy.connections - before
-    return [f"Connections made by {rounds} idle ticks {title}", str(made), "", "", "0", verdict(made, 0)]
+    return figure_row(f"Connections made by {rounds} idle ticks {title}", made, "", 0)
 
 
 def catch_up(sides, rounds):
@@ -42,21 +42,21 @@ def catch_up(sides, rounds):
 def alerts(sides, rounds):
     _prove_alerts_are_sent(sides)
     idle = idle_jobs(_JOBS)
-    command = _settled(sides.tick(idle, 0, alerts=_ALERTS))
+    command = _settled(sides.tick(idle, 0, alerts=ALERTS))
     found = compare(command, sides.tick(idle, 0, namespace="plain"), 3 * rounds)
     require(lines_of(command.folder / "alerts"), [], "alerts from idle ticks")
     yield time_row(f"Time of an idle tick of {_JOBS} jobs with `alerts`, against without", found, 1.2)
-    yield _connections_row(sides, "with `alerts`", idle, rounds, alerts=_ALERTS)
+    yield _connections_row(sides, "with `alerts`", idle, rounds, alerts=ALERTS)
 
     jobs = due_jobs(1) + idle[1:]
-    command = sides.tick(jobs, 1, namespace="one-due", alerts=_ALERTS)
+    command = sides.tick(jobs, 1, namespace="one-due", alerts=ALERTS)
     found = compare(command, sides.tick(jobs, 1, namespace="plain"), rounds)
     require(lines_of(command.folder / "alerts"), [], "alerts from healthy ticks")
     yield time_row("Time of a tick with one of them due, with `alerts` against without", found)
 
 
 def _prove_alerts_are_sent(sides):
-    command = sides.cronlock([job(0) | {"command": "false"}], "run", namespace="failing", alerts=_ALERTS)
+    command = sides.cronlock([job(0) | {"command": "false"}], "run", namespace="failing", alerts=ALERTS)
     with command.running() as runner:
         runner.wait()
     sent = wait_until(lambda: lines_of(command.folder / "alerts"), "the alert for a job that failed", 5)

@@ -1,12 +1,14 @@
 """The time and the peak memory of whole processes."""
 
 import os
+import re
 import statistics
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 GNU_TIME = "/usr/bin/time"
@@ -23,6 +25,8 @@ def require(found, expected, what):
 
 
 def verdict(figure, must, aim=None):
+    if must is None:
+        return "" if aim is None else "aim met" if figure <= aim else "over"
     if figure > must:
         return "MISSED"
     return "met" if aim is None else "aim met" if figure <= aim else "must met"
@@ -36,6 +40,9 @@ class Finished(NamedTuple):
     seconds: float
     output: str
     output_bytes: int
+    # Only from `Command.measured`. The time includes that of the jobs.
+    cpu_seconds: float | None = None
+    peak_mib: float | None = None
 
 
 class Command(NamedTuple):
@@ -87,13 +94,19 @@ class Command(NamedTuple):
                 process.terminate()
 
     def peak_mib(self):
-        return self.seconds_and_peak_mib()[1]
+        return self.measured().peak_mib
 
-    def seconds_and_peak_mib(self):
+    def measured(self):
         # A child's ru_maxrss starts at the size of whoever forked it, so that must be a tiny program.
         with tempfile.NamedTemporaryFile("r") as report:
-            finished = self.run([GNU_TIME, "--format=%M", f"--output={report.name}"])
-            return finished.seconds, int(report.read()) / 1024
+            finished = self.run([GNU_TIME, "--format=%U %S %M", f"--output={report.name}"])
+            user, system, peak = map(float, report.read().split())
+        return finished._replace(cpu_seconds=user + system, peak_mib=peak / 1024)
+
+
+def peak_mib_so_far(pid):
+    """For a process that is still running."""
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 class Comparison(NamedTuple):

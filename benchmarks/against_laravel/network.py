@@ -17,8 +17,8 @@ from cronlock.backend.client import Backend
 from cronlock.records.claims import claim_key
 from cronlock.records.history import RUNS, SKIPS, read_runs
 from cronlock.records.leases import lease_key
+from cronlock.slots.timetable import tick_of
 from cronlock.text import iso
-from cronlock.tick.plan import tick_of
 from tests.servers import wait_until
 
 HEADERS = ["Measure", "Store", "Figure", "Must", "Aim", "Verdict"]
@@ -38,6 +38,8 @@ class RoundTrips(NamedTuple):
     background: bool
     loses: bool = False
     delay: float = 0.1
+    # Memcached cannot take a lease only if it has won the claim, so a foreground job needs two round trips.
+    must_on_memcached: float | None = None
 
     def rows(self, sides, rounds):
         for kind, store in _STORES.items():
@@ -52,7 +54,7 @@ class RoundTrips(NamedTuple):
                 far, near = (tick(sides.proxy(delay, kind).url, self.loses) for delay in (self.delay, 0))
                 pairs = zip(*take_turns(far, near, fewer(rounds)), strict=True)
             trips = statistics.median((slow - quick) / self.delay for slow, quick in pairs)
-            limits = self.must, self.aim
+            limits = (kind == "memcached" and self.must_on_memcached) or self.must, self.aim
             # No tick can do with fewer than two. Such a figure is the noise of a busy machine.
             met = verdict(trips, *limits) if trips >= 2 else "INVALID"
             yield [self.title, store, f"{trips:.1f}", *map(str, limits), met]
@@ -144,7 +146,12 @@ def _longest_burst(instants):
 CASES = {
     "trips-background": RoundTrips(f"Round trips, {_JOBS} background jobs", 40, 12, background=True).rows,
     "trips-foreground": RoundTrips(
-        f"Round trips, {_JOBS} foreground jobs", _JOBS * 3 // 2 + 25, _JOBS + 10, background=False, delay=0.02
+        f"Round trips, {_JOBS} foreground jobs",
+        _JOBS * 3 // 2 + 25,
+        _JOBS + 10,
+        background=False,
+        delay=0.02,
+        must_on_memcached=146,
     ).rows,
     "trips-lost-background": RoundTrips(
         f"Round trips, losing all {_JOBS} claims, background", 25, 8, background=True, loses=True

@@ -2,15 +2,30 @@
 
 from benchmarks.against_laravel.measure import verdict
 
-HEADERS = ["Measure", "Figure", "Against", "Ratio", "Limit", "Verdict"]
+HEADERS = ["Measure", "Figure", "Against", "Ratio", "Must", "Aim", "Verdict", "Peak MiB"]
 
 
-def row(title, figures, unit, limit=None, ratio=None):
-    """Figures without a unit are counts."""
+def row(title, figures, unit, must=None, aim=None, peaks=(), ratio=None):
+    """Two figures, and limits for their ratio."""
     ratio = ratio or figures[0] / figures[1]
-    spelled = (f"{figure:,.1f} {unit}" if unit else f"{figure:,.0f}" for figure in figures)
-    return [title, *spelled, f"{ratio:.2f}", str(limit or ""), verdict(ratio, limit) if limit else ""]
+    spelled = (_spelled(figure, unit) for figure in figures)
+    return [title, *spelled, f"{ratio:.2f}", *_judged(ratio, must, aim, peaks)]
 
 
-def time_row(title, found, limit=None):
-    return row(title, [seconds * 1000 for seconds in found.seconds], "ms", limit, found.ratio)
+def time_row(title, found, must=None, aim=None):
+    return row(title, [each * 1000 for each in found.seconds], "ms", must, aim, found.peak_mib, found.ratio)
+
+
+def figure_row(title, figure, unit, must=None, aim=None, peaks=()):
+    """One figure, and limits for itself."""
+    return [title, _spelled(figure, unit), "", "", *_judged(figure, must, aim, peaks)]
+
+
+def _spelled(figure, unit):
+    """Figures without a unit are counts."""
+    return f"{figure:,.{1 + (figure < 10)}f} {unit}" if unit else f"{figure:,.0f}"
+
+
+def _judged(figure, must, aim, peaks):
+    limits = ("" if limit is None else str(limit) for limit in (must, aim))
+    return [*limits, verdict(figure, must, aim), " and ".join(f"{peak:.1f}" for peak in peaks)]

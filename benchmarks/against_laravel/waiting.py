@@ -8,8 +8,8 @@ from itertools import accumulate, pairwise
 from benchmarks.against_laravel.jobs import due_jobs, job
 from benchmarks.against_laravel.measure import compare_warm, fewer, lines_of, require
 from benchmarks.against_laravel.rows import row, time_row
+from cronlock.slots.timetable import tick_of
 from cronlock.text import iso
-from cronlock.tick.plan import tick_of
 
 _WEEK = 7 * 24 * 60
 _POOL_SIZE = 2
@@ -19,10 +19,10 @@ _IN_PROPORTION = 12
 
 def week(sides, rounds):
     """One run of each, because the week takes long."""
-    seconds, peaks = zip(*(_drain(sides, slots) for slots in (_WEEK, _WEEK // 10)), strict=True)
+    drains = [_drain(sides, slots) for slots in (_WEEK, _WEEK // 10)]
     title = f"a week's {_WEEK:,} owed slots with `slots: all`, against a tenth of them"
-    yield row(f"Time of {title}", seconds, "s", _IN_PROPORTION)
-    yield row(f"Memory of {title}", peaks, "MiB", 1.2)
+    yield row(f"Time of {title}", [each.seconds for each in drains], "s", _IN_PROPORTION)
+    yield row(f"Memory of {title}", [each.peak_mib for each in drains], "MiB", 1.2)
 
 
 def _drain(sides, count):
@@ -32,7 +32,7 @@ def _drain(sides, count):
     command = sides.cronlock([job(0) | keys], "run", "--at", slots[0], namespace=f"owed-{count}")
     command.run()
     command.words[-1] = slots[-1]
-    measured = command.seconds_and_peak_mib()
+    measured = command.measured()
     # The clock runs on meanwhile, so later slots may follow.
     require(lines_of(command.folder / "slots")[: len(slots)] == slots, True, "each slot once, oldest first")
     return measured

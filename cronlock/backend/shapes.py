@@ -48,8 +48,11 @@ def as_stored(value: Any) -> Any:
     if kind is dict:
         return {name: as_stored(each) for name, each in value.items()}
     if defaults := _defaults(kind):
-        own = ((name, getattr(value, name), default) for name, default in defaults.items())
-        return {name: as_stored(each) for name, each, default in own if each != default}
+        return {
+            name: as_stored(each)
+            for name, default in defaults.items()
+            if (each := getattr(value, name)) != default
+        }
     return value
 
 
@@ -96,8 +99,11 @@ def _right(values: Any) -> list[Any]:
 def _fields_of(value: Any, reader_of: Callable[[str], _Reader | None]) -> Any:
     if type(value) is not dict:
         return _WRONG
-    read = ((name, reader(each)) for name, each in value.items() if (reader := reader_of(name)))
-    return {name: each for name, each in read if each is not _WRONG}
+    return {
+        name: found
+        for name, each in value.items()
+        if (reader := reader_of(name)) and (found := reader(each)) is not _WRONG
+    }
 
 
 def _tuple_of(value: Any, parts: list[_Reader]) -> Any:

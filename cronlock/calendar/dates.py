@@ -13,16 +13,14 @@ from cronlock.errors import Invalid
 from cronlock.text import quoted
 
 _DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
-_DATE = re.compile(
-    rf"""(?: (?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)\.?,?\ )?
+_DATE = rf"""(?x)
+    (?: (?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)\.?,?\ )?
     (?P<date> [0-9]{{4}} [-/.] [0-9]{{1,2}} [-/.] [0-9]{{1,2}}
             | [0-9]{{1,2}} (?:[-/]|\.\ ?) [0-9]{{1,2}} (?:[-/]|\.\ ?) [0-9]{{4}}
             | {_DAY} [-\ ]? (?:of\ )? [a-z]{{3,9}} \.?,? [-\ ]? [0-9]{{4}}
             | [a-z]{{3,9}} \.?\  {_DAY} ,?\ [0-9]{{4}} )
-    (?![0-9])""",
-    re.VERBOSE,
-)
-_RANGE = re.compile(" ?\\.\\.\\.? ?| to | - | ?\N{EN DASH} ?")
+    (?![0-9])"""
+_RANGE = " ?\\.\\.\\.? ?| to | - | ?\N{EN DASH} ?"
 
 # A month (January is 0) and a day of it, which may be LAST.
 _Yearly = tuple[int, int]
@@ -30,7 +28,7 @@ _Yearly = tuple[int, int]
 
 def parse_date(text: str) -> date:
     """Only what can be read in a single way."""
-    if not (found := _DATE.fullmatch(tidy(text))):
+    if not (found := re.fullmatch(_DATE, tidy(text))):
         raise Invalid(f"{quoted(text)} is not a date. Write it like 2026-12-24 or 24 Dec 2026")
     year, month, number = _year_month_day(found["date"])
     if not 1971 <= year <= 9000:
@@ -74,7 +72,7 @@ def parse_date_and_time(text: str) -> datetime:
 
 def split_date(text: str) -> tuple[str, str]:
     """The date that it starts with, and the time that follows."""
-    found = _DATE.match(text := tidy(text))
+    found = re.match(_DATE, text := tidy(text))
     return (found[0], re.sub("^(t(?=[0-9])|,? (at )?)", "", text[found.end() :])) if found else (text, "")
 
 
@@ -114,7 +112,7 @@ class Dates:
 def parse_dates(texts: tuple[str, ...]) -> Dates:
     dated, yearly = [], []
     for text in texts:
-        ends = _RANGE.split(tidy(text), maxsplit=1)
+        ends = re.split(_RANGE, tidy(text), maxsplit=1)
         with_year = [bool(re.search("[0-9]{4}", end)) for end in ends]
         if not all(ends) or with_year[0] != with_year[-1]:
             raise Invalid(f"{quoted(text)} is not a range. Write both ends alike: 2026-12-24..2027-01-02")

@@ -29,7 +29,7 @@ _UNITS = {
 }
 _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([a-z]+) ?"
 _LONGEST_DURATION = 3660 * DAY
-_TIME = re.compile(r"([0-9]{1,2})(?:[:.h]?([0-9]{2})(?::00)?|h)? ?(?:([ap])\.? ?m?\.?)?")
+_TIME = r"([0-9]{1,2})(?:[:.h]?([0-9]{2})(?::00)?|h)? ?(?:([ap])\.? ?m?\.?)?"
 
 
 def tidy(text: str) -> str:
@@ -50,7 +50,7 @@ def parse_duration(text: str) -> float:
 def parse_time_of_day(text: str) -> int:
     """Seconds since midnight."""
     spelling = tidy(text)
-    if match := _TIME.fullmatch({"noon": "12:00", "midnight": "0:00"}.get(spelling, spelling)):
+    if match := re.fullmatch(_TIME, {"noon": "12:00", "midnight": "0:00"}.get(spelling, spelling)):
         hour, minute, half = int(match[1]), int(match[2] or 0), match[3]
         if minute < 60 and (1 <= hour <= 12 if half else hour < 24):
             hour = hour % 12 + 12 * (half == "p") if half else hour

@@ -1,8 +1,7 @@
-"""Time zones, by name."""
+"""Time zones, by name. `zoneinfo` is slow to import, and a schedule in UTC does without it."""
 
 import io
 import os
-import zoneinfo
 from datetime import UTC, datetime, tzinfo
 from functools import cache
 from typing import NamedTuple
@@ -35,7 +34,7 @@ def find_zone(name: str) -> Zone:
         return _local_zone()
     try:
         return _named_zone(name)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError, TypeError):
+    except (KeyError, ValueError, OSError, TypeError):  # ZoneInfoNotFoundError is a KeyError.
         known = _names_in_lower_case()
     spelling = name.lower().replace(" ", "_")
     if spelling in known:
@@ -52,6 +51,8 @@ def _hint(spelling: str) -> str:
 
 
 def _named_zone(name: str) -> Zone:
+    import zoneinfo
+
     zoneinfo.ZoneInfo(name)  # Refuses a name that is unknown, or leads out of the zone folders.
     paths = [os.path.join(folder, name) for folder in zoneinfo.TZPATH]
     found = next(filter(os.path.isfile, paths), None)
@@ -63,6 +64,8 @@ def _named_zone(name: str) -> Zone:
 
 
 def _from_file(name: str, path: str, absent: list[str]) -> Zone:
+    import zoneinfo
+
     with open(path, "rb") as file:
         data = file.read(_LARGEST_FILE)
     rules = zoneinfo.ZoneInfo.from_file(io.BytesIO(data))
@@ -86,4 +89,6 @@ def _local_zone() -> Zone:
 
 @cache
 def _names_in_lower_case() -> dict[str, str]:
+    import zoneinfo
+
     return {name.lower(): name for name in sorted(zoneinfo.available_timezones())}

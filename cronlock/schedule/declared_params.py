@@ -15,15 +15,13 @@ _MOST_BYTES = 4096
 _SECONDS_FOR_A_MATCH = 0.1
 _LARGEST_PATTERN = 200_000
 # The loader, the C library, a shell or an interpreter acts on these before the job's own code sees them.
-_STEERING = re.compile(
-    r"""(CRONLOCK|LD|DYLD|LC|BASH|GLIBC|MALLOC|GIT|SSH|SUDO|SSL|OPENSSL|XDG)_\w* | (PYTHON|PERL)\w*
+_STEERING = r"""(?x)
+    (CRONLOCK|LD|DYLD|LC|BASH|GLIBC|MALLOC|GIT|SSH|SUDO|SSL|OPENSSL|XDG)_\w* | (PYTHON|PERL)\w*
     | (CD|F|CLASS|LIB|LOC|NLS|MAIL|GCONV_|NODE_|GEM_|LUA_C?)?PATH | ENV | IFS | PS[0-4] | (SHELL|BASH)(OPTS)?
     | HOME | USER | LOGNAME | (OLD)?PWD | TMPDIR | TZ(DIR)? | LANG | _ | PROMPT_COMMAND | GLOBIGNORE | ZDOTDIR
     | OPTIND | RANDOM | SECONDS | LINENO | E?UID | PPID | SHLVL | POSIXLY_CORRECT | HOSTALIASES | LOCALDOMAIN
     | (RES|NODE|TAR|_JAVA|JAVA_TOOL|JDK_JAVA)_OPTIONS | RUBY(OPT|LIB) | GEM_HOME | PHPRC | PHP_INI_SCAN_DIR
-    | (?i:(https?|ftp|all|no)_proxy)""",
-    re.VERBOSE,
-)
+    | (?i:(https?|ftp|all|no)_proxy)"""
 
 
 class Param(NamedTuple):
@@ -84,7 +82,7 @@ class ParamKeys(Section):
 def _param(name: str, node: Node, context: Context) -> Param:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
         raise Invalid("a parameter is a variable. Name it with letters, digits and _, like ORDER_ID")
-    if _STEERING.fullmatch(name):
+    if re.fullmatch(_STEERING, name):
         raise Invalid(f"that variable steers the shell or the programs it starts. Call it JOB_{name}, say")
     if node.kind != "mapping" and not node.is_blank and not node.is_null:
         raise Invalid("write it like {default: unknown}, or {} for one that must be given")

@@ -17,7 +17,7 @@ _LARGEST = 1 << 20
 # Linux's limit for one NAME=value, with the NUL that ends it.
 _LARGEST_VARIABLE = 128 << 10
 _MOST_BLANKS = 10_000
-_REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
+_REFERENCE = r"\$\{(\w+)(?::-([^{}]*))?\}"
 
 
 def read_ordinary_file(path: str) -> bytes:
@@ -61,7 +61,7 @@ def parse_env_file(path: str, data: bytes, outer: Mapping[str, str] = os.environ
             raise Invalid(f"line {line} of {path} is not NAME=value. Check it, and its quotes")
         if name and value is not None:
             single_quoted = source.partition("=")[2].lstrip().startswith("'")
-            values[name] = value if single_quoted else _REFERENCE.sub(fill_in, value)
+            values[name] = value if single_quoted else re.sub(_REFERENCE, fill_in, value)
     return values
 
 

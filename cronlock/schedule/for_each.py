@@ -13,7 +13,7 @@ from cronlock.text import quoted
 MAX_ITEMS = 10_000
 _LARGEST_FILE = 2 << 20
 # A browser, or a job that puts the item in a path, would take . and .. for another place.
-_ODD = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\ufeff]|(?:^|/)\\.\\.?(?:/|$)")
+_ODD = "[\0-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\ufeff]|(?:^|/)\\.\\.?(?:/|$)"
 
 # Each item, once, with its line.
 Items = dict[str, int]
@@ -48,7 +48,7 @@ def parse_item_file(data: bytes) -> Items:
 def _checked(found: Iterable[tuple[str, int]]) -> Items:
     items: Items = {}
     for item, line in found:
-        if _ODD.search(item):
+        if re.search(_ODD, item):
             rule = "An item is one line of printable text, with no tab, and is not . or .."
             raise Misplaced(line, f"{quoted(item)} cannot be part of a job's name. {rule}")
         items.setdefault(item, line)

@@ -89,7 +89,8 @@ def _delays(node: Node, context: Context) -> tuple[float, ...]:
 
 
 def parse_name(value: str) -> str:
-    if not value.strip() or len(value) > LONGEST_NAME or re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", value):
+    has_controls = not value.isprintable() and re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", value)
+    if not value.strip() or len(value) > LONGEST_NAME or has_controls:
         raise Invalid(f"a name is one line of printable text, of 1 to {LONGEST_NAME} characters")
     return value
 

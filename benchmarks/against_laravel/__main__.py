@@ -46,6 +46,7 @@ from benchmarks.against_laravel import (
     crowds,
     idle_ticks,
     network,
+    requests,
     rows,
     ticks,
     traffic,
@@ -61,7 +62,7 @@ _TABLES = [
     (ticks.HEADERS, {name: case.rows for name, case in ticks.CASES.items()}),
     (network.HEADERS, network.CASES),
     (rows.HEADERS, costs.CASES | views.CASES | idle_ticks.CASES | waiting.CASES),
-    (rows.HEADERS, traffic.CASES | crowds.CASES),
+    (rows.HEADERS, traffic.CASES | crowds.CASES | requests.CASES),
 ]
 _NAMES = [name for _, cases in _TABLES for name in cases]
 

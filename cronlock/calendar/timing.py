@@ -111,7 +111,7 @@ class Timing(ABC):
 
     def count(self, start: int, end: int) -> int:
         """How many `slots` there are. Its time grows with the number of days, not of slots."""
-        return sum(self._count_at_offset(*stretch) for stretch in self._stretches(start, end))
+        return _count(self, start, end)
 
     def _stretches(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
         """The parts that may hold a slot, each of at most a day, with the zone's offset throughout it."""
@@ -239,6 +239,11 @@ def _next_after(timing: Timing, instant: int) -> int | None:
 @lru_cache(maxsize=512)
 def _latest(timing: Timing, instant: int, how_many: int) -> list[int]:
     return timing._search_back(instant + 1, how_many)
+
+
+@lru_cache(maxsize=512)
+def _count(timing: Timing, start: int, end: int) -> int:
+    return sum(timing._count_at_offset(*stretch) for stretch in timing._stretches(start, end))
 
 
 @lru_cache(maxsize=4096)

@@ -82,8 +82,8 @@ def stop(backend: Backend, schedule: Schedule) -> Form:
     copies = read_activity(backend, schedule, [job.name for job in schedule.items_of(name)] or [name]).running
 
     def submit(by: str) -> Done:
-        told, warnings = stops.stop(backend, schedule, [name], by)
-        return Done(job_url(name), [f"{count(len(told), 'run')} told to stop", *warnings])
+        told = stops.stop(backend, schedule, [name], by)
+        return Done(job_url(name), [f"{count(len(told.copies), 'run')} told to stop", *told.warnings])
 
     return Form(name, job_url(name), {"copies": copies}, submit if copies else None)
 

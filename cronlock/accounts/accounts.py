@@ -1,12 +1,15 @@
 """The one place that changes slot records."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from cronlock.accounts.seen_here import SeenHere
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.shapes import NO_REVISION, Revision
+from cronlock.errors import BackendError, BackendUnavailable
+from cronlock.records.history import write_history
+from cronlock.records.run import Run
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
 from cronlock.slots.record import NEVER, Result, SlotRecord, Trouble
@@ -80,8 +83,17 @@ class Accounts:
             Update(self.key(job), partial(change, job, self.known_revision(job)), _TTL) for job in changes
         ]
 
-    def apply(self, results: Iterable[Result]) -> dict[str, SlotRecord]:
-        return self.change(applying(results))
+    def apply(self, results: Iterable[Result], runs: Sequence[Run] = ()) -> dict[str, SlotRecord]:
+        """With the runs' lines in history, which would show them as dead if only the records knew."""
+        changes, records = applying(results), dict[str, SlotRecord]()
+        try:
+            write_history(self.backend, runs, also=self.updates(changes, records))
+        except BackendError as error:
+            if not runs or isinstance(error, BackendUnavailable):
+                raise
+            return self.change(changes)  # For a user who may not use history.
+        self.note(records)
+        return records
 
     def note(self, records: Mapping[str, SlotRecord]) -> None:
         if self.seen:

@@ -43,12 +43,12 @@ class _Keys(NamedTuple):
 
 
 def write_history(backend: Backend, runs: Iterable[Run], also: Sequence[Update] = ()) -> None:
-    """Writing a run twice changes nothing. The updates in `also` share the requests."""
+    """Writing a run twice changes nothing. The updates in `also` come last in the same requests."""
     by_journal: dict[_Keys, list[Run]] = {}
     for run in runs:
         kind = OWED if run.outcome in (Outcome.WAITING, Outcome.MISSED) else SKIPS if run.is_skip else RUNS
         by_journal.setdefault(_Keys(backend, kind, run.job_id or run.job), []).append(run)
-    work = [*map(_update, also), *(_add(keys, own) for keys, own in by_journal.items())]
+    work = [*(_add(keys, own) for keys, own in by_journal.items()), *map(_update, also)]
     for start in range(0, len(work), _WRITTEN_AT_ONCE):
         _together(backend, work[start : start + _WRITTEN_AT_ONCE])
 

@@ -102,13 +102,19 @@ class Connections:
             self.tell_of_backend(run.reason or "")
 
     def deliver(
-        self, results: list[Result], releases: list[Write], backend: Backend | None = None
+        self,
+        results: list[Result],
+        releases: list[Write],
+        backend: Backend | None = None,
+        run: Run | None = None,
     ) -> CronlockError | None:
         """Writes these now, in this order, or else leaves them to the recorder and says why."""
         try:
-            self.accounts.apply(results)
+            self.accounts.apply(results, [run] if run else [])
             (backend or self.backend).write(*([release] for release in releases))
         except CronlockError as error:
+            if run:
+                self.recorder.record(run, None, calls=False)
             self.recorder.deliver_later(results, releases)
             return error
         if releases and may_write_late():

@@ -129,7 +129,8 @@ class Locks:
         """The run has ended. The claim stays."""
         run, job = self._run, self._due.job
         self._change_request(lambda request: after_run(request, job, run.outcome, run.reason, time.time()))
-        return self._connections.deliver(results, [lease.give_up() for lease in self.leases])
+        releases = [lease.give_up() for lease in self.leases]
+        return self._connections.deliver(results, releases, run=run if results else None)
 
     def _take_request(self, request: Request) -> None:
         run = self._run

@@ -145,7 +145,7 @@ def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | No
     # A runner that was killed at once has left no line in history.
     for run in reading.endings:
         if run.outcome == Outcome.RUNNING and run.started_at >= getattr(last.get(run.job), "started_at", 0):
-            last[run.job] = run.as_dead()
+            last[run.job] = run.copy().as_dead()
     states = {name: _state_of(reading.accounts[name], reading, last.get(name), name in busy) for name in jobs}
     warnings = [*schedule.problems, *disagreements(reading.servers, reading.real_time)]
     warnings += pauses_left_behind(backend, schedule, pauses)

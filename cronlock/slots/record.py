@@ -278,7 +278,9 @@ class SlotRecord(Details):
             for each in self.troubles
         ]
         old = self.states.of(slot)
-        if result.record_id not in (None, self.id) or self.has_fate(slot, USED_UP):
+        # A runner that comes late may still run a missed slot. If it waited, it would be missed twice.
+        reopens = state and state.fate in (Fate.WAITING, Fate.BLOCKED) and self.has_fate(slot, {Fate.MISSED})
+        if result.record_id not in (None, self.id) or self.has_fate(slot, USED_UP) or reopens:
             state = None
         elif state and old and state.fate in OPEN:
             state = state.after(old)

@@ -6,17 +6,17 @@ from functools import partial
 
 from cronlock.accounts.seen_here import SeenHere
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.shapes import NO_REVISION, Revision
+from cronlock.backend.keys import TEN_YEARS
+from cronlock.backend.shapes import NEVER, NO_REVISION, Revision
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.records.history import write_history
 from cronlock.records.run import Run
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
-from cronlock.slots.record import NEVER, Result, SlotRecord, Trouble
+from cronlock.slots.record import Result, SlotRecord, Trouble
 from cronlock.slots.stored import decode_record, encode_record
 from cronlock.slots.timetable import timetable_from, timetable_of
 
-_TTL = 3660 * 86400
 Change = Callable[[SlotRecord], object]
 
 
@@ -80,7 +80,8 @@ class Accounts:
             return encode_record(record, old)
 
         return [
-            Update(self.key(job), partial(change, job, self.known_revision(job)), _TTL) for job in changes
+            Update(self.key(job), partial(change, job, self.known_revision(job)), TEN_YEARS)
+            for job in changes
         ]
 
     def apply(self, results: Iterable[Result], runs: Sequence[Run] = ()) -> dict[str, SlotRecord]:

@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode
+from cronlock.backend.keys import TEN_YEARS, decode, encode
 from cronlock.backend.shapes import as_stored, read_as
 from cronlock.schedule.settings import Schedule
 
 # It stands where a job's id does, for all requests together. So the value stays small.
 REQUESTS = "\0requests"
-_TTL = 3660 * 86400
+# For all jobs at once, if there would be too many calls.
+EVERY_JOB = "\0every job"
+_MOST_CALLS = 100
 # No schedule has the job any more.
 _UNANSWERED_FOR = 8 * 86400
 
@@ -38,13 +40,18 @@ def decode_calls(value: str | None) -> Calls:
 def is_any_due(schedule: Schedule, now: float) -> bool:
     backend = Backend(schedule.backend, schedule.namespace, schedule.backend_timeout)
     calls = decode_calls(backend.read(calls_key(backend))[0])
-    return any(each.at <= now and (job == REQUESTS or job in schedule.ids) for job, each in calls.items())
+    return any(
+        each.at <= now and (job in (REQUESTS, EVERY_JOB) or job in schedule.ids)
+        for job, each in calls.items()
+    )
 
 
 def call(backend: Backend, times: Mapping[str, float]) -> None:
     token = os.urandom(4).hex()
 
     def add(calls: Calls) -> Calls:
+        if len(calls.keys() | times.keys()) > _MOST_CALLS and REQUESTS not in times:
+            return calls | {EVERY_JOB: Call(int(time.time()), token)}
         return calls | {
             job: Call(int(min(at, calls.get(job, Call(at)).at)), token) for job, at in times.items()
         }
@@ -75,4 +82,4 @@ def _change(backend: Backend, change: Callable[[Calls], Calls]) -> None:
         }
         return encode(decode(old) | {"calls": as_stored(change(calls))})
 
-    backend.update(Update(calls_key(backend), changed, _TTL))
+    backend.update(Update(calls_key(backend), changed, TEN_YEARS))

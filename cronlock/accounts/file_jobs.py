@@ -10,13 +10,12 @@ from typing import NamedTuple
 
 from cronlock.accounts.accounts import Accounts
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode
+from cronlock.backend.keys import TEN_YEARS, decode, encode
 from cronlock.backend.shapes import read_all, read_as
 from cronlock.calendar.timing import MINUTE
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.record import SlotRecord
 
-_TTL = 3660 * 86400
 _BYTES_PER_PAGE = 100_000
 _MOST_GONE = 500
 
@@ -69,7 +68,7 @@ def follow_file(accounts: Accounts, value: str | None, tick: int) -> tuple[list[
     keys = (file_key(backend, schedule, str(number)) for number in range(len(new_pages)))
     backend.update(
         *(
-            Update(key, partial(lambda new, _: new, page), _TTL)
+            Update(key, partial(lambda new, _: new, page), TEN_YEARS)
             for key, page in zip(keys, new_pages, strict=True)
         )
     )
@@ -91,7 +90,7 @@ def _change(backend: Backend, schedule: Schedule, change: Callable[[FileJobs], F
         new = change(read_as(FileJobs, decode(old)) or FileJobs())
         return encode(decode(old) | new._asdict())
 
-    backend.update(Update(file_key(backend, schedule), changed, _TTL))
+    backend.update(Update(file_key(backend, schedule), changed, TEN_YEARS))
 
 
 def _pages(ids: Collection[str]) -> list[str]:

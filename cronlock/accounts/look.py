@@ -18,7 +18,7 @@ from cronlock.records.claims import claim_key
 from cronlock.records.history import RUNS, SKIPS, first_slot, journals, read_runs, write_history
 from cronlock.records.holder import Holder
 from cronlock.records.journal import Journal
-from cronlock.records.leases import heartbeat_key, lease_key_here
+from cronlock.records.leases import heartbeat_key, lease_key_here, waiter_key
 from cronlock.records.pauses import decode_pauses, pause_keys, read_pauses_past_and_present
 from cronlock.records.pools import decode_pool, pool_keys
 from cronlock.records.run import Outcome, Run
@@ -75,6 +75,10 @@ def look(accounts: Accounts, reading: Reading, job_ids: Collection[str], dues: S
     }
     keys = [*claims.values(), *leases.values(), *(key for own in pools.values() for key in own)]
     keys += [*map(accounts.key, known), *[turns_key(backend)] * bool(ids)]
+    waiters = {
+        job.name: waiter_key(backend, job) for job in jobs if job.name in leases and not job.on_one_server
+    }
+    keys += waiters.values()
     keys += [backend.key("servers")] * any(job.spread for job in everyone)
     keys += pause_keys(backend) * bool(ids or dues)
     values = dict(zip(keys, backend.read(*keys), strict=True))
@@ -84,9 +88,10 @@ def look(accounts: Accounts, reading: Reading, job_ids: Collection[str], dues: S
     reading.turns = decode_turns(values.get(turns_key(backend)))
     reading.claims = {slot: Holder.decoded(value) for slot, key in claims.items() if (value := values[key])}
     reading.leases = {name: Holder.decoded(value) for name, key in leases.items() if (value := values[key])}
+    reading.awaited = {name for name, key in waiters.items() if values[key]}
     reading.pools = {name: decode_pool([values[key] for key in own]) for name, own in pools.items()}
     if ids:
-        _Upkeep(accounts, reading).perform(ids, known, values)
+        _LookAtAccounts(accounts, reading).perform(ids, known, values)
     if reading.is_trial:  # A past slot's claim may have expired.
         _look_for_successes(
             backend, reading, [due for due in exclusive if (due.job.name, due.slot) not in reading.claims]
@@ -94,7 +99,7 @@ def look(accounts: Accounts, reading: Reading, job_ids: Collection[str], dues: S
     return reading
 
 
-class _Upkeep:
+class _LookAtAccounts:
     def __init__(self, accounts: Accounts, reading: Reading) -> None:
         self._accounts = accounts
         self._backend = accounts.backend

@@ -14,11 +14,10 @@ from cronlock.records.run import FAILURES, Outcome
 from cronlock.schedule.job import Job
 from cronlock.slots.account import Account
 from cronlock.slots.record import SlotRecord
-from cronlock.slots.states import DONE, Fate, State
+from cronlock.slots.states import DONE, FAILED, Fate, State
 from cronlock.slots.timetable import stretch_of
 
 MOST_SLOTS = 100_000
-_HAS_FAILED = {Fate.FAILED, Fate.DIED}
 
 
 @dataclass
@@ -49,7 +48,7 @@ def pick_slots(
         raise Invalid(f"that range has more than {MOST_SLOTS:,} slots. Give a shorter one")
     fates = {slot: account.fate(slot, now).fate for slot in table.slots(first, last)}
     dropped, first_seen = range(0), record.since or math.inf
-    if server or not {*DONE, *_HAS_FAILED, Fate.RUNNING}.issuperset(fates.values()):
+    if server or not {*DONE, *FAILED, Fate.RUNNING}.issuperset(fates.values()):
         [head] = journals(backend, RUNS, [account.id])
         dropped, first_seen = (
             range(head.first_slot or 0, head.forgotten_through + 1),
@@ -63,9 +62,13 @@ def pick_slots(
             # History can prove that a slot ran, but it does not overrule the record.
             is_news = run.slot in picked.proven or fates.get(run.slot, Fate.FAILED) not in {
                 *DONE,
-                *_HAS_FAILED,
+                *FAILED,
                 Fate.RUNNING,
             }
+            # The record knows which forced runs were for their slots. An older release left only history.
+            is_for_the_slot = run.trigger != "start" and (
+                run.trigger != "force" or run.slot < record.since or not record.revision
+            )
             fate: str = (
                 Fate.FAILED
                 if run.outcome in FAILURES
@@ -75,7 +78,7 @@ def pick_slots(
             )
             if (
                 is_news
-                and run.trigger != "start"
+                and is_for_the_slot
                 and server in (None, run.server)
                 and fates[run.slot] != Fate.SUCCEEDED
             ):
@@ -106,6 +109,10 @@ def mark_wanted(accounts: Accounts, picked: Mapping[Job, Picked], request_id: st
             old, stretch = record.wanted.of(slot), stretch_of(job.timing, slot)
             # A backfill can run what a retry wants too. And a repeated write finds its own marks.
             if not old or (old.reason != request_id if request_id else old.fate != Fate.OWED):
+                if old and old.reason:
+                    record.taken_over = record.taken_over | {
+                        old.reason: record.taken_over.get(old.reason, 0) + 1
+                    }
                 record.wanted.put(stretch, State(Fate.OWED, request_id))
                 if record.running(slot) or (record.has_fate(slot, DONE) and not picked[job].is_again):
                     record.take_wanted(stretch)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
 from cronlock.backend.keys import decode, encode
-from cronlock.backend.shapes import Revision, as_stored, read_as
+from cronlock.backend.shapes import NEVER, Revision, as_stored, read_as
 from cronlock.machine import private_folder
 from cronlock.records.state_files import read_state_file, remove_state_file, seen_file, write_state_file
 from cronlock.schedule.settings import Schedule
@@ -19,7 +19,6 @@ from cronlock.slots.timetable import is_watched
 # These stand where a job's id does: for the errors that name no job, and for what concerns the whole file.
 NO_JOB, THE_FILE = "", "\0"
 _STILL_DOWN = -1
-_NEVER = 200 * 10**9
 
 
 @dataclass
@@ -81,12 +80,12 @@ class SeenHere:
         times = (
             at for job, at in seen.looks.items() if only is None or job in only or job in (NO_JOB, THE_FILE)
         )
-        soonest = 0 if seen.is_telling_of_backend else min(times, default=_NEVER)
-        return math.inf if soonest >= _NEVER else soonest
+        soonest = 0 if seen.is_telling_of_backend else min(times, default=NEVER)
+        return math.inf if soonest >= NEVER else soonest
 
     def look_at(self, job: str, at: float) -> None:
         with self._turn:
-            if self._seen.looks.get(job, at := min(at, _NEVER)) != at:
+            if self._seen.looks.get(job, at := min(at, NEVER)) != at:
                 self._seen.looks[job] = at
                 self._unsaved.add(job)
 
@@ -139,7 +138,7 @@ class SeenHere:
             if (
                 stored.revisions
                 or stored.back_at == _STILL_DOWN
-                or stored.looks not in ({}, {THE_FILE: _NEVER})
+                or stored.looks not in ({}, {THE_FILE: NEVER})
             ):
                 write_state_file(self._path, encode(as_stored(stored)))
             else:

@@ -6,16 +6,19 @@ from typing import NamedTuple
 
 from cronlock.accounts.seen_here import NO_JOB
 from cronlock.alerts.incident import ANYWHERE, Incident
+from cronlock.backend.shapes import NEVER
 from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.machine import server_name
-from cronlock.records.incidents import AlertRecord, Cause, News
+from cronlock.records.incidents import AlertRecord, LatestTrouble, News
 from cronlock.records.pauses import Pauses, pause_of
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import LEFT_AFTER, Account
-from cronlock.slots.record import NEVER, Trouble
+from cronlock.slots.record import Trouble
 from cronlock.slots.repair import repair_command
 from cronlock.slots.states import DONE, Fate
+from cronlock.slots.timetable import latest_slot
+from cronlock.text import count
 
 _SERVER_IS_GONE_AFTER = 10 * MINUTE
 # Further behind than this, it is no late reader but a record that was made anew.
@@ -46,23 +49,36 @@ def copy_troubles(record: AlertRecord, accounts: Sequence[Account], moment: Mome
     if (error := record.troubles.get("failed")) and error.slot is None:
         # Its slots until it was repaired are not missed on top of that.
         record.checked_through = max(record.checked_through, int(now))
-        if not _hear_of_repair(incident, moment, "can start again" if jobs else _REMOVED):
-            return now
     if any(
         0 < record.copied.get(each.id, 0) - each.record.revision < _MOST_REVISIONS_BEHIND for each in accounts
     ):
         return now
     for account, trouble in _new_troubles(record, accounts):
         where = trouble.server if trouble.only_there and trouble.server else ANYWHERE
-        cause = Cause(trouble.at or None, None if trouble.at else trouble.slot)
-        incident.add(_news_of(trouble, account, accounts, moment), cause, where)
+        cause = LatestTrouble(trouble.at or None, None if trouble.at else trouble.slot)
+        incident.add(
+            _news_of(trouble, account, accounts, moment), cause, where, is_always_news=bool(trouble.request)
+        )
     copied = {each.id: each.record.revision for each in accounts if each.record.has_untold_news}
     record.copied = dict(
         [*((job, at) for job, at in record.copied.items() if job not in copied), *copied.items()][
             -_COPIES_KEPT:
         ]
     )
-    if record.troubles and (ending := _ending(record, accounts, now)):
+    lasting = [
+        (each, trouble) for each in accounts for trouble in each.record.lasting_troubles if trouble.number
+    ]
+    if (error := record.troubles.get("failed")) and error.slot is None:
+        if not _is_repaired_everywhere(record, moment):
+            return now
+        if not lasting:
+            incident.end(News("recovered", "can start again" if jobs else _REMOVED, None, server_name()))
+        else:
+            del record.troubles["failed"]
+            record.troubles |= {
+                trouble.event: _news_of(trouble, each, accounts, moment) for each, trouble in lasting[-1:]
+            }
+    if record.troubles and not lasting and (ending := _ending(record, accounts, now)):
         incident.end(ending)
     incident.remind(silently=all(pause_of(moment.pauses, job) or not job.enabled for job in jobs))
     if record.troubles and not jobs:
@@ -92,23 +108,19 @@ def copy_error(record: AlertRecord, name: str, problem: str | None, moment: Mome
     if problem:
         what = "cannot start" if name != NO_JOB else "the schedule has an error"
         incident.add(
-            News("failed", what, None, server_name(), problem), Cause(moment.real_time), server_name()
+            News("failed", what, None, server_name(), problem), LatestTrouble(moment.real_time), server_name()
         )
-    else:
-        _hear_of_repair(incident, moment, "the schedule is fine again")
+    elif _is_repaired_everywhere(record, moment):
+        incident.end(News("recovered", "the schedule is fine again", None, server_name()))
     incident.remind()
     return moment.now if record.troubles else math.inf
 
 
-def _hear_of_repair(incident: Incident, moment: Moment, what: str) -> bool:
-    """This server's schedule no longer has the error. Returns whether no other server's has it either."""
-    causes, here = incident.record.causes, server_name()
-    causes.pop(here, None)
+def _is_repaired_everywhere(record: AlertRecord, moment: Moment) -> bool:
+    """This server's schedule no longer has the error. Another server's may."""
+    record.causes.pop(server_name(), None)
     lately = moment.real_time - _SERVER_IS_GONE_AFTER
-    if any(server != ANYWHERE and (cause.at or 0) > lately for server, cause in causes.items()):
-        return False
-    incident.end(News("recovered", what, None, here))
-    return True
+    return not any(server != ANYWHERE and (cause.at or 0) > lately for server, cause in record.causes.items())
 
 
 def _new_troubles(record: AlertRecord, accounts: Sequence[Account]) -> list[tuple[Account, Trouble]]:
@@ -119,7 +131,7 @@ def _new_troubles(record: AlertRecord, accounts: Sequence[Account]) -> list[tupl
         heard = max(slots.told, copied if copied <= slots.revision else 0)
         for trouble in sorted(slots.troubles, key=lambda each: each.number):
             if trouble.number > heard and _is_untold(record, trouble):
-                found[trouble.event, trouble.only_there and trouble.server] = account, trouble
+                found[trouble.kind] = account, trouble
     return list(found.values())
 
 
@@ -142,6 +154,9 @@ def _news_of(trouble: Trouble, account: Account, accounts: Sequence[Account], mo
     news = news._replace(
         description=(job and job.description) or None, next_command=_repair(trouble, account, moment)
     )
+    if trouble.untold_requests:
+        others = f"So did {count(trouble.untold_requests, 'other request')}"
+        news = news._replace(reason=". ".join(filter(None, [others, news.reason])))
     if not (job and job.group):
         return news
     alike = [
@@ -163,8 +178,8 @@ def _news_of(trouble: Trouble, account: Account, accounts: Sequence[Account], mo
 def _repair(trouble: Trouble, account: Account, moment: Moment) -> str | None:
     job, table = account.job, account.timetable
     if (cause := trouble.cause) and (culprit := moment.schedule.find(cause.job)):
-        return repair_command(culprit, trouble.slot - cause.seconds_before, all_items=True)
-    if not job or not job.on_request or not table or trouble.is_request or not table.has(trouble.slot):
+        return repair_command(culprit, latest_slot(culprit.timing, cause.slot) or cause.slot, all_items=True)
+    if not job or not job.on_request or not table or trouble.is_extra or not table.has(trouble.slot):
         return None
     is_failed_there = trouble.event == "failed" and not job.on_one_server
     can_be_repaired = is_failed_there or account.fate(trouble.slot, moment.now).can_be_repaired
@@ -175,8 +190,6 @@ def _ending(record: AlertRecord, accounts: Sequence[Account], now: float) -> New
     troubles = [
         trouble for each in accounts for trouble in each.record.troubles if trouble.event != "backend_error"
     ]
-    if any(trouble.number and not trouble.ending for trouble in troubles):
-        return None
     if all(account.has_left(now) for account in accounts):
         return News("recovered", _REMOVED)
     if given_up := [trouble.slot for trouble in troubles if trouble.ending == "given up"]:

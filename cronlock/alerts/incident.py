@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from cronlock.records.incidents import AlertRecord, Cause, News
+from cronlock.records.incidents import AlertRecord, LatestTrouble, News
 from cronlock.schedule.alerts import Alert
 from cronlock.slots.timetable import tick_of
 
@@ -26,15 +26,19 @@ class Incident:
         self._alerts = alerts
         self._now = now
 
-    def add(self, news: News, cause: Cause, where: str = ANYWHERE) -> None:
+    def add(
+        self, news: News, cause: LatestTrouble, where: str = ANYWHERE, is_always_news: bool = False
+    ) -> None:
         """Each event is told once in an incident, so that `slow` does not hide the `failed` after it."""
         record = self.record
-        if not record.troubles.pop(news.event, None):
+        earlier = record.troubles.pop(news.event, None)
+        # An error in the schedule has no slot, and must not hide a run's failure.
+        if not earlier or is_always_news or (news.slot and not earlier.slot):
             self._tell(news, [alert for alert in self._alerts if self._wants(alert, news)])
         record.troubles[news.event] = news
-        older = record.causes.pop(where, Cause())
+        older = record.causes.pop(where, LatestTrouble())
         both = zip(older, cause._replace(heard_at=self._now), strict=True)
-        record.causes[where] = Cause._make(max(filter(None, pair), default=None) for pair in both)
+        record.causes[where] = LatestTrouble._make(max(filter(None, pair), default=None) for pair in both)
 
     def end(self, news: News | None) -> None:
         record = self.record

@@ -17,15 +17,22 @@ from cronlock.alerts.message import about_one
 from cronlock.alerts.outbox import Outbox, next_try
 from cronlock.alerts.receivers import send
 from cronlock.backend.client import Backend
+from cronlock.backend.shapes import NEVER
 from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.errors import CronlockError
 from cronlock.machine import private_folder, server_name
-from cronlock.records.incidents import AlertRecord, Cause, News, change_alert_records, read_alert_records
+from cronlock.records.incidents import (
+    AlertRecord,
+    LatestTrouble,
+    News,
+    change_alert_records,
+    read_alert_records,
+)
 from cronlock.records.pauses import read_pauses
 from cronlock.records.state_files import seen_file
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
-from cronlock.slots.record import NEVER, SlotRecord
+from cronlock.slots.record import SlotRecord
 from cronlock.threads import in_thread
 
 # The tick's own jobs start first, and jobs that end together are told of together.
@@ -136,13 +143,15 @@ class Teller:
         )
 
         def note_told(incident: str, as_read: SlotRecord, record: SlotRecord) -> None:
+            if incident in problems:  # Its troubles are left to a server that knows the job.
+                as_read = SlotRecord()
             record.told = max([record.told, *(trouble.number for trouble in as_read.troubles)])
             record.troubles = [
                 each for each in record.troubles if not (each.ending and each in as_read.troubles)
             ]
             at = min(times[incident], next_try(records[incident], self.schedule.alerts), NEVER)
             # Of many items, those in trouble bring the next look about, or else the first.
-            is_its_turn = record.troubles or as_read is incidents[incident][0].record
+            is_its_turn = record.troubles or incident in problems or as_read is incidents[incident][0].record
             record.alert_at = NEVER if not is_its_turn else at if at > moment.now else 0
 
         changes = {
@@ -195,7 +204,7 @@ class Teller:
         def review(record: AlertRecord) -> None:
             incident = Incident(record, alerts, now)
             if trouble:
-                incident.add(news, Cause())
+                incident.add(news, LatestTrouble())
                 incident.remind()
             else:
                 incident.end(News("recovered", "cronlock can use the backend again", None, server_name()))

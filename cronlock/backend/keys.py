@@ -9,6 +9,8 @@ from typing import Any
 from urllib.parse import quote
 
 FORMAT = 1
+# Every key expires, and those that should stay do so after this long.
+TEN_YEARS = 3660 * 86400
 _LONGEST_PART = 60
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 

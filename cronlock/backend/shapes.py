@@ -15,6 +15,8 @@ Revision = NewType("Revision", int)
 NO_REVISION = Revision(0)
 # The year 9000. Later times cannot be shown.
 LARGEST_NUMBER = 222 * 10**9
+# A time that can be stored, and never comes.
+NEVER = 200 * 10**9
 _WRONG: Any = object()
 
 _Reader = Callable[[Any], Any]

@@ -18,7 +18,7 @@ from cronlock.records.requests import Request
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.requests import jobs_named_by, with_dependants
+from cronlock.slots.requests import jobs_of
 from cronlock.steering.requests import WITHIN, as_it_stands, find_request, held_back_by
 from cronlock.text import printable, without_sequences
 
@@ -111,12 +111,7 @@ def acknowledge(
 
 
 def _follow(backend: Backend, schedule: Schedule, request: Request, tell: Callable[[str], None]) -> Request:
-    jobs = jobs_named_by(request, schedule)
-    jobs, shown, gives_up_at = (
-        with_dependants(jobs, schedule) if request.trigger == "retry" else jobs,
-        set[str](),
-        math.inf,
-    )
+    jobs, shown, gives_up_at = jobs_of(request, schedule), set[str](), math.inf
     while True:
         request = as_it_stands(backend, schedule, find_request(backend, request.id))
         runs = read_runs(backend, [job.id for job in jobs], [RUNS], newest=_NEWEST)

@@ -109,10 +109,7 @@ def command(
 
         force_in_order(schedule, plan, clock, progress, stdout)
     elif (
-        not plan.is_empty
-        or has_loose_ends
-        or (schedule.problems and schedule.alerts)
-        or _is_called(schedule, now)
+        not plan.is_empty or has_loose_ends or (schedule.problems and schedule.alerts) or _is_called(schedule)
     ):
         from cronlock.tick.once import run_tick
 
@@ -129,7 +126,7 @@ def command(
     return progress.status
 
 
-def _is_called(schedule: Schedule, now: float) -> bool:
+def _is_called(schedule: Schedule) -> bool:
     """All that `on_request` costs an idle tick. A backend that does not answer has no requests."""
     if not schedule.takes_requests:
         return False
@@ -139,7 +136,7 @@ def _is_called(schedule: Schedule, now: float) -> bool:
     if child := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
     try:
-        os._exit(is_any_due(schedule, max(now, time.time())))
+        os._exit(is_any_due(schedule, time.time()))
     finally:
         os._exit(0)
 

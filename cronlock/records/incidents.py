@@ -48,12 +48,12 @@ class News(NamedTuple):
         return {name: value for name, value in short._asdict().items() if value is not None}
 
 
-class Cause(NamedTuple):
-    """The latest trouble, which a success must come after: by the real time, or else by its slot."""
+class LatestTrouble(NamedTuple):
+    """A success must come after it: by the real time, or else by its slot."""
 
     at: float | None = None
     slot: int | None = None
-    # By the clock of the tick, which differs under --at.
+    # By the clock of the tick. Only version 0.2 reads it.
     heard_at: float | None = None
 
 
@@ -84,7 +84,7 @@ class _Plain:
     copied: dict[str, Revision] = field(default_factory=dict)
     # What keeps the incident open. A cause is filed under its server's name if another server's success says
     # nothing about it.
-    causes: dict[str, Cause] = field(default_factory=dict)
+    causes: dict[str, LatestTrouble] = field(default_factory=dict)
     # When each receiver was last given an alert of this incident, and those at which one has arrived.
     told_at: dict[str, float] = field(default_factory=dict)
     reached: list[str] = field(default_factory=list)

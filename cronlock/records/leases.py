@@ -73,6 +73,11 @@ def lease_key_here(backend: Backend, job: Job) -> str:
     return lease_key(backend, job.id, server_name() if job.overlap_scope == "server" else None)
 
 
+def waiter_key(backend: Backend, job: Job) -> str:
+    """It says that a runner waits for this lease with a scheduled slot."""
+    return f"{lease_key_here(backend, job)}:"
+
+
 def heartbeat_key(backend: Backend, run_id: str) -> str:
     return backend.key("alive", run_id)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode
+from cronlock.backend.keys import TEN_YEARS, decode, encode
 from cronlock.backend.shapes import as_stored, read_as
 from cronlock.errors import Invalid
 from cronlock.records.run import Outcome
@@ -17,7 +17,6 @@ from cronlock.text import iso
 MOST_REQUESTS = 1000
 WITHDRAWN = "withdrawn"
 _MOST_BYTES = 120_000
-_TTL = 3660 * 86400
 # For so long, its key still stands for it.
 _TTL_ONCE_ENDED = 7 * 86400
 
@@ -91,8 +90,13 @@ def add_request(backend: Backend, request: Request) -> Request:
         found[0] = _decoded(old) or request
         return None if _decoded(old) else encode(as_stored(request))
 
-    backend.update(Update(backend.key("request", request.id), change, _TTL))
+    backend.update(Update(backend.key("request", request.id), change, TEN_YEARS))
     return found[0]
+
+
+def remove_request(backend: Backend, request: Request) -> None:
+    """If it is still as it was added."""
+    backend.write([Write(backend.key("request", request.id), encode(as_stored(request)), None)])
 
 
 def change_request(backend: Backend, request_id: str, change: Callable[[Request], Request]) -> Request | None:
@@ -103,7 +107,9 @@ def change_request(backend: Backend, request_id: str, change: Callable[[Request]
         if not (old := _decoded(value)) or old.has_ended or (new := change(old)) == old:
             return old
         later = {name: each for name, each in decode(value).items() if name not in Request._fields}
-        write = Write(key, value, encode(later | as_stored(new)), _TTL_ONCE_ENDED if new.has_ended else _TTL)
+        write = Write(
+            key, value, encode(later | as_stored(new)), _TTL_ONCE_ENDED if new.has_ended else TEN_YEARS
+        )
         if backend.write([write])[0]:
             return new
 
@@ -131,7 +137,7 @@ def enter(backend: Backend, request: Request) -> None:
             )
         return new
 
-    backend.update(Update(backend.key("requests"), change, _TTL))
+    backend.update(Update(backend.key("requests"), change, TEN_YEARS))
 
 
 def strike(backend: Backend, ids: Collection[str]) -> None:
@@ -140,7 +146,7 @@ def strike(backend: Backend, ids: Collection[str]) -> None:
         return encode(decode(old) | {"requests": {job: own for job, own in by_job.items() if own}})
 
     if ids:
-        backend.update(Update(backend.key("requests"), change, _TTL))
+        backend.update(Update(backend.key("requests"), change, TEN_YEARS))
 
 
 def _decoded(value: str | None) -> Request | None:

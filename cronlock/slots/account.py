@@ -10,13 +10,25 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from cronlock.backend.shapes import NEVER
 from cronlock.calendar.timing import MINUTE
 from cronlock.schedule.filters import filtered_at, previous_slot
 from cronlock.schedule.job import Job
 from cronlock.schedule.need_key import Need
-from cronlock.slots.record import NEVER, Begun, SlotRecord
+from cronlock.slots.record import Begun, SlotRecord
 from cronlock.slots.rules import Due, due_for
-from cronlock.slots.states import DONE, FOR_EVER, MISSED, ON_PURPOSE, OPEN, RAN, Cause, Fate, State
+from cronlock.slots.states import (
+    DONE,
+    FOR_EVER,
+    MISSED,
+    ON_PURPOSE,
+    OPEN,
+    RAN,
+    WENT_WRONG,
+    Cause,
+    Fate,
+    State,
+)
 from cronlock.slots.timetable import Timetable, jitter_of, latest_slot, tick_of
 
 # Servers may hold two schedules for a while. After this long, one that no server has offered is gone.
@@ -63,7 +75,7 @@ class Answer(NamedTuple):
     @property
     def can_be_repaired(self) -> bool:
         """It went wrong, and nothing will start it by itself."""
-        return self.has_ended and self.fate in {*MISSED, Fate.FAILED, Fate.DIED, Fate.NOT_STARTED}
+        return self.has_ended and self.fate in WENT_WRONG
 
 
 @dataclass(eq=False)
@@ -105,7 +117,7 @@ class Account:
         for name in self.job.empty_needs if self.job else ():
             found[Fate.BLOCKED] = State(Fate.BLOCKED, f"it needs {name}, which has no items", "needs")
         for needed, its_slot, answer in self.unmet(slot, now, retry):
-            state = _behind(needed, answer, slot - (its_slot or slot))
+            state = _behind(needed, answer, its_slot or slot)
             found.setdefault(state.fate, state)
         return found.get(Fate.BLOCKED) or found.get(Fate.NEEDS_HELD) or found.get(Fate.WAITING)
 
@@ -197,7 +209,9 @@ class Account:
     def owed_stretches(self, now: float) -> Iterator[tuple[int, int, State | None]]:
         if (table := self.timetable) and self.job and self.job.enabled:
             for first, last, state in self.open_stretches(int(now)):
-                if (first := max(first, table.oldest_owed(now, state))) <= last:
+                # Where each server runs the job, the one that met the backfill waits for it by itself.
+                is_one_servers_own = state and state.waits_for == "backfill" and not self.job.on_one_server
+                if (first := max(first, table.oldest_owed(now, state))) <= last and not is_one_servers_own:
                     yield first, last, state
 
     def owed(self, now: float, after: float = 0) -> Iterator[Due]:
@@ -286,10 +300,11 @@ class Account:
         return next_slot + table.terms.jitter + 2 * MINUTE if table and next_slot else math.inf
 
 
-def _behind(needed: Account, answer: Answer, seconds_before: int) -> State:
-    cause = Cause(needed.name, seconds_before, answer.fate)
+def _behind(needed: Account, answer: Answer, its_slot: int) -> State:
+    cause = Cause(needed.name, answer.fate, slot=its_slot)
     if further := answer.state.cause:
-        cause = Cause(further.job, further.seconds_before + seconds_before, further.fate, is_direct=False)
+        known = (each.cause.slot for each in needed.record.troubles if each.cause and each.slot == its_slot)
+        cause = further._replace(is_direct=False, slot=next(known, its_slot))
     # One that is held back, and has `catch_up`, runs as soon as it is let.
     if not answer.has_ended and answer.fate not in (Fate.BLOCKED, Fate.NEEDS_HELD):
         return State(

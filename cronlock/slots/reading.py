@@ -54,6 +54,8 @@ class Reading:
     # These go by the jobs' names.
     accounts: dict[str, Account] = field(default_factory=dict)
     leases: dict[str, Holder] = field(default_factory=dict)
+    # The jobs for whose lease a runner waits with a scheduled slot.
+    awaited: set[str] = field(default_factory=set)
     claims: dict[tuple[str, int], Holder] = field(default_factory=dict)
     successes: dict[tuple[str, int], Run] = field(default_factory=dict)
 

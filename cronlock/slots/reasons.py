@@ -94,7 +94,7 @@ def filtered(due: Due, reading: Reading) -> Decision | None:
     if not due.rules.obeys_guards:
         return None
     if not due.job.enabled and due.request:
-        return Decision(due, Outcome.WAITING, "it has 'enabled: false'", waits_for="its hours")
+        return Decision(due, Outcome.WAITING, "it has 'enabled: false'")
     is_slot = due.rules.counts_for_slot or not due.request
     if excluded := (reading.server and filtered_here(due.job)) or (
         is_slot and filtered_at(due.job, due.slot)
@@ -184,10 +184,13 @@ def not_its_turn(due: Due, reading: Reading) -> Decision | None:
 
 
 def gives_way(due: Due, reading: Reading) -> Decision | None:
-    if due.rules.trigger in TRIGGERS_THAT_GIVE_WAY:
-        for _, _, state in reading.accounts[due.job.name].owed_stretches(reading.now):
-            if state and (state.fate, state.waits_for) == (Fate.WAITING, "backfill"):
-                return Decision(due, Outcome.WAITING, "a scheduled slot goes first", waits_for="the schedule")
+    if due.rules.trigger not in TRIGGERS_THAT_GIVE_WAY:
+        return None
+    owed = (state for _, _, state in reading.accounts[due.job.name].owed_stretches(reading.now) if state)
+    if due.job.name in reading.awaited or any(
+        (each.fate, each.waits_for) == (Fate.WAITING, "backfill") for each in owed
+    ):
+        return Decision(due, Outcome.WAITING, "a scheduled slot goes first", waits_for="the schedule")
     return None
 
 

@@ -9,13 +9,29 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cronlock.backend.shapes import NO_REVISION, Revision
-from cronlock.slots.states import DONE, FOR_EVER, MISSED, OPEN, USED_UP, Cause, Fate, State, States, Stretch
+from cronlock.slots.states import (
+    DONE,
+    FAILED,
+    FOR_EVER,
+    OPEN,
+    USED_UP,
+    WENT_WRONG,
+    Cause,
+    Fate,
+    State,
+    States,
+    Stretch,
+)
 from cronlock.slots.timetable import Terms
 
-NEVER = 200 * 10**9
 _MOST_RUNS = 400
 _MOST_TROUBLES = 24
 _ENDS_REMEMBERED, _MARK = 12, 6
+
+
+def is_ahead(slot: int, real_time: float) -> bool:
+    """Whether it was run by a trial of a time to come."""
+    return slot > real_time + 60
 
 
 class Begun(NamedTuple):
@@ -71,10 +87,18 @@ class Trouble(NamedTuple):
     alert_after: int = 1
     # The latest slot for which its server ticked.
     ticked_for: int = 0
-    # Whether it is about a request or a forced run, and not about a slot of the schedule.
-    is_request: bool = False
-    # How it ended: recovered, given up or removed.
+    # Whether it is about a request, a forced run or a trial, and not about a slot that has come due.
+    is_extra: bool = False
+    # Each request that goes wrong is told of. This is the latest, after so many others that were not yet.
+    request: str | None = None
+    untold_requests: int = 0
+    # How it ended: recovered, given up or removed. One that cannot last is told.
     ending: str | None = None
+
+    @property
+    def kind(self) -> tuple[str, str | None, bool]:
+        """A record keeps one of each."""
+        return self.event, self.server if self.only_there else None, self.is_extra
 
 
 class Result(NamedTuple):
@@ -124,6 +148,10 @@ class Details:
     group: str | None = None
     # The slots up to this one have been checked against `succeed_within`.
     late_through: int = 0
+    # The latest slot that a trouble has called missed.
+    missed_through: int = 0
+    # For each retry, how many of the slots that it had tried a later one has taken over.
+    taken_over: dict[str, int] = field(default_factory=dict)
     runs: list[Begun] = field(default_factory=list)
     # The starts of the ids of the latest runs that have ended.
     ended: str = ""
@@ -147,7 +175,8 @@ class SlotRecord(Details):
     # `within` and `all`, as version 0.2 keeps them.
     old_window: tuple[float, bool] = (0, False)
     states: States = field(default_factory=States)
-    # The slots that a backfill has found to lack a success, and has not begun since.
+    # The slots that a backfill or a retry wants. OWED until it has tried, and then TAKEN. `reason`
+    # is the retry's id.
     wanted: States = field(default_factory=States)
 
     def snapshot(self) -> object:
@@ -202,6 +231,7 @@ class SlotRecord(Details):
     def clear_wanted(self, request_id: str) -> None:
         self.wanted.change(0, FOR_EVER, lambda mark: None if mark and mark.reason == request_id else mark)
         self.runs = [run for run in self.runs if not (run.died and run.request == request_id)]
+        self.taken_over = {each: number for each, number in self.taken_over.items() if each != request_id}
 
     def mark_done(self, stretch: Stretch, real_time: float) -> None:
         self.states.put(stretch, State(Fate.MARKED_DONE))
@@ -228,32 +258,32 @@ class SlotRecord(Details):
             self._end(result, own)
 
     def add_trouble(self, new: Trouble) -> None:
-        def is_same(other: Trouble) -> bool:
-            return (other.event, other.only_there and other.server) == (
-                new.event,
-                new.only_there and new.server,
-            )
-
-        old, number = next(filter(is_same, self.troubles), None), self.next_number()
+        old = next((each for each in self.troubles if each.kind == new.kind), None)
         if old and new.run_id and old.run_id == new.run_id:
             return
-        if old and not old.ending:
-            # A slot's trouble outlasts that of an extra run.
-            new = max(
-                new, old, key=lambda each: (not each.is_request, 0 if each.is_request else each.slot)
-            )._replace(in_a_row=old.in_a_row + 1)
-        success = self.last_success
-        is_over = success and success.slot > new.slot and success.at >= new.at
-        if is_over and not new.only_there and not new.is_request:
+        if old and old.number > self.told and new.request:
+            new = new._replace(untold_requests=old.untold_requests + 1)
+        elif old and not old.ending and not new.is_extra:
+            new = max(new, old, key=lambda each: each.slot)
+        # Those of all servers count, because a container has a new name each time.
+        in_a_row = (each.in_a_row for each in self.lasting_troubles if each.event == new.event)
+        new, success = new._replace(in_a_row=1 + max(in_a_row, default=0)), self.last_success
+        is_news = new.in_a_row >= new.alert_after
+        new = new._replace(number=self.next_number() if is_news else old.number if old else NO_REVISION)
+        if (
+            success
+            and success.slot > new.slot
+            and success.at >= new.at
+            and not (new.only_there or new.is_extra)
+        ):
             new = self._after_success(new)
-        if max(new.in_a_row, 1) < new.alert_after:
-            number = old.number if old else NO_REVISION
         others = [
             each._replace(output=None) if each.only_there else each
             for each in self.troubles
             if each is not old
         ]
-        self.troubles = [*others[-_MOST_TROUBLES:], new._replace(number=number)]
+        # Only a fleet has many, one for each server.
+        self.troubles = [*sorted(others, key=lambda each: not each.only_there)[-_MOST_TROUBLES:], new]
 
     def end_trouble(self, trouble: Trouble, ending: str) -> None:
         self.troubles[self.troubles.index(trouble)] = trouble._replace(ending=ending)
@@ -317,23 +347,24 @@ class SlotRecord(Details):
     def _note_success(self, success: Success, leaves_blocked: bool) -> None:
         def is_followed(trouble: Trouble) -> bool:
             is_there = not trouble.only_there or success.server in (None, trouble.server)
-            blocks = leaves_blocked and self.has_fate(trouble.slot, {Fate.FAILED, Fate.DIED, *MISSED})
-            is_later = trouble.is_request or success.slot >= trouble.slot
+            blocks = leaves_blocked and self.has_fate(trouble.slot, WENT_WRONG)
+            is_later = trouble.is_extra or success.slot >= trouble.slot
             return is_there and not blocks and is_later and success.at >= trouble.at
 
-        self.last_success = max(success, self.last_success or success, key=lambda each: each[:2])
+        if not is_ahead(success.slot, success.at):
+            self.last_success = max(success, self.last_success or success, key=lambda each: each[:2])
         self.troubles = [self._after_success(each) if is_followed(each) else each for each in self.troubles]
 
     def _after_success(self, trouble: Trouble) -> Trouble:
         """Where every slot counts, a failure lasts until its own slot is made good."""
         terms, latest = self.terms, max(trouble.slot, self.last_success.slot if self.last_success else 0)
-        counts = terms and terms.all and trouble.event in ("failed", "died") and not trouble.is_request
+        counts = terms and terms.all and trouble.event in ("failed", "died") and not trouble.is_extra
         lasts = terms and counts and self.failed_since(min(trouble.slot, int(latest - terms.within)))
         return trouble._replace(in_a_row=0, ending=trouble.ending or (None if lasts else "recovered"))
 
     def failed_since(self, oldest: int) -> list[Stretch]:
         stretches = self.states.between(oldest, FOR_EVER)
-        return [(a, b) for a, b, state in stretches if state and state.fate in (Fate.FAILED, Fate.DIED)]
+        return [(a, b) for a, b, state in stretches if state and state.fate in FAILED]
 
     def _take_death_back(self, result: Result) -> None:
         """Its runner was taken for dead before the command began, and lived to say so."""

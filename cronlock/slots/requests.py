@@ -26,6 +26,12 @@ def jobs_named_by(request: Request, schedule: Schedule) -> list[Job]:
     return [job for job in found if job.on_request]
 
 
+def jobs_of(request: Request, schedule: Schedule) -> list[Job]:
+    """With those that follow a retry."""
+    named = jobs_named_by(request, schedule)
+    return with_dependants(named, schedule) if request.trigger == "retry" else named
+
+
 def with_dependants(jobs: Iterable[Job], schedule: Schedule) -> list[Job]:
     """These and all that need them, however far down the chain. Each comes after its needs."""
     chain = {job.name: job for job in jobs}
@@ -64,7 +70,7 @@ def next_due(account: Account, request: Request) -> Due | None:
         return due_for(job, request.at, "start")._replace(request=request)
     slot = (
         None
-        if _is_running(account, request.id)
+        if is_running(account, request.id)
         else next(slots_of_retry(account, request.id, Fate.OWED), None)
     )
     return None if slot is None else due_for(job, slot, "retry")._replace(request=request)
@@ -73,17 +79,18 @@ def next_due(account: Account, request: Request) -> Due | None:
 def after_progress(request: Request, accounts: Collection[Account], now: float) -> Request:
     """A retry as the accounts of its jobs show it."""
     tried = [(each, slot) for each in accounts for slot in slots_of_retry(each, request.id, Fate.TAKEN)]
-    if len(tried) > request.slots_tried:
+    taken_over = sum(each.record.taken_over.get(request.id, 0) for each in accounts)
+    if (number := len(tried) + taken_over) > request.slots_tried:
         until = max(request.until, int(now + request.within))
-        request = request._replace(state=Outcome.RUNNING, slots_tried=len(tried), until=until)
-    if any(_is_running(each, request.id) for each in accounts):
+        request = request._replace(state=Outcome.RUNNING, slots_tried=number, until=until)
+    if any(is_running(each, request.id) for each in accounts):
         # The time that a slot takes does not count against the next one.
         return request._replace(until=max(request.until, int(now + min(request.within, GRACE))))
-    if len(tried) < request.slots:
+    if number < request.slots:
         return request
-    if failed := sum(not each.record.has_fate(slot, DONE) for each, slot in tried):
+    if failed := taken_over + sum(not each.record.has_fate(slot, DONE) for each, slot in tried):
         return request._replace(
-            state=Outcome.FAILED, reason=f"{failed:,} of its {count(len(tried), 'slot')} did not succeed"
+            state=Outcome.FAILED, reason=f"{failed:,} of its {count(number, 'slot')} did not succeed"
         )
     return request._replace(state=Outcome.SUCCEEDED)
 
@@ -97,6 +104,6 @@ def after_run(request: Request, job: Job | None, outcome: str, reason: str | Non
     return request._replace(state=outcome, reason=reason)
 
 
-def _is_running(account: Account, request_id: str) -> bool:
+def is_running(account: Account, request_id: str) -> bool:
     """A run that has died counts, for as long as it will be run again."""
     return any(run.request == request_id for run in account.record.runs)

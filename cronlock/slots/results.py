@@ -4,7 +4,7 @@ from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.slots.account import FATES_IN_WORDS
-from cronlock.slots.record import Result, Trouble
+from cronlock.slots.record import Result, Trouble, is_ahead
 from cronlock.slots.rules import Due
 from cronlock.slots.states import Fate, State
 from cronlock.slots.timetable import stretch_of
@@ -26,8 +26,8 @@ def result_for(due: Due, run: Run) -> Result:
     result = result_of(run, job, job.id)._replace(
         counts_for_slot=counts, replaces_success=rules.replaces_success, is_needed=bool(job.needed_by)
     )
-    if result.trouble and not counts:
-        result = result._replace(trouble=result.trouble._replace(is_request=True))
+    if result.trouble and (not counts or is_ahead(due.slot, result.at)):
+        result = result._replace(trouble=result.trouble._replace(is_extra=True, request=run.request))
     # A success on a laptop says nothing about the fleet.
     return result if rules.obeys_guards else result._replace(ends_trouble=not filtered_here(job))
 
@@ -38,7 +38,11 @@ def note_for(due: Due, run: Run, state: State | None, record_id: str | None = No
     if trouble:
         state, trouble = (
             State(Fate.NOT_STARTED),
-            trouble._replace(only_there=not due.rules.is_by_hand, is_request=not due.rules.counts_for_slot),
+            trouble._replace(
+                only_there=not due.rules.is_by_hand,
+                is_extra=not due.rules.counts_for_slot,
+                request=run.request,
+            ),
         )
     elif state and state.fate == Fate.BLOCKED:
         trouble = blocked(due.slot, state)

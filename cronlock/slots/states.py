@@ -44,7 +44,7 @@ class Fate(StrEnum):
     # No schedule had it when it came due.
     NOT_OWED = "not_owed"
 
-    # These are worked out, and never stored.
+    # No slot has these as its state. They are worked out.
     RUNNING = "running"
     OWED = "owed"
     UNKNOWN = "unknown"
@@ -54,6 +54,8 @@ DONE = {Fate.SUCCEEDED, Fate.MARKED_DONE}
 RAN = {*DONE, Fate.FAILED, Fate.DIED, Fate.TAKEN}
 ON_PURPOSE = {Fate.OVERLAPPED, Fate.PAUSED, Fate.REFUSED, Fate.FILTERED, Fate.NEEDS_HELD}
 MISSED = {Fate.MISSED, Fate.BLOCKED, Fate.DOUBTED}
+FAILED = {Fate.FAILED, Fate.DIED}
+WENT_WRONG = {*MISSED, *FAILED, Fate.NOT_STARTED}
 # Not even a tick of its own minute may begin it.
 USED_UP = {*RAN, Fate.OVERLAPPED, Fate.DOUBTED}
 # It may still start, for as long as its window is open.
@@ -64,20 +66,24 @@ class Cause(NamedTuple):
     """The first job up the chain that has not succeeded."""
 
     job: str
-    # From its slot to the one that it holds up. Unlike a time, that is the same for many slots in a row.
-    seconds_before: int
     fate: str
     is_direct: bool = True
+    # Its slot, or for want of that a later time. The map of states leaves it out, so that its stretches join.
+    slot: int = 0
 
 
 class State(NamedTuple):
     fate: str
     reason: str | None = None
-    # needs, pool, copy, backfill, earlier slots or its hours. Such a slot is owed even without `catch_up`.
+    # needs, pool, copy, earlier slots, or backfill for any run that gives way. Such a slot is owed
+    # even without `catch_up`.
     waits_for: str | None = None
     # Whether it was a catch-up already when it began to wait.
     is_late: bool = False
     cause: Cause | None = None
+
+    def for_map(self) -> "State":
+        return self._replace(cause=self.cause._replace(slot=0)) if self.cause else self
 
     def after(self, old: "State") -> "State":
         """A slot that had to wait stays owed through a pause, and keeps its turn before a backfill."""
@@ -87,7 +93,7 @@ class State(NamedTuple):
             old.waits_for == "backfill" and self.waits_for in ("copy", "earlier slots")
         )
         was_late = old.is_late if old.waits_for else self.is_late
-        return self._replace(waits_for=old.waits_for if keeps else self.waits_for, is_late=was_late)
+        return self.for_map()._replace(waits_for=old.waits_for if keeps else self.waits_for, is_late=was_late)
 
 
 class Packed(NamedTuple):
@@ -153,7 +159,7 @@ class States:
     def put(self, stretch: Stretch, state: State | None) -> None:
         """The time before the slot may hold another schedule's slot, whose state stays."""
         first, slot = stretch
-        old = self.of(slot)
+        old, state = self.of(slot), state and state.for_map()
         is_exact = old is not None and old.fate == Fate.LEFT_OUT
         self.change(
             first, slot - 1, lambda other: state if not other or (other == old and not is_exact) else other

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cronlock.backend.keys import decode, encode
 from cronlock.backend.shapes import NO_REVISION, Revision, as_stored, read_as
 from cronlock.slots.record import Begun, Details, SlotRecord
-from cronlock.slots.states import DONE, OPEN, USED_UP, Fate, Packed, State, States, Stretch, joined
+from cronlock.slots.states import DONE, FOR_EVER, OPEN, USED_UP, Fate, Packed, State, States, Stretch, joined
 
 _BY_BACKFILL = State(Fate.OWED)
 _TAKEN = {*USED_UP, Fate.NOT_OWED}
@@ -60,7 +60,7 @@ def decode_record(value: str | None) -> SlotRecord:
     record.states, record.wanted = States(new.states), States(new.wanted)
     record.forgotten_through, record.old_window = new.forgotten_through, (old.within, old.all)
     if details.revision != old.revision:
-        _give_way(record, old, read_as(_OldSlots, stored) or _OldSlots(), new)
+        _take_in_old_fields(record, old, read_as(_OldSlots, stored) or _OldSlots(), new)
     return record
 
 
@@ -127,7 +127,7 @@ def _taken(states: States) -> list[Stretch]:
     return [(oldest[0][0], oldest[-1][1]), *taken[-_MOST_TAKEN:]] if oldest else taken
 
 
-def _give_way(record: SlotRecord, old: _Old, slots: _OldSlots, new: _NewSlots) -> None:
+def _take_in_old_fields(record: SlotRecord, old: _Old, slots: _OldSlots, new: _NewSlots) -> None:
     """Version 0.2 has written since. What it changed goes into the details."""
     states, taken = record.states, State(Fate.TAKEN)
     record.revision = old.revision
@@ -160,7 +160,7 @@ def _give_way(record: SlotRecord, old: _Old, slots: _OldSlots, new: _NewSlots) -
         max(record.since, new.owed_from), record.owed_from - 1, State(Fate.MISSED, "its window closed")
     )
 
-    record.wanted.change(0, 2**62, lambda state: None if state == _BY_BACKFILL else state)
+    record.wanted.change(0, FOR_EVER, lambda state: None if state == _BY_BACKFILL else state)
     for first, last in slots.to_backfill:
         record.wanted.fill(first, last, _BY_BACKFILL)
     known = {run.run_id: run for run in record.runs}

@@ -23,6 +23,7 @@ from cronlock.text import count, duration
 _MOST_EXPLAINED = 100
 _MOST_STRETCHES = 1000
 _SHORTEST_LEASE = 3
+WENT_BACK = "the backend has gone back to an older copy, and cannot tell whether it ran"
 _HELD_BY: dict[str, Fate] = {
     Outcome.SKIPPED_PAUSED: Fate.PAUSED,
     Outcome.SKIPPED_RUNNING: Fate.OVERLAPPED,
@@ -61,21 +62,22 @@ def bring_up_to_date(account: Account, reading: Reading) -> list[Run]:
     upkeep = _Upkeep(account, reading)
     upkeep.fill_gap()
     if former:
-        upkeep.prove(former)
+        upkeep.take_in_runs(former)
         if record.doubted_at:
             upkeep.doubt(former)
+        if former.terms != (account.timetable or former).terms:
+            upkeep.close(former)
     record.doubted_at = 0
-    upkeep.notice_deaths()
-    if former and former.terms != (account.timetable or former).terms:
-        upkeep.close(former)
     follow_schedule(account, reading)
     if account.timetable:
-        upkeep.prove(account.timetable)
-        upkeep.notice_deaths()
+        if account.timetable != former:
+            upkeep.take_in_runs(account.timetable)
         upkeep.close_left_out()
         upkeep.close(account.timetable)
         upkeep.notice_late(account.timetable)
         upkeep.tidy()
+    else:
+        upkeep.notice_deaths()
     upkeep.end_troubles()
     return upkeep.endings
 
@@ -105,7 +107,11 @@ class _Upkeep:
                 self._record.gone_at, self._reading.closing_tick - 1, State(Fate.NOT_OWED)
             )
 
-    def prove(self, table: Timetable) -> None:
+    def take_in_runs(self, table: Timetable) -> None:
+        self._prove(table)
+        self.notice_deaths()
+
+    def _prove(self, table: Timetable) -> None:
         """Takes over what ran without this record, as under an older release."""
         record = self._record
         for run in sorted(self._proof.runs, key=lambda run: run.started_at):
@@ -147,7 +153,7 @@ class _Upkeep:
                 table, began = self._account.timetable, run.started_at or run.slot
                 stretch = stretch_of(table.timing, run.slot) if table else (run.slot, run.slot)
                 died = Trouble("died", run.slot, "died", DIED_BECAUSE, run.server, began, run_id=run.run_id)
-                died = died._replace(is_request=not run.counts_for_slot)
+                died = died._replace(is_extra=not run.counts_for_slot)
                 self._record.apply(Result(self._account.id, stretch, run.run_id, "died", trouble=died))
                 # As running: history shows it as dead too, and its own result may yet come and replace it.
                 line = Run(
@@ -160,10 +166,9 @@ class _Upkeep:
         """The slots that are open may have run since the copy to which the backend has gone back."""
         record, reading = self._record, self._reading
         last = int(min(reading.closing_tick - 1, record.doubted_at + reading.now - reading.real_time))
-        reason = "the backend has gone back to an older copy, and cannot tell whether it ran"
         for first, end, state in list(self._account.open_stretches(last)):
             if not state or state.fate == Fate.WAITING or end >= table.oldest_owed(self._now, state):
-                self._end_all(table, first, end, State(Fate.DOUBTED, reason))
+                self._end_all(table, first, end, State(Fate.DOUBTED, WENT_BACK))
         record.runs = [run._replace(reruns=max(run.reruns, table.terms.reruns)) for run in record.runs]
         record.wanted.change(0, FOR_EVER, lambda _: None)
 
@@ -262,7 +267,7 @@ class _Upkeep:
                 table
                 and table.terms.all
                 and trouble.event in ("failed", "died")
-                and not trouble.is_request
+                and not trouble.is_extra
                 and record.has_fate(trouble.slot, RAN)
             ):
                 if not account.failed_slots(self._now) and not any(
@@ -295,7 +300,7 @@ class _Upkeep:
             return State(Fate.PAUSED, pause.in_words())
         if unmet := self._account.unmet_need(slot, self._now):
             cause = unmet.cause
-            if cause and (cause.fate in ON_PURPOSE or self._pause_of(cause.job, slot - cause.seconds_before)):
+            if cause and (cause.fate in ON_PURPOSE or self._pause_of(cause.job, cause.slot)):
                 unmet = unmet._replace(fate=Fate.NEEDS_HELD if unmet.fate == Fate.WAITING else unmet.fate)
             # No tick saw it, and it would have had to wait anyway.
             if unmet.fate != Fate.WAITING or (not state and slot >= table.oldest_owed(self._now, unmet)):
@@ -325,7 +330,7 @@ class _Upkeep:
         self, table: Timetable, first: int, last: int, ending: State, has_lines: bool = True
     ) -> None:
         if any(table.slots(first, last)):
-            self._record.states.change(first, last, lambda _: ending)
+            self._record.states.change(first, last, lambda _: ending.for_map())
             for slot in table.timing.latest(last, _MOST_EXPLAINED) if has_lines else ():
                 if slot >= first and table.has(slot):
                     self._tell(slot, ending)
@@ -339,9 +344,11 @@ class _Upkeep:
         if ending.fate == Fate.BLOCKED:
             record.add_trouble(blocked(slot, ending))
             return
-        before = latest_slot(table.timing, slot - 1) if table else None
-        follows_a_gap = before is not None and record.has_fate(before, {Fate.MISSED, Fate.DOUBTED})
-        earlier = next((each for each in record.troubles if each.event == "missed"), None)
+        follows_a_gap = table is not None and previous_slot(table.job, slot) == record.missed_through
+        record.missed_through = slot
+        earlier = next(
+            (each for each in record.troubles if each.event == "missed" and not each.is_extra), None
+        )
         # The last slots of a gap close after the success that ended it, and are no new incident.
         if follows_a_gap and not earlier and record.last_success and record.last_success.slot > slot:
             return

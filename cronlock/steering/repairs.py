@@ -13,7 +13,9 @@ from cronlock.accounts.pick import Picked, mark_wanted, pick_slots
 from cronlock.backend.client import Backend
 from cronlock.errors import BackendError, Invalid
 from cronlock.records.actions import note_action
+from cronlock.records.claims import claim_is_kept_until, claim_key
 from cronlock.records.history import write_history
+from cronlock.records.holder import Holder
 from cronlock.records.requests import Request, add_request, read_open_entries
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
@@ -21,13 +23,14 @@ from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.requests import slots_that_need, with_dependants
-from cronlock.slots.states import DONE, MISSED, Fate
+from cronlock.slots.states import DONE, WENT_WRONG, Fate
 from cronlock.slots.timetable import latest_slot, stretch_of
 from cronlock.steering.requests import WITHIN, NotAllowed, make_room, new_request, submit
+from cronlock.stores import Write
 from cronlock.text import command_line, iso, quoted
+from cronlock.tick.requests import clear_marks
 
 _WAS_HELD_UP = {Fate.BLOCKED, Fate.NEEDS_HELD, Fate.WAITING, Fate.OWED, Fate.MISSED}
-_WENT_WRONG = {*MISSED, Fate.FAILED, Fate.DIED, Fate.NOT_STARTED}
 _MOST_LINES = 1000
 
 
@@ -47,6 +50,7 @@ class Retry(NamedTuple):
     picked: dict[Job, Picked]
     following: dict[Job, list[int]]
     left_out: list[LeftOut]
+    again: bool
 
     @property
     def slots(self) -> list[tuple[Job, int]]:
@@ -86,7 +90,7 @@ def plan_retry(
         slot := _latest_to_repair([found[each.name] for each in job.runs_as], now, again, on_server)
     ):
         between = slot, slot
-    retry, planned = Retry(job, server, {}, {}, []), dict[str, set[int]]()
+    retry, planned = Retry(job, server, {}, {}, [], again), dict[str, set[int]]()
     for each in chain if between else ():
         account = found[each.name]
         if between and job.id in (each.id, each.group_id):
@@ -108,9 +112,9 @@ def submit_retry(
     make_room(backend)
     request = new_request(retry.job, "retry", by, None, within, retry.server)._replace(slots=len(retry.slots))
     add_request(backend, request)
-    wanted = retry.picked | {job: Picked(slots, is_again=True) for job, slots in retry.following.items()}
+    wanted = retry.picked | {job: Picked(slots, retry.again) for job, slots in retry.following.items()}
     mark_wanted(Accounts(backend, schedule), wanted, request.id)
-    return submit(backend, request)
+    return submit(backend, request, undo=partial(clear_marks, Accounts(backend, schedule), request))
 
 
 def mark_done(
@@ -141,6 +145,19 @@ def mark_done(
             record.mark_done(stretch_of(job.timing, slot), time.time())
 
     marked = [job for job in jobs if picked[job].slots]
+    # A job whose slots cannot be owed goes by its claim alone, and its tick may be still to come to the slot.
+    claims = [
+        Write(
+            claim_key(backend, job.id, slot),
+            None,
+            Holder(server=by, slot=slot, trigger="mark-done").encoded(),
+            ttl,
+        )
+        for job in marked
+        for slot in picked[job].slots[-_MOST_LINES // len(marked) - 1 :]
+        if (ttl := claim_is_kept_until(job, slot) - time.time()) > 0
+    ]
+    backend.write(*([claim] for claim in claims))
     accounts.change({job.id: partial(mark, job) for job in marked})
     lines = (
         Run(job.name, slot, Outcome.MARKED_DONE, "mark-done", reason=reason, by=by, job_id=job.id)
@@ -169,7 +186,7 @@ def _latest_to_repair(accounts: list[Account], now: float, again: bool, server: 
             yield from (each.slot for each in troubles if each.server == server and table.has(each.slot))
             yield from filter(None, [latest_slot(table.timing, now)] * again)
             for first, last, state in reversed(account.record.states.entries):
-                slot = latest_slot(table.timing, last) if state.fate in _WENT_WRONG else None
+                slot = latest_slot(table.timing, last) if state.fate in WENT_WRONG else None
                 if slot and slot >= first and table.has(slot) and account.fate(slot, now).can_be_repaired:
                     yield slot
                     return
@@ -199,7 +216,7 @@ def _obstacle(
     account: Account, slot: int, planned: dict[str, set[int]], open_ids: set[str], now: float
 ) -> str | None:
     if (mark := account.record.wanted.of(slot)) and mark.fate == Fate.OWED and mark.reason in open_ids:
-        return f"the request {mark.reason} has it already"
+        return f"the request {mark.reason} has it already, and must end first"
     for needed, its_slot, answer in account.unmet(slot, now):
         if its_slot not in planned.get(needed.name, ()) and answer.is_at_rest:
             return f"it needs {needed.name}, which has not succeeded either"

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from cronlock.accounts.accounts import Accounts
@@ -23,6 +23,7 @@ from cronlock.records.requests import (
     enter,
     read_open_entries,
     read_requests,
+    remove_request,
     strike,
 )
 from cronlock.records.run import Outcome
@@ -31,7 +32,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.decide import decide_one
-from cronlock.slots.requests import after_progress, jobs_named_by, next_due, with_dependants
+from cronlock.slots.requests import after_progress, jobs_named_by, jobs_of, next_due
 from cronlock.slots.servers import only_servers_paused
 from cronlock.text import command_line, quoted, suggestion
 from cronlock.tick.requests import clear_marks
@@ -112,10 +113,17 @@ def make_room(backend: Backend) -> None:
             )
 
 
-def submit(backend: Backend, request: Request, is_new: bool = True) -> Request:
+def submit(
+    backend: Backend, request: Request, is_new: bool = True, undo: Callable[[], None] = lambda: None
+) -> Request:
     """Each step can be repeated, so giving the command again finishes one that was cut short."""
     if not request.has_ended:
-        enter(backend, request)
+        try:
+            enter(backend, request)
+        except Invalid:
+            undo()
+            remove_request(backend, request)
+            raise
         call(backend, {REQUESTS: request.at})
     if is_new:
         with suppress(BackendError):  # The request stands, and its sender must hear that.
@@ -139,7 +147,7 @@ def withdraw(backend: Backend, schedule: Schedule, request: Request, by: str) ->
     )
     if request.trigger == "retry":
         clear_marks(accounts, request)
-    chain = accounts.read([job.id for job in with_dependants(jobs_named_by(request, schedule), schedule)])
+    chain = accounts.read([job.id for job in jobs_of(request, schedule)])
     running = {run.run_id for each in chain for run in each.record.runs if run.request == request.id}
     for run_id in filter(None, {stored.run_id, *running} if stored.state == WITHDRAWN else ()):
         order_stop(backend, run_id, by)
@@ -163,7 +171,7 @@ def as_it_stands(backend: Backend, schedule: Schedule, request: Request) -> Requ
     """A retry's slots may have run since a tick last wrote to it."""
     if request.has_ended or request.trigger != "retry":
         return request
-    chain = with_dependants(jobs_named_by(request, schedule), schedule)
+    chain = jobs_of(request, schedule)
     return after_progress(request, Accounts(backend, schedule).read([job.id for job in chain]), time.time())
 
 

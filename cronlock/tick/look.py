@@ -6,12 +6,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cronlock.accounts.calls import REQUESTS, Calls, answer, calls_key, decode_calls
+from cronlock.accounts.calls import EVERY_JOB, REQUESTS, Calls, answer, calls_key, decode_calls
 from cronlock.accounts.file_jobs import close_accounts, file_key, follow_file
 from cronlock.accounts.look import look, new_reading
 from cronlock.accounts.seen_here import NO_JOB, THE_FILE
 from cronlock.errors import BackendError, CronlockError
 from cronlock.records.run import Outcome
+from cronlock.slots.account import LEFT_AFTER
 from cronlock.slots.reading import Reading
 from cronlock.slots.rules import Due
 from cronlock.slots.timetable import is_watched, tick_of
@@ -73,7 +74,12 @@ class Looks:
             of_no_job = [NO_JOB] * (
                 has_alerts and (reading.is_trial or NO_JOB in connections.seen.looks_due(reading.now))
             )
-            self._look(reading, [*gone, *called, *of_no_job])
+            everyone = decode_calls(value).get(EVERY_JOB)
+            self._look(reading, [*gone, *called, *of_no_job, *(connections.seen.watched if everyone else ())])
+            if (
+                everyone and everyone.at < reading.real_time - LEFT_AFTER
+            ):  # Every server has had time to hear it.
+                answer(backend, {EVERY_JOB: everyone}, {EVERY_JOB: None})
             accounts = {account.id: account for account in reading.accounts.values()}
             times = {job: account.next_look(reading.now, has_alerts) for job, account in accounts.items()}
             closed = {job for job in gone if times[job] == math.inf or not accounts[job].record.gone_at}
@@ -112,7 +118,7 @@ class Looks:
 
     def _hear_requests(self, calls: Calls) -> tuple[list[str], float]:
         """Also returns the time of the next one."""
-        now = max(time.time(), self._process.clock.now())
+        now = time.time()  # Not --at: a trial of one minute must not start every request up to then.
         if not (call := calls.get(REQUESTS)) or call.at > now:
             return [], call.at if call else math.inf
         from cronlock.tick.requests import Requests

@@ -17,13 +17,21 @@ from cronlock.records.run import DIED_BECAUSE, Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.slots.account import LEFT_AFTER, Account
 from cronlock.slots.record import Result, SlotRecord, Trouble
-from cronlock.slots.requests import after_progress, after_run, jobs_named_by, slots_of_retry, with_dependants
+from cronlock.slots.requests import (
+    after_progress,
+    after_run,
+    is_running,
+    jobs_named_by,
+    jobs_of,
+    slots_of_retry,
+    with_dependants,
+)
 from cronlock.slots.rules import Due
 from cronlock.slots.states import Fate
+from cronlock.slots.upkeep import WENT_BACK
 
 # Of one job's starts, this many run beside each other on a server.
 _MOST_AT_ONCE = 100
-_WENT_BACK = "the backend has gone back to an older copy, and cannot tell whether it ran"
 
 
 class Requests:
@@ -123,12 +131,13 @@ class Requests:
             new = after_run(request, next(iter(jobs), None), *self._end_of_run(request), now)
         elif chain:
             new = after_progress(request, chain, now)
+        is_under_way = new.run_id or any(is_running(account, new.id) for account in chain)
         # Another schedule may have the job, and then knows better.
-        if not new.has_ended and not new.run_id and new.until + (0 if jobs else LEFT_AFTER) < now:
+        if not new.has_ended and not is_under_way and new.until + (0 if jobs else LEFT_AFTER) < now:
             where = f"{new.server} did not begin it" if new.server else "no server began it"
             new = new._replace(state=Outcome.MISSED, reason=f"{where} in time")
-        elif not new.has_ended and not new.run_id and max(new.at, new.asked_at) < went_back_at:
-            new = new._replace(state=Outcome.MISSED, reason=_WENT_BACK)
+        elif not new.has_ended and not is_under_way and max(new.at, new.asked_at) < went_back_at:
+            new = new._replace(state=Outcome.MISSED, reason=WENT_BACK)
         if new == request:
             return request
         return (
@@ -146,6 +155,7 @@ class Requests:
         died = Trouble(
             "died", request.at, "died", DIED_BECAUSE, run.server, request.began_at, run_id=run.run_id
         )
+        died = died._replace(is_extra=True, request=request.id)
         write_history(self._backend, [run])
         self._accounts.apply(
             [
@@ -164,7 +174,13 @@ class Requests:
             if request.state == Outcome.MISSED:
                 reason = f"the {request.trigger} that {request.by} asked for ({request.id}): {request.reason}"
                 missed = Trouble(
-                    "missed", request.at, "did not run", reason, run_id=request.id, is_request=True
+                    "missed",
+                    request.at,
+                    "did not run",
+                    reason,
+                    run_id=request.id,
+                    is_extra=True,
+                    request=request.id,
                 )
                 results.append(
                     Result(
@@ -185,7 +201,7 @@ class Requests:
 
 
 def clear_marks(accounts: Accounts, request: Request) -> None:
-    chain = with_dependants(jobs_named_by(request, accounts.schedule), accounts.schedule)
+    chain = jobs_of(request, accounts.schedule)
     accounts.change({job.id: partial(SlotRecord.clear_wanted, request_id=request.id) for job in chain})
 
 

@@ -9,8 +9,10 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from cronlock.backend.keys import encode
 from cronlock.calendar.timing import MINUTE
 from cronlock.errors import FAILED, CronlockError
+from cronlock.records.leases import waiter_key
 from cronlock.records.run import Outcome, Run
 from cronlock.running.detach import allow_open_files
 from cronlock.schedule.job import Job
@@ -134,7 +136,7 @@ class Runner:
         """Each is claimed only when its turn comes, so that a server with nothing to do can take it."""
         head_start_ends, tick = time.monotonic() + reading.schedule.head_start, reading.tick
         covered, later = len(turns), deque[Group]()
-        with closing(Turns(self.connections, tick)) as record:
+        with closing(Turns(self.connections, tick)) as beside:
             while turns or later:
                 if not turns:
                     self._process.shutdown.wait(max(0, head_start_ends - time.monotonic()))
@@ -147,8 +149,8 @@ class Runner:
                 decisions, covered = self._decide(turns.popleft(), reading), covered - 1
                 later += filter(None, [_left_to_favourites(decisions)])
                 for decision in (decision for decision in decisions if not decision.outcome):
-                    record.begin(decision.due.job, others_wait=bool(turns))
-                    run = self._run(decision, reading, lambda: None, record if turns else None)
+                    beside.begin(decision.due.job, others_wait=bool(turns))
+                    run = self._run(decision, reading, lambda: None, beside if turns else None)
                     # Another server is ahead in the same list. One look passes over all that it has taken.
                     covered = 0 if run and run.outcome == Outcome.SKIPPED_OTHER_SERVER else covered
 
@@ -166,10 +168,17 @@ class Runner:
             job = decision.due.job
             if decision.stops:
                 self.agenda.start(partial(self._replace_copy, decision))
-            elif decision.state and decision.state.fate != Fate.WAITING and not decision.is_quiet:
+            elif (
+                decision.state
+                and decision.state.fate != Fate.WAITING
+                and not decision.is_quiet
+                and not self._waits.could_not_note
+            ):
                 self.wake([*job.needed_by, *[job.name] * bool(decision.due.request and decision.waits_for)])
             elif decision.waits_for == "the schedule" and decision.due.rules.caller_waits:
                 self.wake([job.name])
+            elif decision.waits_for in ("backfill", "copy") and not decision.due.rules.is_for_one_server:
+                self._wait_here(decision.due, is_behind_copy=decision.waits_for == "copy")
             elif self._process.stays and decision.outcome == Outcome.WAITING and decision.state:
                 self._watch(decision)
         return decisions
@@ -212,9 +221,11 @@ class Runner:
         """Looks at once at whatever may have come free."""
         job, left_through = due.job, self.looks.left_through
         if (requests := self.looks.requests) and due.request:
-            is_held_back = run.is_skip and run.outcome != Outcome.SKIPPED_OTHER_SERVER
-            if run.is_skip or due.request.trigger == "start":
+            is_held_back = not (run.pid or run.attempts) and run.outcome != Outcome.SKIPPED_OTHER_SERVER
+            if run.is_skip or is_held_back or due.request.trigger == "start":
                 requests.leave(job, due.request, MINUTE - 5 if is_held_back else 0)
+        if run.outcome == Outcome.WAITING and not due.rules.is_for_one_server:
+            self._wait_here(due, is_behind_copy=False)
         # A backfill that it waits for may have ended before it could know.
         if run.outcome == Outcome.WAITING or (requests and requests.has_any(job)):
             self.wake([job.name])
@@ -305,6 +316,22 @@ class Runner:
         if due.request and not due.job.without_overlapping:
             self.wake([due.job.name])
         report()
+
+    def _wait_here(self, due: Due, is_behind_copy: bool) -> None:
+        """A slot that each server runs cannot be left to another.
+
+        It waits for a backfill until a newer one is due.
+        """
+        backend, job, now = self.connections.backend, due.job, self._process.clock.now()
+        if (
+            due.rules.is_in_own_minute
+            and due.rules.counts_for_slot
+            and now < (job.timing.next_after(due.slot) or math.inf)
+        ):
+            with suppress(CronlockError):
+                backend.put(waiter_key(backend, job), encode({}), 4 * _POLL_EVERY)
+            rules = due.rules._replace(if_lease_is_busy="skip" if is_behind_copy else "wait")
+            self.agenda.add(_Item(due._replace(rules=rules)), now + _POLL_EVERY, "later")
 
     def _watch(self, decision: Decision) -> None:
         job = decision.due.job

@@ -31,6 +31,8 @@ class Waits:
         self._listener = listener
         # For each pool, the ids of the jobs that this runner has seen wait for it, the longest wait first.
         self._waiting: dict[str, dict[str, None]] = {}
+        # Whether the last note was refused. To look again at once would then find the same, for ever.
+        self.could_not_note = False
         self._reported: dict[str, dict[int, str | None]] = {}
 
     def note(self, decisions: list[Decision], group: Group, reading: Reading) -> list[str]:
@@ -53,7 +55,9 @@ class Waits:
             if each.due.request and each.outcome == Outcome.SKIPPED_NEEDS
         ]
         try:
+            self.could_not_note = True
             connections.accounts.apply(notes)
+            self.could_not_note = False
             pools = self._update_queues(decisions, group, reading)
         except CronlockError as error:
             self._listener.warn(None, f"cannot note which slots wait: {error}", error.status)
@@ -121,7 +125,8 @@ class Waits:
 
     def _is_news(self, decision: Decision) -> bool:
         due = decision.due
-        if decision.is_quiet or decision.outcome != Outcome.WAITING:
+        is_still_paused = decision.outcome == Outcome.SKIPPED_PAUSED and due.rules.is_owed
+        if decision.is_quiet or not (decision.outcome == Outcome.WAITING or is_still_paused):
             return not decision.is_quiet
         if due.rules.caller_waits and decision.waits_for != "needs":
             return False

@@ -1,11 +1,13 @@
 """Ticks without cron."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
 from cronlock.errors import CronlockError
 from cronlock.records.servers import signing_off
+from cronlock.records.state_files import undelivered_folder
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.listener import Listener, Process
@@ -29,7 +31,11 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
             seen.follow(followed := schedule, plan.start)
             runner.connections.follow(schedule, reloader.needs_restart)
         if plan.is_tick:
-            has_loose_ends = seen.next_look() <= now or schedule.problems
+            # Unlike `run`, it has its connection already, and so can afford to read the calls every minute.
+            is_called_or_behind = (
+                schedule.alerts or schedule.takes_requests or os.path.exists(undelivered_folder(schedule))
+            )
+            has_loose_ends = seen.next_look() <= now or schedule.problems or is_called_or_behind
             plan = plan._replace(
                 jobs=jobs_to_look_at(schedule, seen, now), is_tick=bool(plan.dues or has_loose_ends)
             )

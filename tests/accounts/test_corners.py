@@ -1,0 +1,147 @@
+"""Corners in which a slot could end untold, an alert be false, or a value outgrow its limit."""
+
+from tests.accounts.support import DAY, HOURLY, at, soon, told
+from tests.site import HOLD, LOG, WAIT, job
+
+DAILY = {"every": "day", "at": "12:00", "on_one_server": True}
+ONCE_MENDED = f"test -e mended && {LOG}"
+
+
+def ask(site, *words):
+    result = site.cronlock(*words, server="laptop")
+    assert result.status == 0, result.err
+    return result
+
+
+def test_a_run_that_fails_soon_after_an_error_in_its_job_was_repaired_is_told(site, cron, chat):
+    site.write(job(command="exit 3", **DAILY))
+    cron.tick(-3, "container-1")
+    site.write(job(command="exit 3", **DAILY, timeout="soon"))
+    cron.move_to(-2)
+    site.cronlock("run", server="container-2")
+    site.write(job(command="exit 3", **DAILY))
+    for minute in (-1, 0, 1, 12, 13):
+        cron.tick(minute, f"new-container-{minute}")
+    assert cron.history() == {0: "failed"}
+    assert [(each["event"], each["exit_code"]) for each in chat.messages][-1:] == [("failed", 3)]
+
+
+def test_a_retry_that_is_given_again_before_the_next_tick_sends_no_false_missed(site, cron, chat):
+    site.write(job(command=ONCE_MENDED, **DAILY, on_request=True))
+    cron.tick(0)
+    ask(site, "retry", "job", "--within", "1h")
+    cron.tick(1)
+    (site.folder / "mended").touch()
+    ask(site, "retry", "job", "--within", "1h")
+    for minute in (2, 3):
+        cron.tick(minute)
+    cron.tick(70)
+    assert (cron.ran(), chat.events) == ([0], ["failed", "recovered"])
+
+
+def test_slots_that_are_missed_after_a_trial_of_next_month_do_not_recover(site, cron, chat):
+    site.write(job(**HOURLY, on_one_server=True, hosts="a"))
+    cron.tick(0)
+    cron.tick(0, "a", "--at", at(30 * DAY))
+    for minute in (63, 123, 183):
+        cron.tick(minute, "b")
+    assert chat.events == ["missed"]
+
+
+def test_over_a_hundred_missed_slots_are_told_although_a_forced_run_came_first(site, cron, chat):
+    site.write(job(on_one_server=True))
+    cron.tick(0)
+    cron.tick(180, "a", "--force", "job")
+    cron.tick_for_alerts(181)
+    assert cron.verdict(90) == "missed"
+    assert "missed" in chat.events
+
+
+def test_the_record_of_a_frequent_job_that_a_daily_one_blocks_stays_within_128_kib(site, cron):
+    site.write(job("load", "exit 1", **DAILY), job("feed", needs=["load"], on_one_server=True))
+    for minute in range(0, 1001, 100):
+        cron.tick(minute)
+    assert len(site.stored("slots", "feed")) <= 128 * 1024
+
+
+def test_a_start_on_one_server_leaves_each_server_its_slot_exactly_once(site, redis_cron):
+    cron, command = redis_cron, f'{LOG}; if [ "$CRONLOCK_TRIGGER" = start ]; then {WAIT}; fi'
+    once_it_has_run = "timeout 5 sh -c \"until grep -q ' b ' runs; do sleep 0.1; done\"; sleep 1"
+    site.write(
+        job("above", once_it_has_run, **HOURLY, hosts="b"),
+        job(command=command, **HOURLY, without_overlapping=True, overlap_scope="server", on_request=True),
+    )
+    cron.tick(58)
+    ask(site, "start", "job", "--server", "a")
+    extra = cron.start_tick(59)
+    site.wait_for_runs(1)
+    for server in "ab":
+        cron.tick(60, server)
+    site.let_go()
+    extra.finish()
+    cron.tick_for_alerts(61)
+    assert sorted(run.server for run in site.runs() if run.slot == at(60)) == ["a", "b"]
+
+
+def test_alert_after_counts_the_failures_of_containers_together(site, cron, chat):
+    site.write(job(command="exit 1", alert_after=2))
+    for minute in range(5):
+        cron.tick(minute, f"container-{minute}")
+    assert told(chat) == [("failed", "job")]
+
+
+def test_under_work_a_slot_that_is_marked_done_ends_the_incident_at_the_next_tick(site, cron, chat):
+    site.write(job(command="exit 1", **DAILY, on_request=True))
+    site.start("work")
+    chat.wait_for(1)
+    cron.move_to(5)
+    assert not soon(lambda: chat.messages[1:], 4)
+    ask(site, "mark-done", "job", "--at", at(0))
+    cron.move_to(7)
+    assert soon(lambda: chat.events == ["failed", "recovered"], 8)
+
+
+def test_each_request_that_is_missed_is_told(site, cron, chat):
+    site.write({"name": "refund", "command": LOG, "hosts": "gone", "params": {"ORDER": {}}})
+    for minute in (0, 60):
+        cron.move_to(minute)
+        request = ask(site, "start", "refund", "-p", f"ORDER={minute}", "--within", "5m", "--json").json
+        cron.tick(minute + 10)
+        assert any(request["id"] in each["text"] for each in chat.messages), minute
+
+
+def test_a_forced_run_in_the_minute_of_a_missed_slot_does_not_keep_retry_from_it(site, cron):
+    site.write(job(**HOURLY, on_one_server=True, on_request=True))
+    cron.tick(0)
+    cron.tick(60, "a", "--force", "job")
+    cron.tick(65)
+    assert cron.metrics()["missed_slots"] == 1
+    said = ask(site, "retry", "job", "--at", at(60))
+    cron.tick(66)
+    assert cron.metrics()["missed_slots"] == 0, said
+
+
+def test_a_trial_of_tomorrow_does_not_start_a_request_before_its_time(site, cron):
+    site.write({"name": "refund", "command": LOG, "on_request": True})
+    ask(site, "start", "refund", "--at", at(125))
+    cron.tick(0, "a", "--at", at(DAY))
+    assert cron.ran("refund") == []
+
+
+def test_marking_the_slot_of_many_items_as_done_keeps_the_calls_within_128_kib(redis_fleet, cron):
+    items = [f"tenant-{number:04}-{'x' * 48}" for number in range(1500)]
+    redis_fleet.write(job("bill", **DAILY, hosts="gone", for_each=items))
+    for minute in (-1, 5):
+        cron.tick(minute)
+    ask(redis_fleet, "mark-done", "bill", "--at", at(0))
+    assert len(redis_fleet.stored("calls")) <= 128 * 1024
+
+
+def test_a_plain_slot_that_is_marked_done_while_it_waits_for_its_turn_does_not_run(site, redis_cron):
+    site.write(job("above", HOLD, **DAILY), job(**DAILY))
+    tick = redis_cron.start_tick(0)
+    site.wait_for_runs(1)
+    assert "marked 1 slot" in ask(site, "mark-done", "job", "--at", at(0)).out
+    site.let_go()
+    tick.finish()
+    assert redis_cron.ran() == []

@@ -178,7 +178,9 @@ def _news_of(trouble: Trouble, account: Account, accounts: Sequence[Account], mo
 def _repair(trouble: Trouble, account: Account, moment: Moment) -> str | None:
     job, table = account.job, account.timetable
     if (cause := trouble.cause) and (culprit := moment.schedule.find(cause.job)):
-        return repair_command(culprit, latest_slot(culprit.timing, cause.slot) or cause.slot, all_items=True)
+        needs_all = job and cause.job in job.needs and job.need_of(cause.job).slots == "all"
+        first = latest_slot(culprit.timing, cause.slot) or cause.slot
+        return repair_command(culprit, first, all_items=True, through=trouble.slot if needs_all else 0)
     if not job or not job.on_request or not table or trouble.is_extra or not table.has(trouble.slot):
         return None
     is_failed_there = trouble.event == "failed" and not job.on_one_server

@@ -35,7 +35,7 @@ def notes(backend: Backend) -> list[str]:
         return []
     return [
         "After a restore of this backend from an older copy, a server with an empty state folder "
-        "runs the owed slots since that copy again. Pause first."
+        "runs the owed slots since that copy again. See docs/reference/faults.md before you restore."
     ]
 
 

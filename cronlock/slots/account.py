@@ -220,7 +220,7 @@ class Account:
             return iter(())
         dead = sorted(run for run in self.record.runs if run.slot > after and self.will_rerun(run, now))
         never_begun = (
-            _owed_as(job, slot, state, now)
+            _owed_as(job, slot, state, self.record.wanted.of(slot), now)
             for first, last, state in self.owed_stretches(now)
             for slot in table.slots(max(first, int(after) + 1), last)
             if state or _has_had_its_moment(job, slot, now)
@@ -314,10 +314,12 @@ def _behind(needed: Account, answer: Answer, its_slot: int) -> State:
     return State(Fate.NEEDS_HELD if answer.fate in ON_PURPOSE else Fate.BLOCKED, reason, "needs", cause=cause)
 
 
-def _owed_as(job: Job, slot: int, state: State | None, now: float) -> Due:
+def _owed_as(job: Job, slot: int, state: State | None, mark: State | None, now: float) -> Due:
     has_waited_since_due = state and state.fate == Fate.WAITING and not state.is_late
     is_on_time = slot >= tick_of(now) or (has_waited_since_due and latest_slot(job.timing, now) == slot)
     due = due_for(job, slot, "catch_up" if job.catch_up and not is_on_time else "freed")
+    if mark and mark.reason and mark.fate == Fate.OWED:  # It is owed anyway, and a retry wants it too.
+        return due._replace(rules=due.rules._replace(trigger="retry"), for_retry=mark.reason)
     if state and state.waits_for == "backfill" and not due.rules.waits_for_lease:
         return due._replace(rules=due.rules._replace(if_lease_is_busy="wait"))
     return due

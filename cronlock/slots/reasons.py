@@ -59,6 +59,7 @@ def new_run(due: Due) -> Run:
     run = Run(
         due.job.name, due.slot, trigger=due.rules.trigger, params=due.params, by=due.by, job_id=due.job.id
     )
+    run.request = due.for_retry
     if request := due.request:
         run.request, run.params, run.by = request.id, request.params or None, request.by
     return run
@@ -184,7 +185,7 @@ def not_its_turn(due: Due, reading: Reading) -> Decision | None:
 
 
 def gives_way(due: Due, reading: Reading) -> Decision | None:
-    if due.rules.trigger not in TRIGGERS_THAT_GIVE_WAY:
+    if due.rules.trigger not in TRIGGERS_THAT_GIVE_WAY or not due.rules.is_by_hand:
         return None
     owed = (state for _, _, state in reading.accounts[due.job.name].owed_stretches(reading.now) if state)
     if due.job.name in reading.awaited or any(

@@ -115,6 +115,7 @@ class Due(NamedTuple):
     replaces: str | None = None
     # Who has asked for it: through the fleet, or else on this machine.
     request: Request | None = None
+    for_retry: str | None = None
     by: str | None = None
     params: dict[str, str] | None = None
 

@@ -98,6 +98,8 @@ class Connections:
             state and state.waits_for
         )
         self.recorder.record(run, result, calls=bool(is_unexpected))
+        if run.outcome == Outcome.RUNNING and self._due_jobs is None and (due.rules.is_owed or due.request):
+            self._announce([due.job])
         if run.outcome == Outcome.BACKEND_ERROR:
             self.tell_of_backend(run.reason or "")
 

@@ -75,10 +75,11 @@ def test_a_start_on_one_server_leaves_each_server_its_slot_exactly_once(site, re
     ask(site, "start", "job", "--server", "a")
     extra = cron.start_tick(59)
     site.wait_for_runs(1)
-    for server in "ab":
-        cron.tick(60, server)
+    waiting = cron.start_tick(60, "a")
+    assert soon(lambda: site.stored("lease", "job", "a", ""))
+    cron.tick(60, "b")
     site.let_go()
-    extra.finish()
+    assert [runner.finish().status for runner in (extra, waiting)] == [0, 0]
     cron.tick_for_alerts(61)
     assert sorted(run.server for run in site.runs() if run.slot == at(60)) == ["a", "b"]
 

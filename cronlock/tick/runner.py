@@ -34,8 +34,8 @@ from cronlock.tick.turns import Turns
 from cronlock.tick.waits import Waits, replace_copy
 
 _FILES_PER_RUN = 8
-# The claims of this many foreground jobs are read at once.
-_LOOK_AHEAD = 100
+# The claims of so many foreground jobs are read at once: twice as many as the last look was good for.
+_FEWEST_AHEAD, _MOST_AHEAD = 10, 100
 _POLL_EVERY = 0.25
 # Under `work`, for a slot that another server may set free.
 _WATCH_EVERY = 2.0
@@ -135,7 +135,7 @@ class Runner:
     def _take_turns(self, turns: deque[Group], reading: Reading) -> None:
         """Each is claimed only when its turn comes, so that a server with nothing to do can take it."""
         head_start_ends, tick = time.monotonic() + reading.schedule.head_start, reading.tick
-        covered, later = len(turns), deque[Group]()
+        covered, used, later = len(turns), 0, deque[Group]()
         with closing(Turns(self.connections, tick)) as beside:
             while turns or later:
                 if not turns:
@@ -143,10 +143,11 @@ class Runner:
                     turns, later, covered, head_start_ends = later, deque(), 0, 0
                 if not covered or not self.looks.is_fresh(reading):
                     self.looks.await_backend(turns[0].dues)
-                    ahead = list(islice(turns, _LOOK_AHEAD))
-                    reading, covered = self.looks.at(together(ahead), tick), len(ahead)
+                    likely = max(_FEWEST_AHEAD, 2 * used) if covered else _MOST_AHEAD
+                    ahead = list(islice(turns, min(likely, _MOST_AHEAD)))
+                    reading, covered, used = self.looks.at(together(ahead), tick), len(ahead), 0
                 reading = self.looks.now(reading, gives_head_start=time.monotonic() < head_start_ends)
-                decisions, covered = self._decide(turns.popleft(), reading), covered - 1
+                decisions, covered, used = self._decide(turns.popleft(), reading), covered - 1, used + 1
                 later += filter(None, [_left_to_favourites(decisions)])
                 for decision in (decision for decision in decisions if not decision.outcome):
                     beside.begin(decision.due.job, others_wait=bool(turns))

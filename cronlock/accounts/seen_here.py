@@ -21,7 +21,7 @@ NO_JOB, THE_FILE = "", "\0"
 _STILL_DOWN = -1
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Seen:
     # The latest revision of each watched job's slot record.
     revisions: dict[str, Revision] = field(default_factory=dict)

@@ -78,7 +78,7 @@ class Answer(NamedTuple):
         return self.has_ended and self.fate in WENT_WRONG
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Account:
     name: str
     id: str

@@ -31,7 +31,7 @@ class Proof(NamedTuple):
     began: int | None = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Reading:
     """With an `error`, the backend said nothing."""
 
@@ -79,6 +79,12 @@ class Reading:
     left_through: Mapping[str, float] = field(default_factory=dict)
     # For each job, the requests whose turn it is.
     requests: Mapping[str, list[Request]] = field(default_factory=dict)
+
+    def changed(self, **values: object) -> "Reading":
+        """As `dataclasses.replace`, which is too slow to call three times for each job."""
+        other = object.__new__(Reading)
+        other.__dict__ = vars(self) | values
+        return other
 
     @property
     def closing_time(self) -> float:

@@ -125,7 +125,7 @@ class Result(NamedTuple):
     is_foreign: bool = False
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Details:
     """All that version 0.2 does not know."""
 
@@ -162,7 +162,7 @@ class Details:
     alert_at: float = 0
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SlotRecord(Details):
     # A new id says that what was decided under the old one no longer holds.
     id: str = ""

@@ -7,7 +7,7 @@ from cronlock.slots.account import FATES_IN_WORDS
 from cronlock.slots.record import Result, Trouble, is_ahead
 from cronlock.slots.rules import Due
 from cronlock.slots.states import Fate, State
-from cronlock.slots.timetable import stretch_of
+from cronlock.slots.timetable import latest_slot, stretch_of
 
 _KINDS: dict[str, str] = {Outcome.RUNNING: "began", Outcome.SUCCEEDED: "succeeded", Outcome.DIED: "died"}
 _LONGEST_REASON = 300
@@ -22,7 +22,7 @@ def result_of(run: Run, job: Job, job_id: str) -> Result:
 
 def result_for(due: Due, run: Run) -> Result:
     job, rules = due.job, due.rules
-    counts = rules.counts_for_slot and any(job.timing.slots(due.slot, due.slot + 1))
+    counts = rules.counts_for_slot and latest_slot(job.timing, due.slot) == due.slot
     result = result_of(run, job, job.id)._replace(
         counts_for_slot=counts, replaces_success=rules.replaces_success, is_needed=bool(job.needed_by)
     )

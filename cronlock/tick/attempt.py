@@ -5,7 +5,6 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 
 from cronlock.errors import CronlockError, Invalid
@@ -121,7 +120,7 @@ class Attempt:
                 if self._job.needs_backend:
                     raise
         now, name = self._process.clock.now(), stopped_by.name if stopped_by else None
-        reading = replace(self._reading, pauses=pauses, now=now, stopped_by=name)
+        reading = self._reading.changed(pauses=pauses, now=now, stopped_by=name)
         if held_back := paused(self.due, reading) or too_late(self.due, reading):
             raise NotRun(held_back)
 

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cronlock.accounts.calls import EVERY_JOB, REQUESTS, Calls, answer, calls_key, decode_calls
@@ -44,7 +43,7 @@ class Looks:
             self._look(reading, [job.id for job in group.jobs], group.dues)
             self._seconds = [*self._seconds[-3:], time.monotonic() - reading.asked_at]
         except CronlockError as error:
-            reading = replace(self._new_reading(reading.tick), error=error)
+            reading = self._new_reading(reading.tick).changed(error=error)
             self._report_trouble(error, group)
         return self.now(reading, gives_head_start)
 
@@ -131,8 +130,7 @@ class Looks:
 
     def now(self, reading: Reading, gives_head_start: bool) -> Reading:
         signal = self._process.shutdown.signal
-        return replace(
-            reading,
+        return reading.changed(
             now=self._process.clock.now(),
             stopped_by=signal.name if signal else None,
             gives_head_start=gives_head_start,

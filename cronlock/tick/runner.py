@@ -41,6 +41,8 @@ _POLL_EVERY = 0.25
 _WATCH_EVERY = 2.0
 # A job that needs many is decided again only now and then, and not after each of them.
 _FEW_NEEDS, _SECONDS_PER_NEED = 10, 0.002
+# After one of them has ended here it can wait longer, because it is looked at once nothing else runs.
+_UNHURRIED_PER_NEED = 0.01
 
 
 class _Item(NamedTuple):
@@ -251,7 +253,7 @@ class Runner:
     def wake(self, names: Iterable[str]) -> None:
         for job in filter(None, map(self.connections.schedule.find, names)):
             if len(job.needs) > _FEW_NEEDS:
-                self._add_once(_Item(job=job.name), len(job.needs) * _SECONDS_PER_NEED, "unhurried")
+                self._add_once(_Item(job=job.name), len(job.needs) * _UNHURRIED_PER_NEED, "unhurried")
             else:
                 self.agenda.add(_Item(job=job.name))
 

@@ -180,7 +180,7 @@ def _repair(trouble: Trouble, account: Account, moment: Moment) -> str | None:
     if (cause := trouble.cause) and (culprit := moment.schedule.find(cause.job)):
         needs_all = job and cause.job in job.needs and job.need_of(cause.job).slots == "all"
         first = latest_slot(culprit.timing, cause.slot) or cause.slot
-        return repair_command(culprit, first, all_items=True, through=trouble.slot if needs_all else 0)
+        return repair_command(culprit, first, all_items=True, last=trouble.slot if needs_all else None)
     if not job or not job.on_request or not table or trouble.is_extra or not table.has(trouble.slot):
         return None
     is_failed_there = trouble.event == "failed" and not job.on_one_server

@@ -4,14 +4,16 @@ from cronlock.schedule.job import Job
 from cronlock.text import command_line, iso
 
 
-def repair_command(job: Job, slot: int, server: str | None = None, all_items: bool = False, through: int = 0) -> str:
-    """`server` is where it went wrong.
+def repair_command(
+    job: Job, slot: int, server: str | None = None, all_items: bool = False, last: int | None = None
+) -> str:
+    """`server` is where it went wrong. With `last`, it takes every slot up to that one.
 
     Without `on_request`, the command must be given on a server that runs the job.
     """
     name = job.group if all_items and job.group else job.name
     if not job.on_request:
-        return command_line("backfill", name, "--from", iso(slot), "--to", iso(max(slot, through)))
+        return command_line("backfill", name, "--from", iso(slot), "--to", iso(last or slot))
     where = [] if job.on_one_server else ["--server", server or "NAME"]
-    when = ["--from", iso(slot), "--to", iso(through)] if through > slot else ["--at", iso(slot)]
-    return command_line("retry", name, *when, *where)
+    which = ["--from", iso(slot), "--to", iso(last)] if last and last != slot else ["--at", iso(slot)]
+    return command_line("retry", name, *which, *where)

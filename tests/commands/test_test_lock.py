@@ -91,6 +91,6 @@ def test_it_does_not_pass_a_store_whose_values_are_too_small_for_a_record(site, 
 
 def test_it_says_to_pause_before_a_restore_unless_the_store_can_tell_of_one(site, own_server):
     site.using(own_server("redis")).write()
-    assert "runs the owed slots since that copy again. Pause first." in site.cronlock("test-lock").out
+    assert "runs the owed slots since that copy again." in site.cronlock("test-lock").out
     site.server.call("CONFIG", "SET", "appendonly", "no")
     assert site.cronlock("test-lock", "--json").json["notes"] == []

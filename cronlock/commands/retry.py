@@ -123,9 +123,7 @@ def _list_left_out(retry: Retry) -> None:
     for why, same in groupby(retry.left_out, key=lambda each: each.why):
         _list([each[:2] for each in same], lambda line: complain(f"left out {line}: {why}"), in_full=False)  # noqa: B023
     if early := sum(each.before_first_seen for each in retry.picked.values()):
-        complain(
-            f"warning: {count(early, 'slot')} of these came before cronlock first saw the job, and may have run"
-        )
+        complain(f"warning: {count(early, 'slot')} came before cronlock first saw the job, and may have run")
     dropped = [(job, slot) for job, each in retry.picked.items() for slot in each.unknown]
     why = "too old to know whether they succeeded. To run them all the same, add --again"
     _list(dropped, lambda line: complain(f"left out {line}: {why}"), in_full=False)

@@ -67,6 +67,8 @@ class Reading:
     is_after_outage: bool = False
     # What was found to have died or been missed, for history.
     endings: list[Run] = field(default_factory=list)
+    # False for a view that shows no history. Of slots that end alike, `endings` then has only the last.
+    wants_every_ending: bool = True
 
     # The seconds since it was read. A runner may have been frozen for hours.
     age: float = 0

@@ -187,11 +187,11 @@ class _Upkeep:
                 first, last = max(first, int(pause.since) + 1), min(last, int(pause.until or FOR_EVER))
                 record.states.fill(first, last, State(Fate.PAUSED, pause.in_words()))
         for first, last, state in _closing(self._account, table, self._now):
-            slots = list(islice(table.slots(first, last), _MOST_EXPLAINED + 1))
-            if slots[_MOST_EXPLAINED:]:
-                slots = [
-                    slot for slot in table.timing.latest(last, _MOST_EXPLAINED) if table.has(slot)
-                ] or slots[-1:]
+            may_differ = (job and job.needs) or any(skip.slot >= first for skip in self._proof.skips)
+            most = _MOST_EXPLAINED if reading.wants_every_ending or may_differ or reading.turns else 2
+            slots = list(islice(table.slots(first, last), most + 1))
+            if slots[most:]:
+                slots = [slot for slot in table.timing.latest(last, most) if table.has(slot)] or slots[-1:]
                 ending = self._ending(table, slots[0], state)
                 if ending and ending.fate != Fate.WAITING:
                     self._end_all(

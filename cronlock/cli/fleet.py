@@ -14,7 +14,6 @@ from cronlock.records.pauses import Target, read_pauses
 from cronlock.records.run import Run
 from cronlock.records.servers import read_servers
 from cronlock.reports.activity import Jobs, read_leases
-from cronlock.reports.names import name_of
 from cronlock.reports.words import respelled
 from cronlock.schedule.job import Job
 from cronlock.schedule.selection import matching_names, names_like
@@ -38,7 +37,7 @@ def find_jobs(
     jobs: dict[str, Job | None] = {job.name: job for job in schedule.jobs}
     names = _present_names(schedule, names)
     if not (names or tags) or not jobs.keys() >= set(names):
-        wrapped = (name_of(schedule, name) for name in read_exec_names(backend))
+        wrapped = (schedule.name_of(name) for name in read_exec_names(backend))
         jobs |= {other: None for other in [*sorted(schedule.broken_names), *wrapped] if other not in jobs}
     for name in (name for name in names if name not in jobs):
         group = schedule.find_group(name)
@@ -50,7 +49,7 @@ def find_jobs(
 def _present_names(schedule: Schedule, names: Sequence[str]) -> list[str]:
     """A job's id picks it too, so that a rename breaks no script."""
     known = {*schedule.broken_names, *(job.name for job in schedule.written_jobs)}
-    return [name if name in known or schedule.find(name) else name_of(schedule, name) for name in names]
+    return [name if name in known or schedule.find(name) else schedule.name_of(name) for name in names]
 
 
 def whole_groups(schedule: Schedule, names: Sequence[str], tags: Sequence[str]) -> dict[str, Job]:

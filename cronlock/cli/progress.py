@@ -5,7 +5,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from shlex import quote
 from typing import TYPE_CHECKING
 
 import click
@@ -13,7 +12,7 @@ import click
 from cronlock.errors import FAILED
 from cronlock.records.run import Outcome, Run
 from cronlock.running.streams import STDERR, STDOUT, own_stream, wait_until_all_is_written
-from cronlock.text import count, iso, printable
+from cronlock.text import command_line, count, iso, printable
 from cronlock.tick.listener import Listener
 
 if TYPE_CHECKING:
@@ -88,9 +87,12 @@ class Progress(Listener):
                 words += f" (catching up {iso(run.slot)})"
             elif run.trigger == "rerun":
                 words += f" (running {iso(run.slot)} again)"
+            elif run.request or run.params:
+                words += f" ({_how_it_was_asked_for(run)})"
             if run.outcome in (Outcome.MISSED, Outcome.WAITING):
                 verb = "was missed" if run.outcome == Outcome.MISSED else "is waiting"
-                words = f"the slot of {iso(run.slot)} {verb}: {run.reason}"
+                what = f"the request {run.request}" if run.request else f"the slot of {iso(run.slot)}"
+                words = f"{what} {verb}: {run.reason}"
             if run.outcome == Outcome.MISSED:
                 self._tell_of_missed(run.job, words)
             elif run.outcome in _STATUS_OF_TROUBLE and not log:
@@ -108,7 +110,7 @@ class Progress(Listener):
         if told < 2:
             self.warn(
                 job,
-                f"later slots were missed too. See `cronlock history --failed {quote(job)}`"
+                f"later slots were missed too. See `{command_line('history', job, '--failed')}`"
                 if told
                 else words,
             )
@@ -151,3 +153,9 @@ class Progress(Listener):
 
     def _stamp(self) -> str:
         return f"{iso(time.time())} " if self._stamped else ""
+
+
+def _how_it_was_asked_for(run: Run) -> str:
+    from cronlock.reports.words import how_it_was_asked_for
+
+    return how_it_was_asked_for(run) + (f", for {iso(run.slot)}" if run.trigger == "retry" else "")

@@ -14,7 +14,7 @@ from cronlock.records.history import OWED, RUNS, SKIPS
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.activity import Jobs
 from cronlock.reports.explain import with_endings
-from cronlock.reports.names import name_of, read_named_runs
+from cronlock.reports.names import read_named_runs
 from cronlock.reports.status import read_accounts
 from cronlock.reports.words import how_it_was_asked_for
 from cronlock.schedule.settings import Schedule
@@ -121,7 +121,7 @@ def _show_actions(
 ) -> None:
     wanted = {*(jobs or ()), *(job.group for job in (jobs or {}).values() if job and job.group)}
     recorded = read_actions(backend, None if jobs else limit + 1)
-    named = (each._replace(job=each.job and name_of(schedule, each.job)) for each in recorded)
+    named = (each._replace(job=each.job and schedule.name_of(each.job)) for each in recorded)
     actions = [each for each in named if each.time >= earliest and (not jobs or each.job in wanted)]
     if as_json:
         show_json([each.public() for each in actions[:limit]])

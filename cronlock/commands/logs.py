@@ -6,7 +6,15 @@ import click
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
-from cronlock.cli.fleet import as_named, connect, find_jobs, nothing_recorded, require_jobs, where
+from cronlock.cli.fleet import (
+    as_named,
+    connect,
+    find_jobs,
+    nothing_recorded,
+    require_jobs,
+    where,
+    whole_groups,
+)
 from cronlock.cli.terminal import complain, local_time
 from cronlock.errors import BackendUnavailable
 from cronlock.records.history import RUNS
@@ -43,6 +51,7 @@ def command(
 
     A job with `store_output: always` keeps the last 16 KiB of each of its latest ten runs. Other jobs keep
     only the end of a failed run's output. The job's output goes to stdout, and everything else to stderr.
+    Of a job with `for_each` it shows the items that failed or are running, and with 'NAME/*' all.
 
     \b
     Examples:
@@ -70,6 +79,12 @@ def command(
             f"no run of {some_of(named, 'or')}{when} is on record in {where(schedule, backend)}. "
             f"See `{command_line('why', named[0], *option)}`"
         )
+    for group in whole_groups(schedule, names, tags).values():
+        own = (job.name for job in group.runs_as)
+        if fine := [name for name in own if {run.outcome for run in runs[name]} == {Outcome.SUCCEEDED}]:
+            runs |= {name: [] for name in fine}
+            each_item = command_line("logs", f"{group.name}/*", *(["--at", iso(slot)] if slot else []))
+            complain(f"{group.name}: {count(len(fine), 'item')} succeeded. For their output: {each_item}")
     followed = []
     for name, job in jobs.items():
         for run in runs[name]:

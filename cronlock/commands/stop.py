@@ -5,29 +5,41 @@ import click
 from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import as_named, connect, find_jobs, require_jobs, show_each
-from cronlock.cli.terminal import complain, say
+from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
 from cronlock.records.history import RUNS
 from cronlock.records.leases import RENEWALS_PER_LEASE
+from cronlock.records.requests import WITHDRAWN
 from cronlock.records.run import Run
 from cronlock.reports.activity import read_activity
 from cronlock.reports.names import read_named_runs
 from cronlock.reports.words import MOST_NAMED, some_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.stops import may_still_run, stop, went_silent
+from cronlock.steering.stops import may_still_run, stop, stop_request, went_silent
 from cronlock.text import duration
 
 
 @click.command("stop")
 @options.names_argument
 @options.tag_option
+@click.option(
+    "--request",
+    "request_id",
+    metavar="ID",
+    help="Withdraw this request of the job, and end only what it has begun.",
+)
 @click.option("--wait", is_flag=True, help="Return only once it has ended.")
 @options.json_option
 @options.with_schedule(required=False)
 def command(
-    schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], wait: bool, as_json: bool
+    schedule: Schedule,
+    names: tuple[str, ...],
+    tags: tuple[str, ...],
+    request_id: str | None,
+    wait: bool,
+    as_json: bool,
 ) -> int:
     """End a job's running copies, wherever they are.
 
@@ -35,21 +47,34 @@ def command(
     slot runs as usual. To prevent that, pause the job.
 
     \b
-    Example:
+    Examples:
       cronlock stop sync-orders --wait
+      cronlock stop refund --request 3f9a1c07b2e4
     """
     require_jobs(names, tags)
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    copies, warnings = stop(backend, schedule, jobs, operator_name())
+    by = operator_name()
+    copies, warnings, request = (
+        stop(backend, schedule, jobs, by)
+        if request_id is None
+        else stop_request(backend, schedule, jobs, request_id, by)
+    )
     one_renewal = duration(schedule.lease / RENEWALS_PER_LEASE)
-    if as_json:
+    if request and not as_json:
+        how = "is withdrawn" if request.state == WITHDRAWN else f"has ended already ({request.state})"
+        say(f"The request {request.id} of {request.name} {how}.")
+    if request and as_json:
+        show_json(
+            {"job": request.name, "stopping": [run.public() for run in copies], "request": request.public()}
+        )
+    elif as_json:
         answers = {
             name: {"job": name, "stopping": [run.public() for run in copies if run.job == name]}
             for name in jobs
         }
         show_each(schedule, answers, names, tags)
-    elif not copies:
+    elif not copies and not request:
         say(f"No running copy of {some_of(as_named(schedule, names, tags, jobs), 'or')} is known.")
     elif len(copies) > MOST_NAMED:
         say(
@@ -63,11 +88,11 @@ def command(
     if not wait or not copies:
         return 0
     # A dead runner's copy seems to run for a whole lease.
-    patience = 1.5 * schedule.lease + max((job or Job({})).kill_after for job in jobs.values())
+    patience = 1.5 * schedule.lease + max((schedule.find(run.job) or Job({})).kill_after for run in copies)
     if left := _still_running_after(patience, backend, schedule, copies):
         complain(f"still running after {duration(patience)}: {some_of(sorted(left))}. See `cronlock status`")
         return FAILED
-    return _report_ends(backend, schedule, copies, as_json, says_which=len(jobs) > 1)
+    return _report_ends(backend, schedule, copies, as_json, says_which=len(jobs) > 1 or bool(request))
 
 
 def _report_ends(

@@ -2,17 +2,21 @@ import os
 import shutil
 import sys
 import time
+from collections.abc import Iterable
 
 import click
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs
+from cronlock.cli.fleet import connect, find_jobs, whole_groups
 from cronlock.cli.terminal import say, show_json
 from cronlock.errors import Invalid
+from cronlock.records.run import FAILURES, Outcome
+from cronlock.reports.words import MOST_NAMED
+from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import duration, listed, quoted, relative
+from cronlock.text import command_line, duration, listed, quoted, relative
 from cronlock.timeline.chart import Chart, read_chart
 from cronlock.timeline.drawing import Drawing, Piece, since_for_all
 from cronlock.timeline.layout import end_of
@@ -45,6 +49,7 @@ def command(
 
     Without --since it shows the latest activity: some fifteen slots of a typical job. Copies that overlap
     on one server lie below each other. Where several runs share a column, the worst outcome shows.
+    On a terminal a job with `for_each` shows ten items, those in trouble first, and 'NAME/*' shows all.
 
     \b
     Examples:
@@ -71,11 +76,28 @@ def command(
     elif not chart.rows:
         say(_why_empty(chart, backend, names, since))
     elif not page_path:
+        chart, notes = _with_few_items(chart, whole_groups(schedule, names, tags).values())
         lines = Drawing(chart, zone, shutil.get_terminal_size().columns, sys.stdout.encoding).lines()
         text = "\n".join("".join(map(_styled, line)) for line in lines)
         click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
+        for note in notes:
+            say(note)
     if page_path and not as_json:
         say(f"Wrote {page_path}. Open it in a browser; it needs no network.")
+
+
+def _with_few_items(chart: Chart, groups: Iterable[Job]) -> tuple[Chart, list[str]]:
+    drawn, left_out, notes = {row.job for row in chart.rows}, set[str](), []
+    runs = (bar.run for row in chart.rows for bar in row.bars)
+    troubled = {run.job for run in runs if run.outcome in (*FAILURES, Outcome.MISSED)}
+    for group in groups:
+        own = [job.name for job in group.runs_as if job.name in drawn]
+        if rest := sorted(own, key=lambda name: name not in troubled)[MOST_NAMED:]:
+            left_out.update(rest)
+            each_item = command_line("timeline", f"{group.name}/*")
+            notes.append(f"{group.name} has runs of {len(own):,} items. To draw them all: {each_item}")
+    rows = [row for row in chart.rows if row.job not in left_out]
+    return chart._replace(rows=rows, runs=[run for run in chart.runs if run.job not in left_out]), notes
 
 
 def _write(path: str, page: str) -> None:

@@ -1,30 +1,37 @@
 """Words what became of a slot. The job's account has the answer, and history the details."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.claims import claim_key
-from cronlock.records.history import RUNS, journals
+from cronlock.records.history import OWED, RUNS, SKIPS, journals
 from cronlock.records.holder import Holder
-from cronlock.records.run import FAILURES, Outcome, Run
-from cronlock.reports.names import read_named_runs
+from cronlock.records.requests import read_open_entries
+from cronlock.records.run import Outcome, Run
+from cronlock.reports.names import id_of, read_named_runs
+from cronlock.reports.repairs import Repair, repair_commands, repairs_of
 from cronlock.reports.status import EARLIER_SLOTS_FIRST, MOST_OF_A_JOB, OwedSlot, owed_slots, read_accounts
+from cronlock.reports.words import Spelling, respelled, who_and_with_what
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account, Answer
 from cronlock.slots.reading import Reading
-from cronlock.slots.repair import repair_command
-from cronlock.slots.states import DONE, Fate
+from cronlock.slots.states import DONE, FOR_EVER, RAN, Fate
 from cronlock.slots.timetable import latest_slot
 from cronlock.text import listed, relative
 
+# A hundred slots of a job that runs on three servers.
+_HISTORY_SHOWN = 300
 _TRIGGERS = {
     "force": " by --force",
     "catch_up": " as a catch-up",
     "rerun": " again",
     "backfill": " in a backfill",
+    "retry": " in a retry",
+    "start": " as an extra run",
 }
 _RAN: dict[str, str] = {
     Fate.SUCCEEDED: "ran and succeeded",
@@ -50,109 +57,172 @@ _SKIPS = {
 }
 
 Verdict = tuple[str, str]
-Spelling = Callable[[float], str]
+
+
+class NeededSlot(NamedTuple):
+    """One that holds another up."""
+
+    account: Account
+    slot: int
+    fate: str
+    # False if it is held up in its turn.
+    is_first_cause: bool
 
 
 class Explanation(NamedTuple):
-    # ran, not_started, taken, waiting, missed, not_due, not_yet, not_taken, unknown, or the outcome of a skip
+    # ran, marked_done, not_started, taken, waiting, missed, not_due, not_yet, not_taken, unknown,
+    # or the outcome of a skip
     verdict: str
     # What follows "JOB, for SLOT,".
     words: str
     slot: int | None = None
     evidence: tuple[Run, ...] = ()
     claim: Holder | None = None
-    # Whether it went wrong, and nothing will start it by itself.
-    can_be_repaired: bool = False
+    fate: str = Fate.UNKNOWN
     # The job up the chain that kept it from running, and what became of that one's slot.
     cause: "tuple[str, Explanation] | None" = None
-    # The command that makes it good, or the first cause.
-    repair: str | None = None
+    # Every slot up the chain that holds it up.
+    held_up_by: tuple[NeededSlot, ...] = ()
+    # What makes it good, or else its first causes.
+    repairs: tuple[Repair, ...] = ()
+    # The id of a retry that has yet to run it.
+    awaited_retry: str | None = None
+
+    @property
+    def can_be_repaired(self) -> bool:
+        return bool(self.repairs)
+
+    @property
+    def repair(self) -> str | None:
+        """One line, ready to paste."""
+        return "; ".join(repair_commands(self.repairs, as_ranges=True)) or None
 
 
 class _Records(NamedTuple):
     account: Account
     reading: Reading
-    history: list[Run]
     owed: dict[int, OwedSlot]
     dropped_through: int
 
 
+# A job's name, and one of its slots.
+_Question = tuple[str, int | None]
+
+
 class Explainer:
-    """Explains many slots with as few requests as one takes. `spell` writes a time for the reader."""
+    """Explains many slots of many jobs with as few requests as one takes."""
 
     def __init__(self, backend: Backend, schedule: Schedule, spell: Spelling) -> None:
         self._backend = backend
         self._schedule = schedule
         self._spell = spell
-        self._records: dict[str, _Records] = {}
+        self._reading: Reading | None = None
+        self._runs: dict[str, dict[int, list[Run]]] = {}
+        # For each job, the slot from which on `_runs` is complete.
+        self._read_from: dict[str, float] = {}
+
+    def reading_of(self, names: Collection[str]) -> Reading:
+        """It has these jobs, and all that they need."""
+        chain, unvisited = dict.fromkeys(names), list(names)
+        while unvisited:
+            job = self._schedule.find(unvisited.pop())
+            unvisited += (new := [name for name in (job.needs if job else ()) if name not in chain])
+            chain |= dict.fromkeys(new)
+        if not self._reading or not self._reading.accounts.keys() >= chain.keys():
+            self._reading = read_accounts(self._backend, self._schedule, chain)
+        return self._reading
 
     def history(self, name: str, job: Job | None) -> list[Run]:
-        return self._records_of(name, job).history
+        """The latest entries, for a page. Its backend reads each key once, so the heads go together."""
+        ids = [id_of(self._schedule, each) for each in [name, *(job.needs[:1] if job else ())]]
+        self._backend.read(*(self._backend.key(kind, each) for each in ids for kind in (RUNS, SKIPS, OWED)))
+        runs = list(read_named_runs(self._backend, self._schedule, [name], newest=_HISTORY_SHOWN))
+        return [run for run in with_endings(runs, self.reading_of([name])) if run.job == name]
 
     def explain(self, name: str, job: Job | None, times: Sequence[float | None]) -> list[Explanation]:
         """For each time the slot in that minute, or with None the latest."""
-        records = self._records_of(name, job)
-        slots = [_slot_in_question(job, at, records.history, records.reading.now) for at in times]
-        found = self._explain_alone(records, slots)
-        for number, each in enumerate(found):
-            if (
-                each.slot
-                and each.verdict not in ("ran", "not_due", "not_yet")
-                and (cause := self._first_cause(records, each.slot))
-            ):
-                [root] = self._explain_alone(cause[0], [cause[1]])
-                need = cause[0].account.name
-                if root.verdict == "unknown":
-                    root = root._replace(can_be_repaired=True)
-                found[number] = each._replace(cause=(need, root))
-        return [each._replace(repair=self._repair(*(each.cause or (name, each)))) for each in found]
+        return self._explain([(name, at) for at in times])
 
-    def _repair(self, name: str, found: Explanation) -> str | None:
-        job, failed_on = (
-            self._schedule.find(name),
-            (run.server for run in found.evidence if run.outcome in FAILURES),
+    def explain_each(self, names: Collection[str], at: float | None) -> dict[str, Explanation]:
+        return dict(zip(names, self._explain([(name, at) for name in names]), strict=True))
+
+    def _explain(self, asked: list[tuple[str, float | None]]) -> list[Explanation]:
+        reading = self.reading_of({name for name, _ in asked})
+        # Which slot is meant can depend on history: on that minute's, or without a timing on its head.
+        by_timing = (_slot_in_question(self._schedule.find(name), at, (), reading.now) for name, at in asked)
+        minutes = (FOR_EVER if slot is None else slot - slot % MINUTE for slot in by_timing)
+        self._read_history([(name, minute) for (name, _), minute in zip(asked, minutes, strict=True)])
+        questions = [
+            (name, _slot_in_question(self._schedule.find(name), at, self._runs[name], reading.now))
+            for name, at in asked
+        ]
+        needed = [_needed_slots(reading.accounts[name], slot, reading.now) for name, slot in questions]
+        causes = [_first_cause(own) for own in needed]
+        found = self._explain_alone(reading, list(dict.fromkeys([*questions, *filter(None, causes)])))
+        explained = []
+        for question, own, cause in zip(questions, needed, causes, strict=True):
+            each = found[question]
+            if cause and each.verdict not in ("ran", Outcome.MARKED_DONE, "not_due", "not_yet"):
+                repairs = () if each.awaited_retry else tuple(_repairs_of_causes(own, reading.now))
+                each = each._replace(cause=(cause[0], found[cause]), held_up_by=tuple(own), repairs=repairs)
+            explained.append(each)
+        return explained
+
+    def _read_history(self, questions: list[_Question]) -> None:
+        oldest: dict[str, int] = {}
+        for name, slot in questions:
+            if slot is not None and slot < self._read_from.get(name, FOR_EVER + 1):
+                oldest[name] = self._read_from[name] = slot
+        by_slot: dict[int, list[str]] = {}
+        for name, slot in oldest.items():
+            by_slot.setdefault(slot, []).append(name)
+            self._runs[name] = {}
+        runs = [
+            run
+            for slot, names in by_slot.items()
+            for run in read_named_runs(self._backend, self._schedule, names, slot=slot)
+        ]
+        for run in sorted(with_endings(runs, self.reading_of(oldest)), key=lambda run: run.started_at):
+            if run.job in oldest:
+                self._runs[run.job].setdefault(run.slot, []).append(run)
+
+    def _explain_alone(self, reading: Reading, questions: list[_Question]) -> dict[_Question, Explanation]:
+        self._read_history(questions)
+        backend, accounts = self._backend, {name: reading.accounts[name] for name, _ in questions}
+        heads = journals(backend, RUNS, [account.id for account in accounts.values()])
+        records = {
+            name: _Records(
+                account,
+                reading,
+                {each.slot: each for each in islice(owed_slots(account, reading), MOST_OF_A_JOB)},
+                head.forgotten_through,
+            )
+            for (name, account), head in zip(accounts.items(), heads, strict=True)
+        }
+        claims = backend.read_each(
+            [claim_key(backend, accounts[name].id, slot or 0) for name, slot in questions]
         )
-        return (
-            repair_command(job, found.slot, next(failed_on, None))
-            if job and found.slot and found.can_be_repaired
-            else None
-        )
-
-    def _records_of(self, name: str, job: Job | None) -> _Records:
-        if name not in self._records:
-            reading = read_accounts(self._backend, self._schedule, {name: job})
-            account = reading.accounts[name]
-            history = with_endings(list(read_named_runs(self._backend, self._schedule, [name])), reading)
-            owed = {
-                each.slot: each
-                for _, each in zip(range(MOST_OF_A_JOB), owed_slots(account, reading), strict=False)
-            }
-            own = [run for run in history if run.job_id == account.id]
-            [journal] = journals(self._backend, RUNS, [account.id])
-            self._records[name] = _Records(account, reading, own, owed, journal.forgotten_through)
-        return self._records[name]
-
-    def _first_cause(self, records: _Records, slot: int) -> tuple[_Records, int] | None:
-        """The job and slot furthest up the chain that have not succeeded."""
-        cause = None
-        while unmet := records.account.first_unmet(slot, records.reading.now):
-            records, slot = cause = self._records_of(unmet[0].name, unmet[0].job), unmet[1]
-        return cause
-
-    def _explain_alone(self, records: _Records, slots: Sequence[int | None]) -> list[Explanation]:
-        values = self._backend.read(
-            *(claim_key(self._backend, records.account.id, slot or 0) for slot in slots)
-        )
-        claims = (None if value is None else Holder.decoded(value) for value in values)
-        return [self._judge(records, slot, claim) for slot, claim in zip(slots, claims, strict=True)]
+        # A requester that died half-way has left marks, and no request.
+        has_marks = any(account.record.wanted.entries for account in accounts.values())
+        open_ids = {entry.id for entry in read_open_entries(backend)} if has_marks else set()
+        found = {}
+        for (name, slot), claim in zip(questions, claims, strict=True):
+            each = self._judge(records[name], slot, None if claim is None else Holder.decoded(claim))
+            mark = accounts[name].record.wanted.of(slot or 0)
+            if mark and mark.fate == Fate.OWED and mark.reason in open_ids:
+                each = each._replace(awaited_retry=mark.reason, repairs=())
+            found[name, slot] = each._replace(words=respelled(each.words, self._spell))
+        return found
 
     def _judge(self, records: _Records, slot: int | None, claim: Holder | None) -> Explanation:
-        (account, reading, history, owed, _), spell = records, self._spell
+        (account, reading, owed, _), spell = records, self._spell
+        if slot is None and account.job:
+            return Explanation("not_due", "runs only on request, and no run is on record")
         if slot is None:
             return Explanation(
                 "unknown", "has no record, and this server's schedule does not say when it is due"
             )
-        evidence = sorted((run for run in history if run.slot == slot), key=lambda run: run.started_at)
+        evidence = self._runs[account.name].get(slot, [])
         job, answer = account.job, account.fate(slot, reading.now)
         is_its_slot = slot in owed or bool(job and any(job.timing.slots(slot, slot + 1)))
         is_dropped = answer.fate == Fate.UNKNOWN and slot <= max(
@@ -168,9 +238,53 @@ class Explainer:
             or (is_its_slot and _from_account(records, slot, answer, evidence, spell))
             or _from_skips(evidence, claim, is_dropped)
             or (job and _from_timing(job, slot, reading.now, spell))
+            or (job and came_too_late(job, answer.fate) and not is_dropped and _too_late_for_once(account))
             or _from_absence(account, answer, slot, reading, is_dropped)
         )
-        return Explanation(*verdict, slot, tuple(evidence), claim, is_its_slot and answer.can_be_repaired)
+        repairs = repairs_of(account, slot, reading.now)
+        if job and came_too_late(job, answer.fate) and verdict[0] == "not_taken":
+            repairs = [Repair(job, slot)]
+        return Explanation(*verdict, slot, tuple(evidence), claim, answer.fate, repairs=tuple(repairs))
+
+
+def _needed_slots(account: Account, slot: int | None, now: float) -> list[NeededSlot]:
+    """Up the whole chain, the nearest first."""
+    found: list[NeededSlot] = []
+    queue = [(account, slot, "")] if slot else []
+    seen = {(account, slot)}
+    for each, its_slot, fate in queue:
+        unmet = [] if fate in RAN else [one for one in each.unmet(its_slot, now) if one[1]]
+        found += [NeededSlot(each, its_slot, fate, not unmet)] if fate else []
+        for needed, needed_slot, answer in sorted(unmet, key=lambda one: not one[2].has_ended):
+            if needed_slot and (needed, needed_slot) not in seen:
+                seen.add((needed, needed_slot))
+                queue.append((needed, needed_slot, answer.fate))
+    return found
+
+
+def _first_cause(needed: list[NeededSlot]) -> _Question | None:
+    causes = [each for each in needed if each.is_first_cause]
+    causes.sort(key=lambda each: each.fate in (Fate.RUNNING, Fate.OWED, Fate.WAITING))
+    return (causes[0].account.name, causes[0].slot) if causes else None
+
+
+def _repairs_of_causes(needed: list[NeededSlot], now: float) -> Iterator[Repair]:
+    for account, slot, fate, _ in (each for each in needed if each.is_first_cause):
+        never_had_it = account.job and fate == Fate.UNKNOWN and [Repair(account.job, slot)]
+        yield from never_had_it or repairs_of(account, slot, now)
+
+
+def came_too_late(job: Job, fate: str) -> bool:
+    """For a job with `once`, whose time has passed: no tick knew of it by then."""
+    return bool(job.once) and fate == Fate.UNKNOWN
+
+
+def _too_late_for_once(account: Account) -> Verdict:
+    cause = (
+        "it came into the schedule after that time" if account.record.since else "no tick had it at that time"
+    )
+    rule = "A job that is deployed after its time does not run by itself, even with 'catch_up'"
+    return "not_taken", f"did not run: {cause}. {rule}"
 
 
 def with_endings(history: list[Run], reading: Reading) -> list[Run]:
@@ -180,14 +294,14 @@ def with_endings(history: list[Run], reading: Reading) -> list[Run]:
     return [*history, *(run.as_dead() if run.outcome == Outcome.RUNNING else run for run in endings)]
 
 
-def _slot_in_question(job: Job | None, at: float | None, entries: list[Run], now: float) -> int | None:
-    if job and at is None:
+def _slot_in_question(job: Job | None, at: float | None, recorded: Collection[int], now: float) -> int | None:
+    if job and job.has_timing and at is None:
         return latest_slot(job.timing, now) or job.timing.next_after(now)
     if at is None:
-        return max((run.slot for run in entries), default=None)
+        return max(recorded, default=None)
     minute = int(at - at % MINUTE)
     # Recorded slots too: the job may have had another timing then, or have one only on other servers.
-    in_its_minute = [run.slot for run in entries if minute <= run.slot < minute + MINUTE]
+    in_its_minute = [slot for slot in recorded if minute <= slot < minute + MINUTE]
     in_its_minute += job.timing.slots(minute, minute + MINUTE) if job else []
     return max((slot for slot in in_its_minute if slot <= at), default=min(in_its_minute, default=minute))
 
@@ -195,6 +309,7 @@ def _slot_in_question(job: Job | None, at: float | None, entries: list[Run], now
 def _from_runs(
     runs: list[Run], answer: Answer | None, owed: OwedSlot | None, reading: Reading
 ) -> Verdict | None:
+    runs = [run for run in runs if run.trigger != "start" or not answer]
     # A forced run in the same minute says nothing about the slot.
     is_beside = (
         answer and answer.fate not in (Fate.UNKNOWN, *DONE) and all(run.trigger == "force" for run in runs)
@@ -203,6 +318,8 @@ def _from_runs(
         return None
     words = [*dict.fromkeys(_run_in_words(run, reading.real_time) for run in runs)]
     words += [f"it is still owed: {owed.reason}"] if owed else []
+    if answer and answer.fate == Fate.MARKED_DONE:
+        return Outcome.MARKED_DONE, "; ".join(words)
     return "not_started" if all(map(_never_started, runs)) else "ran", "; ".join(words)
 
 
@@ -210,13 +327,15 @@ def _from_account(
     records: _Records, slot: int, answer: Answer, evidence: list[Run], spell: Spelling
 ) -> Verdict | None:
     """None if it knows nothing that the details would not say better."""
-    (account, reading, _, owed, _), fate = records, answer.fate
+    (account, reading, owed, _), fate = records, answer.fate
     if run := account.record.running(slot):
         return "ran", f"is running on {run.server}"
     if answer.owed_until and (slot in owed or len(owed) == MOST_OF_A_JOB):
         each = owed.get(slot) or OwedSlot(account.name, slot, EARLIER_SLOTS_FIRST, answer.owed_until)
         verb = "is waiting" if each.outcome == Outcome.WAITING else "has not run"
         return each.outcome, f"{verb}: {each.reason}. It stays owed until {spell(each.until)}"
+    if fate == Fate.MARKED_DONE:
+        return Outcome.MARKED_DONE, "was marked as done"
     if fate in _RAN:
         return "ran", f"{_RAN[fate]}; history no longer says where"
     if fate in _HELD_BACK and account.job and account.job.enabled:
@@ -238,7 +357,10 @@ def _never_started(run: Run) -> bool:
 
 
 def _run_in_words(run: Run, now: float) -> str:
-    how = _TRIGGERS.get(run.trigger, "")
+    who = who_and_with_what(run)
+    if run.outcome == Outcome.MARKED_DONE:
+        return f"was marked as done{who}" + (f" ({run.reason})" if run.reason else "")
+    how = _TRIGGERS.get(run.trigger, "") + (f" (asked for{who})" if who else "")
     if run.outcome == Outcome.RUNNING:
         return f"is running{how} on {run.server}, started {relative(run.started_at, now)}"
     if _never_started(run):
@@ -275,6 +397,8 @@ def _from_timing(job: Job, slot: int, now: float, spell: Spelling) -> Verdict | 
     # In the present tense: nothing records what the schedule said at the time.
     if not job.enabled:
         return "not_due", "is not due: it has 'enabled: false'"
+    if not job.has_timing:
+        return "not_due", "is not due: it runs only on request"
     if not any(job.timing.slots(slot, slot + 1)):
         nearest = listed(map(spell, filter(None, [*job.timing.latest(slot), job.timing.next_after(slot)])))
         return "not_due", f"is not due: by its schedule, {job.timing.text}, the nearest slots are {nearest}"

@@ -15,16 +15,11 @@ def id_of(schedule: Schedule, name: str) -> str:
     return job.id if job else schedule.broken_ids.get(name, name)
 
 
-def name_of(schedule: Schedule, job_id: str) -> str:
-    if job := schedule.find_by_id(job_id):
-        return job.name
-    groups = {job.id: job.name for job in schedule.written_jobs if job.is_group}
-    broken = {its_id: name for name, its_id in schedule.broken_ids.items()}
-    return groups.get(job_id) or broken.get(job_id, job_id)
+name_of = Schedule.name_of
 
 
 def named_pause(schedule: Schedule, pause: Pause) -> Pause:
-    return pause._replace(job=pause.job and name_of(schedule, pause.job))
+    return pause._replace(job=pause.job and schedule.name_of(pause.job))
 
 
 def read_named_runs(

@@ -11,7 +11,7 @@ _HELP = {
     "last_success_timestamp_seconds": "When the last successful run ended. 0 if none is on record.",
     "success_due_timestamp_seconds": "The first slot after the last success that was not skipped on purpose.",
     "last_duration_seconds": "How long the last run took.",
-    "last_run_failed": "1 if the last run failed, timed out or died.",
+    "last_run_failed": "1 while the job is failing, after a run that failed, timed out or died.",
     "successes_total": "Runs that succeeded.",
     "failures_total": "Runs that failed, timed out or died.",
     "overlap_skips_total": "Slots skipped because an earlier copy was running.",

@@ -17,7 +17,8 @@ from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.records.servers import Server, disagreements, read_servers, still_ticking
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.reports.left_behind import pauses_left_behind
-from cronlock.reports.names import id_of, name_of, named_pause
+from cronlock.reports.names import id_of, named_pause
+from cronlock.reports.repairs import Repair, repairs_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
@@ -34,6 +35,7 @@ from cronlock.text import iso, relative
 STATES = ["broken", "failing", "missed", "running", "paused", "owed", "disabled", "fine", "new"]
 TROUBLE = STATES[:3]
 MOST_OF_A_JOB = 100
+FEWEST_OF_A_JOB = 3
 EARLIER_SLOTS_FIRST = "earlier slots of this job come first"
 _LOSS_IS_NEWS_FOR = 25 * 3600
 
@@ -67,6 +69,8 @@ class JobState(NamedTuple):
     # The oldest of the slots that are owed, and how many there are.
     owed: list[OwedSlot]
     owed_count: int
+    # The latest slot that keeps it in trouble, on each server where it does.
+    repairs: list[Repair]
 
 
 class PoolStatus(NamedTuple):
@@ -122,11 +126,16 @@ class Status(NamedTuple):
 
 
 def read_accounts(
-    backend: Backend, schedule: Schedule, names: Collection[str], at: float | None = None
+    backend: Backend,
+    schedule: Schedule,
+    names: Collection[str],
+    at: float | None = None,
+    for_history: bool = True,
 ) -> Reading:
     """Up to date in memory alone, exactly as a tick would leave them."""
     accounts = Accounts(backend, schedule)
     reading = new_reading(accounts, at - time.time() if at else 0)
+    reading.wants_every_ending = for_history
     ids = {name: id_of(schedule, name) for name in names}
     look(accounts, reading, ids.values())
     # A tick knows a job that has an error only by its id.
@@ -136,17 +145,22 @@ def read_accounts(
     return reading
 
 
-def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None) -> Status:
-    reading, (running, last) = (
-        read_accounts(backend, schedule, jobs, at),
-        read_activity(backend, schedule, jobs),
-    )
+def read_status(
+    backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None, most_owed: int | None = None
+) -> Status:
+    """It lists `most_owed` slots of each job. By default, the more jobs there are, the fewer."""
+    reading = read_accounts(backend, schedule, jobs, at, for_history=False)
+    running, last = read_activity(backend, schedule, jobs)
+    most_owed = most_owed or max(FEWEST_OF_A_JOB, MOST_OF_A_JOB // max(1, len(jobs)))
     pauses, busy = reading.pauses if jobs else read_pauses(backend), {run.job for run in running}
     # A runner that was killed at once has left no line in history.
     for run in reading.endings:
         if run.outcome == Outcome.RUNNING and run.started_at >= getattr(last.get(run.job), "started_at", 0):
             last[run.job] = run.copy().as_dead()
-    states = {name: _state_of(reading.accounts[name], reading, last.get(name), name in busy) for name in jobs}
+    states = {
+        name: _state_of(reading.accounts[name], reading, last.get(name), name in busy, most_owed)
+        for name in jobs
+    }
     warnings = [*schedule.problems, *disagreements(reading.servers, reading.real_time)]
     warnings += pauses_left_behind(backend, schedule, pauses)
     warnings += name_clashes(read_entries(backend, "files"))
@@ -161,7 +175,9 @@ def read_status(backend: Backend, schedule: Schedule, jobs: Jobs, at: float | No
     return Status(states, running, pools, named, reading.servers, warnings, reading)
 
 
-def _state_of(account: Account, reading: Reading, last: Run | None, is_running: bool) -> JobState:
+def _state_of(
+    account: Account, reading: Reading, last: Run | None, is_running: bool, most_owed: int
+) -> JobState:
     name, job, record, table, now = account.name, account.job, account.record, account.timetable, reading.now
     failures = [trouble for trouble in record.lasting_troubles if trouble.event in ("failed", "died")]
     is_failing = bool(failures or (last and last.outcome in FAILURES))
@@ -171,7 +187,7 @@ def _state_of(account: Account, reading: Reading, last: Run | None, is_running: 
     missed = slot if ended and ended.is_missed else None
     pause, owed = (
         pause_of(reading.pauses, job or account.id),
-        list(islice(owed_slots(account, reading), MOST_OF_A_JOB)),
+        list(islice(owed_slots(account, reading), most_owed)),
     )
     if not job and name in reading.schedule.broken_names:
         state = "broken"
@@ -188,9 +204,24 @@ def _state_of(account: Account, reading: Reading, last: Run | None, is_running: 
         state = next(each for each in is_true if is_true[each])
     because = ended.state.reason if ended and missed else None
     servers = only_servers_paused(job, reading) if job else None
-    count = account.count_owed(now) if len(owed) == MOST_OF_A_JOB else len(owed)
+    count = account.count_owed(now) if len(owed) == most_owed else len(owed)
+    slots = {missed, *(each.slot for each in failures), last.slot if last and is_failing else None}
+    slots.update(end for _, end in (account.failed_slots(now)[-1:] if job and job.catch_up_all else ()))
+    repairs = (repairs_of(account, each, now) for each in sorted(filter(None, slots), reverse=True))
     return JobState(
-        name, job, state, last, failures, is_failing, missed, because, pause, servers, owed, count
+        name,
+        job,
+        state,
+        last,
+        failures,
+        is_failing,
+        missed,
+        because,
+        pause,
+        servers,
+        owed,
+        count,
+        next(filter(None, repairs), []) if state in TROUBLE else [],
     )
 
 
@@ -247,6 +278,6 @@ def _read_pools(backend: Backend, reading: Reading, running: list[Run]) -> list[
 
 def _with_names(schedule: Schedule, pool: PoolState) -> PoolState:
     return PoolState(
-        [holder and holder._replace(job=name_of(schedule, holder.job or "")) for holder in pool.places],
-        [waiter._replace(job=name_of(schedule, waiter.job)) for waiter in pool.queue],
+        [holder and holder._replace(job=schedule.name_of(holder.job or "")) for holder in pool.places],
+        [waiter._replace(job=schedule.name_of(waiter.job)) for waiter in pool.queue],
     )

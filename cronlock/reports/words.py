@@ -33,12 +33,18 @@ def respelled(reason: str, spell: Spelling) -> str:
     return _UTC_TIME.sub(respell, reason)
 
 
-def how_it_was_asked_for(run: Run) -> str | None:
-    """Such as "started by ops@web1 with ORDER='123'". None unless a person caused it."""
-    verbs = {"force": "forced", "backfill": "backfill", "retry": "retried", "start": "started"}
-    verb = None if run.outcome == "marked_done" else verbs.get(run.trigger)
-    words = [verb, run.by and f"by {run.by}", run.params and f"with {params_in_words(run.params)}"]
-    return " ".join(word for word in words if isinstance(word, str) and word) or None
+def how_it_was_asked_for(run: Run) -> str:
+    """Such as "start by ops@web1 with ORDER='123'". Empty unless a person caused it."""
+    how = (
+        "forced" if run.trigger == "force" else run.trigger * (run.trigger in ("backfill", "retry", "start"))
+    )
+    return f"{how}{who_and_with_what(run)}".lstrip()
+
+
+def who_and_with_what(run: Run) -> str:
+    return (f" by {run.by}" if run.by else "") + (
+        f" with {params_in_words(run.params)}" if run.params else ""
+    )
 
 
 def params_in_words(params: dict[str, str]) -> str:

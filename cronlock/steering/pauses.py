@@ -8,7 +8,7 @@ from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
 from cronlock.records.pauses import Pause, Target, change_pauses, read_pauses
 from cronlock.records.servers import read_servers
-from cronlock.reports.names import id_of, name_of, named_pause
+from cronlock.reports.names import id_of, named_pause
 from cronlock.reports.words import MOST_NAMED
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.actions import record_action
@@ -61,7 +61,7 @@ def resume(backend: Backend, schedule: Schedule, targets: Sequence[Target], by: 
     """Ends only the pauses of these very targets: an item's own pause outlasts that of its job."""
     pauses, wanted = read_pauses(backend), set(targets)
     ended = [
-        each for each in pauses.values() if (each.job and name_of(schedule, each.job), each.server) in wanted
+        each for each in pauses.values() if (each.job and schedule.name_of(each.job), each.server) in wanted
     ]
     named, warnings = [named_pause(schedule, each) for each in ended], []
     if ended:

@@ -76,7 +76,7 @@ def test_slots_in_a_pause_that_no_tick_saw_are_not_missed(site, moved_clock):
 def test_slots_outside_a_jobs_hours_are_neither_missed_nor_due(site):
     hour = time.gmtime(START).tm_hour
     site.write(job(unless_between=f"{hour}:01-{hour}:08"))
-    fill(site, "succeeded", [0], seconds=1)
+    fill(site, "succeeded", [0], seconds=1, attempts=1)
     figures = metrics(site, "--at", slot(12))["job"]
     assert (figures["missed_slots"], figures["success_due_timestamp_seconds"]) == (2, START + 9 * 60)
 

@@ -24,7 +24,7 @@ from cronlock.records.servers import Server, read_servers
 from cronlock.reports.activity import Jobs
 from cronlock.reports.explain import Explainer, Explanation, NeededSlot, came_too_late
 from cronlock.reports.groups import sum_up_fates
-from cronlock.reports.words import MOST_NAMED, some_of
+from cronlock.reports.words import MOST_NAMED, params_in_words, some_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.servers import only_servers_paused
@@ -147,7 +147,8 @@ class _Answers:
             if with_evidence:
                 whose = "" if run.job == name else f"{run.job} on "
                 words = in_zone(run.in_words(), self._zone)
-                say(f"  {whose}{run.server}, at {self._spell(run.started_at)}: {words}")
+                params = f", with {params_in_words(run.params)}" if run.params else ""
+                say(f"  {whose}{run.server}, at {self._spell(run.started_at)}{params}: {words}")
             for line in output_lines(run):
                 say(line)
 

@@ -14,7 +14,7 @@ from cronlock.records.run import Outcome, Run
 from cronlock.reports.names import id_of, read_named_runs
 from cronlock.reports.repairs import Repair, repair_commands, repairs_of
 from cronlock.reports.status import EARLIER_SLOTS_FIRST, MOST_OF_A_JOB, OwedSlot, owed_slots, read_accounts
-from cronlock.reports.words import Spelling, respelled, who_and_with_what
+from cronlock.reports.words import Spelling, respelled
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account, Answer
@@ -357,7 +357,8 @@ def _never_started(run: Run) -> bool:
 
 
 def _run_in_words(run: Run, now: float) -> str:
-    who = who_and_with_what(run)
+    # Not its parameters: the pages show these words, and may have to hide those.
+    who = f" by {run.by}" if run.by else ""
     if run.outcome == Outcome.MARKED_DONE:
         return f"was marked as done{who}" + (f" ({run.reason})" if run.reason else "")
     how = _TRIGGERS.get(run.trigger, "") + (f" (asked for{who})" if who else "")

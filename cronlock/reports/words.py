@@ -38,13 +38,8 @@ def how_it_was_asked_for(run: Run) -> str:
     how = (
         "forced" if run.trigger == "force" else run.trigger * (run.trigger in ("backfill", "retry", "start"))
     )
-    return f"{how}{who_and_with_what(run)}".lstrip()
-
-
-def who_and_with_what(run: Run) -> str:
-    return (f" by {run.by}" if run.by else "") + (
-        f" with {params_in_words(run.params)}" if run.params else ""
-    )
+    who = f"by {run.by}" if run.by else ""
+    return " ".join(filter(None, [how, who, f"with {params_in_words(run.params)}" if run.params else ""]))
 
 
 def params_in_words(params: dict[str, str]) -> str:

@@ -138,7 +138,8 @@ def test_a_slot_that_was_marked_done_and_an_extra_run_say_who_asked(site, cron):
     answer = cron.view("why", "job")
     assert (answer["verdict"], answer["repair"]) == ("marked_done", None)
     assert answer["explanation"].endswith("; was marked as done by ops@a (by hand).")
-    assert "as an extra run (asked for by ops@a with ORDER='1 2') on a" in site.cronlock("why", "refund").out
+    text = site.cronlock("why", "refund").out
+    assert "as an extra run (asked for by ops@a) on a" in text and "with ORDER='1 2': succeeded" in text
     text = site.cronlock("history").out
     assert re.search("marked done +by ops@a; by hand", text) and "start by ops@a with ORDER='1 2'" in text
 

@@ -1,9 +1,11 @@
 """The rules under which a slot is run. They follow from the job and the occasion, and are worked out here."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from cronlock.records.requests import Request
 from cronlock.schedule.job import Job
+
+if TYPE_CHECKING:  # An idle tick comes here, and must not import the backend's client.
+    from cronlock.records.requests import Request
 
 Occasion = Literal[
     "due",  # The tick of its own minute has come.
@@ -114,7 +116,7 @@ class Due(NamedTuple):
     # The run whose claim it may take over, because that run is over.
     replaces: str | None = None
     # Who has asked for it: through the fleet, or else on this machine.
-    request: Request | None = None
+    request: "Request | None" = None
     for_retry: str | None = None
     by: str | None = None
     params: dict[str, str] | None = None

@@ -168,6 +168,7 @@ function showDetails(mark) {
     ["Exit status", bar.status],
     ["Attempts", bar.attempts],
     ["Trigger", bar.trigger],
+    ["By", bar.by],
     ["Reason", bar.reason],
   ].filter(([, value]) => value !== undefined);
   details.replaceChildren(

@@ -90,6 +90,7 @@ def _bar(bar: Bar) -> dict[str, object]:
         "status": run.exit_code,
         "attempts": run.attempts if run.attempts != 1 else None,
         "trigger": printable(run.trigger) if run.trigger != "schedule" else None,
+        "by": run.by and printable(run.by),
         "reason": run.reason and printable(run.reason),
         "output": run.output and readable(run.output),
         "cut": run.output and note_on_cut(run.output),

@@ -12,7 +12,8 @@ from werkzeug.routing import BaseConverter
 
 from cronlock import __version__, text
 from cronlock.errors import CronlockError
-from cronlock.reports.words import how_it_was_asked_for, params_in_words
+from cronlock.reports.groups import Group
+from cronlock.reports.words import params_in_words
 from cronlock.schedule.chain import chain
 from cronlock.schedule.describe import schedule_in_words
 from cronlock.schedule.settings import Schedule
@@ -25,6 +26,7 @@ from cronlock.web.chart import RANGES, Timeline, read_timeline, read_zoomable_ch
 from cronlock.web.fleet import Fleet, check_backend, read_fleet, read_metrics
 from cronlock.web.job import read_job
 from cronlock.web.latest_schedule import LatestSchedule
+from cronlock.web.offers import offers
 from cronlock.web.readings import Readings
 from cronlock.web.request import read_request
 
@@ -70,9 +72,10 @@ def _prepare_templates(app: Flask) -> None:
     app.jinja_options |= {"lstrip_blocks": True}
     helpers = [text.count, text.duration, text.relative, chain, schedule_in_words, median, mark_of, readable]
     helpers += [words.moment, words.state_in_words, words.url, words.job_url, words.request_url]
-    helpers += [text.quoted, how_it_was_asked_for, params_in_words]
+    helpers += [text.quoted, params_in_words, offers]
     app.jinja_env.globals |= {helper.__name__: helper for helper in helpers}
     app.jinja_env.filters["in_zone"] = words.in_zone
+    app.jinja_env.tests["group"] = lambda line: isinstance(line, Group)
     app.jinja_env.globals |= {"version": __version__, "ranges": RANGES}
 
 
@@ -117,7 +120,7 @@ def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings, hide_comm
     def job_page(name: str) -> str:
         schedule, name = latest.get(), name or request.args.get("name", "")
         if not (view := readings.get(schedule, read_job, name, hide_commands)):
-            similar = text.suggestion(name, (job.name for job in schedule.jobs))
+            similar = text.suggestion(name, (job.name for job in [*schedule.written_jobs, *schedule.jobs]))
             abort(404, f"There is no job {text.quoted(name)}.{similar}")
         return page("job.html", schedule, view=view)
 
@@ -135,7 +138,7 @@ def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings, hide_comm
         schedule, since, wanted = latest.get(), request.args.get("since", ""), request.args.get("q", "")
         links, note = {"The fleet": words.url(q=wanted, since=since)}, None
         if name := request.args.get("job"):
-            jobs = [name]
+            jobs = [job.name for job in schedule.items_of(name)] or [name]
             links[text.printable(name)] = words.job_url(name)
         else:
             jobs = [each.name for each in readings.get(schedule, read_fleet).matching(wanted)]
@@ -186,7 +189,7 @@ def _fleet_page(
     _reader: tuple[object, ...],
 ) -> str:
     """Open pages that share a reading share the work of drawing it, if their readers are shown the same."""
-    matching = fleet.matching(wanted)
+    lines = fleet.lines_matching(wanted)
     return render_template(
         "fleet.html",
         schedule=schedule,
@@ -195,8 +198,9 @@ def _fleet_page(
         timeline=timeline,
         since=since if since in RANGES else None,
         wanted=wanted,
-        matching=matching,
-        first=first if 0 <= first < len(matching) else 0,
+        matching=fleet.matching(wanted),
+        lines=lines,
+        first=first if 0 <= first < len(lines) else 0,
         page_size=_JOBS_ON_A_PAGE,
     )
 

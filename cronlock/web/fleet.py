@@ -2,23 +2,28 @@
 
 import re
 import time
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 from cronlock.backend.client import Backend
 from cronlock.records.lists import read_exec_names
 from cronlock.records.pauses import Pause, pause_keys
+from cronlock.records.requests import Request
 from cronlock.reports.activity import Jobs
+from cronlock.reports.groups import Group, together
 from cronlock.reports.health import read_health
-from cronlock.reports.names import name_of
 from cronlock.reports.prometheus import prometheus_text
 from cronlock.reports.status import STATES, TROUBLE, JobState, Status, read_status
 from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
+from cronlock.steering.requests import read_open_requests
 from cronlock.text import count
 from cronlock.web.words import state_in_words
 
 _JOBS_DRAWN = 20
+_FEWEST_ITEMS_DRAWN = 3
 
 
 @dataclass(eq=False)
@@ -28,10 +33,30 @@ class Fleet:
     status: Status
     # In the schedule's order.
     jobs: list[JobState]
+    requests: list[Request]
+
+    @cached_property
+    def lines(self) -> list[JobState | Group]:
+        return together(self.jobs)
 
     @property
-    def in_trouble(self) -> list[JobState]:
-        return [each for each in self.jobs if each.state in TROUBLE]
+    def in_trouble(self) -> list[JobState | Group]:
+        return [each for each in self.lines if each.state in TROUBLE]
+
+    @property
+    def owing(self) -> list[JobState | Group]:
+        return together(each for each in self.jobs if each.owed)
+
+    def lines_matching(self, text: str) -> list[JobState | Group]:
+        """Items have their own lines if only some of them match, or if `text` has a slash."""
+        jobs = self.matching(text)
+        found = Counter(map(_line_of, jobs))
+        whole = {
+            each.name
+            for each in self.lines
+            if isinstance(each, Group) and found[each.name] == len(each.items)
+        }
+        return together(jobs, () if "/" in text else whole)
 
     @property
     def pauses(self) -> list[Pause]:
@@ -47,7 +72,15 @@ class Fleet:
         ranked = sorted(
             jobs, key=lambda each: (STATES.index(each.state), -each.last.started_at if each.last else 0)
         )
-        chosen = {each.name for each in ranked[:_JOBS_DRAWN]}
+        if len(jobs) <= _JOBS_DRAWN:
+            return tuple(each.name for each in jobs)
+        # The items of one job must not crowd out all the other jobs.
+        most_items = max(_FEWEST_ITEMS_DRAWN, _JOBS_DRAWN // len(set(map(_line_of, jobs))))
+        chosen, taken = set[str](), Counter[str]()
+        for each in ranked:
+            taken[_line_of(each)] += 1
+            if taken[_line_of(each)] <= most_items and len(chosen) < _JOBS_DRAWN:
+                chosen.add(each.name)
         return tuple(each.name for each in jobs if each.name in chosen)
 
     def matching(self, text: str) -> list[JobState]:
@@ -63,7 +96,7 @@ class Fleet:
             return any(run.job == each.name for run in self.status.running)
         also = {
             "trouble": each.state in TROUBLE,
-            "paused": each.pause,
+            "paused": each.pause or each.servers_paused,
             "owed": each.owed,
         }
         return word in (each.state, state_in_words(each.state)) or bool(also.get(word))
@@ -88,22 +121,28 @@ class Fleet:
         return "good", "Everything is all right"
 
 
+def _line_of(each: JobState) -> str:
+    return (each.job and each.job.group) or each.name
+
+
 def _searched_text(each: JobState) -> str:
     return " ".join([each.name, *([*each.job.tags, each.job.description] if each.job else [])]).casefold()
 
 
 def known_jobs(backend: Backend, schedule: Schedule) -> Jobs:
     # The reports ask for these one by one. Read together, they cost one round trip.
-    backend.read(*map(backend.key, ["execs", "servers", "files"]), *pause_keys(backend))
+    backend.read(*map(backend.key, ["execs", "servers", "files", "requests"]), *pause_keys(backend))
     jobs = {job.name: job for job in schedule.jobs}
-    others = [*sorted(schedule.broken_names), *(name_of(schedule, name) for name in read_exec_names(backend))]
+    others = [*sorted(schedule.broken_names), *(schedule.name_of(name) for name in read_exec_names(backend))]
     return jobs | {name: None for name in others if name not in jobs}
 
 
 def read_fleet(backend: Backend, schedule: Schedule) -> Fleet:
     now = time.time()
     status = read_status(backend, schedule, known_jobs(backend, schedule))
-    return Fleet(now, backend.label, status, list(status.jobs.values()))
+    return Fleet(
+        now, backend.label, status, list(status.jobs.values()), read_open_requests(backend, schedule)
+    )
 
 
 def read_metrics(backend: Backend, schedule: Schedule) -> str:

@@ -41,10 +41,12 @@ class Form(NamedTuple):
 
 
 def retry(backend: Backend, schedule: Schedule) -> Form:
-    job, slot = _job(schedule), request.args.get("slot", 0, type=int)
-    if not 0 < slot <= time.time():
+    job, first = _job(schedule), request.args.get("slot", 0, type=int)
+    if not 0 < first <= (last := request.args.get("to", first, type=int)) <= time.time():
         raise Invalid("this address names no slot of the past")
-    plan = repairs.plan_retry(backend, schedule, job, (slot, slot), server=request.args.get("server") or None)
+    plan = repairs.plan_retry(
+        backend, schedule, job, (first, last), server=request.args.get("server") or None
+    )
     listed = hashlib.sha256(ascii([(each.id, at) for each, at in plan.slots]).encode()).hexdigest()
 
     def submit(by: str) -> Done:
@@ -68,12 +70,14 @@ def start(backend: Backend, schedule: Schedule) -> Form:
 
 def withdraw(backend: Backend, schedule: Schedule) -> Form:
     found = requests.as_it_stands(backend, schedule, requests.find_request(backend, request.args["request"]))
+    name = schedule.name_of(found.job)
 
     def submit(by: str) -> Done:
-        requests.withdraw(backend, schedule, found, by)
-        return Done(request_url(found.id), [])
+        return Done(
+            request_url(found.id), stops.stop_request(backend, schedule, [name], found.id, by).warnings
+        )
 
-    subject = f"the request to {found.trigger} {schedule.name_of(found.job)}"
+    subject = f"the request to {found.trigger} {name}"
     return Form(subject, request_url(found.id), {}, None if found.has_ended else submit)
 
 
@@ -139,4 +143,7 @@ def _ask(backend: Backend, store_it: Callable[[], Request]) -> Done:
     # First, so that a request that was stored is never reported as an error.
     may_forget = backend.call(lambda store: store.risks()) or backend.store.volatile
     notes = ["the backend may forget this request if it restarts"] if may_forget else []
+    notes += (
+        [] if backend.store.shared else ["this backend is local, so other machines do not see the request"]
+    )
     return Done(request_url(store_it().id), notes)

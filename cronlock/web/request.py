@@ -31,7 +31,7 @@ def read_request(backend: Backend, schedule: Schedule, request_id: str) -> Reque
 
 
 def _runs_of(backend: Backend, schedule: Schedule, request: Request) -> list[Run]:
-    """A slot that follows a retry while it is still owed runs as any other, without the request's id."""
+    """A slot that follows a retry in its own minute runs as any other, without the request's id."""
     named = jobs_named_by(request, schedule)
     jobs = {job.name: job for job in (with_dependants(named, schedule) if request.slots else named)}
     runs: dict[str, list[Run]] = {name: [] for name in jobs}

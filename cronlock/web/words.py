@@ -1,15 +1,13 @@
 """How the pages write times, links and users' text."""
 
-import re
-from datetime import datetime
+from functools import partial
 from urllib.parse import quote, urlencode
 
 from flask import request
 
 from cronlock.calendar.zones import Zone
+from cronlock.reports.words import respelled
 from cronlock.text import printable
-
-_UTC_TIME = re.compile(r"\b2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
 
 def moment(instant: float, zone: Zone) -> str:
@@ -18,15 +16,7 @@ def moment(instant: float, zone: Zone) -> str:
 
 
 def in_zone(reason: str, zone: Zone) -> str:
-    """Reasons are stored with their times in UTC. Beside a page's other times, those would mislead."""
-
-    def respell(found: re.Match[str]) -> str:
-        try:
-            return moment(datetime.fromisoformat(found[0]).timestamp(), zone)
-        except ValueError:
-            return found[0]
-
-    return _UTC_TIME.sub(respell, reason)
+    return respelled(reason, partial(moment, zone=zone))
 
 
 def state_in_words(state: str) -> str:

@@ -79,7 +79,7 @@ def test_a_start_checks_its_parameters_is_asked_for_once_and_can_be_stopped_or_w
     assert page_after(form.send({"param-ORDER": "123"})) == path
     assert "with ORDER='123' WHY='SECRET'" in other_copy.get(path, **READER).text
     pages = [form.page, *(view.get(each, **ALICE) for each in (path, "/", "/jobs/refund"))]
-    assert "Start of refund : waiting" in pages[1].text
+    assert "Start of refund : waiting" in pages[1].text and all(path in each.body for each in pages[2:])
     assert site.runs() == []
 
     tick = site.start("run", server="web1")
@@ -89,6 +89,8 @@ def test_a_start_checks_its_parameters_is_asked_for_once_and_can_be_stopped_or_w
     Form(view, "/stop?job=refund").send()
     tick.finish()
     pages += [view.wait_for("stopped by alice", each, **ALICE) for each in (path, "/jobs/refund")]
+    pages += [view.wait_for("start by alice (web, unverified)", "/jobs/refund", **ALICE)]
+    assert "mark failed" in pages[-1].body and "ORDER='123'" in other_copy.get("/jobs/refund", **READER).text
     assert "SECRET" not in "".join(each.body for each in [*pages, view.get("/timeline", **ALICE)])
 
     path = page_after(Form(view, "/start?job=refund").send({"param-ORDER": "4"}))

@@ -90,7 +90,7 @@ def test_on_a_phone_the_plot_the_next_slots_the_servers_and_the_zoom_can_be_used
     page.goto(f"{large_fleet}?q=acme")
     assert servers_can_be_read()
     page.locator("tbody a").tap()
-    expect(page.locator("#upcoming li").first).to_be_in_viewport()
+    expect(page.locator("#upcoming li").first).to_be_in_viewport(**SOON)
     expect(page.locator("#durations")).to_contain_text("last 100 runs · median 2s · longest 50s")
     slowest = page.locator(".bars a").nth(10).bounding_box()
     assert slowest["height"] > 50 and slowest["width"] > 1
@@ -264,10 +264,10 @@ def test_on_a_phone_the_buttons_repair_a_chain_over_three_servers(site, page):
         page.goto(address)
         page.locator("#trouble").get_by_role("link", name="load", exact=True).tap()
         page.get_by_role("link", name="Retry").first.tap()
-        expect(page.locator("#plan a")).to_have_text(["load", "report"])
+        expect(page.locator("#plan a")).to_have_text(["load", "report"], **SOON)
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
         page.get_by_role("button", name="Retry").dblclick()
-        expect(page.locator("h1")).to_have_text("Retry of load: waiting")
+        expect(page.locator("h1")).to_have_text("Retry of load: waiting", **SOON)
         page.reload()
         for server in "bc":
             site.cronlock("run", server=server)

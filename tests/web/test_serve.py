@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cronlock.errors import Invalid
+from cronlock.text import iso
 from cronlock.web.access import is_loopback, parse_address
 from cronlock.web.readings import GOOD_FOR
 from tests.site import job
-from tests.web.support import RARE, View, past_run, record
+from tests.web.support import RARE, View, due_once, past_run, record
 
 
 def states(reply):
@@ -179,3 +180,51 @@ def test_addresses_are_read_as_people_write_them():
     for text in ["8642", ":8642", "localhost", "::1:80", "http://localhost:80", "localhost:65536"]:
         with pytest.raises(Invalid):
             parse_address(text)
+
+
+def test_a_failure_on_one_of_all_servers_needs_attention_and_its_slot_is_not_green(site):
+    site.write(job(command='test "$CRONLOCK_SERVER" = b', on_request=True))
+    now = iso(time.time() // 60 * 60)
+    for server in "ab":
+        site.cronlock("run", "--at", now, server=server)
+    view = View(site)
+    assert re.search("1 job needs attention.* job failed with exit status 1.* on a,", view.get().text)
+    page = view.get("/jobs/job")
+    assert "mark failed" in page.body and "mark succeeded" not in page.body
+    assert f"cronlock retry job --at {now} --server a" in page.text.partition("Durations")[0]
+
+
+def test_a_job_whose_only_server_is_paused_says_so_and_between_picks_the_next_slots(site):
+    site.write(
+        job("held", hosts=["b"], on_one_server=True, **due_once()[0]),
+        job("late", cron="0 * 29 2 *", between="22:00-23:30"),
+    )
+    site.cronlock("pause", "--server", "b")
+    site.cronlock("run", server="b")
+    view = View(site)
+    fleet, row = view.get(), re.compile(r'<tr data-key="(?:held|late)">.*?</tr>', re.S)
+    held, late = row.findall(fleet.body)
+    assert "the server b is paused" in held and "22:00" in late
+    for page in (fleet, view.get("/jobs/held")):
+        assert "the server b is paused" in page.text and "next tick will" not in page.text
+    assert re.findall(r"29 Feb \d+, (\d\d):00", view.get("/jobs/late").text) == ["22", "23", "22", "23", "22"]
+
+
+def test_a_job_with_items_has_one_line_and_a_page_and_a_renamed_job_keeps_its_history(site):
+    odd, (timing, slot) = "<b>R&D? #1", due_once()
+    bill = job("bill", 'test "$CRONLOCK_ITEM" = acme', for_each=["acme", "globex", odd], **timing)
+    keys = {"defaults": {"on_one_server": True, "on_request": True}}
+    site.write(bill, job("old", "echo kept", store_output="always", **timing), **keys)
+    site.cronlock("run")
+    site.write(bill, job("new", id="old", **timing), job("none", for_each=[], **RARE), **keys)
+    view = View(site)
+    fleet = view.get()
+    assert states(fleet) == {"bill": "failing", "new": "fine"} and "1 job needs attention" in fleet.text
+    assert f"1 succeeded, 2 failed: globex and {odd}" in fleet.text
+    assert len(states(view.get("/?q=trouble"))) == 2 and len(states(view.get("/?q=bill/"))) == 3
+    page = view.get("/jobs/bill")
+    assert f"cronlock retry bill --at {iso(slot)}" in page.text and "<b>R" not in page.body + fleet.body
+    address = re.search(r'href="\.\.(/jobs/bill/%3C[^"]*)"', page.body)[1]
+    assert f"cronlock retry 'bill/{odd}' --at" in view.get(address).text
+    assert "globex" in view.get("/timeline?job=bill").body and "no items" in view.get("/jobs/none").text
+    assert "<pre>kept</pre>" in view.get("/jobs/new").body

@@ -86,6 +86,9 @@ def command(
     It stops at the first failure; give the same command again to continue.
     Jobs that were waiting for one of these slots then run too.
 
+    It obeys the job's filters, pauses and needs, and waits for its lease and pool. Slots from before cronlock
+    first saw the job are run too, so look at --dry-run first.
+
     \b
     Examples:
       cronlock backfill billing --from 2026-03-24 --dry-run

@@ -51,6 +51,14 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
     --strict. If the backend answers at once, it also warns of each pause whose job is not in the schedule.
     That job may be another file's, so this warning never changes the exit status.
 
+    It warns of locks that do not suit the backend, keys that do nothing without another, timings that may not
+    mean what they seem to, chains that can stall, commands that the shell cannot parse or cron cannot find,
+    and secrets that a job could read.
+
+    \b
+    For completion in an editor, save the schema, and begin the schedule with:
+      # yaml-language-server: $schema=./schedule.schema.json
+
     \b
     Examples:
       cronlock check -c deploy/schedule.yaml

@@ -80,6 +80,9 @@ def command(
     The command's streams and exit status pass through. If a schedule is found, its backend, namespace,
     lease and pools are used.
 
+    Pauses and history apply as for any job. The command has no controlling terminal, so it cannot ask for a
+    password.
+
     \b
     Example, as a crontab line:
       0 3 * * * /usr/local/bin/cronlock exec --backend redis://cache.internal --name backup --on-one-server --without-overlapping -- ./backup.sh

@@ -61,6 +61,9 @@ def command(
 ) -> None:
     """Show the whole fleet's recent runs, newest first.
 
+    Without a name it covers the jobs of this schedule and of `exec`. To see a job that has left the schedule,
+    name it.
+
     \b
     Examples:
       cronlock history

@@ -49,6 +49,8 @@ def command(
     It reads FILE, or else stdin. If a line cannot be carried over exactly, a note on stderr says so. An
     invalid line is left out: you still get the other jobs, but the exit status is 2.
 
+    The schedule has all of the crontab's commands and variables, so look for passwords before you share it.
+
     \b
     Examples:
       crontab -l | cronlock import > schedule.yaml

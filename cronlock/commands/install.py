@@ -41,6 +41,9 @@ def command(
     do. If the schedule already has a line, that one is updated. All other lines stay as they are. No line is
     added if /etc/crontab or a file in /etc/cron.d already runs the schedule every minute.
 
+    A backend's URL with a password is saved in the state folder, and the line names that file. If the file is
+    lost, no job runs until you install again.
+
     \b
     Examples:
       cronlock install -c /srv/shop/current/schedule.yaml

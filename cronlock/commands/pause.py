@@ -46,6 +46,9 @@ def command(
     Copies that are running go on. A job with even_when_paused runs through a pause of all jobs, but not
     through its own, or its server's. The pause of a job with `for_each` also covers items that come later.
 
+    Slots that come due meanwhile are skipped, unless the job has `catch_up`. Each pause needs its own
+    `resume`.
+
     \b
     Examples:
       cronlock pause --for 15m --reason "deploy" --wait

@@ -52,6 +52,9 @@ def command(
     run for their own slots, each on a server that may run it, even if their windows have closed. A job that
     runs on every server needs --server.
 
+    A range also takes the slots from before cronlock first saw the job, with a warning. A slot that needs
+    another job, which has not succeeded either, is named and left out.
+
     \b
     Examples:
       cronlock retry billing --wait

@@ -63,6 +63,12 @@ def command(
 
     It also starts earlier slots that are still owed. With names, globs or --tag, it looks only at those jobs.
 
+    It waits for the foreground jobs, and leaves the background jobs to a detached process. If a job is due
+    more often than once a minute, it stays until its minute ends.
+
+    The locks are real with --at too, so a coming slot that you run now is taken. --dry-run does not look at
+    pauses, `when`, `unless` or owed slots.
+
     \b
     Examples:
       * * * * * /usr/local/bin/cronlock run -c /srv/shop/schedule.yaml

@@ -21,6 +21,8 @@ def command(schedule: Schedule, as_json: bool) -> int:
 
     It touches no job's lock. Run it on two servers within 15 minutes: the second must name the first.
 
+    It warns of settings under which the backend can forget a lock, and of a clock that is 5 seconds off.
+
     \b
     Examples:
       cronlock test-lock

@@ -27,6 +27,11 @@ def command(schedule: Schedule, log_format: str | None, verbose: bool, as_json: 
     starts nothing new, passes the signal to its jobs (except those with `on_shutdown: finish`), waits for
     them, and ends with status 0.
 
+    It takes a changed file after about two seconds, and keeps the last good schedule if the new one has a new
+    error. If it starts in the middle of a minute, it runs that minute's `on_one_server` jobs, so a quick
+    restart loses nothing. After the machine has slept, only the last minute's slots run, and those with
+    `catch_up`.
+
     \b
     Example:
       cronlock work -v -c /srv/shop/schedule.yaml

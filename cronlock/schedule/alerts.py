@@ -59,8 +59,14 @@ class Alert(Section):
     email = key(
         ALERT_EMAIL, None, "The addresses that get the alert by mail, or a mapping with `to` and `from`."
     )
-    command = key(kinds.COMMAND, None, "A command that gets the alert as JSON on its stdin.")
-    on = key(_EVENTS, EVENTS, "The events to send. The default is all of them.")
+    command = key(
+        kinds.COMMAND, None, "A command that gets the alert as JSON on its stdin. Status 0 means arrived."
+    )
+    on = key(
+        _EVENTS,
+        EVENTS,
+        "The events to send. The default is all, but with `tags` or `jobs` not `backend_error`.",
+    )
     tags = key(kinds.TAGS, (), "Send only the alerts of jobs with one of these tags.")
     jobs = key(kinds.NAMES, (), "Send only the alerts of these jobs. Globs work too.")
     repeat = key(kinds.duration(60), 6 * 3600.0, "Send a reminder when the trouble has lasted this long.")

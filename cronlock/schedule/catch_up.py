@@ -11,7 +11,11 @@ _WITHIN = kinds.duration(60)
 
 class CatchUp(Section):
     within = required(_WITHIN, "How late a slot may still start.")
-    slots = key(kinds.choice("latest", "all"), "latest", "Run only the latest missed slot, or all of them.")
+    slots = key(
+        kinds.choice("latest", "all"),
+        "latest",
+        "Run only the `latest` missed slot, or `all`, oldest first and one at a time.",
+    )
 
 
 def _catch_up(node: Node, context: Context) -> CatchUp:

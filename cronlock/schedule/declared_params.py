@@ -71,10 +71,12 @@ class ParamKeys(Section):
     default = key(
         Kind(lambda node, _: kinds.raw_text(node), kinds.TEXT.schema),
         None,
-        "The value if none is given. Without it, one must be given.",
+        "The value if none is given. A job with a timing needs one.",
     )
     pattern = key(
-        Kind(_pattern, kinds.TEXT.schema), None, "A regular expression that the whole value must match."
+        Kind(_pattern, kinds.TEXT.schema),
+        None,
+        "A regular expression that the whole value must match, within 0.1 seconds.",
     )
     description = key(kinds.NOTE, "", "A few words for whoever starts the job.")
 

@@ -62,7 +62,11 @@ class Ping(Section):
 
 class Email(Section):
     to = required(ADDRESSES, "Who gets the mail.")
-    on = key(kinds.choice("failure", "output", "always"), "failure", "Which runs send one.")
+    on = key(
+        kinds.choice("failure", "output", "always"),
+        "failure",
+        "Send it after a `failure`, any `output`, or `always`.",
+    )
     from_ = key(ADDRESSES, None, "The sender's address.")
 
 

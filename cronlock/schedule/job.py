@@ -47,18 +47,26 @@ def matches_host(server: str, globs: Sequence[str]) -> bool:
 
 
 class Job(Section):
-    name = required(NAME, "It identifies the job in commands, messages and `needs`.")
+    name = required(NAME, "It identifies the job in commands, messages and `needs`, in up to 200 characters.")
     id = key(
         NAME, "", "The name of its locks and history, if not `name`. To rename a job, give its old name."
     )
     command = required(COMMAND, "Text goes to /bin/sh -c; a list is run as it is.")
-    description = key(NOTE, "", "A few words about the job, shown by `list`.")
+    description = key(NOTE, "", "A few words or a runbook's link, shown by `list`, `why` and alerts.")
     tags = key(TAGS, (), "Words by which commands (--tag) and alerts pick the job.")
     enabled = key(FLAG, True, "With false, the job is never due.")
-    for_each = key(FOR_EACH, None, "One job NAME/ITEM for each item: [acme, globex] or {file: tenants.txt}.")
+    for_each = key(
+        FOR_EACH,
+        None,
+        "One job NAME/ITEM for each item: [acme, globex] or {file: tenants.txt}. The items share all "
+        "other keys, such as `output` and `ping`. A missing file is an error of the job.",
+    )
     on_request = key(FLAG, False, "Let `retry` and `start` ask the fleet to run it. It then needs no timing.")
     params: Key[Mapping[str, Param]] = key(
-        PARAMS, _NOTHING, "The variables that `start -p` may set. It implies `on_request`."
+        PARAMS,
+        _NOTHING,
+        "The variables that `start -p` may set. It implies `on_request`. Put them in double quotes in a "
+        "command. Names that steer the shell, such as PATH, are refused.",
     )
 
     cron = key(EXPRESSIONS, None, "A cron expression of five fields, a nickname like @daily, or a list.")
@@ -69,52 +77,124 @@ class Job(Section):
         (),
         "Days of the week (mon), the month (15, first sunday, last business day) or the year (june 1).",
     )
-    once = key(DATE_AND_TIME, None, "Run a single time, such as 2027-01-15 03:00.")
+    once = key(
+        DATE_AND_TIME,
+        None,
+        "Run a single time, such as 2027-01-15 03:00. If it is deployed after that time, it never runs.",
+    )
     skip_dates = key(
         DATES,
         None,
-        "Days off, which are no business days: 2026-12-24, december 25 or 2026-12-24..2027-01-02.",
+        "Days on which it has no slot, and which are no business days: 2026-12-24, december 25 or "
+        "2026-12-24..2027-01-02.",
     )
     timezone = key(ZONE, None, "The time zone for this job, instead of the file's.")
     jitter = key(duration(0), 0, "Start up to this much later, so that jobs do not all start at once.")
 
-    catch_up: Key[float] = key(CATCH_UP, 0, "Run the job late, by up to this long, if its time was missed.")
-    rerun_if_died = key(RERUNS, 0, "Start the command again if its server dies. True allows three reruns.")
-    needs: Key[tuple[str, ...]] = key(
-        NEEDS, (), "Start only after these jobs: names, or {job: NAME, slots: all, outcome: any}."
+    catch_up: Key[float] = key(
+        CATCH_UP,
+        0,
+        "Run the job late, by up to this long, if its time was missed. Late runs happen on one server, "
+        "without jitter.",
     )
-    pool = key(NAME, None, "Wait for a free place in this pool, one of the top-level `pools`.")
+    rerun_if_died = key(
+        RERUNS,
+        0,
+        "Start it again if its server dies or is shut down, so the command may begin twice for one slot. "
+        "True allows three reruns; or give a number.",
+    )
+    needs: Key[tuple[str, ...]] = key(
+        NEEDS,
+        (),
+        "Start only when these jobs have succeeded, each for its latest slot at or before this one. They "
+        "must have `on_one_server`. Without a timing, the job has the slots of the first, but not its "
+        "`catch_up`. If both have `for_each`, an item needs only its namesake.",
+    )
+    pool = key(
+        NAME,
+        None,
+        "Wait for a free place in this pool, one of the top-level `pools`. The longest wait goes first.",
+    )
 
-    between = key(WINDOW, None, "Run only in this part of the day, both ends included.")
+    between = key(WINDOW, None, "Run only in this part of the day, such as 22:00-06:00, both ends included.")
     unless_between = key(WINDOW, None, "Do not run in this part of the day.")
-    when = key(COMMAND, None, "Run only if this command succeeds.")
+    when = key(
+        COMMAND,
+        None,
+        "Run only if this command succeeds. If it hangs, the job does not run here. If it crashes or is "
+        "not found, the job has failed.",
+    )
     unless = key(COMMAND, None, "Do not run if this command succeeds.")
     hosts = key(TEXTS, (), "Run only on servers whose name matches one of these globs.")
     environments = key(TEXTS, (), "Run only where CRONLOCK_ENV is one of these.")
     even_when_paused = key(FLAG, False, "Keep running while the whole fleet is paused.")
 
     on_one_server = key(FLAG, False, "Each time the job is due, only one server runs it.")
-    spread = key(FLAG, False, "Share the job's runs evenly among the servers.")
-    prefer_hosts = key(TEXTS, (), "Give a head start to servers whose name matches one of these globs.")
-    without_overlapping = key(OVERLAP, 0, "Start no second copy while one runs, or for this many minutes.")
-    overlap_scope = key(choice("fleet", "server"), "fleet", "Allow one copy in all, or one on each server.")
-    on_overlap = key(choice("skip", "wait", "replace"), "skip", "What to do if the last copy still runs.")
-    on_lock_lost = key(choice("continue", "stop"), "continue", "What a copy does when it loses its lease.")
+    spread = key(
+        FLAG,
+        False,
+        "Share the job's runs evenly among the servers. Each slot gets a favourite, and the others wait "
+        "for `head_start`, so a server that is down costs no run.",
+    )
+    prefer_hosts = key(TEXTS, (), "Give `head_start` to servers whose name matches one of these globs.")
+    without_overlapping = key(
+        OVERLAP,
+        0,
+        "Start no second copy while one runs. With a duration or a number of minutes, a copy blocks the "
+        "next only for that long.",
+    )
+    overlap_scope = key(
+        choice("fleet", "server"), "fleet", "Allow one copy in the `fleet`, or one on each `server`."
+    )
+    on_overlap = key(
+        choice("skip", "wait", "replace"),
+        "skip",
+        "If the last copy still runs: `skip` this slot, `wait`, or `replace` the copy, which fails.",
+    )
+    on_lock_lost = key(
+        choice("continue", "stop"),
+        "continue",
+        "When a copy cannot renew its lease: `continue`, or `stop` before another copy can start.",
+    )
 
     run_in_background = key(FLAG, False, "With true, `run` does not wait for the job.")
     cwd = key(PATH, None, "The working folder. The default is the folder of the job's file.")
-    env = key(VARIABLES, None, "Environment variables, added to those under `defaults`.")
+    env = key(VARIABLES, None, "Variables, added to those under `defaults`. A $ in them stays as it is.")
     env_file = key(PATH, None, "A dotenv file with variables for this job.")
     user = key(TEXT, None, "Run as this user. cronlock itself must run as root.")
-    output = key(OUTPUT, None, "A file that stdout and stderr are appended to.")
-    store_output = key(STORED_OUTPUT, True, "Keep the end of the output: of failed runs, or `always`.")
-    timeout = key(duration(0.1), None, "Send SIGTERM to all of the job's processes after this long.")
+    output = key(
+        OUTPUT,
+        None,
+        "A file that stdout and stderr are appended to. Without it, or if it cannot be opened, they go to "
+        "cronlock's own, or for a background job to logs/NAME.log in the state folder, which is rotated "
+        "at 5 MiB.",
+    )
+    store_output = key(
+        STORED_OUTPUT,
+        True,
+        "Keep the end of a failed run's output in the backend. `always` keeps the last 16 KiB of the "
+        "latest ten runs, for `logs`.",
+    )
+    timeout = key(
+        duration(0.1),
+        None,
+        "Send SIGTERM to all of the job's processes when an attempt has lasted this long.",
+    )
     kill_after = key(duration(0), 10.0, "How long after cronlock's own SIGTERM a SIGKILL follows.")
     warn_after = key(duration(0.1), None, "Send the alert `slow` when a run has lasted this long.")
-    on_shutdown = key(choice("stop", "finish"), "stop", "Pass a SIGTERM on to the job, or let it finish.")
-    retries = key(NUMBER, 0, "How many more times to try after a failure.")
+    on_shutdown = key(
+        choice("stop", "finish"),
+        "stop",
+        "On SIGTERM: `stop` the job too, or let it `finish`, unless a second one comes.",
+    )
+    retries = key(NUMBER, 0, "How many more times to try after a failure. It keeps its locks meanwhile.")
     retry_delay = key(DELAYS, (), "How long to wait before each retry. In a list, the last delay repeats.")
-    succeed_within = key(duration(1), None, "Send the alert `late` if a slot has no success after this long.")
+    succeed_within = key(
+        duration(1),
+        None,
+        "Send the alert `late` if a slot has not succeeded this long after it was due, even if a pause or "
+        "`when` held it back.",
+    )
     alert_after = key(
         whole_number(1, 9999), 1, "Send `failed` only when this many runs in a row have failed."
     )
@@ -123,9 +203,18 @@ class Job(Section):
     after = key(COMMAND, None, "A command that runs last, whatever the outcome. See also `needs`.")
     on_success = key(COMMAND, None, "A command that runs after a success.")
     on_failure = key(COMMAND, None, "A command that runs after a failure or a timeout.")
-    hook_timeout = key(duration(0.1), 30.0, "The time limit for each hook, `when`, `unless`, ping and mail.")
-    ping = key(PING, None, "A Healthchecks URL, or a URL for each of before, after, on_success, on_failure.")
-    email = key(EMAIL, None, "Mail the end of the output: {to: [...], on: failure}.")
+    hook_timeout = key(
+        duration(0.1),
+        30.0,
+        "The time limit for each hook, `when` and `unless`. A ping or a mail gets 10 seconds at most.",
+    )
+    ping = key(
+        PING,
+        None,
+        "A Healthchecks URL, which gets /start and then the exit status. Or a URL for each of before, "
+        "after, on_success and on_failure. Each gets three tries.",
+    )
+    email = key(EMAIL, None, "The addresses that get the end of a failed run's output.")
 
     timing: Timing
     # False if it runs only on request. Its timing then has no slots.

@@ -24,10 +24,12 @@ class NeedKeys(Section):
     slots = key(
         kinds.choice("latest", "all"),
         "latest",
-        "Wait for that job's latest slot, or for all of its slots since this job's previous one.",
+        "Wait for that job's `latest` slot, or for `all` of its slots since this job's previous one.",
     )
     outcome = key(
-        kinds.choice("success", "any"), "success", "Wait until it has succeeded, or has ended in any way."
+        kinds.choice("success", "any"),
+        "success",
+        "Wait for a `success`, or for `any` end, which includes a slot that is paused or blocked.",
     )
 
 

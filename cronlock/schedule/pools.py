@@ -11,7 +11,7 @@ _SIZE = kinds.whole_number(1, 1000)
 
 class Pool(Section):
     size = required(_SIZE, "How many of its jobs may run at the same time.")
-    scope = key(kinds.choice("fleet", "server"), "fleet", "Count across all servers, or on each server.")
+    scope = key(kinds.choice("fleet", "server"), "fleet", "Count over the `fleet`, or on each `server`.")
 
 
 def _pools(node: Node, context: Context) -> dict[str, Pool]:

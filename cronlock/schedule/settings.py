@@ -62,18 +62,41 @@ _JOBS = Kind(_job_list, {"type": ["array", "null"], "items": {"$ref": "#/$defs/j
 
 class Settings(Section):
     jobs = required(_JOBS, "It lists the jobs, each with a unique name.")
-    include = key(_INCLUDE, (), "More files with jobs: paths or globs, such as schedule.d/*.yaml.")
+    include = key(
+        _INCLUDE,
+        (),
+        "More files with jobs: paths or globs, such as schedule.d/*.yaml. Each may have only `jobs` and "
+        "`defaults` of its own. Their jobs come after this file's.",
+    )
     defaults = key(_DEFAULTS, None, "Job keys that every job inherits.")
-    backend = key(Kind(_backend, {"type": "string"}, secret=True), None, "The URL of the lock store.")
-    backend_timeout = key(kinds.duration(1), 5.0, "How long to wait for the backend before giving up.")
+    backend = key(
+        Kind(_backend, {"type": "string"}, secret=True),
+        None,
+        "The URL of the database that the servers share. Without it, locks are files that only this "
+        "server sees.",
+    )
+    backend_timeout = key(
+        kinds.duration(1),
+        5.0,
+        "How long a tick waits for the backend. Raise it for a database that has to wake up.",
+    )
     namespace = key(Kind(_namespace, kinds.TEXT.schema), "default", "Keeps applications apart on one store.")
-    timezone = key(kinds.ZONE, UTC_ZONE, "The time zone of the jobs: a name like Europe/Berlin, or local.")
-    lease = key(kinds.duration(3), 45.0, "How long an overlap lock lasts after its server has died.")
+    timezone = key(
+        kinds.ZONE,
+        UTC_ZONE,
+        "The jobs' time zone, such as Europe/Berlin, or `local` for each server's own. The default is UTC.",
+    )
+    lease = key(kinds.duration(3), 45.0, "How long a lease lasts after its server has died.")
     head_start = key(kinds.duration(0), 3.0, "How long the other servers wait for a slot's favourite.")
     pools = key(POOLS, None, "Limits that jobs share: each pool's name, and how many may run at once.")
     env_file = key(kinds.PATH, None, "A dotenv file for ${VAR}. Every job gets its variables too.")
     secrets_file = key(kinds.PATH, None, "A dotenv file for ${VAR}. No job gets its variables.")
-    smtp = key(SMTP, None, "The mail server's URL. Without it, mail goes to sendmail.")
+    smtp = key(
+        SMTP,
+        None,
+        "The mail server's URL. smtps:// and smtp+starttls:// insist on a verified certificate. smtp:// "
+        "uses STARTTLS if it can, and sends the mail anyway. Without it, mail goes to sendmail.",
+    )
     alerts = key(ALERTS, None, "Who is told when a job fails, dies, is slow or misses its time.")
 
 

@@ -88,16 +88,16 @@ def slots_asked_for(
 
 
 def acknowledge(
-    backend: Backend, schedule: Schedule, request: Request, wait: bool, as_json: bool
+    backend: Backend, schedule: Schedule, request: Request, risks: list[str], wait: bool, as_json: bool
 ) -> tuple[Request, int]:
     """Says what holds it back, and with `wait` follows it.
 
     Returns it as it then stands, and the exit status.
     """
+    for risk in risks:
+        complain(f"warning: {risk}")
     if reason := held_back_by(backend, schedule, request):
         complain(f"it has to wait: {reason}")
-    if not backend.store.shared:
-        complain("warning: this backend is local, so only this machine's ticks will find the request")
     if not wait:
         return request, 0
     request = _follow(backend, schedule, request, complain if as_json else say)

@@ -13,6 +13,7 @@ from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.repairs import Retry, plan_retry, submit_retry
+from cronlock.steering.risks import storing_risks
 from cronlock.text import count, listed
 
 _SHOWN = 5
@@ -78,10 +79,11 @@ def command(
                 else None
             )
         return FAILED if retry.left_out and not retry.slots else 0
+    risks = storing_risks(backend, "request")
     request = submit_retry(backend, schedule, retry, operator_name(), within)
     if not as_json:
         say(f"Request {request.id}: {count(len(retry.slots), 'slot')}, from the next tick on.")
-    request, status = requests.acknowledge(backend, schedule, request, wait, as_json)
+    request, status = requests.acknowledge(backend, schedule, request, risks, wait, as_json)
     if as_json:
         show_json(request.public())
     return status

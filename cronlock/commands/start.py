@@ -10,6 +10,7 @@ from cronlock.errors import Invalid
 from cronlock.machine import operator_name
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.requests import start
+from cronlock.steering.risks import storing_risks
 from cronlock.text import quoted
 
 
@@ -62,6 +63,7 @@ def command(
         )
     backend, now = connect(schedule), time.time()
     when = options.instant_of(at, schedule.timezone) if at else now + (seconds or 0)
+    risks = storing_risks(backend, "request")
     request = start(backend, job, operator_name(), params, when, within=within, server=server, key=key)
     if not as_json:
         time_words = (
@@ -75,13 +77,7 @@ def command(
         say(f"Request {request.id}: {job.name} {state}.")
     if at and when < now - 60:
         complain("warning: --at is in the past, so it starts at once, with that time in CRONLOCK_SLOT")
-    risks = (
-        backend.call(lambda store: store.risks())
-        or ["It keeps nothing over a restart."] * backend.store.volatile
-    )
-    if risks:
-        complain(f"warning: the backend may forget this request. {' '.join(risks)}")
-    request, status = requests.acknowledge(backend, schedule, request, wait, as_json)
+    request, status = requests.acknowledge(backend, schedule, request, risks, wait, as_json)
     if as_json:
         show_json(request.public())
     return status

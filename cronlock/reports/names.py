@@ -15,9 +15,6 @@ def id_of(schedule: Schedule, name: str) -> str:
     return job.id if job else schedule.broken_ids.get(name, name)
 
 
-name_of = Schedule.name_of
-
-
 def named_pause(schedule: Schedule, pause: Pause) -> Pause:
     return pause._replace(job=pause.job and schedule.name_of(pause.job))
 

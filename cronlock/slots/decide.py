@@ -47,7 +47,7 @@ def _decide_in_order(name: str, present: dict[int, Due], reading: Reading) -> It
     account, has_present, is_held_up = reading.accounts.get(name), bool(present), False
     for owed in account.owed(reading.now, reading.left_through.get(name, 0)) if account else ():
         due = present.pop(owed.slot, owed)
-        decision = decide_one(owed if owed.rules.begins_if == "died" else due, reading)
+        decision = decide_one(owed if owed.rules.begins_if == "died" or owed.for_retry else due, reading)
         # One line for each paused job is enough.
         is_repeated = (
             decision.outcome == Outcome.SKIPPED_PAUSED and has_present and decision.due.rules.is_owed

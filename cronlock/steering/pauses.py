@@ -12,6 +12,7 @@ from cronlock.reports.names import id_of, named_pause
 from cronlock.reports.words import MOST_NAMED
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.actions import record_action
+from cronlock.steering.risks import storing_risks
 from cronlock.text import suggestion
 
 LONGEST_REASON = 500
@@ -47,8 +48,7 @@ def pause(
         raise Invalid("the pause would have ended already. Give a time that is still to come")
     pauses = [Pause(name and id_of(schedule, name), by, reason, now, until, server) for name, _ in targets]
     earlier = read_pauses(backend)
-    # Whatever can fail comes first, so that a pause that was made is never reported as an error.
-    warnings = _about_the_server(backend, server) + _how_it_may_be_forgotten(backend)
+    warnings = _about_the_server(backend, server) + storing_risks(backend, "pause")
     change_pauses(backend, add=pauses)
     replaced = dict.fromkeys(earlier[each.target].in_words() for each in pauses if each.target in earlier)
     warnings[:0] = [f"this replaces an earlier pause: {words}" for words in replaced][:MOST_NAMED]
@@ -81,11 +81,3 @@ def _about_the_server(backend: Backend, server: str | None) -> list[str]:
     if server and server not in (known := [each.name for each in read_servers(backend)]):
         return [f"no server named {server} has been seen.{suggestion(server, known)}"]
     return []
-
-
-def _how_it_may_be_forgotten(backend: Backend) -> list[str]:
-    risks = backend.call(lambda store: store.risks())
-    if backend.store.volatile and not risks:
-        risks = ["It keeps nothing over a restart."]
-    local = [] if backend.store.shared else ["this backend is local, so other machines do not see the pause."]
-    return local + ([f"the backend may forget this pause. {' '.join(risks)}"] if risks else [])

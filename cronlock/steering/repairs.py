@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -11,8 +10,7 @@ from cronlock.accounts.calls import call
 from cronlock.accounts.look import look, new_reading
 from cronlock.accounts.pick import Picked, mark_wanted, pick_slots
 from cronlock.backend.client import Backend
-from cronlock.errors import BackendError, Invalid
-from cronlock.records.actions import note_action
+from cronlock.errors import Invalid
 from cronlock.records.claims import claim_is_kept_until, claim_key
 from cronlock.records.history import write_history
 from cronlock.records.holder import Holder
@@ -25,6 +23,7 @@ from cronlock.slots.record import SlotRecord
 from cronlock.slots.requests import slots_that_need, with_dependants
 from cronlock.slots.states import DONE, WENT_WRONG, Fate
 from cronlock.slots.timetable import latest_slot, stretch_of
+from cronlock.steering.actions import record_action
 from cronlock.steering.requests import WITHIN, NotAllowed, make_room, new_request, submit
 from cronlock.stores import Write
 from cronlock.text import command_line, iso, quoted
@@ -174,8 +173,7 @@ def mark_done(
             if found[job.name].record.lasting_troubles and schedule.alerts
         },
     )
-    with suppress(BackendError):
-        note_action(backend, "mark-done", dict.fromkeys(job.group or job.name for job in marked), by, reason)
+    record_action(backend, schedule, "mark-done", [job.name for job in marked], by, reason)
     return picked
 
 

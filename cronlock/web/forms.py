@@ -17,6 +17,7 @@ from cronlock.reports.names import id_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering import pauses, repairs, requests, stops
+from cronlock.steering.risks import storing_risks
 from cronlock.text import count, quoted
 from cronlock.web.fleet import known_jobs
 from cronlock.web.words import job_url, request_url, url
@@ -140,10 +141,5 @@ def _target() -> tuple[Target, str, str]:
 
 
 def _ask(backend: Backend, store_it: Callable[[], Request]) -> Done:
-    # First, so that a request that was stored is never reported as an error.
-    may_forget = backend.call(lambda store: store.risks()) or backend.store.volatile
-    notes = ["the backend may forget this request if it restarts"] if may_forget else []
-    notes += (
-        [] if backend.store.shared else ["this backend is local, so other machines do not see the request"]
-    )
+    notes = storing_risks(backend, "request")
     return Done(request_url(store_it().id), notes)

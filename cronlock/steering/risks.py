@@ -1,0 +1,14 @@
+"""Warns when a pause or a request may not reach the fleet, or may not last."""
+
+from cronlock.backend.client import Backend
+
+
+def storing_risks(backend: Backend, what: str) -> list[str]:
+    """Ask before storing it: this can fail, and what was stored must never be reported as an error."""
+    risks = backend.call(lambda store: store.risks())
+    if backend.store.volatile and not risks:
+        risks = ["It keeps nothing over a restart."]
+    local = (
+        [] if backend.store.shared else [f"this backend is local, so other machines do not see the {what}."]
+    )
+    return local + ([f"the backend may forget this {what}. {' '.join(risks)}"] if risks else [])

@@ -1,40 +1,40 @@
-"""Plays more seeds than the suite has time for.
+"""Plays more seeds than the suite has time for. Each seed picks its own scenario.
 
-python -m tests.model 500                   every scenario, with 500 seeds each
-python -m tests.model 500 'fan-in' pool     only these
-python -m tests.model 17 pool --story       what happened with seed 17
+python -m tests.model 0 10000                   the seeds from 0 to 9999
+python -m tests.model 0 500 --only pool         all of them with this scenario
+python -m tests.model 17 --only pool            what happened with one seed
 """
 
 import argparse
 import sys
 import time
+from collections import Counter
 
 from tests.model.promises import play
-from tests.model.scenarios import SCENARIOS
+from tests.model.scenarios import MIXTURE, SCENARIOS
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("seeds", type=int)
-    parser.add_argument("scenarios", nargs="*", default=list(SCENARIOS))
-    parser.add_argument("--story", action="store_true")
+    parser.add_argument("first", type=int)
+    parser.add_argument("end", type=int, nargs="?")
+    parser.add_argument("--only", choices=SCENARIOS, action="append", metavar="SCENARIO")
     arguments = parser.parse_args()
-    if arguments.story:
-        print("\n".join(play(SCENARIOS[arguments.scenarios[0]], arguments.seeds).story))
+    names, counts = arguments.only or MIXTURE, Counter()
+    if arguments.end is None:
+        print("\n".join(play(SCENARIOS[names[arguments.first % len(names)]], arguments.first).told()))
         return 0
-    return max(_play_seeds(name, arguments.seeds) for name in arguments.scenarios)
-
-
-def _play_seeds(name, seeds):
-    failures, commands, began = 0, 0, time.process_time()
-    for seed in range(seeds):
+    for seed in range(arguments.first, arguments.end):
+        name = names[seed % len(names)]
         try:
-            commands += len(play(SCENARIOS[name], seed).commands)
-        except AssertionError as error:
-            failures += 1
-            print(f"{name}, seed {seed}: {error}")
-    print(f"{name}: {failures} of {seeds} failed, {commands} commands, {time.process_time() - began:.1f} s")
-    return int(failures > 0)
+            fleet = play(SCENARIOS[name], seed)
+            counts.update(seeds=1, ticks=len(fleet.ticks), commands=len(fleet.commands), alerts=len(fleet.alerts))
+        except Exception as error:
+            counts.update(seeds=1, failures=1)
+            print(f"{seed} --only '{name}': {error!r}", flush=True)
+    figures = (f"{counts[each]:,} {each}" for each in ("seeds", "failures", "ticks", "commands", "alerts"))
+    print(f"{', '.join(figures)}, {time.process_time():.0f} s")
+    return int(counts["failures"] > 0)
 
 
 if __name__ == "__main__":

@@ -1,49 +1,108 @@
-"""Servers that tick through a calm start, a time of faults, and a calm end."""
+"""Servers that tick through a calm start, a time of faults and a calm end, and all that really happens."""
 
+import math
 import os
+import signal
 from collections import defaultdict
 from functools import partial
+from typing import NamedTuple
+from urllib.parse import unquote
 
-from cronlock.records.slots import SlotRecord
-
-from cronlock.backend.keys import make_key
 from cronlock.errors import BackendUnavailable
 from cronlock.records.holder import Holder
-from cronlock.text import iso
-from cronlock.tick.listener import Listener
 from tests.model import programs
-from tests.model.simulation import Event, Process, Simulation, Thread, Time
-from tests.model.stand_ins import SimulatedShutdown, simulated
+from tests.model.jobs import LEASE, MINUTE, NOON, clock, instant_of
+from tests.model.simulation import Event, Process, Simulation, Thread, Time, spend
 from tests.model.store import Keys
 
-NOON = 1_800_014_400  # 2027-01-15 12:00 UTC
-_TIME_TO_FINISH = 900
+KILLED = 143
+# A runner has written down what it did within this many seconds, if nothing disturbs it.
+MOMENT = 10
+_SIGNS_OF_A_BUG = ("cut short", "could not run it", "cannot check for alerts", "schedule.yaml:1: jobs")
+
+
+class Disk(NamedTuple):
+    """A server's name and its state folder. A new container has new ones."""
+
+    name: str
+    place: tuple
+    keys: Keys
 
 
 class Server:
-    def __init__(self, name, folder, clock_ahead):
-        self.name = name
-        self.environment = {"CRONLOCK_SERVER": name, "CRONLOCK_STATE_DIR": os.path.join(folder, name)}
-        self.clock_ahead = clock_ahead
+    """It runs `cron`, `work` or `version 0.1`."""
+
+    def __init__(self, name, folder, kind="cron", is_container=False, clock_ahead=0):
+        self.name, self.kind, self.is_container, self.clock_ahead = name, kind, is_container, clock_ahead
         self.down_until = self.cut_off_until = 0
+        self.worker = None
+        # Each version of the schedule, with the time from which it had it.
+        self.files = []
+        self._folder, self._disks = os.path.join(folder, name), []
+        os.mkdir(self._folder)
+
+    @property
+    def file(self):
+        return self.files[-1][1]
+
+    def deploy(self, file):
+        self.files.append((Time.monotonic(), file))
+        with open(os.path.join(self._folder, "schedule.yaml"), "w") as stream:
+            stream.write(file.text())
+
+    def disk(self):
+        if self.is_container or not self._disks:
+            name = f"{self.name}-{len(self._disks)}" if self.is_container else self.name
+            variables = {"CRONLOCK_SERVER": name, "CRONLOCK_STATE_DIR": os.path.join(self._folder, name)}
+            self._disks.append(Disk(name, (self._folder, variables), Keys()))
+        return self._disks[-1]
 
 
 class ServerProcess(Process):
-    def __init__(self, server, program):
-        super().__init__(server.environment, server.clock_ahead)
-        self.server = server
-        self.is_last_release = program is programs.tick_of_last_release
-        self.shutdown = SimulatedShutdown()
+    def __init__(self, server, number):
+        self.server, self.disk, self.file = server, server.disk(), server.file
+        super().__init__(self.disk.place, server.clock_ahead)
+        self.name = f"{server.name}{number}"
+        self.started_at, self.ended_at = Time.monotonic(), math.inf
+        self.handlers, self.printed, self.status = {}, [], None
         self.has_crashed = False
-        # Whether the others had reason to take it for dead.
-        self.was_out_of_touch = False
+        self.stopped_at = math.inf
+        # The times at which the others had reason to take it for dead.
+        self.absences = []
+
+    def end(self):
+        self.has_ended, self.ended_at = True, Time.monotonic()
+
+    def stop(self):
+        self.stopped_at = min(self.stopped_at, Time.monotonic())
+        if handler := self.handlers.get(signal.SIGTERM):
+            handler(signal.SIGTERM, None)
+        else:
+            self.crash()
+
+    def crash(self):
+        self.has_crashed = True
+        self.absences.append((Time.monotonic(), math.inf))
+        self.end()
+
+    def was_absent(self, first, last):
+        return any(since <= last and first <= until for since, until in self.absences)
+
+    def was_disturbed(self, first, last):
+        return self.was_absent(first, last) or self.stopped_at <= last
+
+
+class Tick(NamedTuple):
+    minute: int
+    at: float
+    process: ServerProcess
+    file: object
 
 
 class Command:
-    """What really happened, whatever the store says."""
-
-    def __init__(self, job, slot, trigger, process, seconds, fails):
-        self.job, self.slot, self.trigger, self.process = job, slot, trigger, process
+    def __init__(self, job, slot, trigger, seconds, fails, ticket=None):
+        self.job, self.slot, self.trigger, self.ticket = job, slot, trigger, ticket
+        self.process = Simulation.current.process
         self.began_at = Time.monotonic()
         self.ends_at = self.began_at + seconds
         self.status = int(fails)
@@ -57,112 +116,211 @@ class Command:
     def has_succeeded(self):
         return not self.is_running and self.status == 0
 
+    @property
+    def was_out_of_touch(self):
+        return self.process.was_absent(self.began_at - LEASE, self.ends_at + MOMENT)
+
+    @property
+    def may_be_unrecorded(self):
+        """For good: what its runner could not write went with that runner, or with its state folder."""
+        return self.was_out_of_touch and (self.process.has_crashed or self.process.server.is_container)
+
     def wait(self):
-        self._killed.wait(self.ends_at - Time.monotonic())
+        self._killed.wait(self.ends_at - Time.monotonic(), is_exact=True)
         return self.status
 
     def kill(self):
         if self.is_running:
-            self.ends_at, self.status = Time.monotonic(), 143
+            self.ends_at, self.status = Time.monotonic(), KILLED
             self._killed.set()
 
 
-class Fleet(Listener):
+class Claim(NamedTuple):
+    """A runner went for a slot."""
+
+    process: ServerProcess
+    at: float
+    # Whether the runner got as far as to say that the slot had begun.
+    is_lasting: bool = False
+
+    @property
+    def was_disturbed(self):
+        return self.process.was_disturbed(self.at - LEASE, self.at + MOMENT)
+
+
+class Pause(NamedTuple):
+    job: str | None
+    server: str | None
+    since: float
+    until: float
+
+
+class Alert(NamedTuple):
+    at: float
+    receiver: str
+    event: str
+    job: str | None
+    slot: int | None
+    text: str
+    sender: ServerProcess
+    is_reply_lost: bool
+
+
+class Fleet:
+    current = None
+
     def __init__(self, scenario, seed, folder):
-        self.scenario, self.schedule = scenario, scenario.schedule
-        self.simulation = Simulation(seed, NOON - scenario.ticks_every - 61)
+        Fleet.current, self.scenario, every = self, scenario, scenario.ticks_every
+        self.first_tick = NOON - every
+        self.simulation = Simulation(seed, self.first_tick - 2 * MINUTE)
         self.random = self.simulation.random
         self.trouble_begins = NOON - 1
-        self.trouble_ends = NOON + scenario.troubled_ticks * scenario.ticks_every - 1
-        self.end = self.trouble_ends + scenario.calm_ticks * scenario.ticks_every
+        self.trouble_ends = NOON + scenario.troubled_ticks * every - 1
+        self.calm_ends = self.trouble_ends + scenario.calm_ticks * every
+        # Just before the next minute would begin.
+        self.end = self.calm_ends + (scenario.lonely_ticks - 1) * every + MINUTE - 4
         self.faults = scenario.faults(self, seed)
-        clocks = self.faults.clocks_ahead()
-        self.servers = [Server(name, folder, ahead) for name, ahead in zip("abc", clocks, strict=False)]
+        self.servers = [Server(name, folder, **how) for name, how in zip("abc", scenario.servers(self))]
+        # For the operator, whom no fault strikes.
+        self.laptop = Server("laptop", folder)
+        self.skew = max(abs(server.clock_ahead) for server in self.servers)
         self.keys = Keys()
-        self.processes, self.commands, self.story = [], [], []
-        # For each slot, the processes that told the store that it had begun.
-        self.announcers = defaultdict(list)
+        self.processes, self.ticks, self.commands, self.alerts = [], [], [], []
+        self.pauses, self.requests, self.backfills, self.story = [], [], [], []
+        # By job and slot.
+        self.claims, self.refusals = defaultdict(list), defaultdict(list)
         self.data_lost_at = []
-        self.before_command = lambda command: None
-        self._announced_runs = set()
+        self._claimed = {}
 
-    def run(self):
-        with simulated(self):
-            for server in self.servers:
-                is_old = self.scenario.has_last_release and server is self.servers[1]
-                for minute in range(NOON - self.scenario.ticks_every, self.end, self.scenario.ticks_every):
-                    program = programs.tick_of_last_release if is_old else programs.tick
-                    self.start_at(minute - server.clock_ahead, server, program)
-            self.faults.prepare()
-            self.scenario.events(self)
-            self.simulation.run_until(self.end + _TIME_TO_FINISH)
+    def prepare(self):
+        file = self.scenario.file(self) if callable(self.scenario.file) else self.scenario.file
+        self.tell(file.text())
+        for server in [*self.servers, self.laptop]:
+            server.deploy(file)
+        for server in self.servers:
+            self.tell(f"{server.name}: {server.kind}, {server.is_container=}, {server.clock_ahead=}")
+            last = self.end if server is self.servers[0] else self.calm_ends
+            for minute in range(self.first_tick, last, self.scenario.ticks_every):
+                self.soon_after(minute - server.clock_ahead, partial(self._tick, server, minute))
+                if server.kind == "work":
+                    before = self.random.choice([2, 30, 58])
+                    self.soon_after(minute - server.clock_ahead - before, partial(self._keep_working, server))
+        self.faults.prepare()
+        for event in self.scenario.events:
+            event(self)
 
-    def start_at(self, instant, server, program):
-        def run(process):
-            program(self, process)
-            process.has_ended = True
+    def soon_after(self, instant, action):
+        self.simulation.at(instant + self.random.uniform(0.001, 0.03), action)
 
-        def start():
-            if self.simulation.now >= server.down_until:
-                self.processes.append(process := ServerProcess(server, program))
-                Thread(partial(run, process), process)
+    def start(self, server, program, *arguments):
+        def run():
+            process.status = program(*arguments)
+            process.end()
 
-        self.simulation.at(instant + self.random.uniform(0.001, 0.03), start)
+        self.processes.append(process := ServerProcess(server, len(self.processes)))
+        Thread(run, process=process).start()
+        return process
+
+    def type(self, server, *words):
+        process = self.start(server, programs.cronlock, *words)
+        self.tell(f"$ cronlock {' '.join(words)}", process)
+        return process
 
     def tell(self, what, process=None):
-        who = f"{process.server.name}{self.processes.index(process)}" if process else "store"
-        self.story.append(f"{self.simulation.now - NOON:9.3f} {who}: {what}")
+        self.story.append((self.simulation.now, process.name if process else "-", what))
 
-    def record_of(self, job):
-        return SlotRecord(self.value_of("slots", job))
+    def told(self, *, with_writes=True):
+        lines = (line for line in self.story if with_writes or isinstance(line[2], str))
+        return [
+            f"{clock(at)} {who}: {what if isinstance(what, str) else f'{what.key} = {what.new}'}"
+            for at, who, what in lines
+        ]
 
-    def value_of(self, kind, *parts):
-        return self.keys.get(make_key(self.schedule.namespace, kind, *parts))
+    def _tick(self, server, minute):
+        now = self.simulation.now
+        if server.kind == "work":
+            process = server.worker if server.worker and not server.worker.has_ended else None
+        elif now < server.down_until:
+            process = None
+        elif server.kind == "cron":
+            process = self.start(server, programs.tick)
+        else:
+            process = self.start(server, programs.tick_of_first_release, self)
+        if process:
+            self.ticks.append(Tick(minute, now, process, server.file))
+
+    def _keep_working(self, server):
+        if self.simulation.now >= server.down_until and (not server.worker or server.worker.has_ended):
+            server.worker = self.type(server, "work")
 
     # What the stand-ins call.
 
-    def begin(self, job, slot, trigger):
-        seconds = self.random.choice(self.scenario.seconds.get(job, [0.01, 2, 8]))
-        fails = job in self.scenario.failing and self.random.random() < 0.25
-        command = Command(job, slot, trigger, self.simulation.process, seconds, fails)
-        self.tell(f"BEGINS {job} for {iso(slot)} ({trigger})", command.process)
-        self.before_command(command)
+    def begin(self, name, slot, trigger, variables):
+        job = self.job(name)
+        seconds, fails = self.random.choice(job.seconds), self.random.random() < job.fails
+        ticket = variables.get("TICKET") if trigger == "start" else None
+        command = Command(name, slot, trigger, seconds, fails, ticket)
+        self.tell(f"BEGINS {name} for {clock(slot)} ({trigger}), {seconds}s{', fails' * fails}", command.process)
         self.commands.append(command)
         return command
 
-    def step(self, keys, *, is_reply):
+    def ask(self, name, slot):
+        says_no = self.random.random() < 0.4
+        when = Command(name, slot, "when", self.random.choice([0.01, 0.01, 3]), says_no)
+        self.tell(f"`when` of {name} for {clock(slot)} says {'no' if says_no else 'yes'}", when.process)
+        if says_no:
+            self.refusals[name, slot].append(when)
+        self.claims[name, slot].append(Claim(when.process, when.began_at))
+        return when
+
+    def job(self, name):
+        files = (file for server in self.servers for _, file in reversed(server.files))
+        return next(file.jobs[name] for file in files if name in file.jobs)
+
+    def receive(self, receiver, message):
+        process, trouble = self.simulation.process, self.faults.trouble_of_receiver()
+        self.tell(f"ALERT to {receiver}{f' ({trouble})' if trouble else ''}: {message['text']}", process)
+        is_about_many = not message["job"] and message.get("jobs")
+        for job in () if trouble == "refused" else message["jobs"] if is_about_many else [message["job"]]:
+            event, slot, now = message["event"], instant_of(message["slot"]), self.simulation.now
+            self.alerts.append(Alert(now, receiver, event, job, slot, message["text"], process, bool(trouble)))
+        spend(0.05)
+        return trouble
+
+    def step(self, keys, is_reply):
         """A request, or its reply, is on its way. Other threads and servers go on meanwhile."""
         process = self.simulation.process
+        if process.server is self.laptop:
+            return
         self.faults.maybe_strike(process, keys, is_reply)
-        Time.sleep(self.random.expovariate(300))
-        if self.simulation.now < process.server.cut_off_until:
-            process.was_out_of_touch = True
-            Time.sleep(2)
+        if not is_reply or process.frozen_until > self.simulation.now or self.random.random() < 0.3:
+            spend(self.random.expovariate(200))
+        if (now := self.simulation.now) < process.server.cut_off_until:
+            process.absences.append((now, process.server.cut_off_until + MOMENT))
+            spend(2)
             raise BackendUnavailable("cut off")
 
     def saw(self, write):
         process, (kind, *parts) = self.simulation.process, write.key.split(":")[3:]
-        if kind in ("claim", "lease", "place", "slots", "queue") and write.old != write.new:
-            self.tell(f"{write.key} = {write.new}", process)
-        if kind == "claim" and process.is_last_release:
-            self.announcers[parts[0], Holder.decoded(write.new).slot].append(process)
-        for begun in SlotRecord(write.new).begun.values() if kind == "slots" else ():
-            if begun.run_id and begun.run_id not in self._announced_runs:
-                self._announced_runs.add(begun.run_id)
-                self.announcers[parts[0], begun.slot].append(process)
+        if kind not in ("alive", "probe", "servers", "runs", "skips", "sent") and write.old != write.new:
+            self.tell(write, process)
+        name = unquote(parts[0]) if parts else None
+        if kind == "claim" and write.new:
+            holder = Holder.decoded(write.new)
+            self.claims[name, holder.slot].append(Claim(process, self.simulation.now, not holder.record))
+            self._claimed[holder.run_id] = self.claims[name, holder.slot]
+        for run_id in [each for each in self._claimed if each in write.new] if kind == "slots" else ():
+            claims = self._claimed.pop(run_id)
+            claims[:] = (each._replace(is_lasting=each.is_lasting or each.process is process) for each in claims)
 
-    def finished(self, run):
-        self.tell(f"{run.job} for {iso(run.slot)} {run.in_words()}", self.simulation.process)
-        if "could not run it" in (run.reason or ""):
-            self._fail(run.reason)
+    def hear(self, line):
+        process = self.simulation.process
+        process.printed.append(line)
+        if process.server is not self.laptop:
+            self.tell(line.strip(), process)
 
-    def warn(self, job, message, status=0):
-        self.tell(f"warns: {message}", self.simulation.process)
-        if "cut short" in message:
-            self._fail(message)
-
-    def _fail(self, message):
         def fail():
-            raise AssertionError(f"an exception in the tick: {message}")
+            raise AssertionError(f"no exception: {line}")
 
-        self.simulation.at(self.simulation.now, fail)
+        if any(sign in line for sign in _SIGNS_OF_A_BUG):
+            self.simulation.at(self.simulation.now, fail)  # In the runner's own thread it would be caught.

@@ -1,64 +1,55 @@
-"""What a simulated process runs: a tick, a backfill, or a tick of the last release."""
+"""What a simulated process runs: a real command of cronlock, or a tick as version 0.1 makes it."""
 
-import math
 from contextlib import suppress
 
-from cronlock.tick.slot import Surroundings
-
 from cronlock.backend.client import Backend
-from cronlock.errors import BackendError
-from cronlock.records.claims import claim_is_kept_until, claim_key
-from cronlock.records.history import recording
-from cronlock.records.leases import Lease, lease_key
+from cronlock.cli import group
+from cronlock.errors import BackendError, CronlockError
+from cronlock.idle import nothing_is_due
+from cronlock.records.claims import claim_key
+from cronlock.records.history import write_history
+from cronlock.records.leases import Lease, heartbeat, lease_key
 from cronlock.records.run import Outcome, Run
-from cronlock.tick.backfill import Backfill
-from cronlock.tick.plan import Clock, make_plan, tick_of
-from cronlock.tick.runner import Runner
+from tests.model.jobs import HOUR, LEASE, MINUTE, PATH, TICK
 from tests.model.simulation import Time
 
 
-def tick(fleet, process):
-    start = tick_of(Time.time())
-    runner = _runner(fleet, process)
-    runner.start(make_plan(fleet.schedule.jobs, start, start + 60))
-    runner.finish()
+def cronlock(*words):
+    """Returns the exit status. A command asks click for its context only before it first waits."""
+    try:
+        arguments = list(words) if PATH in words else [*words, "-c", PATH]
+        return group.cronlock.main(arguments, "cronlock", obj=Time.time(), standalone_mode=False) or 0
+    except CronlockError as error:
+        return error.status
 
 
-def backfill(job, first, last, fleet, process):
-    def run_each(_):
-        with suppress(BackendError):
-            backend = runner.connections.backend
-            plan = Backfill(backend, job, first, last, again=False, lease=fleet.schedule.lease)
-            plan.enlist(runner.connections.seen)
-            for slot in plan.slots():
-                if runner.run_when_free(plan.due(slot), math.inf).outcome == Outcome.BACKEND_ERROR:
-                    return
-
-    runner = _runner(fleet, process)
-    runner.tasks.start(run_each)
-    runner.finish()
+def tick():
+    return 0 if nothing_is_due(TICK, Time.time()) else cronlock(*TICK)
 
 
-def tick_of_last_release(fleet, process):
+def tick_of_first_release(fleet):
     """A long claim, then the lease, then the command. It knows nothing of slot records."""
-    schedule, start = fleet.schedule, tick_of(Time.time())
-    backend = Backend(schedule.backend, schedule.namespace)
-    for job in schedule.jobs:
-        [slot] = job.timing.latest(start)
+    start, backend = int(Time.time() // MINUTE * MINUTE), Backend("redis://127.0.0.1", "default")
+    for job in fleet.simulation.process.file.jobs.values():
+        slot = job.latest(start)
         run = Run(job.name, slot, trigger="schedule" if slot == start else "catch_up")
         holder = run.as_holder().encoded()
-        claim = Lease(claim_key(backend, job.name, slot), holder, claim_is_kept_until(job, slot) - start)
-        lease = Lease(lease_key(backend, job.name), holder, schedule.lease)
+        claim = Lease(claim_key(backend, job.name, slot), holder, slot + job.period * MINUTE + HOUR - start)
+        lease = Lease(lease_key(backend, job.name), holder, LEASE)
         with suppress(BackendError):
-            if slot < start and (slot < fleet.trouble_begins or backend.read(lease.key)[0]):
+            if slot < start and (not job.within or slot < fleet.trouble_begins or backend.read(lease.key)[0]):
                 continue
-            if claim.take(backend) or (job.without_overlapping and lease.take(backend)):
+            if claim.take(backend):
                 continue
-            fleet.begin(job.name, slot, run.trigger).wait()
-            run.outcome, run.pid, run.attempts = Outcome.SUCCEEDED, 1, 1
-            backend.write([lease.give_up()])
-            backend.update(*recording(backend, [run]))
-
-
-def _runner(fleet, process):
-    return Runner(fleet.schedule, Surroundings(Clock(), fleet, process.shutdown, None))
+            if job.has_lease and lease.take(backend):
+                run.outcome = Outcome.SKIPPED_RUNNING
+            else:
+                command, run.pid, run.attempts = fleet.begin(job.name, slot, run.trigger, {}), 1, 1
+                with suppress(BackendError):
+                    backend.write([heartbeat(backend, run.run_id, LEASE).taking()])
+                    write_history(backend, [run])
+                run.outcome = Outcome.FAILED if command.wait() else Outcome.SUCCEEDED
+                run.seconds = round(command.ends_at - command.began_at, 3)
+                backend.write([lease.give_up()])
+            write_history(backend, [run])
+    backend.close()

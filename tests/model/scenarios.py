@@ -1,242 +1,225 @@
 """The schedules, and what befalls the servers that run them."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
-from cronlock.schedule.load import load_whole
-from tests.model import programs
+from tests.model import events
+from tests.model.events import a_job_leaves, backend_is_down, backfill, new_timing, new_window, outage, pause
 from tests.model.faults import at_each_step, at_random, crash, cut_off, freeze, lost_message, sigterm
-from tests.model.fleet import NOON, Fleet
-
-_SETTINGS = "backend: redis://127.0.0.1\ntimezone: UTC\nlease: 20s\ndefaults: {command: 'true', cwd: /}\n"
-_ALL = "catch_up: {within: 1d, slots: all}"
-_EVERY_FAULT = (crash, freeze, freeze, lost_message, cut_off, sigterm)
-_SOME_OF_EACH = at_random(_EVERY_FAULT)
+from tests.model.jobs import DAY, HOUR, NOON, File, Job, Need
 
 
-@dataclass
-class Scenario:
-    text: str
-    faults: Callable = _SOME_OF_EACH
-    # How long each job's command may take, and the jobs whose command sometimes fails.
-    seconds: Mapping[str, Sequence[float]] = field(default_factory=dict)
-    failing: Sequence[str] = ()
-    has_last_release: bool = False
-    events: Callable[[Fleet], None] = lambda fleet: None
-    backfilled: Sequence[tuple[str, int]] = ()
+def any_servers(fleet):
+    """Two or three, with cron or `work`, maybe in containers, and one maybe with a wrong clock."""
+    random = fleet.random
+    kinds, containers = random.choice([["cron"]] * 2 + [["cron", "cron", "work"], ["work"]]), random.choice([0, 0, 0.5, 1])
+    servers = [
+        {"kind": random.choice(kinds), "is_container": random.random() < containers}
+        for _ in range(random.choice([2, 2, 3]))
+    ]
+    servers[-1]["clock_ahead"] = random.choice([0, 0, 0, 0, 60, -60, 25])
+    return servers
+
+
+def two_servers(fleet):
+    return [{}, {}]
+
+
+def three_servers(fleet):
+    return [{}, {}, {"clock_ahead": fleet.random.choice([0, 0, 60, -60, 25])}]
+
+
+def containers(fleet):
+    return [{"is_container": True}] * 2
+
+
+def beside_version_0_1(fleet):
+    return [{}, {"kind": "version 0.1"}]
+
+
+class Scenario(NamedTuple):
+    file: File | Callable
+    events: Sequence[Callable] = ()
+    faults: Callable = at_random()
+    servers: Callable = any_servers
     ticks_every: int = 60
-    # These three count ticks.
+    # These count ticks. In the lonely ones, which come last, only the first server is left.
     troubled_ticks: int = 3
     longest_fault: int = 2
     calm_ticks: int = 4
-
-    @cached_property
-    def schedule(self):
-        schedule, _ = load_whole("schedule.yaml", None, {"schedule.yaml": (_SETTINGS + self.text).encode()})
-        assert not schedule.problems
-        return schedule
+    lonely_ticks: int = 6
 
 
-_PAST_HOURS = range(NOON - 5 * 3600, NOON - 3600, 3600)
+_hourly = partial(Job, period=60)
+_BILLING = Job("billing", within=DAY, all_slots=True)
+_BACKUP = _hourly("backup", within=HOUR, overlap="skip")
+_EXPORT = _hourly("export", within=HOUR, reruns=1)
+_GREEDY = Job("greedy", pool="db", seconds=(65,))
+_PAST = NOON - 5 * HOUR, NOON - 2 * HOUR
 
 
-def _two_backfills_at_once_and_one_later(fleet):
-    job = fleet.schedule.find("import")
-    backfill = partial(programs.backfill, job, _PAST_HOURS[0], _PAST_HOURS[-1])
-    fleet.start_at(NOON, fleet.servers[0], backfill)
-    fleet.start_at(NOON + fleet.random.choice([0, 0.05, 2]), fleet.servers[2], backfill)
-    fleet.start_at(fleet.end - 60, fleet.servers[1], backfill)
+def any_job(random, name):
+    period = random.choice([2, 3, 5, 5, 60])
+    job = Job(name, period, random.randrange(min(period, 3)), fails=random.choice([0, 0, 0.3]))
+    job = job._replace(seconds=random.choice([(0.01, 2), (0.01, 2, 8), (2, 30, 70)]))
+    if random.random() < 0.12:
+        return job._replace(on_one_server=False, seconds=(0.01, 2, 8))
+    keys = {
+        "within": random.choice([0, 0, 150, HOUR]),
+        "overlap": random.choice([None, None, "skip", "wait"]),
+        "reruns": random.choice([0, 0, 0, 1]),
+        "pool": random.choice([None, None, None, "db"]),
+        "jitter": random.choice([0, 0, 0, 0, 20, 50]),
+        "has_when": random.random() < 0.15,
+        "in_background": random.random() < 0.4,
+    }
+    if keys["within"] and random.random() < 0.4:
+        keys |= {"all_slots": True, "overlap": None}
+    return job._replace(**keys)
 
 
-def _a_backfill_of_one_slot(fleet):
-    backfill = partial(programs.backfill, fleet.schedule.find("import"), _PAST_HOURS[0], _PAST_HOURS[0])
-    fleet.start_at(NOON + 5, fleet.servers[0], backfill)
+def any_file(fleet):
+    random = fleet.random
+    jobs = [any_job(random, name) for name in ["first", "second"]]
+    if all(job.on_one_server for job in jobs) and random.random() < 0.4:
+        timing = {"period": jobs[0].period, "offset": jobs[0].offset} if random.random() < 0.7 else {}
+        jobs[1] = jobs[1]._replace(needs=(Need("first"),), **timing)
+    return File(jobs)
 
 
-def _lose_data(fleet, entries):
-    fleet.tell("loses data")
-    fleet.keys.entries = dict(entries)
-    fleet.data_lost_at.append(fleet.simulation.now)
+def any_trouble(fleet):
+    for event, chance in [(outage, 0.4), (backend_is_down, 0.2), (pause, 0.3), (pause, 0.1)]:
+        if fleet.random.random() < chance:
+            event(fleet)
 
 
-def _forget(fleet):
-    instant = fleet.trouble_ends - fleet.random.uniform(0, 100)
-    fleet.simulation.at(instant, partial(_lose_data, fleet, {}))
-
-
-def _go_back_to_a_snapshot(fleet):
-    """To one that every server has seen beyond. A server that has not cannot know."""
-    snapshot = {}
-    fleet.simulation.at(NOON + fleet.random.uniform(-30, 1), lambda: snapshot.update(fleet.keys.entries))
-    instant = fleet.trouble_ends - fleet.random.choice([30, 58.9, 58.95])
-    fleet.simulation.at(instant, partial(_lose_data, fleet, snapshot))
-
-
-def _only_the_last_release_ticks_for_hours(fleet):
-    def stop_the_others():
-        for server in fleet.servers[::2]:
-            server.down_until = fleet.trouble_ends
-
-    fleet.simulation.at(NOON - 120, stop_the_others)
-
+_with_edits = partial(Scenario, any_file, faults=at_random(rate=0.007), troubled_ticks=4, lonely_ticks=17)
 
 AT_RANDOM = {
-    "every slot": Scenario(f"jobs: [{{name: billing, every: minute, {_ALL}}}]"),
+    "anything": Scenario(any_file, [any_trouble], troubled_ticks=4),
+    "no alerts": Scenario(lambda fleet: File(any_file(fleet).written, has_alerts=False), [any_trouble], lonely_ticks=2),
+    "pauses": Scenario(any_file, [pause, pause, any_trouble], at_random(rate=0.005), troubled_ticks=4),
+    "new timing": _with_edits([new_timing, any_trouble]),
+    "new window": _with_edits([new_window, any_trouble], lonely_ticks=6),
+    "a job leaves": _with_edits([a_job_leaves, any_trouble]),
+    "every slot": Scenario(File([_BILLING._replace(fails=0.1)]), [any_trouble], lonely_ticks=2),
     "one slot": Scenario(
-        """jobs:
-        - {name: backup, every: hour, catch_up: 1h, on_one_server: true, without_overlapping: true}
-        - {name: mail, every: hour, catch_up: 1h, on_one_server: true, run_in_background: true}
-        - {name: plain, every: hour, on_one_server: true}
-        """
+        File([_BACKUP, _hourly("mail", within=HOUR, in_background=True), _hourly("plain")]), servers=three_servers
     ),
     "short windows": Scenario(
-        """jobs:
-        - {name: sync, every: minute, without_overlapping: true, on_overlap: wait}
-        """,
-        seconds={"sync": [1, 70]},
-        faults=at_random(_EVERY_FAULT, 0.04),
+        File([Job("sync", overlap="wait", seconds=(1, 70))]), faults=at_random(rate=0.03), lonely_ticks=3
     ),
     "reruns": Scenario(
-        f"""jobs:
-        - {{name: billing, every: 2 minutes, {_ALL}, rerun_if_died: true, run_in_background: true}}
-        - {{name: export, every: hour, rerun_if_died: 1, catch_up: 1h}}
-        """,
-        seconds={"export": [1, 30, 70]},
-    ),
-    "fan-in": Scenario(
-        """jobs:
-        - {name: left, every: hour, catch_up: 1h, rerun_if_died: true, run_in_background: true}
-        - {name: right, every: hour, catch_up: 1h, on_one_server: true, run_in_background: true}
-        - {name: load, needs: [left, right]}
-        - {name: report, needs: load, cron: '1 * * * *', catch_up: 1h}
-        """,
-        seconds={"left": [2], "right": [2, 2, 65]},
-        failing=["right"],
-        faults=at_random(_EVERY_FAULT, 0.01),
-    ),
-    "pool": Scenario(
-        "pools: {db: 2}\njobs:\n"
-        + "".join(f"- {{name: job{number}, every: hour, catch_up: 1h, pool: db}}\n" for number in range(4)),
-        seconds={"job0": [30], "job1": [5, 70]},
-        faults=at_random(_EVERY_FAULT, 0.01),
-    ),
-    "crowded pool": Scenario(
-        """pools: {db: 1}\njobs:
-        - {name: greedy, every: minute, pool: db}
-        - {name: modest, cron: '1 * * * *', pool: db}
-        """,
-        seconds={"greedy": [90]},
-        faults=at_random([lost_message]),
-        calm_ticks=5,
-    ),
-    "backfill in a crowded pool": Scenario(
-        """pools: {db: 1}\njobs:
-        - {name: greedy, every: minute, pool: db}
-        - {name: import, every: day, pool: db, at: '7:00'}
-        """,
-        seconds={"greedy": [65]},
-        faults=at_random([lost_message]),
-        events=_a_backfill_of_one_slot,
-        backfilled=[("import", _PAST_HOURS[0])],
-        troubled_ticks=1,
-        calm_ticks=3,
+        File([_BILLING._replace(period=3, reruns=3, in_background=True), _EXPORT._replace(seconds=(1, 30, 70))])
     ),
     "dies again and again": Scenario(
-        "jobs: [{name: export, every: hour, catch_up: 1h, rerun_if_died: 1}]",
-        seconds={"export": [70]},
-        faults=at_random([crash], 0.1),
-        troubled_ticks=4,
-        calm_ticks=2,
+        File([_EXPORT._replace(seconds=(70,))]), faults=at_random([crash], 0.08), troubled_ticks=5, servers=three_servers
+    ),
+    "fan-in": Scenario(
+        File(
+            [
+                _hourly("left", within=HOUR, reruns=3, in_background=True, seconds=(2,)),
+                _hourly("right", within=HOUR, in_background=True, seconds=(2, 2, 65), fails=0.25),
+                _hourly("load", needs=(Need("left"), Need("right"))),
+                _hourly("report", offset=1, within=HOUR, needs=(Need("load"),)),
+            ]
+        ),
+        [any_trouble],
+        at_random(rate=0.007),
+        calm_ticks=6,
+        lonely_ticks=2,
+    ),
+    "pool": Scenario(
+        File([_hourly(f"job{number}", within=HOUR, pool="db", seconds=(2, 5, 30)) for number in range(4)], places=2),
+        [any_trouble],
+        at_random(rate=0.007),
+        lonely_ticks=3,
+    ),
+    "crowded pool": Scenario(
+        File([_GREEDY, _hourly("modest", offset=1, pool="db")], has_alerts=False),
+        faults=at_random([lost_message]),
+        servers=two_servers,
+        troubled_ticks=2,
+        lonely_ticks=0,
+    ),
+    "backfill in a crowded pool": Scenario(
+        File([_GREEDY._replace(period=2, seconds=(100,)), _hourly("import", offset=30, pool="db")], has_alerts=False),
+        [backfill("import", NOON - HOUR, NOON, 5, 0, must_finish=True)],
+        at_random([lost_message]),
+        two_servers,
+        troubled_ticks=1,
+        lonely_ticks=0,
     ),
     "two backfills": Scenario(
-        "jobs: [{name: import, every: hour, on_one_server: true}]",
-        events=_two_backfills_at_once_and_one_later,
-        backfilled=[("import", slot) for slot in _PAST_HOURS],
-        troubled_ticks=1,
+        File([_hourly("import", offset=1, overlap="skip", seconds=(0.01, 8, 25))]),
+        [backfill("import", *_PAST, 0, 0), backfill("import", *_PAST, 0, 1), backfill("import", *_PAST, -120, 1, True)],
+        servers=two_servers,
+        troubled_ticks=2,
+        calm_ticks=5,
+        lonely_ticks=3,
     ),
-    "last release": Scenario(
-        """jobs:
-        - {name: backup, every: hour, catch_up: 1h, on_one_server: true, without_overlapping: true}
-        - {name: mail, cron: '1 * * * *', catch_up: 1h, on_one_server: true}
-        - {name: sync, every: minute, on_one_server: true, without_overlapping: true}
-        """,
-        has_last_release=True,
+    "version 0.1": Scenario(
+        File([_BACKUP, _hourly("mail", offset=1, within=HOUR), Job("sync", 2, overlap="skip")]),
+        servers=beside_version_0_1,
+        lonely_ticks=0,
     ),
     "upgrade undone for hours": Scenario(
-        f"jobs: [{{name: billing, every: hour, {_ALL}}}]",
-        has_last_release=True,
-        events=_only_the_last_release_ticks_for_hours,
-        faults=at_random([lost_message]),
-        ticks_every=3600,
+        File([_BILLING._replace(period=60)]),
+        [events.only_the_old_server_ticks],
+        at_random([lost_message]),
+        beside_version_0_1,
+        ticks_every=HOUR,
         calm_ticks=2,
+        lonely_ticks=0,
     ),
     "frozen for hours": Scenario(
-        f"jobs: [{{name: billing, every: hour, {_ALL}}}]",
+        File([_BILLING._replace(period=60)]),
         faults=at_random([freeze]),
-        ticks_every=3600,
+        servers=two_servers,
+        ticks_every=HOUR,
         troubled_ticks=2,
         longest_fault=4,
         calm_ticks=5,
+        lonely_ticks=1,
     ),
-    "store forgets": Scenario(
-        f"jobs: [{{name: billing, every: minute, {_ALL}}}]",
-        faults=at_random([freeze, freeze, crash, lost_message]),
-        events=_forget,
-        troubled_ticks=4,
-        longest_fault=4,
-    ),
+    "store forgets": Scenario(any_file, [events.store_forgets, any_trouble], troubled_ticks=4),
     "old snapshot": Scenario(
-        f"jobs: [{{name: billing, every: minute, {_ALL}}}]",
-        faults=at_random([lost_message]),
-        events=_go_back_to_a_snapshot,
-        troubled_ticks=5,
-        calm_ticks=2,
+        File([_BILLING]), [events.store_goes_back], at_random([lost_message]), three_servers, 60, 4, 1, 2, 1
+    ),
+    "old snapshot and new containers": Scenario(
+        File([_BILLING]), [events.store_goes_back], at_random([lost_message]), containers, 60, 4, 1, 2, 1
     ),
 }
 
 
-def _nobody_ticks_at_noon(fleet):
-    fleet.faults.prepare(NOON + 60)
+def _one_fault(job, kind, tick=NOON, **others):
+    ticks = {"troubled_ticks": 1, "longest_fault": 1, "calm_ticks": 4, "lonely_ticks": 4, "servers": two_servers}
+    return Scenario(File([job]), faults=at_each_step(kind, tick), **ticks | others)
 
-
-def _nobody_ticks_at_noon_and_the_store_forgets(fleet):
-    _nobody_ticks_at_noon(fleet)
-    fleet.simulation.at(NOON + 250, partial(_lose_data, fleet, {}))
-
-
-_BACKUP = "jobs: [{name: backup, every: hour, catch_up: 1h, on_one_server: true, without_overlapping: true}]"
-_EXPORT = "jobs: [{name: export, every: hour, catch_up: 1h, rerun_if_died: true}]"
-_one_fault = partial(Scenario, troubled_ticks=1, calm_ticks=2, longest_fault=1)
 
 AT_EACH_STEP = {
-    "crash": _one_fault(_BACKUP, at_each_step(crash)),
-    "crash and rerun": _one_fault(_EXPORT, at_each_step(crash)),
-    "lost reply": _one_fault(_BACKUP, at_each_step(lost_message), calm_ticks=1),
-    "crash after a missed slot": _one_fault(
-        "jobs: [{name: sync, every: minute, catch_up: 1h, on_one_server: true}]",
-        at_each_step(crash),
-        events=_nobody_ticks_at_noon,
-    ),
-    "cut off": _one_fault(_BACKUP, at_each_step(cut_off)),
-    "sigterm": _one_fault(_BACKUP, at_each_step(sigterm), calm_ticks=1),
-    "freeze until the next tick": _one_fault(_BACKUP, at_each_step(freeze)),
-    "freeze beside the last release": _one_fault(
-        _BACKUP, at_each_step(freeze), has_last_release=True, longest_fault=2
-    ),
+    "crash": _one_fault(_BACKUP, crash),
+    "crash of a plain job": _one_fault(_hourly("plain", fails=0.5), crash),
+    "crash and rerun": _one_fault(_EXPORT, crash),
+    "lost reply": _one_fault(_BACKUP, lost_message),
+    "crash after a missed slot": _one_fault(Job("sync", 4), crash, NOON + 120, troubled_ticks=3, calm_ticks=2, lonely_ticks=5),
+    "cut off": _one_fault(_BACKUP, cut_off),
+    "sigterm": _one_fault(_BACKUP, sigterm),
+    "freeze until the next tick": _one_fault(_BACKUP, freeze),
+    "freeze beside version 0.1": _one_fault(_BACKUP, freeze, servers=beside_version_0_1, longest_fault=2, lonely_ticks=0),
     "freeze until the claim has expired": _one_fault(
-        f"jobs: [{{name: billing, cron: '0 12,13 * * *', {_ALL}}}]",
-        at_each_step(freeze),
-        ticks_every=3600,
-        longest_fault=3,
-        calm_ticks=3,
+        _BILLING._replace(period=60), freeze, ticks_every=HOUR, longest_fault=3, calm_ticks=3, lonely_ticks=0
     ),
     "freeze until the store has forgotten": _one_fault(
-        f"jobs: [{{name: billing, every: 2 minutes, {_ALL}}}]",
-        at_each_step(freeze),
-        events=_nobody_ticks_at_noon_and_the_store_forgets,
+        _BILLING._replace(period=2),
+        freeze,
+        NOON + 60,
+        events=[partial(events.store_forgets, instant=NOON + 250)],
         longest_fault=4,
         calm_ticks=5,
+        lonely_ticks=0,
     ),
 }
 SCENARIOS = AT_RANDOM | AT_EACH_STEP
+MIXTURE = list(SCENARIOS)

@@ -8,11 +8,16 @@ import itertools
 import math
 import os
 import random
+import time as time_module
 from collections import deque
+from queue import Empty
 
 from greenlet import GreenletExit, getcurrent, greenlet
 
-_MOST_TURNS = 1_000_000
+_MOST_TURNS = 300_000
+# Polling would be most of the work. So a thread that has had only time-outs for a while oversleeps, as on a
+# busy machine, up to the next multiple of this many seconds.
+_PUNCTUAL_POLLS, SLACK = 3, 3
 
 
 class Simulation:
@@ -25,66 +30,107 @@ class Simulation:
         self.process = None
         self.is_over = False
         self.threads = []
-        self._agenda = []
         self.numbers = itertools.count()
+        self.main = getcurrent()
+        self._agenda = []
+        self._place = None
 
     def at(self, instant, action):
-        heapq.heappush(self._agenda, (instant, next(self.numbers), action))
+        heapq.heappush(self._agenda, (max(instant, self.now), next(self.numbers), action))
 
     def run_until(self, end):
+        agenda = self._agenda
         for _ in range(_MOST_TURNS):
-            if not self._agenda or self._agenda[0][0] > end:
+            if not agenda or agenda[0][0] > end:
+                self.now = end
                 return
-            self.now, _, action = heapq.heappop(self._agenda)
+            self.now, _, action = heapq.heappop(agenda)
             action()
-        raise AssertionError("endless loop: the servers never come to rest")
+        raise AssertionError("all come to rest: an endless loop")
 
     def enter(self, process):
-        if process is not self.process:
-            self.process = process
-            os.environ.update(process.environment)
+        self.process = process
+        if process.place is not self._place:
+            self._place = folder, environment = process.place
+            os.chdir(folder)
+            os.environ.update(environment)
 
     def close(self):
         self.is_over = True
         for thread in self.threads:
-            thread.throw()
+            if thread:
+                self.enter(thread.process)
+                thread.throw()
 
 
 class Process:
-    def __init__(self, environment, clock_ahead):
-        self.environment = environment
+    """Its `place` is its working folder and its variables."""
+
+    def __init__(self, place, clock_ahead):
+        self.place = place
         self.clock_ahead = clock_ahead
         self.frozen_until = 0
         self.has_ended = False
 
 
 class Thread(greenlet):
-    def __init__(self, work, process=None):
+    def __init__(self, target, daemon=True, process=None):
         self._simulation = simulation = Simulation.current
-        super().__init__(work, parent=getattr(getcurrent(), "parent", None) or getcurrent())
+        super().__init__(parent=simulation.main)
         self.process = process or simulation.process
-        self._turn = 0
-        simulation.threads.append(self)
-        self.wake_after(0)
+        self._target, self._ended = target, Event()
+        self._turn = self._polls = 0
+
+    def start(self):
+        self._simulation.threads.append(self)
+        self.wake()
+
+    def run(self):
+        self._target()
+        self._ended.set()
+
+    def join(self, timeout=None):
+        self._ended.wait(timeout)
 
     def is_alive(self):
         return not self.dead and not self.process.has_ended
 
-    def wake_after(self, seconds):
-        """Unless something else wakes it first."""
-        simulation, turn = self._simulation, self._turn
+    def wake(self):
+        self._polls = 0
+        self._wake_at(self._simulation.now)
+
+    def wait(self, seconds, is_exact=False):
+        """Until then, unless something wakes it first."""
+        simulation = self._simulation
+        if simulation.is_over:
+            raise GreenletExit
+        if seconds < math.inf:
+            instant = simulation.now + max(seconds, 1e-6)
+            if not is_exact:
+                self._polls += 1
+                if self._polls > _PUNCTUAL_POLLS:
+                    instant = math.ceil(instant / SLACK) * SLACK + simulation.random.random() / 50
+            self._wake_at(instant)
+        simulation.main.switch()
+
+    def _wake_at(self, instant):
+        simulation, process, turn = self._simulation, self.process, self._turn
 
         def wake():
-            if turn != self._turn or not self.is_alive():
+            if turn != self._turn or process.has_ended:
                 return
-            if (thaw := self.process.frozen_until) > simulation.now:
-                simulation.at(thaw + simulation.random.random() / 1000, wake)
+            if process.frozen_until > simulation.now:
+                simulation.at(process.frozen_until + simulation.random.random() / 1000, wake)
             else:
                 self._turn += 1
-                simulation.enter(self.process)
+                simulation.enter(process)
                 self.switch()
 
-        simulation.at(simulation.now + seconds, wake)
+        simulation.at(instant, wake)
+
+
+def spend(seconds):
+    getcurrent().wait(seconds, is_exact=True)
 
 
 class Time:
@@ -105,12 +151,9 @@ class Time:
 
     @staticmethod
     def sleep(seconds):
-        if Simulation.current.is_over:
-            raise GreenletExit
-        thread = getcurrent()
-        if seconds < math.inf:
-            thread.wake_after(seconds)
-        thread.parent.switch()
+        getcurrent().wait(seconds)
+
+    gmtime, strftime = time_module.gmtime, time_module.strftime
 
 
 class Condition:
@@ -125,17 +168,20 @@ class Condition:
     def __exit__(self, *_):
         pass
 
-    def wait_for(self, is_met, timeout=None):
-        deadline = math.inf if timeout is None else Time.monotonic() + timeout
-        while not is_met() and (left := deadline - Time.monotonic()) > 0:
-            self._waiting.append(thread := getcurrent())
-            Time.sleep(left)
-            self._waiting.remove(thread)
+    def wait(self, timeout=None, is_exact=False):
+        self._waiting.append(thread := getcurrent())
+        thread.wait(math.inf if timeout is None else timeout, is_exact)
+        self._waiting.remove(thread)
+
+    def wait_for(self, is_met, timeout=None, is_exact=False):
+        deadline = math.inf if timeout is None else Simulation.current.now + timeout
+        while not is_met() and (left := deadline - Simulation.current.now) > 0:
+            self.wait(left, is_exact)
         return is_met()
 
     def notify_all(self):
         for thread in self._waiting:
-            thread.wake_after(0)
+            thread.wake()
 
 
 class Event:
@@ -152,8 +198,8 @@ class Event:
     def clear(self):
         self._is_set = False
 
-    def wait(self, timeout=None):
-        return self._changed.wait_for(self.is_set, timeout)
+    def wait(self, timeout=None, is_exact=False):
+        return self._is_set or self._changed.wait_for(self.is_set, timeout, is_exact)
 
 
 class Lock:
@@ -162,7 +208,8 @@ class Lock:
 
     def __enter__(self):
         thread = getcurrent()
-        self._changed.wait_for(lambda: not self._owners or self._owners[0] is thread)
+        while self._owners and self._owners[0] is not thread:
+            self._changed.wait()
         self._owners.append(thread)
 
     def __exit__(self, *_):
@@ -170,52 +217,21 @@ class Lock:
         self._changed.notify_all()
 
 
+class SimpleQueue:
+    def __init__(self):
+        self._items, self._changed = deque(), Condition()
+
+    def put(self, item):
+        self._items.append(item)
+        self._changed.notify_all()
+
+    def get(self, timeout=None):
+        if not self._changed.wait_for(self._items.__len__, timeout):
+            raise Empty
+        return self._items.popleft()
+
+
 class Threading:
     """Stands in for the module."""
 
     Thread, Condition, Event, Lock, RLock = Thread, Condition, Event, Lock, Lock
-
-
-def in_thread(work):
-    ended = Event()
-
-    def work_then_end():
-        work()
-        ended.set()
-
-    thread = Thread(work_then_end)
-    thread.join = ended.wait
-    return thread
-
-
-class Worker:
-    """Like the real one, it goes on with a call that its caller has given up on."""
-
-    def __init__(self):
-        self._calls, self._changed = deque(), Condition()
-        self.thread = in_thread(self._serve)
-
-    def call(self, work, seconds):
-        reply = []
-        self._put((work, reply))
-        if not self._changed.wait_for(lambda: reply, max(0, seconds)):
-            raise TimeoutError
-        if isinstance(reply[0], Exception):
-            raise reply[0]
-        return reply[0]
-
-    def close(self, last_work=None):
-        self._put(None)
-
-    def _put(self, call):
-        self._calls.append(call)
-        self._changed.notify_all()
-
-    def _serve(self):
-        while self._changed.wait_for(lambda: self._calls) and (call := self._calls.popleft()):
-            work, reply = call
-            try:
-                reply.append(work())
-            except Exception as error:
-                reply.append(error)
-            self._changed.notify_all()

@@ -9,6 +9,7 @@ class Keys:
 
     def __init__(self):
         self.entries = {}
+        self.restored_at = None
 
     def get(self, key):
         value, expires_at = self.entries.get(key, (None, 0))
@@ -24,21 +25,30 @@ class Keys:
 class SimulatedStore(Store):
     """The writes of a batch are made one by one, so a fault can fall between a claim and its lease."""
 
-    def __init__(self, fleet):
-        self._fleet = fleet
+    def __init__(self, keys, step=lambda keys, is_reply: None, saw=lambda write: None):
+        self._keys, self._step, self._saw = keys, step, saw
 
     def read(self, keys):
-        self._fleet.step(keys, is_reply=False)
-        values = [self._fleet.keys.get(key) for key in keys]
-        self._fleet.step(keys, is_reply=True)
+        self._step(keys, is_reply=False)
+        values = list(map(self._keys.get, keys))
+        self._step(keys, is_reply=True)
         return values
 
-    def _write_one(self, write):
-        self._fleet.step([write.key], is_reply=False)
-        if is_made := self._fleet.keys.apply(write):
-            self._fleet.saw(write)
-        self._fleet.step([write.key], is_reply=True)
-        return is_made
+    def write(self, batch):
+        made = [0] * len(batch)
+        self._step([writes[0].key for writes in batch], is_reply=False)
+        for number, writes in enumerate(batch):
+            for write in writes:
+                if is_made := self._keys.apply(write):
+                    made[number] += 1
+                    self._saw(write)
+                self._step([write.key], is_reply=True)
+                if not is_made:
+                    break
+        return made
+
+    def restored_ago(self):
+        return self._keys.restored_at and Time.monotonic() - self._keys.restored_at
 
     def close(self):
         pass

@@ -1,0 +1,203 @@
+"""Whatever went wrong is told, and nothing else is, nor anything twice."""
+
+import math
+
+from tests.model.accounts import is_made_good, may_be_missed
+from tests.model.fleet import KILLED, MOMENT
+from tests.model.jobs import LEASE, LEFT_AFTER, MINUTE, NOON, group_of
+from tests.model.truth import require
+
+_TOLD = "no slot ends in silence"
+# A receiver that refuses is tried again after one, one and two minutes.
+_TIME_TO_TELL = 3 * MINUTE
+
+
+def check_alerts(truth):
+    incidents = {}
+    for alert in (each for each in truth.fleet.alerts if each.job):
+        require(_is_true(truth, alert), "no false alert", alert.job, alert.slot, alert.text)
+        earlier = incidents.setdefault((alert.receiver, group_of(alert.job)), [])
+        same = next((each for each in reversed(earlier) if each.event in (alert.event, "recovered")), None)
+        if alert.event == "recovered":
+            require(earlier or truth.fleet.data_lost_at, "no false alert", alert.job, None, "nothing was wrong")
+            same = next(iter(earlier[-1:]), None)
+        elif same and same.event == "recovered" and alert.event != "died" and alert.slot:
+            copies = len(truth.commands(alert.job, alert.slot)) if alert.event == "failed" else 1
+            told = [each for each in earlier if each[2:5] == alert[2:5]]
+            same = told[-1] if len(told) >= max(copies, 1) else None
+        if same and same.event == alert.event:
+            require(_may_repeat(truth, same, alert), "no alert twice", alert.job, alert.slot, alert.text)
+        earlier.append(alert)
+    for alert in (each for each in truth.fleet.alerts if not each.job and each.event != "recovered"):
+        had_trouble = any(each.absences for each in truth.fleet.processes if each.server is alert.sender.server)
+        is_true = alert.event == "backend_error" and (had_trouble or truth.fleet.data_lost_at)
+        require(is_true, "no false alert", "the backend", None, alert.text)
+
+
+def _may_repeat(truth, first, second):
+    """The sender of the first could not note that it had arrived, or that of the second had read it before."""
+    return (
+        first.is_reply_lost
+        or first.sender.was_absent(first.at - LEASE, first.at + MOMENT)
+        or second.sender.was_absent(first.at - LEASE, second.at)
+        or any(first.at - 5 * MINUTE < lost < second.at for lost in truth.fleet.data_lost_at)
+    )
+
+
+def _is_true(truth, alert):
+    names = [name for name in truth.names if alert.job in (name, group_of(name))]
+    if alert.event == "recovered":
+        return any(_has_recovered(truth, name, alert) for name in names)
+    check = {"failed": _has_failed, "died": _has_died, "missed": _was_missed, "blocked": _is_blocked}[alert.event]
+    # A message about many jobs names no slot.
+    return any(
+        check(truth, name, slot, alert.at)
+        for name in names
+        for slot in ([alert.slot] if alert.slot else [truth.fleet.first_tick, *truth.slots(name)])
+    )
+
+
+def _extra_runs(truth, name, slot):
+    return [each for each in truth.fleet.commands if (each.job, each.slot, each.trigger) == (name, slot, "start")]
+
+
+def _has_failed(truth, name, slot, at):
+    return any(each.status and each.ends_at <= at for each in [*truth.commands(name, slot), *_extra_runs(truth, name, slot)])
+
+
+def _has_died(truth, name, slot, at):
+    is_extra = any((each.job, each.command) == (name, "start") for each in truth.fleet.requests)
+    return truth.may_have_died(name, slot) or truth.may_be_forgotten(slot) or (is_extra and any(each.was_disturbed(0, at) for each in truth.fleet.processes))
+
+
+def _was_missed(truth, name, slot, at):
+    runs = (each for each in truth.commands(name, slot) if each.trigger not in ("backfill", "retry"))
+    has_run = any(not each.was_out_of_touch for each in runs) and not truth.may_be_forgotten(slot)
+    is_extra = any(each.job == name for each in truth.fleet.requests)
+    is_due = not truth.is_surely_not_due(name, slot) or _may_be_latest_after_gap(truth, name)
+    return is_extra or (is_due and not has_run and may_be_missed(truth, truth.fleet.job(name), slot, at))
+
+
+def _may_be_latest_after_gap(truth, name):
+    job, versions = truth.fleet.job(name), truth.versions(name, 0)
+    return job.within and not job.all_slots and any(not each or not each.enabled for each in versions)
+
+
+def _is_blocked(truth, name, slot, at):
+    files = (file for file in truth.files(0) if name in file.jobs)
+    return truth.may_be_forgotten(slot - truth.fleet.job(name).period * MINUTE) or any(
+        not need.any_outcome
+        and (not (success := truth.success(other.name, its_slot)) or success.trigger in ("backfill", "retry", "rerun"))
+        and not truth.is_surely_paused(other.name, its_slot, truth.closed_by(other.name, its_slot))
+        for file in files
+        for need, other, its_slot in file.needs_of(file.jobs[name], slot)
+    )
+
+
+def _has_recovered(truth, name, alert):
+    job, commands = truth.fleet.job(name), [each for each in truth.fleet.commands if each.job == name]
+    if "no longer in the schedule" in alert.text:
+        return None in truth.versions(name, 0, alert.at - LEFT_AFTER + MINUTE + truth.margin)
+    if "given up" in alert.text:
+        return any(each and each.all_slots and alert.slot + each.within < alert.at + truth.margin for each in truth.versions(name, 0))
+    troubles = [each for each in truth.fleet.alerts if each[1:4:2] == alert[1:4:2] and each.at < alert.at and each.slot]
+    last = next((each for each in reversed(troubles) if each.event != "recovered"), None)
+    if not last or truth.fleet.data_lost_at:
+        return True
+    successes = [each for each in commands if each.has_succeeded and each.ends_at <= alert.at]
+    if job.all_slots and last.event == "failed" and not job.items and truth.commands(name, last.slot):
+        return any(each.slot == last.slot for each in successes) or last.slot + job.within < alert.at + truth.margin
+    return any(each.slot >= last.slot for each in successes) or (job.all_slots and successes)
+
+
+def check_all_is_told(truth, views):
+    for name in truth.names:
+        for slot in truth.slots(name):
+            if not truth.may_be_forgotten(slot):
+                _check_runs_are_told(truth, views, name, slot)
+            if truth.is_surely_due(name, slot) and not truth.commands(name, slot):
+                _check_is_told_or_held_back(truth, views, name, slot)
+    for name, job in views.file.jobs.items():
+        if job.enabled and not job.items and not truth.fleet.data_lost_at:
+            _check_incident(truth, views, job)
+
+
+def _check_runs_are_told(truth, views, name, slot):
+    for command in truth.commands(name, slot):
+        if command.status and not command.is_running:
+            events = ["failed", *["died"] * (command.status == KILLED or command.was_out_of_touch)]
+            # A job without locks leaves no trace in its first moment, and so is missed.
+            is_traceless = command.may_be_unrecorded and not truth.claims(name, slot)
+            others = any(each is not command for each in truth.commands(name, slot))
+            if not (command.may_be_unrecorded and others):
+                _require_told(truth, views, name, slot, events + ["missed"] * is_traceless, command.ends_at + LEASE)
+
+
+def _check_is_told_or_held_back(truth, views, name, slot):
+    closed_by, found = truth.closed_by(name, slot), views.why.get((name, slot))
+    if truth.may_be_forgotten(slot):
+        has_heard = any(each.event == "backend_error" for each in truth.fleet.alerts)
+        can_tell = any(not each.is_container for each in truth.fleet.servers) or truth.fleet.keys.restored_at
+        if has_heard or not can_tell:
+            return
+    if not found or not truth.has_stayed(name, slot) or truth.may_be_forgotten(slot):
+        if not _may_be_held_back(truth, name, slot) and not truth.fleet.job(name).needs:
+            _require_told(truth, views, name, slot, ["missed", "died"], closed_by)
+    elif found.verdict == "missed":
+        _require_told(truth, views, name, slot, ["missed", *["blocked"] * bool(views.file.jobs[name].needs)], closed_by)
+    elif found.verdict == "ran":
+        _require_told(truth, views, name, slot, ["died"], max(each.at for each in truth.claims(name, slot)) + LEASE)
+    elif found.verdict == "skipped_needs" and not _is_behind_one_held_back(truth, views, name, slot):
+        _require_told(truth, views, name, slot, ["blocked", "missed"], closed_by, or_its_cause=True)
+
+
+def _may_be_held_back(truth, name, slot):
+    return (
+        truth.was_disabled_since(name, slot)
+        or truth.may_be_paused(name, slot, truth.closed_by(name, slot))
+        or truth.fleet.refusals.get((name, slot))
+        or (truth.fleet.job(name).has_lease and truth.may_have_overlapped(name, slot))
+        or (truth.fleet.job(name).items and None in truth.versions(name, slot))
+    )
+
+
+def _is_behind_one_held_back(truth, views, name, slot):
+    return any(
+        not truth.success(other.name, its_slot)
+        and (_may_be_held_back(truth, other.name, its_slot) or _is_behind_one_held_back(truth, views, other.name, its_slot))
+        for _, other, its_slot in views.file.needs_of(views.file.jobs[name], slot)
+    )
+
+
+def _require_told(truth, views, name, slot, events, known_at, or_its_cause=False):
+    """An incident tells each event once, so an alert covers all until the next `recovered`."""
+    deadline = max(known_at, truth.all_is_well_from) + _TIME_TO_TELL + truth.fleet.scenario.ticks_every + truth.margin
+    if deadline > truth.now:
+        return
+    for receiver, covered in views.file.receivers.items():
+        if covered in (None, group_of(name)):
+            got = [each for each in truth.fleet.alerts if each.receiver == receiver and each.job]
+            own = [each for each in got if each.job in (name, group_of(name))]
+            is_told = any(
+                alert.event in events and alert.at < deadline and _end_of_incident(alert, own) > slot - truth.margin
+                for alert in own
+            )
+            is_told |= or_its_cause and any(each not in own and each.event != "recovered" for each in got)
+            require(is_told, _TOLD, name, slot, f"{receiver} got no {' or '.join(events)}")
+
+
+def _end_of_incident(alert, alerts):
+    return min((each.at for each in alerts if each.event == "recovered" and each.at > alert.at), default=math.inf)
+
+
+def _check_incident(truth, views, job):
+    alerts = [each for each in truth.fleet.alerts if (each.receiver, each.job) == ("everything", job.name)]
+    is_open, state = bool(alerts) and alerts[-1].event != "recovered", views.jobs[job.name]["state"]
+    commands = [each for each in truth.fleet.commands if each.job == job.name]
+    is_settled = truth.now > truth.all_is_well_from + _TIME_TO_TELL + truth.margin
+    if not is_settled or not views.file.has_alerts or any(0 < truth.now - each.ends_at < MOMENT for each in commands):
+        return
+    if is_made_good(truth, job) and truth.slots(job.name)[-1] >= NOON:
+        require(not is_open, "every incident ends", job.name)
+    if state == "failing":
+        require(is_open, "the views agree", job.name, None, "it is failing, and no incident is open")

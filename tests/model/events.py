@@ -1,0 +1,146 @@
+"""What people do to a fleet, and what befalls its store. Each function plans its part of one seed."""
+
+import math
+from functools import partial
+
+from cronlock.text import iso
+from tests.model.fleet import Pause
+from tests.model.jobs import HOUR, LEASE, MINUTE, NOON, group_of
+
+
+def _some_time(fleet, after=None):
+    """In the troubled time, and often just when the ticks are at work."""
+    instant = fleet.random.uniform(after or fleet.trouble_begins, max(after or 0, fleet.trouble_ends))
+    in_a_tick = math.ceil(instant / MINUTE) * MINUTE + fleet.random.uniform(0, 0.1)
+    return in_a_tick if fleet.random.random() < 0.25 else instant
+
+
+def outage(fleet):
+    """No server ticks for a while."""
+    since = fleet.random.uniform(NOON - 20, fleet.trouble_ends - MINUTE)
+    until = min(fleet.trouble_ends, since + fleet.random.choice([1, 2, 3, 5]) * MINUTE)
+
+    def begin():
+        fleet.tell("no server ticks for a while")
+        for server in fleet.servers:
+            server.down_until = until
+            if server.worker and not server.worker.has_ended:
+                server.worker.stop()
+
+    fleet.simulation.at(since, begin)
+
+
+def backend_is_down(fleet):
+    since = fleet.random.uniform(NOON - 5, fleet.trouble_ends - MINUTE)
+    until = min(fleet.trouble_ends, since + fleet.random.uniform(20, 200))
+
+    def begin():
+        fleet.tell("the backend is down for a while")
+        for server in fleet.servers:
+            server.cut_off_until = until
+
+    fleet.simulation.at(since, begin)
+
+
+def pause(fleet):
+    """Of a job, of the fleet or of a server. It ends by `resume`, or by itself."""
+    random, since = fleet.random, _some_time(fleet)
+    until = since + random.choice([20, 70, 150, 200])
+    names = [(job.name, None) for job in fleet.laptop.file.written]
+    servers = [(None, each.name) for each in fleet.servers if not each.is_container]
+    job, server = random.choice([random.choice(names), (None, None), random.choice(servers or names)])
+    if any(each[:2] == (job, server) for each in fleet.pauses):
+        return
+    target = [job] if job else ["--server", server] if server else []
+    ends_by_itself = random.random() < 0.5
+
+    def begin():
+        if job and not any(group_of(name) == job for name in fleet.laptop.file.jobs):
+            fleet.pauses.remove(Pause(job, server, since, until))
+            return
+        fleet.type(fleet.laptop, "pause", *target, *["--for", f"{until - since:.0f}s"] * ends_by_itself)
+        if not ends_by_itself:
+            fleet.simulation.at(until, partial(fleet.type, fleet.laptop, "resume", *target))
+
+    fleet.pauses.append(Pause(job, server, since, until))
+    fleet.simulation.at(since, begin)
+
+
+def deploy(fleet, file, instant):
+    """Each server gets the file at once, or a minute or two later. Returns when the last one has it."""
+    spread = fleet.random.choice([0, 0, 70, 150])
+    times = [instant + fleet.random.uniform(0, spread) for _ in fleet.servers]
+
+    def give(server):
+        fleet.tell(f"{server.name} gets {file.text().partition('jobs')[2] if server is fleet.laptop else 'the file'}")
+        server.deploy(file)
+
+    for server, at in zip([fleet.laptop, *fleet.servers], [instant, *times], strict=True):
+        fleet.simulation.at(at, partial(give, server))
+    return max(times)
+
+
+def _a_job_by_itself(fleet):
+    file = fleet.laptop.file
+    return fleet.random.choice([job for job in file.written if not file.needed_by(job.name)])
+
+
+def new_timing(fleet):
+    file, job = fleet.laptop.file, _a_job_by_itself(fleet)
+    period, offset = fleet.random.choice([(1, 0), (2, 0), (2, 1), (3, 0), (5, 1), (60, 2)])
+    done = deploy(fleet, file.changed(job.name, period=period, offset=offset), _some_time(fleet))
+    if fleet.random.random() < 0.3 and done < fleet.trouble_ends:
+        deploy(fleet, file, _some_time(fleet, done + 1))
+
+
+def new_window(fleet):
+    job = _a_job_by_itself(fleet)
+    within = fleet.random.choice([150, HOUR] if job.all_slots else [0, 150, HOUR]) * job.on_one_server
+    deploy(fleet, fleet.laptop.file.changed(job.name, within=within), _some_time(fleet))
+
+
+def a_job_leaves(fleet):
+    """It is removed or disabled, and mostly returns."""
+    file, job = fleet.laptop.file, _a_job_by_itself(fleet)
+    may_go = len(file.written) > 1 and not job.needs and fleet.random.random() < 0.7
+    done = deploy(fleet, file.without(job.name) if may_go else file.changed(job.name, enabled=False), _some_time(fleet))
+    if fleet.random.random() < 0.7:
+        deploy(fleet, file, done + fleet.random.uniform(1, 200))
+
+
+def backfill(name, first, last, instant, server, must_finish=False):
+    def plan(fleet):
+        words = ["backfill", name, "--from", iso(first), "--to", iso(last)]
+        at = fleet.calm_ends + instant if instant < 0 else NOON + instant
+        fleet.soon_after(at, partial(fleet.type, fleet.servers[server], *words))
+        fleet.backfills += [(name, slot) for slot in fleet.job(name).slots(first, last) if must_finish]
+
+    return plan
+
+
+def _lose_data(fleet, entries, can_tell=False):
+    fleet.tell("THE STORE LOSES DATA")
+    fleet.keys.entries = dict(entries)
+    fleet.keys.restored_at = fleet.simulation.now if can_tell else None
+    fleet.data_lost_at.append(fleet.simulation.now)
+
+
+def store_forgets(fleet, instant=None):
+    instant = instant or fleet.trouble_ends - fleet.random.uniform(0, 100)
+    fleet.simulation.at(instant, partial(_lose_data, fleet, {}))
+
+
+def store_goes_back(fleet):
+    """To a copy that every server has seen beyond. New containers cannot know that, so then the store tells."""
+    snapshot, can_tell = {}, any(server.is_container for server in fleet.servers)
+    fleet.simulation.at(NOON + fleet.random.uniform(-LEASE, 1), lambda: snapshot.update(fleet.keys.entries))
+    instant = fleet.trouble_ends - fleet.random.choice([30, 58.9, 58.95])
+    fleet.simulation.at(instant, partial(_lose_data, fleet, snapshot, can_tell))
+
+
+def only_the_old_server_ticks(fleet):
+    def stop_the_others():
+        for server in fleet.servers:
+            server.down_until = fleet.trouble_ends * (server.kind != "version 0.1")
+
+    fleet.simulation.at(NOON - 2 * MINUTE, stop_the_others)

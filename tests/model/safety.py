@@ -1,0 +1,95 @@
+"""What must hold whenever a command begins."""
+
+from tests.model.fleet import MOMENT
+from tests.model.jobs import LEASE, MINUTE
+from tests.model.truth import Truth, require
+
+_BY_HAND = ("backfill", "retry")
+
+
+def check_commands(truth: Truth):
+    commands = truth.fleet.commands
+    for number, command in enumerate(commands):
+        job, earlier = truth.fleet.job(command.job), commands[:number]
+        _never_more_holders_than_places(truth, job, command, earlier)
+        _never_while_paused(truth, job, command)
+        if command.trigger != "start":
+            _never_twice(truth, job, command, earlier)
+            _never_before_its_needs(truth, job, command, earlier)
+            _only_when_due(truth, job, command)
+
+
+def _never_twice(truth, job, command, earlier):
+    copies = [
+        other
+        for other in truth.commands(job.name, command.slot)
+        if other in earlier and not _may_be_forgotten(truth, other, command)
+        if job.on_one_server or other.process.disk.name == command.process.disk.name
+    ]
+    # One that was frozen just before its command may wake after the one that took over from it.
+    alive = [
+        each
+        for each in [*copies, command]
+        if not each.process.was_disturbed(each.began_at - LEASE, each.ends_at + MOMENT)
+        if not (each.status and each.ends_at < command.began_at and command.trigger in _BY_HAND)
+    ]
+    triggers = [each.trigger for each in [*copies, command]]
+    reruns, by_hand = triggers.count("rerun"), sum(map(triggers.count, _BY_HAND))
+    holds = len(alive) <= 1 and (by_hand or reruns <= job.reruns) and len(triggers) - reruns - by_hand <= 1
+    require(holds, "never twice", job.name, command.slot)
+
+
+def _may_be_forgotten(truth, first, second):
+    """A store that loses data may repeat the slot that is the present one on the slowest clock."""
+    slowest = min(server.clock_ahead for server in truth.fleet.servers)
+    return any(
+        first.slot >= (lost_at + slowest) // MINUTE * MINUTE and first.began_at - LEASE < lost_at
+        for lost_at in truth.fleet.data_lost_at
+    )
+
+
+def _never_before_its_needs(truth, job, command, earlier):
+    def is_met(need, other, slot):
+        runs = [each for each in truth.commands(other.name, slot) if each in earlier]
+        if need.any_outcome:
+            later = (each for each in truth.commands(other.name, slot) if each.ends_at > command.began_at)
+            return all(each.trigger in _BY_HAND or each.was_out_of_touch for each in later)
+        is_excused = (other.items or need.all_slots) and not truth.is_surely_due(other.name, slot)
+        is_new = need.all_slots and slot < truth.fleet.first_tick
+        return is_excused or is_new or any(each.has_succeeded and each.ends_at <= command.began_at for each in runs)
+
+    files = (file for file in truth.files(command.process.started_at, command.began_at) if job.name in file.jobs)
+    is_free = (all(is_met(*each) for each in file.needs_of(file.jobs[job.name], command.slot)) for file in files)
+    require(any(is_free), "never before its needs", job.name, command.slot)
+
+
+def _never_more_holders_than_places(truth, job, command, earlier):
+    """A job's lease is a pool of one. Whoever was out of touch may have lost its place without knowing."""
+    holders = [
+        truth.fleet.job(other.job)
+        for other in [*earlier, command]
+        if other.ends_at > command.began_at
+        and not other.process.was_absent(other.began_at - LEASE, command.began_at)
+        and not any(other.began_at - MOMENT < lost < command.began_at for lost in truth.fleet.data_lost_at)
+    ]
+    promise = "never more holders than places"
+    if job.has_lease:
+        require(holders.count(job) <= 1, promise, job.name, command.slot)
+    if job.pool:
+        in_pool = sum(holder.pool == job.pool for holder in holders)
+        require(in_pool <= command.process.file.places, promise, job.name, command.slot)
+
+
+def _never_while_paused(truth, job, command):
+    at, process = command.began_at, command.process
+    is_paused = truth.is_surely_paused(job.name, at, at, process.disk.name)
+    require(not is_paused or command.was_out_of_touch, "never while paused", job.name, command.slot)
+
+
+def _only_when_due(truth, job, command):
+    """After a gap, a plain `catch_up` runs its latest slot."""
+    was_gone = any(not each or not each.enabled for each in truth.versions(job.name, 0))
+    is_excused = command.trigger in _BY_HAND or (was_gone and job.within and not job.all_slots)
+    is_due = not truth.is_surely_not_due(job.name, command.slot)
+    is_on_time = command.began_at + command.process.clock_ahead >= command.slot
+    require((is_due or is_excused) and is_on_time, "only when due", job.name, command.slot)

@@ -1,0 +1,175 @@
+"""What the contract makes of all that the simulation saw. Nothing here asks cronlock."""
+
+import math
+from collections import defaultdict
+from itertools import pairwise
+
+from tests.model.fleet import MOMENT
+from tests.model.jobs import DAY, GRACE, LEASE, LEFT_AFTER, MINUTE, NOON, clock, group_of
+
+
+def require(holds, promise, job, slot=None, detail=""):
+    if not holds:
+        where = f"{job} for {clock(slot)}" if slot else job
+        raise AssertionError(f"{promise}: {where}{f': {detail}' if detail else ''}")
+
+
+class Truth:
+    def __init__(self, fleet):
+        self.fleet, self.now = fleet, fleet.simulation.now
+        # By how much two servers may disagree on when something happened.
+        self.margin = fleet.skew + MOMENT
+        self._commands = defaultdict(list)
+        for command in fleet.commands:
+            if command.trigger != "start":
+                self._commands[command.job, command.slot].append(command)
+        # Each version of the schedule, with the times between which somebody went by it.
+        self._files = [
+            (file, since, until + MOMENT)
+            for server in fleet.servers
+            for (since, file), (until, _) in pairwise([*server.files, (math.inf, None)])
+        ]
+        self._files += [
+            (each.file, each.started_at, each.ended_at if each.server.kind != "work" else _last_absence(each))
+            for each in fleet.processes
+            if each.server is not fleet.laptop and each.file is not each.server.file
+        ]
+        self.names = list(dict.fromkeys(name for file, _, _ in self._files for name in file.jobs))
+        self.sound_ticks = [tick for tick in fleet.ticks if self._is_sound(tick)]
+        absences = (min(until, since + LEASE) if until == math.inf else until for each in fleet.processes for since, until in each.absences)
+        self.all_is_well_from = max([fleet.trouble_ends, *absences]) + LEASE
+
+    def commands(self, name, slot):
+        return self._commands.get((name, slot), [])
+
+    def claims(self, name, slot):
+        return self.fleet.claims.get((name, slot), [])
+
+    def files(self, first, last=math.inf):
+        return {file for file, since, until in self._files if since <= last and first <= until}
+
+    def versions(self, name, first, last=math.inf):
+        return {file.jobs.get(name) for file in self.files(first, last)}
+
+    def slots(self, name):
+        """All that any version has had since noon."""
+        jobs = filter(None, self.versions(name, 0))
+        return sorted({slot for job in jobs for slot in job.slots(NOON, self.now) if job.enabled})
+
+    def is_surely_due(self, name, slot):
+        """Every server's schedule had it. If that took an edit, a tick had seen the edit."""
+        lacking = [
+            until
+            for file, since, until in self._files
+            if since <= slot + MINUTE + self.margin and not _has(file, name, slot)
+        ]
+        ticks = (tick for tick in self.sound_ticks if tick.process.server.kind == "cron")
+        return not lacking or any(max(lacking) + self.margin < tick.at < slot - self.margin for tick in ticks)
+
+    def is_surely_not_due(self, name, slot):
+        """No server's schedule had it, and a tick had shown that."""
+        until = slot + MINUTE + self.margin
+        having = [end for file, since, end in self._files if since <= until and _has(file, name, slot)]
+        return any(max(having, default=0) + MINUTE + self.margin < tick.at < slot for tick in self.sound_ticks)
+
+    def has_stayed(self, name, slot):
+        return all(job and job.has(slot) for job in self.versions(name, slot))
+
+    def was_disabled_since(self, name, slot):
+        return any(job and not job.enabled for job in self.versions(name, slot))
+
+    def closed_by(self, name, slot):
+        """By then it has ended, unless it runs."""
+        ends = [slot + self._wait_for_turn(name, slot)]
+        for file in self.files(slot - MINUTE):
+            if (job := file.jobs.get(name)) and job.has(slot):
+                ends.append(slot + job.jitter + GRACE)
+                if file.can_be_owed(job):
+                    outlasts = job.within and (job.all_slots or job.needs or job.reruns)
+                    ends.append((slot + job.within if outlasts else job.surely_owed_until(slot)) + GRACE)
+        if not self.has_stayed(name, slot):
+            last_edit = max(server.files[-1][0] for server in self.fleet.servers)
+            ends.append(max(last_edit, self.all_is_well_from) + MINUTE + LEFT_AFTER)
+        if any(each.job == name and each.trigger in ("backfill", "retry", "start") for each in self.fleet.commands):
+            ends.append(slot + DAY * self.may_have_overlapped(name, slot))
+        return max(ends) + self.margin
+
+    def may_be_paused(self, name, first, last):
+        return any(
+            each.since - self.margin <= last and first <= each.until + self.margin for each in self._pauses(name)
+        )
+
+    def is_surely_paused(self, name, first, last, server=None):
+        return any(
+            each.since + self.margin < first and last < each.until - self.margin
+            for each in self._pauses(name, server)
+            if not any(each.since - 5 * MINUTE < lost < last + self.margin for lost in self.fleet.data_lost_at)
+        )
+
+    def may_have_overlapped(self, name, slot):
+        """Another copy ran, or may have left its lease behind, when somebody went for this slot."""
+        claims = self.claims(name, slot)
+        others = [
+            claim for (job, its), own in self.fleet.claims.items() if job == name and its != slot for claim in own
+        ]
+        for at in [claim.at for claim in claims] or [tick.at for tick in self.fleet.ticks if tick.minute == slot]:
+            copies = (each for each in self.fleet.commands if each.job == name and each.slot != slot)
+            if any(each.began_at - 1 < at < each.ends_at + MOMENT for each in copies):
+                return True
+            if any(each.at < at + 1 and each.process.was_absent(at - LEASE - MOMENT, at + 1) for each in others):
+                return True
+            if any(abs(each.at - at) < 1 for each in others):
+                return True
+        return bool(others) and any(claim.was_disturbed for claim in claims)
+
+    def may_have_died(self, name, slot):
+        """Nobody can tell whether a runner that vanished after its claim had started the command."""
+        return any(claim.was_disturbed for claim in self.claims(name, slot)) or any(
+            each.process.was_disturbed(each.began_at, each.ends_at + MOMENT) for each in self.commands(name, slot)
+        )
+
+    def may_be_forgotten(self, slot):
+        return any(slot < lost + MINUTE + self.margin for lost in self.fleet.data_lost_at)
+
+    def success(self, name, slot):
+        """The command that made it good, if every server could know of that at once."""
+        last = self.commands(name, slot)[-1:]
+        return next((each for each in last if each.has_succeeded and not each.was_out_of_touch), None)
+
+    def _pauses(self, name, server=None):
+        targets = [(None, None), (name, None), (group_of(name), None), (None, server)]
+        return [each for each in self.fleet.pauses if each[:2] in targets]
+
+    def _wait_for_turn(self, name, slot):
+        ticks = (tick for tick in self.fleet.ticks if tick.minute == slot)
+        return max((self._busy_until(tick) - slot for tick in ticks), default=0) + LEASE
+
+    def _busy_until(self, tick):
+        if tick.process.server.kind != "work":
+            return min(tick.process.ended_at, self.now)
+        own = (each for each in self.fleet.commands if each.process is tick.process and each.slot <= tick.minute)
+        return max((each.ends_at for each in own), default=tick.at)
+
+    def _is_sound(self, tick):
+        """Nothing kept it from doing all of its work."""
+        process, until = tick.process, self._busy_until(tick) + MINUTE
+        edits = (since for since, _ in process.server.files)
+        return (
+            process.server.kind != "version 0.1"
+            and tick.at + MOMENT < self.now
+            and not process.was_disturbed(tick.at - LEASE, until)
+            and not any(tick.at - MOMENT < since < until for since in edits if since > self.fleet.trouble_begins)
+            and not any(
+                each.server == process.disk.name and each.since < until and tick.at - self.margin < each.until
+                for each in self.fleet.pauses
+            )
+        )
+
+
+def _has(file, name, slot):
+    return name in file.jobs and file.jobs[name].has(slot)
+
+
+def _last_absence(process):
+    """`work` follows its file, unless it is frozen."""
+    return max((until + MOMENT for _, until in process.absences if until < math.inf), default=0)

@@ -21,6 +21,7 @@ import pytest
 
 from cronlock import idle, stores
 from cronlock.alerts import receivers
+from cronlock.records.run import Run
 from cronlock.running import child, detach, output, steps, streams
 from cronlock.schedule import load
 from tests.model import simulation
@@ -28,7 +29,7 @@ from tests.model.fleet import Fleet
 from tests.model.jobs import PATH, TICK, instant_of
 from tests.model.store import SimulatedStore
 
-_PACKAGES = ["accounts", "alerts", "backend", "cli", "records", "reports", "slots", "tick", "work"]
+_PACKAGES = ["accounts", "alerts", "backend", "cli", "records", "reports", "slots", "steering", "tick", "work"]
 _OTHERS = ["idle", "text", "threads", "schedule.for_tick", "schedule.load"]
 _OTHERS += ["running.execution", "running.shutdown", "running.steps", "commands"]
 
@@ -109,6 +110,7 @@ def _replacements():
     names = [f"cronlock.{name}" for name in _OTHERS]
     for package in (f"cronlock.{name}" for name in [*_PACKAGES, "commands"]):
         names += [each.name for each in pkgutil.iter_modules(import_module(package).__path__, f"{package}.")]
+    Run.from_stored({})  # The first time, that draws a random id, which would shift the first seed's story.
     by_id = {id(real): stand_in for real, stand_in in _STAND_INS}
     modules = list(map(import_module, names))
     return [

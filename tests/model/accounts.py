@@ -15,6 +15,9 @@ def check_views(truth, views):
     for name, job in views.file.jobs.items():
         if not job.enabled:
             continue
+        for request in truth.fleet.requests:
+            if request[:2] == ("start", name) and not truth.fleet.data_lost_at:
+                _check_history(truth, views, job, request.slot)
         for slot in job.slots(NOON, truth.now - truth.margin):
             if not truth.may_be_forgotten(slot):
                 _check_history(truth, views, job, slot)
@@ -42,7 +45,7 @@ def _outcomes_of(truth, command):
 
 def _check_history(truth, views, job, slot):
     commands = truth.commands(job.name, slot)
-    lines = [each for each in views.history[job.name, slot] if each["outcome"] in _RUNS and each["trigger"] != "start"]
+    lines = [each for each in views.history[job.name, slot] if each["outcome"] in _RUNS]
     for command in commands:
         own = [each for each in lines if (each["server"], each["trigger"]) == (command.process.disk.name, command.trigger)]
         true = [each for each in own if each["outcome"] in _outcomes_of(truth, command)]
@@ -103,7 +106,9 @@ def needs_are_met(truth, file, job, slot, by):
     def is_met(need, other, its_slot):
         if (success := truth.success(other.name, its_slot)) and success.ends_at + MOMENT < by:
             return True
-        return need.any_outcome and max(truth.closed_by(other.name, its_slot), *(each.ends_at + LEASE for each in truth.commands(other.name, its_slot)), truth.all_is_well_from) < by
+        ends = [each.ends_at + LEASE for each in truth.commands(other.name, its_slot) if each.status != KILLED]
+        ended_by = max([truth.all_is_well_from, *(ends or [truth.closed_by(other.name, its_slot)])])
+        return need.any_outcome and ended_by < by and truth.is_surely_due(other.name, its_slot) and its_slot >= NOON
 
     return all(is_met(*each) for each in file.needs_of(job, slot))
 

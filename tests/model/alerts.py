@@ -23,6 +23,7 @@ def check_alerts(truth):
             same = next(iter(earlier[-1:]), None)
         elif same and same.event == "recovered" and alert.event != "died" and alert.slot:
             copies = len(truth.commands(alert.job, alert.slot)) if alert.event == "failed" else 1
+            copies += len(truth.fleet.requests) * (alert.event == "blocked")
             told = [each for each in earlier if each[2:5] == alert[2:5]]
             same = told[-1] if len(told) >= max(copies, 1) else None
         if same and same.event == alert.event:
@@ -48,6 +49,8 @@ def _is_true(truth, alert):
     names = [name for name in truth.names if alert.job in (name, group_of(name))]
     if alert.event == "recovered":
         return any(_has_recovered(truth, name, alert) for name in names)
+    if alert.event == "missed" and "asked for" in alert.text:
+        return any(each.job in names and each.may_be_missed(alert.at + truth.margin) for each in truth.fleet.requests)
     check = {"failed": _has_failed, "died": _has_died, "missed": _was_missed, "blocked": _is_blocked}[alert.event]
     # A message about many jobs names no slot.
     return any(
@@ -57,25 +60,19 @@ def _is_true(truth, alert):
     )
 
 
-def _extra_runs(truth, name, slot):
-    return [each for each in truth.fleet.commands if (each.job, each.slot, each.trigger) == (name, slot, "start")]
-
-
 def _has_failed(truth, name, slot, at):
-    return any(each.status and each.ends_at <= at for each in [*truth.commands(name, slot), *_extra_runs(truth, name, slot)])
+    return any(each.status and each.ends_at <= at for each in truth.commands(name, slot))
 
 
 def _has_died(truth, name, slot, at):
-    is_extra = any((each.job, each.command) == (name, "start") for each in truth.fleet.requests)
-    return truth.may_have_died(name, slot) or truth.may_be_forgotten(slot) or (is_extra and any(each.was_disturbed(0, at) for each in truth.fleet.processes))
+    return truth.may_have_died(name, slot) or truth.may_be_forgotten(slot)
 
 
 def _was_missed(truth, name, slot, at):
     runs = (each for each in truth.commands(name, slot) if each.trigger not in ("backfill", "retry"))
     has_run = any(not each.was_out_of_touch for each in runs) and not truth.may_be_forgotten(slot)
-    is_extra = any(each.job == name for each in truth.fleet.requests)
     is_due = not truth.is_surely_not_due(name, slot) or _may_be_latest_after_gap(truth, name)
-    return is_extra or (is_due and not has_run and may_be_missed(truth, truth.fleet.job(name), slot, at))
+    return is_due and not has_run and may_be_missed(truth, truth.fleet.job(name), slot, at)
 
 
 def _may_be_latest_after_gap(truth, name):
@@ -105,6 +102,8 @@ def _has_recovered(truth, name, alert):
     if not last or truth.fleet.data_lost_at:
         return True
     successes = [each for each in commands if each.has_succeeded and each.ends_at <= alert.at]
+    if last.slot % MINUTE or "asked for" in last.text or any(each.trigger == "start" for each in successes):
+        return bool(successes)
     if job.all_slots and last.event == "failed" and not job.items and truth.commands(name, last.slot):
         return any(each.slot == last.slot for each in successes) or last.slot + job.within < alert.at + truth.margin
     return any(each.slot >= last.slot for each in successes) or (job.all_slots and successes)
@@ -112,9 +111,10 @@ def _has_recovered(truth, name, alert):
 
 def check_all_is_told(truth, views):
     for name in truth.names:
-        for slot in truth.slots(name):
+        for slot in {each.slot for each in truth.fleet.commands if each.job == name}:
             if not truth.may_be_forgotten(slot):
                 _check_runs_are_told(truth, views, name, slot)
+        for slot in truth.slots(name):
             if truth.is_surely_due(name, slot) and not truth.commands(name, slot):
                 _check_is_told_or_held_back(truth, views, name, slot)
     for name, job in views.file.jobs.items():
@@ -130,7 +130,7 @@ def _check_runs_are_told(truth, views, name, slot):
             is_traceless = command.may_be_unrecorded and not truth.claims(name, slot)
             others = any(each is not command for each in truth.commands(name, slot))
             if not (command.may_be_unrecorded and others):
-                _require_told(truth, views, name, slot, events + ["missed"] * is_traceless, command.ends_at + LEASE)
+                require_told(truth, views, name, slot, events + ["missed"] * is_traceless, command.ends_at + LEASE)
 
 
 def _check_is_told_or_held_back(truth, views, name, slot):
@@ -142,13 +142,13 @@ def _check_is_told_or_held_back(truth, views, name, slot):
             return
     if not found or not truth.has_stayed(name, slot) or truth.may_be_forgotten(slot):
         if not _may_be_held_back(truth, name, slot) and not truth.fleet.job(name).needs:
-            _require_told(truth, views, name, slot, ["missed", "died"], closed_by)
+            require_told(truth, views, name, slot, ["missed", "died"], closed_by)
     elif found.verdict == "missed":
-        _require_told(truth, views, name, slot, ["missed", *["blocked"] * bool(views.file.jobs[name].needs)], closed_by)
+        require_told(truth, views, name, slot, ["missed", *["blocked"] * bool(views.file.jobs[name].needs)], closed_by)
     elif found.verdict == "ran":
-        _require_told(truth, views, name, slot, ["died"], max(each.at for each in truth.claims(name, slot)) + LEASE)
+        require_told(truth, views, name, slot, ["died"], max(each.at for each in truth.claims(name, slot)) + LEASE)
     elif found.verdict == "skipped_needs" and not _is_behind_one_held_back(truth, views, name, slot):
-        _require_told(truth, views, name, slot, ["blocked", "missed"], closed_by, or_its_cause=True)
+        require_told(truth, views, name, slot, ["blocked", "missed"], closed_by, or_its_cause=True)
 
 
 def _may_be_held_back(truth, name, slot):
@@ -169,7 +169,7 @@ def _is_behind_one_held_back(truth, views, name, slot):
     )
 
 
-def _require_told(truth, views, name, slot, events, known_at, or_its_cause=False):
+def require_told(truth, views, name, slot, events, known_at, or_its_cause=False):
     """An incident tells each event once, so an alert covers all until the next `recovered`."""
     deadline = max(known_at, truth.all_is_well_from) + _TIME_TO_TELL + truth.fleet.scenario.ticks_every + truth.margin
     if deadline > truth.now:

@@ -4,8 +4,8 @@ import math
 from functools import partial
 
 from cronlock.text import iso
-from tests.model.fleet import Pause
-from tests.model.jobs import HOUR, LEASE, MINUTE, NOON, group_of
+from tests.model.fleet import Pause, Request
+from tests.model.jobs import DAY, HOUR, LEASE, MINUTE, NOON, group_of
 
 
 def _some_time(fleet, after=None):
@@ -116,6 +116,55 @@ def backfill(name, first, last, instant, server, must_finish=False):
         fleet.backfills += [(name, slot) for slot in fleet.job(name).slots(first, last) if must_finish]
 
     return plan
+
+
+def start(fleet):
+    """Now or later. With a key, the command is given once more, in case the first one was cut short."""
+    random, typed_at = fleet.random, _some_time(fleet)
+    name, slot = random.choice(list(fleet.laptop.file.jobs)), int(typed_at) + random.choice([0, 0, 70])
+    if slot % MINUTE and all(each.slot != slot for each in fleet.requests):
+        key = ["--key", f"order-{slot}"] * (random.random() < 0.5)
+        request = _ask(fleet, "start", name, slot, typed_at, *key)
+        if key:
+            fleet.simulation.at(typed_at + random.choice([0.01, 20, 100]), partial(_send, fleet, request, *key))
+
+
+def retry(fleet):
+    """Of a slot that has no success, and maybe by two people at once."""
+
+    def ask():
+        jobs, now = fleet.laptop.file.jobs.items(), fleet.simulation.now
+        done = {(each.job, each.slot) for each in fleet.commands if each.has_succeeded}
+        slots = [(name, slot) for name, job in jobs if job.on_one_server for slot in job.slots(NOON, now)]
+        if left := [each for each in slots if each not in done]:
+            name, slot = fleet.random.choice(left)
+            for _ in range(fleet.random.choice([1, 1, 1, 2])):
+                _ask(fleet, "retry", name, slot, now)
+
+    fleet.simulation.at(_some_time(fleet, NOON + 10), ask)
+
+
+def _ask(fleet, command, name, slot, typed_at, *options):
+    def withdraw():
+        if request.id:
+            request.withdrawals.append(fleet.type(fleet.laptop, "stop", name, "--request", request.id))
+
+    request = Request(command, name, slot, typed_at, fleet.random.choice([DAY, DAY, 100]), [], [])
+    fleet.requests.append(request)
+    fleet.simulation.at(typed_at, partial(_send, fleet, request, *options))
+    if fleet.random.random() < 0.15:
+        fleet.simulation.at(_some_time(fleet, typed_at + 1), withdraw)
+    return request
+
+
+def _send(fleet, request, *options):
+    words = [request.command, request.job, "--at", iso(request.slot), "--within", f"{request.within}s"]
+    request.senders.append(fleet.type(fleet.desk, *words, *options, "--json"))
+
+
+def new_items(fleet):
+    items = fleet.random.choice([("acme",), ("acme", "globex", "initech"), ("globex", "initech")])
+    deploy(fleet, fleet.laptop.file.changed("bill", items=items), _some_time(fleet))
 
 
 def _lose_data(fleet, entries, can_tell=False):

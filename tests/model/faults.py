@@ -71,7 +71,8 @@ class _AtRandom:
 
     def maybe_strike(self, process, keys, is_reply):
         fleet, random, now = self._fleet, self._fleet.random, Time.monotonic()
-        if self._happens(self._rate) and (_is_deciding(keys) or random.random() < 0.25):
+        rate = self._rate * (4 if process.server is fleet.desk else 1)
+        if self._happens(rate) and (_is_deciding(keys) or random.random() < 0.25):
             at_a_tick = _during_a_later_tick(fleet, random.randint(1, fleet.scenario.longest_fault))
             until = random.choice([at_a_tick, random.uniform(now, at_a_tick)])
             _strike(random.choice(self._kinds), fleet, process, keys, until)

@@ -1,5 +1,6 @@
 """Servers that tick through a calm start, a time of faults and a calm end, and all that really happens."""
 
+import json
 import math
 import os
 import signal
@@ -100,8 +101,8 @@ class Tick(NamedTuple):
 
 
 class Command:
-    def __init__(self, job, slot, trigger, seconds, fails, ticket=None):
-        self.job, self.slot, self.trigger, self.ticket = job, slot, trigger, ticket
+    def __init__(self, job, slot, trigger, seconds, fails):
+        self.job, self.slot, self.trigger = job, slot, trigger
         self.process = Simulation.current.process
         self.began_at = Time.monotonic()
         self.ends_at = self.began_at + seconds
@@ -155,6 +156,32 @@ class Pause(NamedTuple):
     until: float
 
 
+class Request(NamedTuple):
+    # start or retry
+    command: str
+    job: str
+    # No two starts have the same, and none has a slot of the schedule.
+    slot: int
+    typed_at: float
+    within: float
+    # The processes that asked for it, and that tried to withdraw it.
+    senders: list
+    withdrawals: list
+
+    @property
+    def id(self):
+        """If it was acknowledged."""
+        answers = (json.loads(each.printed[-1]) for each in self.senders if each.status == 0)
+        return next((answer["id"] for answer in answers if answer), None)
+
+    @property
+    def withdrawn_at(self):
+        return min((each.ended_at for each in self.withdrawals), default=math.inf)
+
+    def may_be_missed(self, now):
+        return max(self.slot, self.typed_at) + self.within < now
+
+
 class Alert(NamedTuple):
     at: float
     receiver: str
@@ -181,8 +208,8 @@ class Fleet:
         self.end = self.calm_ends + (scenario.lonely_ticks - 1) * every + MINUTE - 4
         self.faults = scenario.faults(self, seed)
         self.servers = [Server(name, folder, **how) for name, how in zip("abc", scenario.servers(self))]
-        # For the operator, whom no fault strikes.
-        self.laptop = Server("laptop", folder)
+        # The operator's machines. No fault strikes the laptop, and its requests take no time.
+        self.laptop, self.desk = Server("laptop", folder), Server("desk", folder)
         self.skew = max(abs(server.clock_ahead) for server in self.servers)
         self.keys = Keys()
         self.processes, self.ticks, self.commands, self.alerts = [], [], [], []
@@ -195,7 +222,7 @@ class Fleet:
     def prepare(self):
         file = self.scenario.file(self) if callable(self.scenario.file) else self.scenario.file
         self.tell(file.text())
-        for server in [*self.servers, self.laptop]:
+        for server in [*self.servers, self.laptop, self.desk]:
             server.deploy(file)
         for server in self.servers:
             self.tell(f"{server.name}: {server.kind}, {server.is_container=}, {server.clock_ahead=}")
@@ -255,11 +282,10 @@ class Fleet:
 
     # What the stand-ins call.
 
-    def begin(self, name, slot, trigger, variables):
+    def begin(self, name, slot, trigger):
         job = self.job(name)
         seconds, fails = self.random.choice(job.seconds), self.random.random() < job.fails
-        ticket = variables.get("TICKET") if trigger == "start" else None
-        command = Command(name, slot, trigger, seconds, fails, ticket)
+        command = Command(name, slot, trigger, seconds, fails)
         self.tell(f"BEGINS {name} for {clock(slot)} ({trigger}), {seconds}s{', fails' * fails}", command.process)
         self.commands.append(command)
         return command
@@ -302,13 +328,17 @@ class Fleet:
 
     def saw(self, write):
         process, (kind, *parts) = self.simulation.process, write.key.split(":")[3:]
-        if kind not in ("alive", "probe", "servers", "runs", "skips", "sent") and write.old != write.new:
+        if kind not in ("alive", "probe", "servers", "runs", "skips", "owed", "sent") and write.old != write.new:
             self.tell(write, process)
         name = unquote(parts[0]) if parts else None
         if kind == "claim" and write.new:
             holder = Holder.decoded(write.new)
             self.claims[name, holder.slot].append(Claim(process, self.simulation.now, not holder.record))
             self._claimed[holder.run_id] = self.claims[name, holder.slot]
+        if kind == "request" and '"running"' in write.new and process.server in self.servers:
+            request = json.loads(write.new)
+            if request["trigger"] == "start":
+                self.claims[request["name"], request["at"]].append(Claim(process, self.simulation.now, True))
         for run_id in [each for each in self._claimed if each in write.new] if kind == "slots" else ():
             claims = self._claimed.pop(run_id)
             claims[:] = (each._replace(is_lasting=each.is_lasting or each.process is process) for each in claims)

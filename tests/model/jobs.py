@@ -86,7 +86,6 @@ class Job(NamedTuple):
             "jitter": self.jitter and f"{self.jitter}s",
             "when": self.has_when and ["when"],
             "on_request": self.on_request,
-            "params": self.on_request and {"TICKET": {"default": "none"}},
             "for_each": self.items,
         }
         always = {"name": self.name, "cron": f"{minutes} {hours} * * *", "enabled": self.enabled}

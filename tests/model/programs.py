@@ -44,7 +44,7 @@ def tick_of_first_release(fleet):
             if job.has_lease and lease.take(backend):
                 run.outcome = Outcome.SKIPPED_RUNNING
             else:
-                command, run.pid, run.attempts = fleet.begin(job.name, slot, run.trigger, {}), 1, 1
+                command, run.pid, run.attempts = fleet.begin(job.name, slot, run.trigger), 1, 1
                 with suppress(BackendError):
                     backend.write([heartbeat(backend, run.run_id, LEASE).taking()])
                     write_history(backend, [run])

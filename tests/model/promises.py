@@ -7,6 +7,7 @@ from tests.model.accounts import check_nothing_is_lost, check_views
 from tests.model.alerts import check_alerts, check_all_is_told
 from tests.model.fleet import Fleet
 from tests.model.jobs import MINUTE
+from tests.model.requests import check_requests
 from tests.model.safety import check_commands
 from tests.model.stand_ins import simulated
 from tests.model.truth import Truth, require
@@ -43,6 +44,7 @@ def _play(fleet):
         check_nothing_is_lost(truth, views.file)
         check_views(truth, views)
         check_all_is_told(truth, views)
+        check_requests(truth, views)
 
     for server in fleet.servers:
         if server.worker and not server.worker.has_ended:

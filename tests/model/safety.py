@@ -13,8 +13,9 @@ def check_commands(truth: Truth):
         job, earlier = truth.fleet.job(command.job), commands[:number]
         _never_more_holders_than_places(truth, job, command, earlier)
         _never_while_paused(truth, job, command)
-        if command.trigger != "start":
-            _never_twice(truth, job, command, earlier)
+        _never_twice(truth, job, command, earlier)
+        require(command.began_at + command.process.clock_ahead >= command.slot, "only when due", job.name, command.slot)
+        if not any(each[:3] == ("start", job.name, command.slot) for each in truth.fleet.requests):
             _never_before_its_needs(truth, job, command, earlier)
             _only_when_due(truth, job, command)
 
@@ -36,7 +37,10 @@ def _never_twice(truth, job, command, earlier):
     triggers = [each.trigger for each in [*copies, command]]
     reruns, by_hand = triggers.count("rerun"), sum(map(triggers.count, _BY_HAND))
     holds = len(alive) <= 1 and (by_hand or reruns <= job.reruns) and len(triggers) - reruns - by_hand <= 1
-    require(holds, "never twice", job.name, command.slot)
+    if "start" in triggers:  # Run again, it has the same trigger.
+        holds = len(alive) <= 1 and len(triggers) <= 1 + job.reruns
+    retries = sum(each.command == "retry" and each.slot <= command.slot for each in truth.fleet.requests)
+    require(holds and triggers.count("retry") <= retries, "never twice", job.name, command.slot)
 
 
 def _may_be_forgotten(truth, first, second):
@@ -91,5 +95,4 @@ def _only_when_due(truth, job, command):
     was_gone = any(not each or not each.enabled for each in truth.versions(job.name, 0))
     is_excused = command.trigger in _BY_HAND or (was_gone and job.within and not job.all_slots)
     is_due = not truth.is_surely_not_due(job.name, command.slot)
-    is_on_time = command.began_at + command.process.clock_ahead >= command.slot
-    require((is_due or is_excused) and is_on_time, "only when due", job.name, command.slot)
+    require(is_due or is_excused, "only when due", job.name, command.slot)

@@ -88,13 +88,32 @@ def any_file(fleet):
     return File(jobs)
 
 
+def on_request(fleet):
+    """Its jobs fail often enough for there to be something to retry."""
+    jobs = any_file(fleet).written
+    return File(job._replace(on_request=True, fails=0.4, offset=0, period=max(job.period, 3)) for job in jobs)
+
+
+def _waits_for(needed, fleet):
+    """The two share a pool of one, in half of the seeds."""
+    random = fleet.random
+    pool, need = random.choice([None, "db"]), Need(needed.name, random.random() < 0.6, random.random() < 0.5)
+    needed = needed._replace(pool=pool, fails=random.choice([0, 0.2]), in_background=random.random() < 0.5)
+    needed = needed._replace(**random.choice([{}, {"within": HOUR}, {"within": HOUR, "all_slots": True}]))
+    summary = Job("summary", 60, random.choice([2, 3]), random.choice([0, HOUR]), needs=(need,), pool=pool)
+    return File([needed, summary])
+
+
 def any_trouble(fleet):
     for event, chance in [(outage, 0.4), (backend_is_down, 0.2), (pause, 0.3), (pause, 0.1)]:
         if fleet.random.random() < chance:
             event(fleet)
 
 
-_with_edits = partial(Scenario, any_file, faults=at_random(rate=0.007), troubled_ticks=4, lonely_ticks=17)
+def _with_edits(events, file=any_file, lonely_ticks=17, **others):
+    """What an edit takes away is missed only after ten minutes."""
+    return Scenario(file, events, at_random(rate=0.007), troubled_ticks=4, lonely_ticks=lonely_ticks, **others)
+
 
 AT_RANDOM = {
     "anything": Scenario(any_file, [any_trouble], troubled_ticks=4),
@@ -158,6 +177,14 @@ AT_RANDOM = {
         troubled_ticks=2,
         calm_ticks=5,
         lonely_ticks=3,
+    ),
+    "starts": Scenario(on_request, [events.start, events.start, any_trouble], calm_ticks=5),
+    "retries": Scenario(on_request, [events.retry, events.retry, any_trouble], troubled_ticks=4, calm_ticks=5),
+    "waits for a period": Scenario(
+        partial(_waits_for, Job("load", 2)), [any_trouble], at_random(rate=0.007), troubled_ticks=4, calm_ticks=6, lonely_ticks=2
+    ),
+    "waits for items": _with_edits(
+        [events.new_items, any_trouble], file=partial(_waits_for, Job("bill", 60, 2, items=("acme", "globex"))), calm_ticks=6
     ),
     "version 0.1": Scenario(
         File([_BACKUP, _hourly("mail", offset=1, within=HOUR), Job("sync", 2, overlap="skip")]),

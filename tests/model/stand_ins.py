@@ -42,7 +42,7 @@ class Child:
         env, fleet = launch.env, Fleet.current
         job, slot = env["CRONLOCK_JOB"], instant_of(env["CRONLOCK_SLOT"])
         is_when = command[-1] == "when"
-        self._command = fleet.ask(job, slot) if is_when else fleet.begin(job, slot, env["CRONLOCK_TRIGGER"], env)
+        self._command = fleet.ask(job, slot) if is_when else fleet.begin(job, slot, env["CRONLOCK_TRIGGER"])
 
     def wait(self, limit, kill_after, on_start):
         on_start(1)

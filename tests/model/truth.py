@@ -21,8 +21,7 @@ class Truth:
         self.margin = fleet.skew + MOMENT
         self._commands = defaultdict(list)
         for command in fleet.commands:
-            if command.trigger != "start":
-                self._commands[command.job, command.slot].append(command)
+            self._commands[command.job, command.slot].append(command)
         # Each version of the schedule, with the times between which somebody went by it.
         self._files = [
             (file, since, until + MOMENT)
@@ -32,7 +31,7 @@ class Truth:
         self._files += [
             (each.file, each.started_at, each.ended_at if each.server.kind != "work" else _last_absence(each))
             for each in fleet.processes
-            if each.server is not fleet.laptop and each.file is not each.server.file
+            if each.server in fleet.servers and each.file is not each.server.file
         ]
         self.names = list(dict.fromkeys(name for file, _, _ in self._files for name in file.jobs))
         self.sound_ticks = [tick for tick in fleet.ticks if self._is_sound(tick)]

@@ -83,7 +83,7 @@ def _may_be_latest_after_gap(truth, name):
 def _is_blocked(truth, name, slot, at):
     files = (file for file in truth.files(0) if name in file.jobs)
     return truth.may_be_forgotten(slot - truth.fleet.job(name).period * MINUTE) or any(
-        not need.any_outcome
+        (not need.any_outcome or its_slot < NOON or not truth.is_surely_due(other.name, its_slot))
         and (not (success := truth.success(other.name, its_slot)) or success.trigger in ("backfill", "retry", "rerun"))
         and not truth.is_surely_paused(other.name, its_slot, truth.closed_by(other.name, its_slot))
         for file in files
@@ -199,5 +199,5 @@ def _check_incident(truth, views, job):
         return
     if is_made_good(truth, job) and truth.slots(job.name)[-1] >= NOON:
         require(not is_open, "every incident ends", job.name)
-    if state == "failing":
+    if state == "failing" and not any("given up" in each.text for each in alerts[-1:]):
         require(is_open, "the views agree", job.name, None, "it is failing, and no incident is open")

@@ -4,6 +4,7 @@ import math
 from functools import partial
 
 from cronlock.text import iso
+from tests.model import programs
 from tests.model.fleet import Pause, Request
 from tests.model.jobs import DAY, HOUR, LEASE, MINUTE, NOON, group_of
 
@@ -147,7 +148,8 @@ def retry(fleet):
 def _ask(fleet, command, name, slot, typed_at, *options):
     def withdraw():
         if request.id:
-            request.withdrawals.append(fleet.type(fleet.laptop, "stop", name, "--request", request.id))
+            request.withdrawals.append(fleet.start(fleet.laptop, programs.withdraw, request.id))
+            fleet.tell(f"withdraws {request.id}")
 
     request = Request(command, name, slot, typed_at, fleet.random.choice([DAY, DAY, 100]), [], [])
     fleet.requests.append(request)

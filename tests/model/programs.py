@@ -1,6 +1,6 @@
 """What a simulated process runs: a real command of cronlock, or a tick as version 0.1 makes it."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from cronlock.backend.client import Backend
 from cronlock.cli import group
@@ -10,6 +10,8 @@ from cronlock.records.claims import claim_key
 from cronlock.records.history import write_history
 from cronlock.records.leases import Lease, heartbeat, lease_key
 from cronlock.records.run import Outcome, Run
+from cronlock.schedule.load import load
+from cronlock.steering import requests
 from tests.model.jobs import HOUR, LEASE, MINUTE, PATH, TICK
 from tests.model.simulation import Time
 
@@ -25,6 +27,12 @@ def cronlock(*words):
 
 def tick():
     return 0 if nothing_is_due(TICK, Time.time()) else cronlock(*TICK)
+
+
+def withdraw(request_id):
+    schedule = load(PATH)
+    with closing(Backend(schedule.backend, schedule.namespace)) as backend:
+        requests.withdraw(backend, schedule, requests.find_request(backend, request_id), "somebody")
 
 
 def tick_of_first_release(fleet):

@@ -9,7 +9,7 @@ _KEPT = "no request is lost"
 
 
 def check_requests(truth, views):
-    waiting = {each["id"] for each in views.status["requests"]}
+    waiting = views.open_requests
     for request in truth.fleet.requests:
         name, slot = request.job, request.slot
         commands = [each for each in truth.commands(name, slot) if each.ends_at > request.typed_at]

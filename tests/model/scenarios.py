@@ -100,7 +100,7 @@ def _waits_for(needed, fleet):
     pool, need = random.choice([None, "db"]), Need(needed.name, random.random() < 0.6, random.random() < 0.5)
     needed = needed._replace(pool=pool, fails=random.choice([0, 0.2]), in_background=random.random() < 0.5)
     needed = needed._replace(**random.choice([{}, {"within": HOUR}, {"within": HOUR, "all_slots": True}]))
-    summary = Job("summary", 60, random.choice([2, 3]), random.choice([0, HOUR]), needs=(need,), pool=pool)
+    summary = Job("summary", max(4, needed.period), random.choice([2, 3]), random.choice([0, HOUR]), needs=(need,), pool=pool)
     return File([needed, summary])
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from cronlock.backend.client import Backend
 from cronlock.reports.explain import Explainer
 from cronlock.schedule.load import load
+from cronlock.steering.requests import read_open_requests
 from tests.model import programs
 from tests.model.jobs import PATH, clock, instant_of
 
@@ -32,6 +33,7 @@ class Views:
 
         schedule, self.why = load(PATH), {}
         backend = Backend(schedule.backend, schedule.namespace)
+        self.open_requests = {request.id for request in read_open_requests(backend, schedule)}
         explainer = Explainer(backend, schedule, clock)
         for name, job in self.file.jobs.items():
             slots = job.slots(fleet.first_tick, fleet.simulation.now)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -32,6 +32,8 @@ class Picked:
     before_first_seen: int = 0
     # What only history knows.
     proven: dict[int, State] = field(default_factory=dict)
+    # Whether a run was known when they were picked. If one still stands as running for them, it has died.
+    knew_of: Callable[[str], bool] = lambda run_id: False
 
 
 def pick_slots(
@@ -42,7 +44,7 @@ def pick_slots(
         account.record,
         account.timetable,
         time.time(),
-        Picked([], again or bool(server)),
+        Picked([], again or bool(server), knew_of=account.record.has_heard_of),
     )
     if not table or table.timing.count(first, last + 1) > MOST_SLOTS:
         raise Invalid(f"that range has more than {MOST_SLOTS:,} slots. Give a shorter one")
@@ -114,7 +116,8 @@ def mark_wanted(accounts: Accounts, picked: Mapping[Job, Picked], request_id: st
                         old.reason: record.taken_over.get(old.reason, 0) + 1
                     }
                 record.wanted.put(stretch, State(Fate.OWED, request_id))
-                if record.running(slot) or (record.has_fate(slot, DONE) and not picked[job].is_again):
+                has_begun_since = (run := record.running(slot)) and not picked[job].knew_of(run.run_id)
+                if has_begun_since or (record.has_fate(slot, DONE) and not picked[job].is_again):
                     record.take_wanted(stretch)
 
     accounts.change({job.id: partial(mark, job) for job, each in picked.items() if each.slots})

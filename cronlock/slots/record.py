@@ -337,7 +337,7 @@ class SlotRecord(Details):
             self.states.put(result.stretch, State(result.kind))
             if result.stretch[0] <= self.owed_from <= slot:
                 self.owed_from = slot + 1
-        if is_spared and not own:
+        if is_spared:
             self.take_wanted(result.stretch)
         if result.trouble:
             self.add_trouble(result.trouble)

@@ -107,6 +107,7 @@ class _LookAtAccounts:
         self._all: dict[str, Account] = {}
         self._as_read: dict[str, object] = {}
         self._not_known_here: set[Account] = set()
+        self._closing: dict[Account, None] = {}
         self._used_marks: list[Update] = []
 
     def perform(self, ids: list[str], known: dict[str, int], values: dict[str, str | None]) -> None:
@@ -128,13 +129,26 @@ class _LookAtAccounts:
             record.vouched_at = int(reading.real_time) if account.job else record.vouched_at
             return [run.of_job(account.id) for run in bring_up_to_date(account, reading)]
 
+        def update_stored(account: Account, record: SlotRecord) -> None:
+            """Another server may have written since the read."""
+            account.record = record
+            # Without their proof, its slots are left to the next look.
+            if account in self._closing or record.doubted_at or not is_closing(account, reading):
+                found_later[account] = update(account, record)
+
+        found_later: dict[Account, list[Run]] = {}
         for account in subjects:
             reading.endings += update(account, account.record)
         if seen:
             # History first: once the record has moved on, nobody would find these slots again.
             write_history(self._backend, reading.endings)
             outdated = [each for each in subjects if each.record.snapshot() != self._as_read[each.id]]
-            accounts.change({each.id: partial(update, each) for each in outdated})
+            accounts.change({each.id: partial(update_stored, each) for each in outdated})
+            written = {(run.job, run.slot, run.outcome) for run in reading.endings}
+            later = (run for own in found_later.values() for run in own)
+            write_history(
+                self._backend, [run for run in later if (run.job, run.slot, run.outcome) not in written]
+            )
             accounts.note({each.id: each.record for each in subjects})
             self._backend.update(*self._used_marks)
             for account in subjects:
@@ -199,7 +213,7 @@ class _LookAtAccounts:
         )
         reading.turns = [turn for turn in reading.turns if turn.id not in reading.silent]
         is_view = not self._accounts.seen
-        closing = dict.fromkeys(
+        closing = self._closing = dict.fromkeys(
             each for each in subjects if is_closing(each, reading) or (is_view and not each.record.timing)
         )
         unsure = [

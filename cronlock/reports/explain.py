@@ -314,6 +314,9 @@ def _from_runs(
     is_beside = (
         answer and answer.fate not in (Fate.UNKNOWN, *DONE) and all(run.trigger == "force" for run in runs)
     )
+    # Its runner was taken for dead, and said later that the command had not begun.
+    if answer and answer.fate not in (*RAN, Fate.RUNNING, Fate.UNKNOWN):
+        runs = [run for run in runs if run.outcome != Outcome.DIED or run.pid]
     if not runs or (is_beside and answer and answer.has_ended and answer.fate != Fate.FAILED):
         return None
     words = [*dict.fromkeys(_run_in_words(run, reading.real_time) for run in runs)]

@@ -147,7 +147,7 @@ class Truth:
         if tick.process.server.kind != "work":
             return min(tick.process.ended_at, self.now)
         own = (each for each in self.fleet.commands if each.process is tick.process and each.slot <= tick.minute)
-        return max((each.ends_at for each in own), default=tick.at)
+        return max([tick.at, *(each.ends_at for each in own)])
 
     def _is_sound(self, tick):
         """Nothing kept it from doing all of its work."""

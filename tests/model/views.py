@@ -8,7 +8,7 @@ from cronlock.reports.explain import Explainer
 from cronlock.schedule.load import load
 from cronlock.steering.requests import read_open_requests
 from tests.model import programs
-from tests.model.jobs import PATH, clock, instant_of
+from tests.model.jobs import MINUTE, PATH, clock, instant_of
 
 
 class Views:
@@ -36,7 +36,7 @@ class Views:
         self.open_requests = {request.id for request in read_open_requests(backend, schedule)}
         explainer = Explainer(backend, schedule, clock)
         for name, job in self.file.jobs.items():
-            slots = job.slots(fleet.first_tick, fleet.simulation.now)
+            slots = job.slots(fleet.first_tick - MINUTE, fleet.simulation.now)
             for slot, found in zip(slots, explainer.explain(name, schedule.find(name), slots), strict=True):
                 self.why[name, slot] = found
                 fleet.tell(f"why {name} {clock(slot)}: {found.verdict}: {found.words}")

@@ -6,12 +6,13 @@ python -m tests.model 17 --only pool            what happened with one seed
 """
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
 
 from tests.model.promises import play
-from tests.model.scenarios import MIXTURE, SCENARIOS
+from tests.model.scenarios import SCENARIOS
 
 
 def main():
@@ -20,10 +21,11 @@ def main():
     parser.add_argument("end", type=int, nargs="?")
     parser.add_argument("--only", choices=SCENARIOS, action="append", metavar="SCENARIO")
     arguments = parser.parse_args()
-    names, counts = arguments.only or MIXTURE, Counter()
+    names, counts = arguments.only or list(SCENARIOS), Counter()
     if arguments.end is None:
         print("\n".join(play(SCENARIOS[names[arguments.first % len(names)]], arguments.first).told()))
         return 0
+    gc.set_threshold(100_000)
     for seed in range(arguments.first, arguments.end):
         name = names[seed % len(names)]
         try:

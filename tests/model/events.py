@@ -94,6 +94,18 @@ def new_timing(fleet):
         deploy(fleet, file, _some_time(fleet, done + 1))
 
 
+def edit_during_an_outage(fleet):
+    def stop_ticking():
+        for server in fleet.servers:
+            server.down_until = NOON + 3 * MINUTE
+            if server.worker:
+                server.worker.stop()
+
+    file = fleet.laptop.file
+    fleet.simulation.at(NOON - 5, stop_ticking)
+    deploy(fleet, file.changed(file.written[0].name, offset=30), NOON + 90)
+
+
 def new_window(fleet):
     job = _a_job_by_itself(fleet)
     within = fleet.random.choice([150, HOUR] if job.all_slots else [0, 150, HOUR]) * job.on_one_server

@@ -57,7 +57,12 @@ def _never_before_its_needs(truth, job, command, earlier):
         runs = [each for each in truth.commands(other.name, slot) if each in earlier]
         if need.any_outcome:
             later = (each for each in truth.commands(other.name, slot) if each.ends_at > command.began_at)
-            return all(each.trigger in _BY_HAND or each.was_out_of_touch for each in later)
+            # A slot that is paused has ended, although it may yet be caught up.
+            was_paused = truth.may_be_paused(other.name, slot, command.began_at)
+            return all(
+                each.trigger in _BY_HAND or each.was_out_of_touch or (was_paused and each.began_at > command.began_at - LEASE)
+                for each in later
+            )
         is_excused = (other.items or need.all_slots) and not truth.is_surely_due(other.name, slot)
         is_new = need.all_slots and slot < truth.fleet.first_tick
         return is_excused or is_new or any(each.has_succeeded and each.ends_at <= command.began_at for each in runs)

@@ -149,6 +149,10 @@ AT_RANDOM = {
         calm_ticks=6,
         lonely_ticks=2,
     ),
+    "a needed job fails": Scenario(
+        File([_hourly("extract", fails=0.9), _hourly("load", within=150, needs=(Need("extract"),))]), lonely_ticks=5
+    ),
+    "an edit takes an owed slot away": _with_edits([events.edit_during_an_outage], File([_BACKUP]), 15),
     "pool": Scenario(
         File([_hourly(f"job{number}", within=HOUR, pool="db", seconds=(2, 5, 30)) for number in range(4)], places=2),
         [any_trouble],
@@ -236,7 +240,15 @@ AT_EACH_STEP = {
     "freeze until the next tick": _one_fault(_BACKUP, freeze),
     "freeze beside version 0.1": _one_fault(_BACKUP, freeze, servers=beside_version_0_1, longest_fault=2, lonely_ticks=0),
     "freeze until the claim has expired": _one_fault(
-        _BILLING._replace(period=60), freeze, ticks_every=HOUR, longest_fault=3, calm_ticks=3, lonely_ticks=0
+        _BILLING._replace(period=60, in_background=True), freeze, ticks_every=HOUR, longest_fault=3, calm_ticks=3, lonely_ticks=0
+    ),
+    "freeze until the store has a new record": _one_fault(
+        _BILLING._replace(period=2, in_background=True),
+        freeze,
+        events=[partial(events.store_forgets, instant=NOON + 90)],
+        longest_fault=3,
+        calm_ticks=3,
+        lonely_ticks=0,
     ),
     "freeze until the store has forgotten": _one_fault(
         _BILLING._replace(period=2),
@@ -249,4 +261,3 @@ AT_EACH_STEP = {
     ),
 }
 SCENARIOS = AT_RANDOM | AT_EACH_STEP
-MIXTURE = list(SCENARIOS)

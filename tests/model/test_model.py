@@ -41,8 +41,11 @@ def _nothing(*_, **__):
     return None
 
 
-def _long_claim(key, value, seconds, *others, **named):
-    return Lease(key, value, 3600 if ":claim:" in key else seconds, *others, **named)
+def _claims_for(fixed):
+    def lease(key, value, seconds, *others, **named):
+        return Lease(key, value, fixed if ":claim:" in key else seconds, *others, **named)
+
+    return lease
 
 
 def _begin_without_counting(record, result, reruns=0, real=SlotRecord.begin):
@@ -89,16 +92,16 @@ _TWICE, _LOST, _SILENT = "never twice", "nothing owed is lost", "no slot ends in
 # For each guard: what replaces it, the scenario that shows the harm, and the promise that is then broken.
 GUARDS = {
     "the record's check at begin": ((take, "may_begin", lambda *_: True), "freeze until the claim has expired", _TWICE),
-    "the short claim": ((take, "Lease", _long_claim), "crash", _LOST),
-    "the record's id": ((SlotRecord, "renew_id", lambda record: setattr(record, "id", "same")), "freeze until the store has forgotten", _TWICE),
+    "the short claim": ((take, "Lease", _claims_for(3600)), "crash", _LOST),
+    "the record's id": ((SlotRecord, "renew_id", lambda record: setattr(record, "id", "same")), "freeze until the store has a new record", _TWICE),
     "the age of a reading": (_with_reading(lambda _, reading: setattr(reading, "age", 0)), "freeze until the store has forgotten", _TWICE),
     "the remembered revision": ((SeenHere, "revision_of", lambda *_: 0), "old snapshot", _TWICE),
     "asking the store whether it went back": ((SimulatedStore, "restored_ago", _nothing), "old snapshot and new containers", _TWICE),
     "runs known only from history": (_with_reading(_without_runs), "upgrade undone for hours", _TWICE),
-    "the claim that version 0.1 sees": ((take, "claim_is_kept_until", lambda *_: 0), "version 0.1", _TWICE),
+    "the claim that version 0.1 sees": ((take, "Lease", _claims_for(40)), "version 0.1", _TWICE),
     "giving back": ((Locks, "give_back", _nothing), "sigterm", _LOST),
     "results kept on disk": ((Recorder, "deliver_left_over", _nothing), "cut off", f"{_LOST}|no result is lost"),
-    "noticing a death": (_with_reading(lambda _, reading: reading.silent.clear()), "crash and rerun", _LOST),
+    "noticing a death": (_with_reading(lambda _, reading: reading.silent.clear()), "crash and rerun", f"{_LOST}|{_SILENT}"),
     "the heartbeat": (_with_reading(lambda account, reading: reading.silent.update(run.run_id for run in account.record.runs)), "reruns", f"{_TWICE}|no false alert|every view is true"),
     "the limit on reruns": ((SlotRecord, "begin", _begin_without_counting), "dies again and again", _TWICE),
     "leaving the queue": ((take, "queue_update", _stay_in_the_queue), "crowded pool", _LOST),
@@ -109,12 +112,12 @@ GUARDS = {
     "the line for a missed slot": ((look, "write_history", _nothing), "crash after a missed slot", "the views agree"),
     "the alert for a missed slot": (_ignore_events("missed"), "crash after a missed slot", _SILENT),
     "the alert for a death": (_ignore_events("died"), "crash", _SILENT),
-    "the alert for a blocked slot": (_ignore_events("blocked"), "waits for a period", _SILENT),
-    "looking again": ((Account, "next_look", lambda *_: float("inf")), "crash", f"{_LOST}|{_SILENT}"),
-    "the end of an incident": ((incident.Incident, "end", _nothing), "crash and rerun", "every incident ends"),
+    "the alert for a blocked slot": (_ignore_events("blocked"), "a needed job fails", _SILENT),
+    "looking again": ((Account, "next_look", lambda *_, **__: float("inf")), "crash", f"{_LOST}|{_SILENT}"),
+    "the end of an incident": ((incident.Incident, "end", _nothing), "crash after a missed slot", "every incident ends"),
     "one alert for each event": ((AlertRecord, "post", _post_twice), "crash after a missed slot", "no alert twice"),
     "the count of missed slots": ((Account, "count_missed", lambda *_: 0), "crash after a missed slot", "the views agree"),
-    "the slots that an edit takes away": ((Account, "left_out", lambda _: iter(())), "new timing", _SILENT),
+    "the slots that an edit takes away": ((Account, "left_out", lambda _: iter(())), "an edit takes an owed slot away", _SILENT),
     "taking a request": ((take, "change_request", _as_if_it_waited), "starts", _TWICE),
 }
 

@@ -86,6 +86,8 @@ class Truth:
                 if file.can_be_owed(job):
                     outlasts = job.within and (job.all_slots or job.needs or job.reruns)
                     ends.append((slot + job.within if outlasts else job.surely_owed_until(slot)) + GRACE)
+        if not any(_has(file, name, slot) for file in self.files(self.now)):
+            del ends[1:]
         if not self.has_stayed(name, slot):
             last_edit = max(server.files[-1][0] for server in self.fleet.servers)
             ends.append(max(last_edit, self.all_is_well_from) + MINUTE + LEFT_AFTER)

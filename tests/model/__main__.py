@@ -30,7 +30,9 @@ def main():
         name = names[seed % len(names)]
         try:
             fleet = play(SCENARIOS[name], seed)
-            counts.update(seeds=1, ticks=len(fleet.ticks), commands=len(fleet.commands), alerts=len(fleet.alerts))
+            counts.update(
+                seeds=1, ticks=len(fleet.ticks), commands=len(fleet.commands), alerts=len(fleet.alerts)
+            )
         except Exception as error:
             counts.update(seeds=1, failures=1)
             print(f"{seed} --only '{name}': {error!r}", flush=True)

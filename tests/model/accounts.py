@@ -47,9 +47,19 @@ def _check_history(truth, views, job, slot):
     commands = truth.commands(job.name, slot)
     lines = [each for each in views.history[job.name, slot] if each["outcome"] in _RUNS]
     for command in commands:
-        own = [each for each in lines if (each["server"], each["trigger"]) == (command.process.disk.name, command.trigger)]
+        own = [
+            each
+            for each in lines
+            if (each["server"], each["trigger"]) == (command.process.disk.name, command.trigger)
+        ]
         true = [each for each in own if each["outcome"] in _outcomes_of(truth, command)]
-        require(true or not _is_recorded(truth, command), "no result is lost", job.name, slot, f"history has {own}")
+        require(
+            true or not _is_recorded(truth, command),
+            "no result is lost",
+            job.name,
+            slot,
+            f"history has {own}",
+        )
         lines = [each for each in lines if each is not next(iter(true), None)]
     for line in lines:
         is_fresh = any(truth.now < each.at + MOMENT for each in truth.claims(job.name, slot))
@@ -82,10 +92,18 @@ def _check_why(truth, views, job, slot):
         require(may_be_missed(truth, job, slot, truth.now), _TRUE, name, slot, says)
         require(not is_owed, _AGREE, name, slot, f"{says}, and status that it is owed")
     else:
-        require(truth.now < max(closed_by, truth.all_is_well_from + MINUTE), "no slot ends in silence", name, slot, says)
+        require(
+            truth.now < max(closed_by, truth.all_is_well_from + MINUTE),
+            "no slot ends in silence",
+            name,
+            slot,
+            says,
+        )
     if verdict != "ran" and not commands:
         is_missed = verdict == "missed"
-        require(is_missed == ("missed" in outcomes), _AGREE, name, slot, f"{says}, and history has {outcomes}")
+        require(
+            is_missed == ("missed" in outcomes), _AGREE, name, slot, f"{says}, and history has {outcomes}"
+        )
     if verdict == "waiting" and "its turn" not in found.words:
         require(is_owed, _AGREE, name, slot, f"{says}, and status does not list it")
 
@@ -94,10 +112,14 @@ def may_be_missed(truth, job, slot, now):
     """Its time is up, and nothing can be shown to have held it back on purpose."""
     if now + truth.fleet.skew < slot + GRACE and not truth.may_be_forgotten(slot):
         return False
-    is_owed = any(file.can_be_owed(file.jobs[job.name]) for file in truth.files(slot) if job.name in file.jobs)
+    is_owed = any(
+        file.can_be_owed(file.jobs[job.name]) for file in truth.files(slot) if job.name in file.jobs
+    )
     last = truth.closed_by(job.name, slot) if is_owed else slot + job.jitter
     refusals = truth.fleet.refusals.get((job.name, slot), [])
-    only_refused = len(refusals) == len(truth.claims(job.name, slot)) and any(not each.was_out_of_touch and each.status != KILLED for each in refusals)
+    only_refused = len(refusals) == len(truth.claims(job.name, slot)) and any(
+        not each.was_out_of_touch and each.status != KILLED for each in refusals
+    )
     is_on_purpose = only_refused or truth.is_surely_paused(job.name, slot, last)
     return not is_on_purpose or not truth.has_stayed(job.name, slot) or truth.may_be_forgotten(slot)
 
@@ -106,9 +128,16 @@ def needs_are_met(truth, file, job, slot, by):
     def is_met(need, other, its_slot):
         if (success := truth.success(other.name, its_slot)) and success.ends_at + MOMENT < by:
             return True
-        ends = [each.ends_at + LEASE for each in truth.commands(other.name, its_slot) if each.status != KILLED]
+        ends = [
+            each.ends_at + LEASE for each in truth.commands(other.name, its_slot) if each.status != KILLED
+        ]
         ended_by = max([truth.all_is_well_from, *(ends or [truth.closed_by(other.name, its_slot)])])
-        return need.any_outcome and ended_by < by and truth.is_surely_due(other.name, its_slot) and its_slot >= NOON
+        return (
+            need.any_outcome
+            and ended_by < by
+            and truth.is_surely_due(other.name, its_slot)
+            and its_slot >= NOON
+        )
 
     return all(is_met(*each) for each in file.needs_of(job, slot))
 
@@ -117,15 +146,41 @@ def _check_figures(truth, views, job):
     name, metrics, status = job.name, views.metrics[job.name], views.jobs[job.name]
     lines = [each for (its, _), own in views.history.items() if its == name for each in own]
     counts, says = Counter(each["outcome"] for each in lines), f"metrics say {metrics}"
-    require(metrics["successes_total"] == counts["succeeded"], _AGREE, name, None, f"{says}, history {counts}")
-    require(metrics["failures_total"] == counts["failed"] + counts["died"], _AGREE, name, None, f"{says}, history {counts}")
+    require(
+        metrics["successes_total"] == counts["succeeded"], _AGREE, name, None, f"{says}, history {counts}"
+    )
+    require(
+        metrics["failures_total"] == counts["failed"] + counts["died"],
+        _AGREE,
+        name,
+        None,
+        f"{says}, history {counts}",
+    )
     require(metrics["last_run_failed"] == (status["state"] == "failing"), _AGREE, name, None, says)
-    require(metrics["waiting_slots"] == status["owed"] == sum(its == name for its, _ in views.owed), _AGREE, name, None, says)
-    require(metrics["running"] == sum(each["job"] == name for each in views.status["running"]), _AGREE, name, None, says)
+    require(
+        metrics["waiting_slots"] == status["owed"] == sum(its == name for its, _ in views.owed),
+        _AGREE,
+        name,
+        None,
+        says,
+    )
+    require(
+        metrics["running"] == sum(each["job"] == name for each in views.status["running"]),
+        _AGREE,
+        name,
+        None,
+        says,
+    )
     if truth.versions(name, 0) == {job}:
         verdicts = Counter(found.verdict for (its, _), found in views.why.items() if its == name)
         most = verdicts["missed"] + verdicts["skipped_needs"]
-        require(verdicts["missed"] <= metrics["missed_slots"] <= most, _AGREE, name, None, f"{says}, why {verdicts}")
+        require(
+            verdicts["missed"] <= metrics["missed_slots"] <= most,
+            _AGREE,
+            name,
+            None,
+            f"{says}, why {verdicts}",
+        )
     commands = [each for each in truth.fleet.commands if each.job == name]
     running = sum(each.is_running and _is_recorded(truth, each) for each in commands)
     require(metrics["running"] >= running, _TRUE, name, None, says)
@@ -150,10 +205,18 @@ def is_made_good(truth, job):
     success = truth.success(job.name, job.latest(truth.now + truth.margin))
     if not success or success.ends_at + MOMENT > truth.now or success.began_at < truth.all_is_well_from:
         return False
-    if any(each.ends_at > success.began_at - 1 for each in commands if each is not success and not each.has_succeeded):
+    if any(
+        each.ends_at > success.began_at - 1
+        for each in commands
+        if each is not success and not each.has_succeeded
+    ):
         return False
     if not job.on_one_server:
-        return all(each.has_succeeded for each in commands if each.slot >= success.slot - job.period * MINUTE - 2 * GRACE)
+        return all(
+            each.has_succeeded
+            for each in commands
+            if each.slot >= success.slot - job.period * MINUTE - 2 * GRACE
+        )
     begun = (slot for its, slot in truth.fleet.claims if its == job.name)
     return not job.all_slots or all(truth.success(job.name, slot) for slot in begun)
 
@@ -166,8 +229,13 @@ def check_nothing_is_lost(truth, file):
                 require(commands, "nothing owed is lost", name, slot)
             is_owed = slot < truth.fleet.trouble_ends and _is_owed_to_the_end(truth, job, slot)
             if commands and is_owed and job.reruns and not job.has_when and not truth.may_be_forgotten(slot):
-                tries = len({claim.process for claim in truth.claims(name, slot) if claim.was_disturbed} | {each.process for each in commands})
-                is_done = any(each.status != KILLED for each in commands) or max(tries, len(commands)) > job.reruns
+                tries = len(
+                    {claim.process for claim in truth.claims(name, slot) if claim.was_disturbed}
+                    | {each.process for each in commands}
+                )
+                is_done = (
+                    any(each.status != KILLED for each in commands) or max(tries, len(commands)) > job.reruns
+                )
                 require(is_done, "nothing owed is lost", name, slot, "it died, and was not run again")
     for name, slot in truth.fleet.backfills:
         require(truth.commands(name, slot), "nothing owed is lost", name, slot, "the backfill did not run it")
@@ -184,13 +252,17 @@ def _is_owed_to_the_end(truth, job, slot):
 
 def _must_run(truth, file, job, slot):
     name, fleet = job.name, truth.fleet
-    if truth.may_be_forgotten(slot) or not truth.is_surely_due(name, slot) or not truth.has_stayed(name, slot):
+    if (
+        truth.may_be_forgotten(slot)
+        or not truth.is_surely_due(name, slot)
+        or not truth.has_stayed(name, slot)
+    ):
         return False
     if fleet.refusals.get((name, slot)) or any(each.kind == "version 0.1" for each in fleet.servers):
         return False
     can_be_owed, versions = file.can_be_owed(job), truth.versions(name, slot - MINUTE - truth.margin)
     has_catch_up = all(each and each.within for each in versions)
-    # Only `catch_up` makes up for a runner that stopped, and nothing for one that vanished after it said "begun".
+    # Only `catch_up` makes up for a runner that stopped, and not if it vanished after it said "begun".
     for claim in (each for each in truth.claims(name, slot) if each.was_disturbed):
         is_lost = claim.process.has_crashed or claim.process.server.is_container
         if not has_catch_up or not _is_owed_to_the_end(truth, job, slot) or (is_lost and claim.is_lasting):
@@ -200,7 +272,9 @@ def _must_run(truth, file, job, slot):
     ticks = [tick for tick in truth.sound_ticks if tick.minute == slot]
     was_seen = ticks and not truth.may_be_paused(name, slot, truth.closed_by(name, slot))
     if can_be_owed and slot < fleet.trouble_ends and _is_owed_to_the_end(truth, job, slot):
-        is_met = all(needs_are_met(truth, each, job, slot, fleet.calm_ends - 3 * MINUTE) for each in truth.files(slot))
+        is_met = all(
+            needs_are_met(truth, each, job, slot, fleet.calm_ends - 3 * MINUTE) for each in truth.files(slot)
+        )
         return (has_catch_up or was_seen) and is_met
     has_to_wait = job.needs or job.pool or job.all_slots or job.overlap == "wait"
     return was_seen and not has_to_wait and truth.closed_by(name, slot) < truth.now

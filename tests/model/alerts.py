@@ -19,7 +19,9 @@ def check_alerts(truth):
         earlier = incidents.setdefault((alert.receiver, group_of(alert.job)), [])
         same = next((each for each in reversed(earlier) if each.event in (alert.event, "recovered")), None)
         if alert.event == "recovered":
-            require(earlier or truth.fleet.data_lost_at, "no false alert", alert.job, None, "nothing was wrong")
+            require(
+                earlier or truth.fleet.data_lost_at, "no false alert", alert.job, None, "nothing was wrong"
+            )
             same = next(iter(earlier[-1:]), None)
         elif same and same.event == "recovered" and alert.event != "died" and alert.slot:
             copies = len(truth.commands(alert.job, alert.slot)) if alert.event == "failed" else 1
@@ -30,13 +32,15 @@ def check_alerts(truth):
             require(_may_repeat(truth, same, alert), "no alert twice", alert.job, alert.slot, alert.text)
         earlier.append(alert)
     for alert in (each for each in truth.fleet.alerts if not each.job and each.event != "recovered"):
-        had_trouble = any(each.absences for each in truth.fleet.processes if each.server is alert.sender.server)
+        had_trouble = any(
+            each.absences for each in truth.fleet.processes if each.server is alert.sender.server
+        )
         is_true = alert.event == "backend_error" and (had_trouble or truth.fleet.data_lost_at)
         require(is_true, "no false alert", "the backend", None, alert.text)
 
 
 def _may_repeat(truth, first, second):
-    """The sender of the first could not note that it had arrived, or that of the second had read it before."""
+    """One sender could not note that it had arrived, or the other had read it before that."""
     return (
         first.is_reply_lost
         or first.sender.was_absent(first.at - LEASE, first.at + MOMENT)
@@ -50,8 +54,12 @@ def _is_true(truth, alert):
     if alert.event == "recovered":
         return any(_has_recovered(truth, name, alert) for name in names)
     if alert.event == "missed" and "asked for" in alert.text:
-        return any(each.job in names and each.may_be_missed(alert.at + truth.margin) for each in truth.fleet.requests)
-    check = {"failed": _has_failed, "died": _has_died, "missed": _was_missed, "blocked": _is_blocked}[alert.event]
+        return any(
+            each.job in names and each.may_be_missed(alert.at + truth.margin) for each in truth.fleet.requests
+        )
+    check = {"failed": _has_failed, "died": _has_died, "missed": _was_missed, "blocked": _is_blocked}[
+        alert.event
+    ]
     # A message about many jobs names no slot.
     return any(
         check(truth, name, slot, alert.at)
@@ -84,7 +92,10 @@ def _is_blocked(truth, name, slot, at):
     files = (file for file in truth.files(0) if name in file.jobs)
     return truth.may_be_forgotten(slot - truth.fleet.job(name).period * MINUTE) or any(
         (not need.any_outcome or its_slot < NOON or not truth.is_surely_due(other.name, its_slot))
-        and (not (success := truth.success(other.name, its_slot)) or success.trigger in ("backfill", "retry", "rerun"))
+        and (
+            not (success := truth.success(other.name, its_slot))
+            or success.trigger in ("backfill", "retry", "rerun")
+        )
         and not truth.is_surely_paused(other.name, its_slot, truth.closed_by(other.name, its_slot))
         for file in files
         for need, other, its_slot in file.needs_of(file.jobs[name], slot)
@@ -96,8 +107,15 @@ def _has_recovered(truth, name, alert):
     if "no longer in the schedule" in alert.text:
         return None in truth.versions(name, 0, alert.at - LEFT_AFTER + MINUTE + truth.margin)
     if "given up" in alert.text:
-        return any(each and each.all_slots and alert.slot + each.within < alert.at + truth.margin for each in truth.versions(name, 0))
-    troubles = [each for each in truth.fleet.alerts if each[1:4:2] == alert[1:4:2] and each.at < alert.at and each.slot]
+        return any(
+            each and each.all_slots and alert.slot + each.within < alert.at + truth.margin
+            for each in truth.versions(name, 0)
+        )
+    troubles = [
+        each
+        for each in truth.fleet.alerts
+        if each[1:4:2] == alert[1:4:2] and each.at < alert.at and each.slot
+    ]
     last = next((each for each in reversed(troubles) if each.event != "recovered"), None)
     if not last or truth.fleet.data_lost_at:
         return True
@@ -105,7 +123,10 @@ def _has_recovered(truth, name, alert):
     if last.slot % MINUTE or "asked for" in last.text or any(each.trigger == "start" for each in successes):
         return bool(successes)
     if job.all_slots and last.event == "failed" and not job.items and truth.commands(name, last.slot):
-        return any(each.slot == last.slot for each in successes) or last.slot + job.within < alert.at + truth.margin
+        return (
+            any(each.slot == last.slot for each in successes)
+            or last.slot + job.within < alert.at + truth.margin
+        )
     return any(each.slot >= last.slot for each in successes) or (job.all_slots and successes)
 
 
@@ -117,7 +138,7 @@ def check_all_is_told(truth, views):
         for slot in truth.slots(name):
             if truth.is_surely_due(name, slot) and not truth.commands(name, slot):
                 _check_is_told_or_held_back(truth, views, name, slot)
-    for name, job in views.file.jobs.items():
+    for job in views.file.jobs.values():
         if job.enabled and not job.items and not truth.fleet.data_lost_at:
             _check_incident(truth, views, job)
 
@@ -130,7 +151,9 @@ def _check_runs_are_told(truth, views, name, slot):
             is_traceless = command.may_be_unrecorded and not truth.claims(name, slot)
             others = any(each is not command for each in truth.commands(name, slot))
             if not (command.may_be_unrecorded and others):
-                require_told(truth, views, name, slot, events + ["missed"] * is_traceless, command.ends_at + LEASE)
+                require_told(
+                    truth, views, name, slot, events + ["missed"] * is_traceless, command.ends_at + LEASE
+                )
 
 
 def _check_is_told_or_held_back(truth, views, name, slot):
@@ -144,9 +167,13 @@ def _check_is_told_or_held_back(truth, views, name, slot):
         if not _may_be_held_back(truth, name, slot) and not truth.fleet.job(name).needs:
             require_told(truth, views, name, slot, ["missed", "died"], closed_by)
     elif found.verdict == "missed":
-        require_told(truth, views, name, slot, ["missed", *["blocked"] * bool(views.file.jobs[name].needs)], closed_by)
+        require_told(
+            truth, views, name, slot, ["missed", *["blocked"] * bool(views.file.jobs[name].needs)], closed_by
+        )
     elif found.verdict == "ran":
-        require_told(truth, views, name, slot, ["died"], max(each.at for each in truth.claims(name, slot)) + LEASE)
+        require_told(
+            truth, views, name, slot, ["died"], max(each.at for each in truth.claims(name, slot)) + LEASE
+        )
     elif found.verdict == "skipped_needs" and not _is_behind_one_held_back(truth, views, name, slot):
         require_told(truth, views, name, slot, ["blocked", "missed"], closed_by, or_its_cause=True)
 
@@ -164,14 +191,22 @@ def _may_be_held_back(truth, name, slot):
 def _is_behind_one_held_back(truth, views, name, slot):
     return any(
         not truth.success(other.name, its_slot)
-        and (_may_be_held_back(truth, other.name, its_slot) or _is_behind_one_held_back(truth, views, other.name, its_slot))
+        and (
+            _may_be_held_back(truth, other.name, its_slot)
+            or _is_behind_one_held_back(truth, views, other.name, its_slot)
+        )
         for _, other, its_slot in views.file.needs_of(views.file.jobs[name], slot)
     )
 
 
 def require_told(truth, views, name, slot, events, known_at, or_its_cause=False):
     """An incident tells each event once, so an alert covers all until the next `recovered`."""
-    deadline = max(known_at, truth.all_is_well_from) + _TIME_TO_TELL + truth.fleet.scenario.ticks_every + truth.margin
+    deadline = (
+        max(known_at, truth.all_is_well_from)
+        + _TIME_TO_TELL
+        + truth.fleet.scenario.ticks_every
+        + truth.margin
+    )
     if deadline > truth.now:
         return
     for receiver, covered in views.file.receivers.items():
@@ -179,7 +214,9 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
             got = [each for each in truth.fleet.alerts if each.receiver == receiver and each.job]
             own = [each for each in got if each.job in (name, group_of(name))]
             is_told = any(
-                alert.event in events and alert.at < deadline and _end_of_incident(alert, own) > slot - truth.margin
+                alert.event in events
+                and alert.at < deadline
+                and _end_of_incident(alert, own) > slot - truth.margin
                 for alert in own
             )
             is_told |= or_its_cause and any(each not in own and each.event != "recovered" for each in got)
@@ -187,7 +224,9 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
 
 
 def _end_of_incident(alert, alerts):
-    return min((each.at for each in alerts if each.event == "recovered" and each.at > alert.at), default=math.inf)
+    return min(
+        (each.at for each in alerts if each.event == "recovered" and each.at > alert.at), default=math.inf
+    )
 
 
 def _check_incident(truth, views, job):
@@ -195,7 +234,11 @@ def _check_incident(truth, views, job):
     is_open, state = bool(alerts) and alerts[-1].event != "recovered", views.jobs[job.name]["state"]
     commands = [each for each in truth.fleet.commands if each.job == job.name]
     is_settled = truth.now > truth.all_is_well_from + _TIME_TO_TELL + truth.margin
-    if not is_settled or not views.file.has_alerts or any(0 < truth.now - each.ends_at < MOMENT for each in commands):
+    if (
+        not is_settled
+        or not views.file.has_alerts
+        or any(0 < truth.now - each.ends_at < MOMENT for each in commands)
+    ):
         return
     if is_made_good(truth, job) and truth.slots(job.name)[-1] >= NOON:
         require(not is_open, "every incident ends", job.name)

@@ -73,7 +73,9 @@ def deploy(fleet, file, instant):
     times = [instant + fleet.random.uniform(0, spread) for _ in fleet.servers]
 
     def give(server):
-        fleet.tell(f"{server.name} gets {file.text().partition('jobs')[2] if server is fleet.laptop else 'the file'}")
+        fleet.tell(
+            f"{server.name} gets {file.text().partition('jobs')[2] if server is fleet.laptop else 'the file'}"
+        )
         server.deploy(file)
 
     for server, at in zip([fleet.laptop, *fleet.servers], [instant, *times], strict=True):
@@ -116,7 +118,9 @@ def a_job_leaves(fleet):
     """It is removed or disabled, and mostly returns."""
     file, job = fleet.laptop.file, _a_job_by_itself(fleet)
     may_go = len(file.written) > 1 and not job.needs and fleet.random.random() < 0.7
-    done = deploy(fleet, file.without(job.name) if may_go else file.changed(job.name, enabled=False), _some_time(fleet))
+    done = deploy(
+        fleet, file.without(job.name) if may_go else file.changed(job.name, enabled=False), _some_time(fleet)
+    )
     if fleet.random.random() < 0.7:
         deploy(fleet, file, done + fleet.random.uniform(1, 200))
 
@@ -139,7 +143,9 @@ def start(fleet):
         key = ["--key", f"order-{slot}"] * (random.random() < 0.5)
         request = _ask(fleet, "start", name, slot, typed_at, *key)
         if key:
-            fleet.simulation.at(typed_at + random.choice([0.01, 20, 100]), partial(_send, fleet, request, *key))
+            fleet.simulation.at(
+                typed_at + random.choice([0.01, 20, 100]), partial(_send, fleet, request, *key)
+            )
 
 
 def retry(fleet):
@@ -194,7 +200,7 @@ def store_forgets(fleet, instant=None):
 
 
 def store_goes_back(fleet):
-    """To a copy that every server has seen beyond. New containers cannot know that, so then the store tells."""
+    """To a copy that every server has seen beyond. New containers have to ask the store."""
     snapshot, can_tell = {}, any(server.is_container for server in fleet.servers)
     fleet.simulation.at(NOON + fleet.random.uniform(-LEASE, 1), lambda: snapshot.update(fleet.keys.entries))
     instant = fleet.trouble_ends - fleet.random.choice([30, 58.9, 58.95])

@@ -207,7 +207,9 @@ class Fleet:
         # Just before the next minute would begin.
         self.end = self.calm_ends + (scenario.lonely_ticks - 1) * every + MINUTE - 4
         self.faults = scenario.faults(self, seed)
-        self.servers = [Server(name, folder, **how) for name, how in zip("abc", scenario.servers(self))]
+        self.servers = [
+            Server(name, folder, **how) for name, how in zip("abc", scenario.servers(self), strict=False)
+        ]
         # The operator's machines. No fault strikes the laptop, and its requests take no time.
         self.laptop, self.desk = Server("laptop", folder), Server("desk", folder)
         self.skew = max(abs(server.clock_ahead) for server in self.servers)
@@ -286,7 +288,9 @@ class Fleet:
         job = self.job(name)
         seconds, fails = self.random.choice(job.seconds), self.random.random() < job.fails
         command = Command(name, slot, trigger, seconds, fails)
-        self.tell(f"BEGINS {name} for {clock(slot)} ({trigger}), {seconds}s{', fails' * fails}", command.process)
+        self.tell(
+            f"BEGINS {name} for {clock(slot)} ({trigger}), {seconds}s{', fails' * fails}", command.process
+        )
         self.commands.append(command)
         return command
 
@@ -309,7 +313,9 @@ class Fleet:
         is_about_many = not message["job"] and message.get("jobs")
         for job in () if trouble == "refused" else message["jobs"] if is_about_many else [message["job"]]:
             event, slot, now = message["event"], instant_of(message["slot"]), self.simulation.now
-            self.alerts.append(Alert(now, receiver, event, job, slot, message["text"], process, bool(trouble)))
+            self.alerts.append(
+                Alert(now, receiver, event, job, slot, message["text"], process, bool(trouble))
+            )
         spend(0.05)
         return trouble
 
@@ -328,7 +334,10 @@ class Fleet:
 
     def saw(self, write):
         process, (kind, *parts) = self.simulation.process, write.key.split(":")[3:]
-        if kind not in ("alive", "probe", "servers", "runs", "skips", "owed", "sent") and write.old != write.new:
+        if (
+            kind not in ("alive", "probe", "servers", "runs", "skips", "owed", "sent")
+            and write.old != write.new
+        ):
             self.tell(write, process)
         name = unquote(parts[0]) if parts else None
         if kind == "claim" and write.new:
@@ -341,7 +350,9 @@ class Fleet:
                 self.claims[request["name"], request["at"]].append(Claim(process, self.simulation.now, True))
         for run_id in [each for each in self._claimed if each in write.new] if kind == "slots" else ():
             claims = self._claimed.pop(run_id)
-            claims[:] = (each._replace(is_lasting=each.is_lasting or each.process is process) for each in claims)
+            claims[:] = (
+                each._replace(is_lasting=each.is_lasting or each.process is process) for each in claims
+            )
 
     def hear(self, line):
         process = self.simulation.process

@@ -68,9 +68,12 @@ class Job(NamedTuple):
 
     def written(self):
         minutes = ",".join(map(str, range(self.offset % 60, 60, self.period)))
-        hours = ",".join(map(str, range(self.offset // 60, 24, self.period // 60))) if self.period > 60 else "*"
+        hours = (
+            ",".join(map(str, range(self.offset // 60, 24, self.period // 60))) if self.period > 60 else "*"
+        )
         keys = {
-            "catch_up": self.within and {"within": f"{self.within}s"} | ({"slots": "all"} if self.all_slots else {}),
+            "catch_up": self.within
+            and {"within": f"{self.within}s"} | ({"slots": "all"} if self.all_slots else {}),
             "rerun_if_died": self.reruns,
             "needs": [
                 {"job": need.job}

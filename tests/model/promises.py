@@ -19,7 +19,10 @@ _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 def play(scenario, seed):
     """Returns the fleet, or raises `AssertionError` with the whole story as a note."""
-    with tempfile.TemporaryDirectory(dir=_IN_MEMORY) as folder, simulated(fleet := Fleet(scenario, seed, folder)):
+    with (
+        tempfile.TemporaryDirectory(dir=_IN_MEMORY) as folder,
+        simulated(fleet := Fleet(scenario, seed, folder)),
+    ):
         try:
             _play(fleet)
         except Exception as error:

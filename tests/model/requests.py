@@ -19,9 +19,17 @@ def check_requests(truth, views):
             require(not is_late or has_rival, "never once withdrawn", name, slot)
         if not request.id or request.withdrawn_at < truth.now or truth.fleet.data_lost_at:
             continue
-        is_busy = any(each.ends_at > truth.now - MINUTE - MOMENT for each in truth.fleet.commands if each.trigger != "schedule")
+        is_busy = any(
+            each.ends_at > truth.now - MINUTE - MOMENT
+            for each in truth.fleet.commands
+            if each.trigger != "schedule"
+        )
         require(request.id not in waiting or is_busy, _KEPT, name, slot, "it still waits")
-        if request.id in waiting or any(each.has_succeeded for each in truth.commands(name, slot)) or commands:
+        if (
+            request.id in waiting
+            or any(each.has_succeeded for each in truth.commands(name, slot))
+            or commands
+        ):
             _check_that_dependants_follow(truth, views, request, is_busy)
         elif truth.may_have_died(name, slot):
             require_told(truth, views, name, slot, ["died", "missed"], request.typed_at + LEASE)
@@ -39,5 +47,7 @@ def _check_that_dependants_follow(truth, views, request, is_busy):
     for job in views.file.needed_by(request.job):
         only_needs_this = [need.job for need in job.needs] == [request.job] == [group_of(request.job)]
         if only_needs_this and job.has(request.slot) and not job.has_when:
-            has_followed = truth.commands(job.name, request.slot) or truth.may_have_died(job.name, request.slot)
+            has_followed = truth.commands(job.name, request.slot) or truth.may_have_died(
+                job.name, request.slot
+            )
             require(has_followed, _KEPT, job.name, request.slot, "it did not follow the retry")

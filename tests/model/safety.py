@@ -14,7 +14,12 @@ def check_commands(truth: Truth):
         _never_more_holders_than_places(truth, job, command, earlier)
         _never_while_paused(truth, job, command)
         _never_twice(truth, job, command, earlier)
-        require(command.began_at + command.process.clock_ahead >= command.slot, "only when due", job.name, command.slot)
+        require(
+            command.began_at + command.process.clock_ahead >= command.slot,
+            "only when due",
+            job.name,
+            command.slot,
+        )
         if not any(each[:3] == ("start", job.name, command.slot) for each in truth.fleet.requests):
             _never_before_its_needs(truth, job, command, earlier)
             _only_when_due(truth, job, command)
@@ -60,15 +65,25 @@ def _never_before_its_needs(truth, job, command, earlier):
             # A slot that is paused has ended, although it may yet be caught up.
             was_paused = truth.may_be_paused(other.name, slot, command.began_at)
             return all(
-                each.trigger in _BY_HAND or each.was_out_of_touch or (was_paused and each.began_at > command.began_at - LEASE)
+                each.trigger in _BY_HAND
+                or each.was_out_of_touch
+                or (was_paused and each.began_at > command.began_at - LEASE)
                 for each in later
             )
         is_excused = (other.items or need.all_slots) and not truth.is_surely_due(other.name, slot)
         is_new = need.all_slots and slot < truth.fleet.first_tick
-        return is_excused or is_new or any(each.has_succeeded and each.ends_at <= command.began_at for each in runs)
+        return (
+            is_excused
+            or is_new
+            or any(each.has_succeeded and each.ends_at <= command.began_at for each in runs)
+        )
 
-    files = (file for file in truth.files(command.process.started_at, command.began_at) if job.name in file.jobs)
-    is_free = (all(is_met(*each) for each in file.needs_of(file.jobs[job.name], command.slot)) for file in files)
+    files = (
+        file for file in truth.files(command.process.started_at, command.began_at) if job.name in file.jobs
+    )
+    is_free = (
+        all(is_met(*each) for each in file.needs_of(file.jobs[job.name], command.slot)) for file in files
+    )
     require(any(is_free), "never before its needs", job.name, command.slot)
 
 

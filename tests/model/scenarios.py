@@ -13,7 +13,10 @@ from tests.model.jobs import DAY, HOUR, NOON, File, Job, Need
 def any_servers(fleet):
     """Two or three, with cron or `work`, maybe in containers, and one maybe with a wrong clock."""
     random = fleet.random
-    kinds, containers = random.choice([["cron"]] * 2 + [["cron", "cron", "work"], ["work"]]), random.choice([0, 0, 0.5, 1])
+    kinds, containers = (
+        random.choice([["cron"]] * 2 + [["cron", "cron", "work"], ["work"]]),
+        random.choice([0, 0, 0.5, 1]),
+    )
     servers = [
         {"kind": random.choice(kinds), "is_container": random.random() < containers}
         for _ in range(random.choice([2, 2, 3]))
@@ -100,7 +103,14 @@ def _waits_for(needed, fleet):
     pool, need = random.choice([None, "db"]), Need(needed.name, random.random() < 0.6, random.random() < 0.5)
     needed = needed._replace(pool=pool, fails=random.choice([0, 0.2]), in_background=random.random() < 0.5)
     needed = needed._replace(**random.choice([{}, {"within": HOUR}, {"within": HOUR, "all_slots": True}]))
-    summary = Job("summary", max(4, needed.period), random.choice([2, 3]), random.choice([0, HOUR]), needs=(need,), pool=pool)
+    summary = Job(
+        "summary",
+        max(4, needed.period),
+        random.choice([2, 3]),
+        random.choice([0, HOUR]),
+        needs=(need,),
+        pool=pool,
+    )
     return File([needed, summary])
 
 
@@ -112,28 +122,38 @@ def any_trouble(fleet):
 
 def _with_edits(events, file=any_file, lonely_ticks=17, **others):
     """What an edit takes away is missed only after ten minutes."""
-    return Scenario(file, events, at_random(rate=0.007), troubled_ticks=4, lonely_ticks=lonely_ticks, **others)
+    return Scenario(
+        file, events, at_random(rate=0.007), troubled_ticks=4, lonely_ticks=lonely_ticks, **others
+    )
 
 
 AT_RANDOM = {
     "anything": Scenario(any_file, [any_trouble], troubled_ticks=4),
-    "no alerts": Scenario(lambda fleet: File(any_file(fleet).written, has_alerts=False), [any_trouble], lonely_ticks=2),
+    "no alerts": Scenario(
+        lambda fleet: File(any_file(fleet).written, has_alerts=False), [any_trouble], lonely_ticks=2
+    ),
     "pauses": Scenario(any_file, [pause, pause, any_trouble], at_random(rate=0.005), troubled_ticks=4),
     "new timing": _with_edits([new_timing, any_trouble]),
     "new window": _with_edits([new_window, any_trouble], lonely_ticks=6),
     "a job leaves": _with_edits([a_job_leaves, any_trouble]),
     "every slot": Scenario(File([_BILLING._replace(fails=0.1)]), [any_trouble], lonely_ticks=2),
     "one slot": Scenario(
-        File([_BACKUP, _hourly("mail", within=HOUR, in_background=True), _hourly("plain")]), servers=three_servers
+        File([_BACKUP, _hourly("mail", within=HOUR, in_background=True), _hourly("plain")]),
+        servers=three_servers,
     ),
     "short windows": Scenario(
         File([Job("sync", overlap="wait", seconds=(1, 70))]), faults=at_random(rate=0.03), lonely_ticks=3
     ),
     "reruns": Scenario(
-        File([_BILLING._replace(period=3, reruns=3, in_background=True), _EXPORT._replace(seconds=(1, 30, 70))])
+        File(
+            [_BILLING._replace(period=3, reruns=3, in_background=True), _EXPORT._replace(seconds=(1, 30, 70))]
+        )
     ),
     "dies again and again": Scenario(
-        File([_EXPORT._replace(seconds=(70,))]), faults=at_random([crash], 0.08), troubled_ticks=5, servers=three_servers
+        File([_EXPORT._replace(seconds=(70,))]),
+        faults=at_random([crash], 0.08),
+        troubled_ticks=5,
+        servers=three_servers,
     ),
     "fan-in": Scenario(
         File(
@@ -150,11 +170,15 @@ AT_RANDOM = {
         lonely_ticks=2,
     ),
     "a needed job fails": Scenario(
-        File([_hourly("extract", fails=0.9), _hourly("load", within=150, needs=(Need("extract"),))]), lonely_ticks=5
+        File([_hourly("extract", fails=0.9), _hourly("load", within=150, needs=(Need("extract"),))]),
+        lonely_ticks=5,
     ),
     "an edit takes an owed slot away": _with_edits([events.edit_during_an_outage], File([_BACKUP]), 15),
     "pool": Scenario(
-        File([_hourly(f"job{number}", within=HOUR, pool="db", seconds=(2, 5, 30)) for number in range(4)], places=2),
+        File(
+            [_hourly(f"job{number}", within=HOUR, pool="db", seconds=(2, 5, 30)) for number in range(4)],
+            places=2,
+        ),
         [any_trouble],
         at_random(rate=0.007),
         lonely_ticks=3,
@@ -167,7 +191,10 @@ AT_RANDOM = {
         lonely_ticks=0,
     ),
     "backfill in a crowded pool": Scenario(
-        File([_GREEDY._replace(period=2, seconds=(100,)), _hourly("import", offset=30, pool="db")], has_alerts=False),
+        File(
+            [_GREEDY._replace(period=2, seconds=(100,)), _hourly("import", offset=30, pool="db")],
+            has_alerts=False,
+        ),
         [backfill("import", NOON - HOUR, NOON, 5, 0, must_finish=True)],
         at_random([lost_message]),
         two_servers,
@@ -176,19 +203,32 @@ AT_RANDOM = {
     ),
     "two backfills": Scenario(
         File([_hourly("import", offset=1, overlap="skip", seconds=(0.01, 8, 25))]),
-        [backfill("import", *_PAST, 0, 0), backfill("import", *_PAST, 0, 1), backfill("import", *_PAST, -120, 1, True)],
+        [
+            backfill("import", *_PAST, 0, 0),
+            backfill("import", *_PAST, 0, 1),
+            backfill("import", *_PAST, -120, 1, True),
+        ],
         servers=two_servers,
         troubled_ticks=2,
         calm_ticks=5,
         lonely_ticks=3,
     ),
     "starts": Scenario(on_request, [events.start, events.start, any_trouble], calm_ticks=5),
-    "retries": Scenario(on_request, [events.retry, events.retry, any_trouble], troubled_ticks=4, calm_ticks=5),
+    "retries": Scenario(
+        on_request, [events.retry, events.retry, any_trouble], troubled_ticks=4, calm_ticks=5
+    ),
     "waits for a period": Scenario(
-        partial(_waits_for, Job("load", 2)), [any_trouble], at_random(rate=0.007), troubled_ticks=4, calm_ticks=6, lonely_ticks=2
+        partial(_waits_for, Job("load", 2)),
+        [any_trouble],
+        at_random(rate=0.007),
+        troubled_ticks=4,
+        calm_ticks=6,
+        lonely_ticks=2,
     ),
     "waits for items": _with_edits(
-        [events.new_items, any_trouble], file=partial(_waits_for, Job("bill", 60, 2, items=("acme", "globex"))), calm_ticks=6
+        [events.new_items, any_trouble],
+        file=partial(_waits_for, Job("bill", 60, 2, items=("acme", "globex"))),
+        calm_ticks=6,
     ),
     "version 0.1": Scenario(
         File([_BACKUP, _hourly("mail", offset=1, within=HOUR), Job("sync", 2, overlap="skip")]),
@@ -225,7 +265,13 @@ AT_RANDOM = {
 
 
 def _one_fault(job, kind, tick=NOON, **others):
-    ticks = {"troubled_ticks": 1, "longest_fault": 1, "calm_ticks": 4, "lonely_ticks": 4, "servers": two_servers}
+    ticks = {
+        "troubled_ticks": 1,
+        "longest_fault": 1,
+        "calm_ticks": 4,
+        "lonely_ticks": 4,
+        "servers": two_servers,
+    }
     return Scenario(File([job]), faults=at_each_step(kind, tick), **ticks | others)
 
 
@@ -234,13 +280,22 @@ AT_EACH_STEP = {
     "crash of a plain job": _one_fault(_hourly("plain", fails=0.5), crash),
     "crash and rerun": _one_fault(_EXPORT, crash),
     "lost reply": _one_fault(_BACKUP, lost_message),
-    "crash after a missed slot": _one_fault(Job("sync", 4), crash, NOON + 120, troubled_ticks=3, calm_ticks=2, lonely_ticks=5),
+    "crash after a missed slot": _one_fault(
+        Job("sync", 4), crash, NOON + 120, troubled_ticks=3, calm_ticks=2, lonely_ticks=5
+    ),
     "cut off": _one_fault(_BACKUP, cut_off),
     "sigterm": _one_fault(_BACKUP, sigterm),
     "freeze until the next tick": _one_fault(_BACKUP, freeze),
-    "freeze beside version 0.1": _one_fault(_BACKUP, freeze, servers=beside_version_0_1, longest_fault=2, lonely_ticks=0),
+    "freeze beside version 0.1": _one_fault(
+        _BACKUP, freeze, servers=beside_version_0_1, longest_fault=2, lonely_ticks=0
+    ),
     "freeze until the claim has expired": _one_fault(
-        _BILLING._replace(period=60, in_background=True), freeze, ticks_every=HOUR, longest_fault=3, calm_ticks=3, lonely_ticks=0
+        _BILLING._replace(period=60, in_background=True),
+        freeze,
+        ticks_every=HOUR,
+        longest_fault=3,
+        calm_ticks=3,
+        lonely_ticks=0,
     ),
     "freeze until the store has a new record": _one_fault(
         _BILLING._replace(period=2, in_background=True),

@@ -29,7 +29,18 @@ from tests.model.fleet import Fleet
 from tests.model.jobs import PATH, TICK, instant_of
 from tests.model.store import SimulatedStore
 
-_PACKAGES = ["accounts", "alerts", "backend", "cli", "records", "reports", "slots", "steering", "tick", "work"]
+_PACKAGES = [
+    "accounts",
+    "alerts",
+    "backend",
+    "cli",
+    "records",
+    "reports",
+    "slots",
+    "steering",
+    "tick",
+    "work",
+]
 _OTHERS = ["idle", "text", "threads", "schedule.for_tick", "schedule.load"]
 _OTHERS += ["running.execution", "running.shutdown", "running.steps", "commands"]
 

@@ -85,39 +85,93 @@ def _as_if_it_waited(backend, request_id, change, real=take.change_request):
     return real(backend, request_id, lambda old: change(old._replace(state=Outcome.WAITING)))
 
 
-_BUT_THE_PLACE = property(lambda locks, real=Locks.leases.fget: [each for each in real(locks) if ":place:" not in each.key])
-_BUT_THE_LEASE = property(lambda locks, real=Locks.leases.fget: [each for each in real(locks) if ":lease:" not in each.key])
+_BUT_THE_PLACE = property(
+    lambda locks, real=Locks.leases.fget: [each for each in real(locks) if ":place:" not in each.key]
+)
+_BUT_THE_LEASE = property(
+    lambda locks, real=Locks.leases.fget: [each for each in real(locks) if ":lease:" not in each.key]
+)
 _TWICE, _LOST, _SILENT = "never twice", "nothing owed is lost", "no slot ends in silence"
 
 # For each guard: what replaces it, the scenario that shows the harm, and the promise that is then broken.
 GUARDS = {
-    "the record's check at begin": ((take, "may_begin", lambda *_: True), "freeze until the claim has expired", _TWICE),
+    "the record's check at begin": (
+        (take, "may_begin", lambda *_: True),
+        "freeze until the claim has expired",
+        _TWICE,
+    ),
     "the short claim": ((take, "Lease", _claims_for(3600)), "crash", _LOST),
-    "the record's id": ((SlotRecord, "renew_id", lambda record: setattr(record, "id", "same")), "freeze until the store has a new record", _TWICE),
-    "the age of a reading": (_with_reading(lambda _, reading: setattr(reading, "age", 0)), "freeze until the store has forgotten", _TWICE),
+    "the record's id": (
+        (SlotRecord, "renew_id", lambda record: setattr(record, "id", "same")),
+        "freeze until the store has a new record",
+        _TWICE,
+    ),
+    "the age of a reading": (
+        _with_reading(lambda _, reading: setattr(reading, "age", 0)),
+        "freeze until the store has forgotten",
+        _TWICE,
+    ),
     "the remembered revision": ((SeenHere, "revision_of", lambda *_: 0), "old snapshot", _TWICE),
-    "asking the store whether it went back": ((SimulatedStore, "restored_ago", _nothing), "old snapshot and new containers", _TWICE),
+    "asking the store whether it went back": (
+        (SimulatedStore, "restored_ago", _nothing),
+        "old snapshot and new containers",
+        _TWICE,
+    ),
     "runs known only from history": (_with_reading(_without_runs), "upgrade undone for hours", _TWICE),
     "the claim that version 0.1 sees": ((take, "Lease", _claims_for(40)), "version 0.1", _TWICE),
     "giving back": ((Locks, "give_back", _nothing), "sigterm", _LOST),
-    "results kept on disk": ((Recorder, "deliver_left_over", _nothing), "cut off", f"{_LOST}|no result is lost"),
-    "noticing a death": (_with_reading(lambda _, reading: reading.silent.clear()), "crash and rerun", f"{_LOST}|{_SILENT}"),
-    "the heartbeat": (_with_reading(lambda account, reading: reading.silent.update(run.run_id for run in account.record.runs)), "reruns", f"{_TWICE}|no false alert|every view is true"),
+    "results kept on disk": (
+        (Recorder, "deliver_left_over", _nothing),
+        "cut off",
+        f"{_LOST}|no result is lost",
+    ),
+    "noticing a death": (
+        _with_reading(lambda _, reading: reading.silent.clear()),
+        "crash and rerun",
+        f"{_LOST}|{_SILENT}",
+    ),
+    "the heartbeat": (
+        _with_reading(
+            lambda account, reading: reading.silent.update(run.run_id for run in account.record.runs)
+        ),
+        "reruns",
+        f"{_TWICE}|no false alert|every view is true",
+    ),
     "the limit on reruns": ((SlotRecord, "begin", _begin_without_counting), "dies again and again", _TWICE),
     "leaving the queue": ((take, "queue_update", _stay_in_the_queue), "crowded pool", _LOST),
     "needs": (_without_reason(reasons.needs_unmet), "fan-in", "never before its needs"),
     "the place": ((Locks, "leases", _BUT_THE_PLACE), "pool", "never more holders than places"),
     "the lease": ((Locks, "leases", _BUT_THE_LEASE), "short windows", "never more holders than places"),
     "pauses": ((reasons, "pause_of", _nothing), "pauses", "never while paused"),
-    "the line for a missed slot": ((look, "write_history", _nothing), "crash after a missed slot", "the views agree"),
+    "the line for a missed slot": (
+        (look, "write_history", _nothing),
+        "crash after a missed slot",
+        "the views agree",
+    ),
     "the alert for a missed slot": (_ignore_events("missed"), "crash after a missed slot", _SILENT),
     "the alert for a death": (_ignore_events("died"), "crash", _SILENT),
     "the alert for a blocked slot": (_ignore_events("blocked"), "a needed job fails", _SILENT),
     "looking again": ((Account, "next_look", lambda *_, **__: float("inf")), "crash", f"{_LOST}|{_SILENT}"),
-    "the end of an incident": ((incident.Incident, "end", _nothing), "crash after a missed slot", "every incident ends"),
-    "one alert for each event": ((AlertRecord, "post", _post_twice), "crash after a missed slot", "no alert twice"),
-    "the count of missed slots": ((Account, "count_missed", lambda *_: 0), "crash after a missed slot", "the views agree"),
-    "the slots that an edit takes away": ((Account, "left_out", lambda _: iter(())), "an edit takes an owed slot away", _SILENT),
+    "the end of an incident": (
+        (incident.Incident, "end", _nothing),
+        "crash after a missed slot",
+        "every incident ends",
+    ),
+    "one alert for each event": (
+        (AlertRecord, "post", _post_twice),
+        "crash after a missed slot",
+        "no alert twice",
+    ),
+    "the count of missed slots": (
+        (Account, "count_missed", lambda *_: 0),
+        "crash after a missed slot",
+        "the views agree",
+    ),
+    "the slots that an edit takes away": (
+        (Account, "left_out", lambda _: iter(())),
+        "an edit takes an owed slot away",
+        _SILENT,
+    ),
     "taking a request": ((take, "change_request", _as_if_it_waited), "starts", _TWICE),
 }
 

@@ -35,7 +35,11 @@ class Truth:
         ]
         self.names = list(dict.fromkeys(name for file, _, _ in self._files for name in file.jobs))
         self.sound_ticks = [tick for tick in fleet.ticks if self._is_sound(tick)]
-        absences = (min(until, since + LEASE) if until == math.inf else until for each in fleet.processes for since, until in each.absences)
+        absences = (
+            min(until, since + LEASE) if until == math.inf else until
+            for each in fleet.processes
+            for since, until in each.absences
+        )
         self.all_is_well_from = max([fleet.trouble_ends, *absences]) + LEASE
 
     def commands(self, name, slot):
@@ -69,7 +73,9 @@ class Truth:
         """No server's schedule had it, and a tick had shown that."""
         until = slot + MINUTE + self.margin
         having = [end for file, since, end in self._files if since <= until and _has(file, name, slot)]
-        return any(max(having, default=0) + MINUTE + self.margin < tick.at < slot for tick in self.sound_ticks)
+        return any(
+            max(having, default=0) + MINUTE + self.margin < tick.at < slot for tick in self.sound_ticks
+        )
 
     def has_stayed(self, name, slot):
         return all(job and job.has(slot) for job in self.versions(name, slot))
@@ -91,33 +97,46 @@ class Truth:
         if not self.has_stayed(name, slot):
             last_edit = max(server.files[-1][0] for server in self.fleet.servers)
             ends.append(max(last_edit, self.all_is_well_from) + MINUTE + LEFT_AFTER)
-        if any(each.job == name and each.trigger in ("backfill", "retry", "start") for each in self.fleet.commands):
+        if any(
+            each.job == name and each.trigger in ("backfill", "retry", "start")
+            for each in self.fleet.commands
+        ):
             ends.append(slot + DAY * self.may_have_overlapped(name, slot))
         return max(ends) + self.margin
 
     def may_be_paused(self, name, first, last):
         return any(
-            each.since - self.margin <= last and first <= each.until + self.margin for each in self._pauses(name)
+            each.since - self.margin <= last and first <= each.until + self.margin
+            for each in self._pauses(name)
         )
 
     def is_surely_paused(self, name, first, last, server=None):
         return any(
             each.since + self.margin < first and last < each.until - self.margin
             for each in self._pauses(name, server)
-            if not any(each.since - 5 * MINUTE < lost < last + self.margin for lost in self.fleet.data_lost_at)
+            if not any(
+                each.since - 5 * MINUTE < lost < last + self.margin for lost in self.fleet.data_lost_at
+            )
         )
 
     def may_have_overlapped(self, name, slot):
         """Another copy ran, or may have left its lease behind, when somebody went for this slot."""
         claims = self.claims(name, slot)
         others = [
-            claim for (job, its), own in self.fleet.claims.items() if job == name and its != slot for claim in own
+            claim
+            for (job, its), own in self.fleet.claims.items()
+            if job == name and its != slot
+            for claim in own
         ]
-        for at in [claim.at for claim in claims] or [tick.at for tick in self.fleet.ticks if tick.minute == slot]:
+        for at in [claim.at for claim in claims] or [
+            tick.at for tick in self.fleet.ticks if tick.minute == slot
+        ]:
             copies = (each for each in self.fleet.commands if each.job == name and each.slot != slot)
             if any(each.began_at - 1 < at < each.ends_at + MOMENT for each in copies):
                 return True
-            if any(each.at < at + 1 and each.process.was_absent(at - LEASE - MOMENT, at + 1) for each in others):
+            if any(
+                each.at < at + 1 and each.process.was_absent(at - LEASE - MOMENT, at + 1) for each in others
+            ):
                 return True
             if any(abs(each.at - at) < 1 for each in others):
                 return True
@@ -126,7 +145,8 @@ class Truth:
     def may_have_died(self, name, slot):
         """Nobody can tell whether a runner that vanished after its claim had started the command."""
         return any(claim.was_disturbed for claim in self.claims(name, slot)) or any(
-            each.process.was_disturbed(each.began_at, each.ends_at + MOMENT) for each in self.commands(name, slot)
+            each.process.was_disturbed(each.began_at, each.ends_at + MOMENT)
+            for each in self.commands(name, slot)
         )
 
     def may_be_forgotten(self, slot):
@@ -148,7 +168,9 @@ class Truth:
     def _busy_until(self, tick):
         if tick.process.server.kind != "work":
             return min(tick.process.ended_at, self.now)
-        own = (each for each in self.fleet.commands if each.process is tick.process and each.slot <= tick.minute)
+        own = (
+            each for each in self.fleet.commands if each.process is tick.process and each.slot <= tick.minute
+        )
         return max([tick.at, *(each.ends_at for each in own)])
 
     def _is_sound(self, tick):
@@ -159,7 +181,9 @@ class Truth:
             process.server.kind != "version 0.1"
             and tick.at + MOMENT < self.now
             and not process.was_disturbed(tick.at - LEASE, until)
-            and not any(tick.at - MOMENT < since < until for since in edits if since > self.fleet.trouble_begins)
+            and not any(
+                tick.at - MOMENT < since < until for since in edits if since > self.fleet.trouble_begins
+            )
             and not any(
                 each.server == process.disk.name and each.since < until and tick.at - self.margin < each.until
                 for each in self.fleet.pauses

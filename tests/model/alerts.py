@@ -23,6 +23,14 @@ def check_alerts(truth):
                 earlier or truth.fleet.data_lost_at, "no false alert", alert.job, None, "nothing was wrong"
             )
             same = next(iter(earlier[-1:]), None)
+        elif _is_of_request(truth, alert):  # Each is told, even within an open incident.
+            told = [each for each in earlier if each[2:5] == alert[2:5]]
+            asked = sum(group_of(each.job) == group_of(alert.job) for each in truth.fleet.requests)
+            most = 1 + (
+                truth.fleet.job(alert.job).reruns if alert.slot % MINUTE and alert.event == "died" else 0
+            )
+            most += asked * (alert.event == "missed" or not alert.slot % MINUTE)
+            same = told[-1] if len(told) >= most else None
         elif same and same.event == "recovered" and alert.event != "died" and alert.slot:
             copies = len(truth.commands(alert.job, alert.slot)) if alert.event == "failed" else 1
             copies += len(truth.fleet.requests) * (alert.event == "blocked")
@@ -37,6 +45,16 @@ def check_alerts(truth):
         )
         is_true = alert.event == "backend_error" and (had_trouble or truth.fleet.data_lost_at)
         require(is_true, "no false alert", "the backend", None, alert.text)
+
+
+def _is_of_request(truth, alert):
+    """A retry may also run the slots that follow its own."""
+    is_asked_for = any(
+        each.slot == alert.slot or (each.command == "retry" and each.slot <= (alert.slot or 0))
+        for each in truth.fleet.requests
+        if each.typed_at < alert.at
+    )
+    return alert.slot and alert.event != "blocked" and (is_asked_for or "asked for" in alert.text)
 
 
 def _may_repeat(truth, first, second):

@@ -275,7 +275,9 @@ class _LookAtAccounts:
         claims = self._backend.read(*(claim_key(self._backend, each.id, slot) for each, slot in slots))
         for (account, _), value in zip(slots, claims, strict=True):
             proof, holder = self._reading.proofs[account.name], Holder.decoded(value or "")
-            is_in_history = any(run.run_id == holder.run_id for run in [*proof.runs, *proof.skips])
+            # The line for a death says nothing of a start, and its writer may not have reached the record.
+            own = (run for run in proof.runs if run.pid or run.outcome not in (Outcome.RUNNING, Outcome.DIED))
+            is_in_history = any(run.run_id == holder.run_id for run in [*own, *proof.skips])
             if value and not is_in_history and (not holder.record or holder.begun):
                 proof.runs.append(Run.of_holder(account.name, holder))
 

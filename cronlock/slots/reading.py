@@ -102,7 +102,9 @@ class Reading:
         table, first_seen = account.timetable, account.record.first_seen
         if self.is_trial or not table or first_seen > self.real_time:
             return False
-        return slot < table.oldest_unclosed(first_seen, None)
+        # The next slot ends a window at once. For a job that is due every few seconds, that is within a tick.
+        is_replaced = bool(table.terms.within) and slot < table.oldest_owed(first_seen, None)
+        return is_replaced or slot < table.oldest_unclosed(first_seen, None)
 
     def turns_ahead(self, job: Job) -> list[Turn]:
         """The ticks that are still busy with a foreground job above this one."""

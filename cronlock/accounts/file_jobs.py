@@ -14,7 +14,9 @@ from cronlock.backend.keys import TEN_YEARS, decode, encode
 from cronlock.backend.shapes import read_all, read_as
 from cronlock.calendar.timing import MINUTE
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.reading import Reading
 from cronlock.slots.record import SlotRecord
+from cronlock.slots.timetable import timetable_from
 
 _BYTES_PER_PAGE = 100_000
 _MOST_GONE = 500
@@ -34,7 +36,7 @@ def file_key(backend: Backend, schedule: Schedule, *page: str) -> str:
     return backend.key("jobs", os.path.abspath(schedule.path or "/"), *page)
 
 
-def follow_file(accounts: Accounts, value: str | None, tick: int) -> tuple[list[str], list[str]]:
+def follow_file(accounts: Accounts, value: str | None, reading: Reading) -> tuple[list[str], list[str]]:
     """Begins the gap of each job that this file lacks.
 
     Returns those that have left, and those that have come.
@@ -48,10 +50,12 @@ def follow_file(accounts: Accounts, value: str | None, tick: int) -> tuple[list[
     present = dict.fromkeys([*seen.watched, *schedule.broken_ids.values()])
     pages = backend.read(*(file_key(backend, schedule, str(number)) for number in range(head.pages)))
     earlier = {job for page in pages for job in read_all(str, decode(page).get("jobs"))}
-    # The other file was in use in this very minute, so its slots of this minute are still due.
-    gone_at = tick + MINUTE if head.tick == tick else tick
+    tick = reading.closing_tick
 
     def begin_gap(record: SlotRecord) -> None:
+        gone_at = reading.change_time(record.terms and timetable_from(record.terms))
+        # The other file was in use in this very minute, so its slots of this minute are still due.
+        gone_at += MINUTE * (gone_at == head.tick)
         record.gone_at = record.gone_at or (gone_at if record.timing else 0)
 
     broken = tuple(f"{job}/" for job in schedule.broken_ids.values())

@@ -6,13 +6,11 @@ whichever a tick has becomes the record's, and the slots that it lacks are set a
 
 from cronlock.calendar.timing import MINUTE
 from cronlock.slots.account import Account
-from cronlock.slots.reading import Reading
+from cronlock.slots.reading import START_UP, Reading
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.states import FOR_EVER, OPEN, Fate, State
 from cronlock.slots.timetable import Timetable, is_watched, latest_slot, stretch_of, tick_of, timetable_from
 
-# A tick that started just before the end of its minute is not behind.
-_START_UP = 2
 _NOT_OWED = State(Fate.NOT_OWED)
 
 
@@ -43,11 +41,11 @@ def follow_schedule(account: Account, reading: Reading) -> None:
     if not job or not table:
         return
     # A runner can be hours behind its tick, and other servers have run the slots in between.
-    tick = max(reading.tick, tick_of(reading.now + reading.age - job.jitter - _START_UP))
+    tick = max(reading.tick, tick_of(reading.now + reading.age - job.jitter - START_UP))
     # A start in the future is a trial with --at, and would leave nothing owed until then.
     was_a_trial = record.since > max(reading.now, reading.real_time) + reading.age + MINUTE
     if not job.enabled:
-        record.gone_at = record.gone_at or (reading.closing_tick if record.timing else 0)
+        record.gone_at = record.gone_at or (reading.change_time(former) if record.timing else 0)
         return
     has_other_slots = not former or former.terms.keys != table.terms.keys
     # Nobody looked when such a job was edited, so there is no telling up to when its old slots were due.
@@ -65,7 +63,7 @@ def follow_schedule(account: Account, reading: Reading) -> None:
         _start_at(record, min(tick, began or tick), reading)
         record.expected_from = 0 if began else record.expected_from
     elif has_other_slots:
-        _follow_edit(account, former, table, min(tick, reading.closing_tick), reading.closing_time)
+        _follow_edit(account, former, table, reading.change_time(former, table), reading.closing_time)
     if record.gone_at:
         _come_back(record, table, reading)
     record.terms, record.timing, record.group = table.terms, table.text, job.group_id

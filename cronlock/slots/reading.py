@@ -17,7 +17,10 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
 from cronlock.slots.rules import takes_turns
-from cronlock.slots.timetable import tick_of
+from cronlock.slots.timetable import Timetable, tick_of
+
+# A tick that started just before the end of its minute is not behind.
+START_UP = 2
 
 
 class Proof(NamedTuple):
@@ -96,6 +99,12 @@ class Reading:
     @property
     def closing_tick(self) -> int:
         return min(self.tick, tick_of(self.real_time)) if self.is_trial else self.tick
+
+    def change_time(self, *tables: Timetable | None) -> int:
+        """From when the slots are those of this tick's schedule, and no longer an earlier one's."""
+        if any(table and table.timing.under_a_minute for table in tables):
+            return max(self.closing_tick, int(self.closing_time) - START_UP)
+        return self.closing_tick
 
     def ended_before_first_seen(self, account: Account, slot: int) -> bool:
         """As under an older release, or after a trial with --at has started the record in the past."""

@@ -103,9 +103,8 @@ class _Upkeep:
 
     def fill_gap(self) -> None:
         if self._record.gone_at:
-            self._record.states.fill(
-                self._record.gone_at, self._reading.closing_tick - 1, State(Fate.NOT_OWED)
-            )
+            last = self._reading.change_time(self._account.timetable) - 1
+            self._record.states.fill(self._record.gone_at, last, State(Fate.NOT_OWED))
 
     def take_in_runs(self, table: Timetable) -> None:
         self._prove(table)

@@ -62,7 +62,7 @@ class Looks:
             return []
         try:
             head, value = backend.read(file_key(backend, schedule), calls_key(backend))
-            gone, come = follow_file(connections.accounts, head, reading.closing_tick)
+            gone, come = follow_file(connections.accounts, head, reading)
             calls = {job: each for job, each in decode_calls(value).items() if schedule.find_by_id(job)}
             asked_for, requests_at = self._hear_requests(decode_calls(value))
             called = [

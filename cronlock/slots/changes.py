@@ -64,7 +64,8 @@ def follow_schedule(account: Account, reading: Reading) -> None:
         record.expected_from = 0 if began else record.expected_from
     elif has_other_slots:
         _follow_edit(account, former, table, reading.change_time(former, table), reading.closing_time)
-    if record.gone_at:
+    # A `run` that began before the deploy goes on with the old file, and does not bring the job back.
+    if 0 < record.gone_at <= reading.tick:
         _come_back(record, table, reading)
     record.terms, record.timing, record.group = table.terms, table.text, job.group_id
     record.first_seen = record.first_seen or int(reading.real_time)

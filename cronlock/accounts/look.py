@@ -33,7 +33,8 @@ from cronlock.slots.stored import decode_record
 from cronlock.slots.timetable import latest_slot, tick_of
 from cronlock.slots.upkeep import bring_up_to_date, closing_slots, is_closing, needs_upkeep
 
-_MOST_CLAIMS = 20
+# A job that is due every second has 60 slots between two ticks, and more after an outage.
+_MOST_CLAIMS, _MOST_CLAIMS_UNDER_A_MINUTE = 20, 600
 
 
 class _FirstMark(NamedTuple):
@@ -270,7 +271,7 @@ class _LookAtAccounts:
         slots = [
             (each, slot)
             for each in closing
-            for slot in islice(closing_slots(each, self._reading), _MOST_CLAIMS)
+            for slot in islice(closing_slots(each, self._reading), _most_claims(each))
         ]
         claims = self._backend.read(*(claim_key(self._backend, each.id, slot) for each, slot in slots))
         for (account, _), value in zip(slots, claims, strict=True):
@@ -305,6 +306,11 @@ class _LookAtAccounts:
             else None
         )
         return 0 if ago is None else time.time() - ago
+
+
+def _most_claims(account: Account) -> int:
+    is_frequent = account.timetable and account.timetable.timing.under_a_minute
+    return _MOST_CLAIMS_UNDER_A_MINUTE if is_frequent else _MOST_CLAIMS
 
 
 def _look_for_successes(backend: Backend, reading: Reading, dues: list[Due]) -> None:

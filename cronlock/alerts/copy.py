@@ -79,6 +79,9 @@ def copy_troubles(record: AlertRecord, accounts: Sequence[Account], moment: Mome
                 trouble.event: _news_of(trouble, each, accounts, moment) for each, trouble in lasting[-1:]
             }
     if record.troubles and not lasting and (ending := _ending(record, accounts, now)):
+        # A job that fails and recovers faster than messages may go would fill its outbox, and lose some.
+        if any(record.waits_to_recover(alert.id) for alert in covering):
+            return now
         incident.end(ending)
     incident.remind(silently=all(pause_of(moment.pauses, job) or not job.enabled for job in jobs))
     if record.troubles and not jobs:

@@ -14,6 +14,7 @@ from cronlock.alerts.message import Message, about_many, about_one, backend_key
 from cronlock.alerts.receivers import TIME_LIMIT, describe, send
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode, is_whole
+from cronlock.backend.shapes import read_all
 from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.notices.deadline import PartlyRefused
 from cronlock.records.incidents import AlertRecord, Unsent, change_alert_records, read_alert_records
@@ -28,6 +29,7 @@ _PAUSES = (1, 1, 2, 4, 8, 15, 30, 60, 60)
 _MOST_IN_A_MINUTE = 5
 # Jobs recover one by one, so a pager that resolves incidents never gets a message about many.
 _MOST_FOR_A_PAGER = 60
+_MOST_HELD = 200
 _WAIT_FOR_TURN, _ASK_EVERY = 3.0, 0.25
 
 Batch = dict[str, Unsent]
@@ -47,6 +49,7 @@ class Outbox:
         self._alert = alert
         self._now = now
         self._warn = warn
+        self._without_room: list[str] = []
         self._pager = pager_at(alert.apprise) if alert.apprise else None
 
     def send(self, names: list[str]) -> None:
@@ -60,11 +63,17 @@ class Outbox:
                 return
             time.sleep(_ASK_EVERY)
         try:
+            # Those that found no room go with the next message, or newer news could keep them out for ever.
+            key = backend.key("held", self._alert.id, os.path.abspath(self._schedule.path or "/"))
+            held = read_all(str, decode(backend.read(key)[0]).get("jobs"))
+            names = list(dict.fromkeys([*held, *names]))
             while (batch := self._next_batch(names)) and backend.write([lease.taking(holder)])[0]:
                 trouble = self._hand_over(self._message(batch))
                 self._settle(batch, trouble)
                 if trouble:
                     return
+            if self._without_room != held:
+                backend.update(Update(key, lambda _: encode({"jobs": self._without_room[:_MOST_HELD]}), HOUR))
         finally:
             backend.write([lease.give_up()])
 
@@ -95,6 +104,7 @@ class Outbox:
             room = self._use_room(event, len(batch))
             if room > 0:
                 return batch if len(batch) > room else first
+        self._without_room = [name for batch in by_event.values() for name in batch]
         return {}
 
     def _use_room(self, event: str, waiting: int) -> int:

@@ -104,6 +104,12 @@ class AlertRecord(_Plain):
     def next_for(self, receiver: str) -> Unsent | None:
         return next((unsent for unsent in self.outbox if receiver in unsent.tries), None)
 
+    def waits_to_recover(self, receiver: str) -> bool:
+        """Whether the last incident's end has yet to go out, although the receiver is not down."""
+        own = [unsent for unsent in self.outbox if receiver in unsent.tries]
+        is_down = any(unsent.tries[receiver] for unsent in own)
+        return not is_down and any(unsent.news.event == "recovered" for unsent in own)
+
     def stored(self) -> dict[str, Any]:
         outbox = [unsent for unsent in self.outbox if unsent.tries][-_MOST_UNSENT:]
         causes = list(self.causes.items())[-_MOST_CAUSES:]

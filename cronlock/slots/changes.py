@@ -97,6 +97,7 @@ def _follow_edit(account: Account, old: Timetable, new: Timetable, tick: int, no
         for first, last, state in account.open_stretches()
         for slot in old.slots(first, last if state else min(last, tick - 1))
         if not state or state.fate == Fate.WAITING or slot >= old.oldest_owed(now, state)
+        if state or old.terms.within or slot >= record.expected_from
     }
     set_aside = {slot: states.of(slot) for slot in account.left_out()}
     # Slots that only the new schedule has are not owed for the past.

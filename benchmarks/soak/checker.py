@@ -18,10 +18,7 @@ Doubled:
 
 from collections import Counter, defaultdict
 
-from benchmarks.soak.evidence import PATIENCE, RECONNECTING, Finding, Verdict, lane_of
-
-# Memcached and DynamoDB count in whole seconds, and round up.
-LATE_EXPIRY = 2
+from benchmarks.soak.evidence import LATE_EXPIRY, PATIENCE, RECONNECTING, Finding, Verdict, lane_of
 
 
 def check(evidence):
@@ -82,11 +79,13 @@ class _Check:
             lingering = self._lease + LATE_EXPIRY
             recent = [f for f in self._faults if tick.touches(f.span.began, f.span.ended + lingering)]
             for job in (job for job in self._places if job not in ran):
-                if any(_blocks(copy, slot, tick) for copy in self._by_job[job]):
-                    self._verdict.skipped += 1
+                if any(blocks(copy, slot, tick) for copy in self._by_job[job]):
+                    self._verdict.held_back.add((job, slot))
                     continue
                 blocking = [f for f in recent if job in stranded[f] and self._leases_linger(f, tick)]
                 interrupting = [fault for fault in recent if self._interrupts(fault, job, slot)]
+                if blocking:
+                    self._verdict.behind_dead_lease.add((job, slot))
                 for fault in interrupting:
                     stranded[fault].add(job)
                 affordable = (fault for fault in interrupting if self._can_afford(fault, job, slot))
@@ -140,5 +139,5 @@ class _Check:
         return silenced and fault.hit(holder) and self._ticks[newcomer.slot].touches(*free)
 
 
-def _blocks(copy, slot, tick):
+def blocks(copy, slot, tick):
     return copy.slot < slot and copy.start < tick.last_byte and copy.end >= tick.first_byte

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.soak.fleet import seat_of
 from tests.servers.base import HOST
 
 # Too short to excuse anything.
@@ -25,6 +26,8 @@ class Strike(NamedTuple):
     fleet: object
     store: object
     record: object
+    # For a soak on the real clock.
+    clock: object = None
 
     @property
     def long(self):
@@ -32,25 +35,31 @@ class Strike(NamedTuple):
         return self.record.lease + 3.5
 
     def logged(self, **facts):
-        return self.record.span(name=self.name, **facts)
+        return self.record.span("fault", name=self.name, **facts)
 
 
 def kill(strike):
-    with strike.logged(effect="killed", pid=strike.victim.parent, lane=strike.victim.lane):
-        strike.fleet.signal(strike.victim.parent, signal.SIGKILL)
+    victim = strike.victim
+    with strike.logged(effect="killed", pid=victim.parent, lane=victim.lane, server=victim.server):
+        strike.fleet.signal(victim.parent, signal.SIGKILL)
 
 
 def freeze(strike, seconds):
-    pid = strike.victim.parent
-    with strike.logged(effect="frozen", pid=pid):
+    with strike.logged(effect="frozen", pid=strike.victim.parent, server=strike.victim.server):
+        keep_frozen(strike, [strike.victim.parent], seconds)
+
+
+def keep_frozen(strike, pids, seconds):
+    for pid in pids:
         strike.fleet.signal(pid, signal.SIGSTOP)
-        time.sleep(SHORT)
-        if seconds > SHORT and _holds_a_file_lock(pid):
-            # A folder or an SQLite file is then out of everybody's reach.
-            with strike.record.span(name=f"{strike.name}, holding a file lock", effect="unreachable"):
-                time.sleep(seconds - SHORT)
-        else:
+    time.sleep(SHORT)
+    if seconds > SHORT and any(map(_holds_a_file_lock, pids)):
+        # A folder or an SQLite file is then out of everybody's reach.
+        with strike.record.span("fault", name=f"{strike.name}, holding a file lock", effect="unreachable"):
             time.sleep(seconds - SHORT)
+    else:
+        time.sleep(seconds - SHORT)
+    for pid in pids:
         strike.fleet.signal(pid, signal.SIGCONT)
 
 
@@ -80,7 +89,7 @@ def lose_replies(strike):
 
 
 def stall(strike, seconds):
-    proxy = strike.fleet.proxies[strike.victim.server]
+    proxy = strike.fleet.proxies[seat_of(strike.victim.server)]
     with strike.logged(effect="unreachable", server=strike.victim.server):
         proxy.stall()
         time.sleep(seconds)
@@ -88,7 +97,7 @@ def stall(strike, seconds):
 
 
 def restart(strike, seconds=0):
-    with strike.logged(effect="unreachable", forgets=math.inf if strike.store.kind == "memcached" else 0):
+    with strike.logged(effect="unreachable", forgets=math.inf if "memcached" in strike.store.kind else 0):
         strike.store.stop()
         time.sleep(seconds)
         strike.store.start()
@@ -131,7 +140,7 @@ class Kind(NamedTuple):
     inject: Callable
     # The lane whose latest start gives the victim. "holder" is a plain long job of an earlier tick, and
     # "owed-holder" one whose slots stay owed.
-    aim: str
+    aim: str | None = None
     applies: Callable = _anywhere
 
 

@@ -1,13 +1,27 @@
 """The soak's two schedules. A job's name begins with its lane: its schedule, and where it runs."""
 
-from benchmarks.soak.evidence import lane_of
+from datetime import UTC, datetime
+
+from benchmarks.soak.evidence import DAY, lane_of
 from benchmarks.soak.record import END_MARK, START_MARK, STOP_MARK
 
 SCHEDULES = ["brief", "long"]
 OWED_TAG = "owed"
-POOLS = {"fleet": {"size": 2}, "each": {"size": 1, "scope": "server"}, "single": {"size": 1}}
-# The jobs whose slots stay owed, with the keys in which they differ.
-OWED = {
+POOLS = {
+    "fleet": {"size": 2},
+    "each": {"size": 1, "scope": "server"},
+    "single": {"size": 1},
+    "other": {"size": 1},
+}
+RERUN = {"rerun_if_died": 20}
+
+
+def every_slot(within=DAY):
+    return {"catch_up": {"within": f"{within}s", "slots": "all"}, "without_overlapping": True}
+
+
+# These promise to run every slot, whatever happens. Here are the keys in which they differ.
+_NEVER_LOST = {
     "brief-foreground-alone": {},
     "brief-background-alone": {},
     "long-foreground-alone": {},
@@ -32,8 +46,27 @@ OWED = {
     "long-background-pooled1": {"pool": "single"},
     "long-background-pooled2": {"pool": "single"},
 }
-_OWED_KEYS = {"catch_up": {"within": "30d", "slots": "all"}, "rerun_if_died": 20, "tags": [OWED_TAG]}
+OWED = {job: every_slot() | RERUN | {"tags": [OWED_TAG]} | keys for job, keys in _NEVER_LOST.items()}
+# These promise less: a slot runs, or is told.
+OWED |= {
+    "brief-foreground-once": every_slot(),
+    "long-background-once": every_slot(),
+    "brief-background-short": every_slot(60),
+    "long-background-short": every_slot(120) | RERUN,
+    "brief-foreground-latest": {"catch_up": {"within": "120s"}},
+    "long-background-latest": {"catch_up": {"within": "180s"}, "without_overlapping": True},
+    "brief-background-rerun": RERUN,
+    "long-background-waits": {"without_overlapping": True, "on_overlap": "wait"},
+    "brief-foreground-extract": {},
+    "brief-background-transform": {"needs": ["brief-foreground-extract"], "pool": "other"},
+    "brief-foreground-publish": {"needs": ["brief-background-transform"]},
+    "brief-foreground-pooled4": {"pool": "other"},
+}
 _AT_THE_GATE = 'flock --shared "gates/$SOAK_TICK" true'
+
+
+def slot_at(second):
+    return f"{datetime.fromtimestamp(second, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def job_names(count):
@@ -42,22 +75,32 @@ def job_names(count):
     return [f"{lane}-{number}" for lane, size in sizes.items() for number in range(size)]
 
 
-def schedule_of(name, jobs, owed, lease):
+def schedule_of(name, jobs, owed, lease, webhook):
     entries = [_plain(job) for job in jobs if job.startswith(name)]
     entries += [_owed(job, keys) for job, keys in owed.items() if job.startswith(name)]
-    return {"lease": f"{lease}s", "pools": POOLS, "jobs": entries}
+    return {
+        "lease": f"{lease}s",
+        "pools": POOLS,
+        "alerts": [{"webhook": f"{webhook}/{name}"}],
+        "jobs": entries,
+    }
 
 
 def _plain(job):
     work = [_AT_THE_GATE] if job.startswith("long") else []
-    return _entry(job, START_MARK, *work, END_MARK) | {"on_one_server": True, "without_overlapping": True}
+    return _entry(job, START_MARK, *work, END_MARK) | {"without_overlapping": True}
 
 
 def _owed(job, keys):
     work = _AT_THE_GATE if job.startswith("long") else "sleep 0.1"
-    return _entry(job, f"trap '{STOP_MARK}; exit 1' TERM", START_MARK, work, END_MARK) | _OWED_KEYS | keys
+    return _entry(job, *marked(work)) | keys
+
+
+def marked(work):
+    return f"trap '{STOP_MARK}; exit 1' TERM", START_MARK, work, END_MARK
 
 
 def _entry(job, *steps):
     in_background = lane_of(job).endswith("background")
-    return {"name": job, "command": "; ".join(steps), "every": "minute", "run_in_background": in_background}
+    keys = {"every": "minute", "on_one_server": True, "run_in_background": in_background}
+    return {"name": job, "command": "; ".join(steps), **keys}

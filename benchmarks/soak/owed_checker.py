@@ -1,20 +1,24 @@
-"""For the jobs with `catch_up: {slots: all}` and `rerun_if_died`, which promise far more than the plain ones.
+"""For the jobs whose slots stay owed, and for all jobs on the real clock.
 
-A slot is lost if no copy of it got to its end mark. A copy is early if a job that it needs had not got to its
-end mark for that slot. A pool is overfull if a copy starts while others fill it.
+With `rerun_if_died` and a day to start in, a slot or a request is lost if no copy of it got to its end mark.
+Other jobs may lose a slot, and told_checker.py sees to those. A copy is early if a job that it needs had not
+got to its end mark for that slot, and undue if no schedule had its slot. A pool is overfull if a copy starts
+while others fill it.
 
 A fault takes a holder away if it kills it, or freezes it or cuts it off for a good part of a lease, while its
 copy runs or in the tick in which that ends. An outage cuts every holder off. Only the following is excused.
 
-Unfinished, or doubled (begun again):
-- The earlier copy's holder was taken away.
+Unfinished:
+- Its holder was taken away.
+Doubled:
+- Nothing. But with `rerun_if_died`, a slot whose earlier copy's holder was taken away has only begun again.
 Overlapped, or overfull:
-- The holder of each copy too many was frozen.
-Early:
+- The holder of each copy too many was frozen. Or it was cut off, and has no `rerun_if_died` to end its job.
+Early, or undue:
 - Nothing.
 
-Only a store that forgot writes excuses more: slots up to then may be lost, and the copies of that moment may
-be doubled, overlap and overfill a pool.
+Only a store that forgot writes excuses more. The copies of that moment may be doubled, overlap and overfill a
+pool. A slot may be lost if the store could have held it: it was due, and no later slot of its job had begun.
 """
 
 import math
@@ -22,10 +26,6 @@ from collections import defaultdict
 from itertools import pairwise
 
 from benchmarks.soak.evidence import RECONNECTING, Finding, Verdict
-
-# A holder ends its job after 0.7 of a lease without a renewal. The last one may be 0.25 old when the fault
-# begins, and the next comes a moment after it has ended.
-_SILENCE = 0.3
 
 
 def check_owed(evidence):
@@ -36,14 +36,8 @@ class _Check:
     def __init__(self, evidence):
         self._jobs, self._pools, self._ticks = evidence.owed, evidence.pools, evidence.ticks
         self._copies = [copy for copy in evidence.copies if copy.job in self._jobs]
-        self._verdict = Verdict(len(self._jobs) * len(self._ticks), evidence.faults)
-        self._reach = {
-            fault: self._ticks_around(fault)
-            for fault in evidence.faults
-            if fault.effect == "killed"
-            or fault.forgets
-            or (fault.effect and fault.span.seconds >= _SILENCE * evidence.lease)
-        }
+        self._verdict = Verdict(0, evidence.faults)
+        self._evidence, self._reach = evidence, evidence.reach
         self._by_job = self._grouped(lambda copy: copy.job)
         self._by_slot = self._grouped(lambda copy: (copy.job, copy.slot))
 
@@ -53,8 +47,9 @@ class _Check:
         self._find_doubled()
         self._find_lost()
         self._find_early()
-        for copies in self._by_job.values():
-            self._find_too_many("overlapped", copies, 1)
+        for job, copies in self._by_job.items():
+            if self._jobs[job].get("without_overlapping"):
+                self._find_too_many("overlapped", copies, 1)
         for (pool, _), copies in self._grouped(self._pool_of).items():
             if pool:
                 self._find_too_many("overfull", copies, self._pools[pool]["size"])
@@ -73,20 +68,11 @@ class _Check:
         pool = self._jobs[copy.job].get("pool")
         return pool, copy.server if pool and self._pools[pool].get("scope") == "server" else None
 
-    def _ticks_around(self, fault):
-        """The offsets from the start of the fault's first tick to the end of its last."""
-        ticks = self._ticks.values()
-        later = [tick.first_byte for tick in ticks if tick.began > fault.span.ended + RECONNECTING]
-        since = max(tick.first_byte for tick in ticks if tick.began <= fault.span.began)
-        return since, min(later, default=math.inf)
-
     def _took_away(self, copy):
         return [
             fault
             for fault, (since, until) in self._reach.items()
-            if (copy.parent == fault.pid if fault.pid else fault.server in (None, copy.server))
-            and copy.start < until
-            and copy.end >= since
+            if fault.aims_at(copy) and copy.start < until and copy.end >= since
         ]
 
     def _end_copies_without_a_mark(self):
@@ -97,12 +83,8 @@ class _Check:
                 copies, [*(each.start for each in copies[1:]), math.inf], strict=True
             ):
                 if copy.end is None:
-                    copy.end = next_start
-                    own = [
-                        kill
-                        for kill in kills
-                        if kill.pid == copy.parent and copy.start < self._reach[kill][1]
-                    ]
+                    copy.end = next_start if self._jobs[copy.job].get("without_overlapping") else math.inf
+                    own = [kill for kill in kills if kill.aims_at(copy) and copy.start < self._reach[kill][1]]
                     causes = own or self._took_away(copy)[::-1]
                     at = causes[0].span.first_byte if causes else 0
                     copy.end = max(copy.start, at if own else min(at, next_start))
@@ -117,17 +99,27 @@ class _Check:
                 # A holder that was frozen just before its command began may be the second to make its mark.
                 frozen = [fault for fault in self._took_away(second) if fault.effect == "frozen"]
                 causes = [*reversed(self._took_away(first)), *frozen]
-                self._found("doubled", job, slot, (f for f in causes if f.span.first_byte <= second.start))
+                causes = [fault for fault in causes if fault.span.first_byte <= second.start]
+                if causes and "rerun_if_died" in self._jobs[job]:
+                    self._found("begun again", job, slot, causes)
+                else:
+                    self._found("doubled", job, slot, (fault for fault in causes if fault.forgets))
 
     def _find_lost(self):
-        forgetting = [fault for fault in self._reach if fault.forgets]
-        for slot, tick in self._ticks.items():
-            for job in self._jobs:
-                if any(copy.finished for copy in self._by_slot.get((job, slot), [])):
-                    self._verdict.ran += 1
-                else:
-                    causes = (fault for fault in forgetting if tick.began <= fault.span.ended + RECONNECTING)
-                    self._found("lost", job, slot, causes)
+        evidence = self._evidence
+        for job in (job for job, keys in self._jobs.items() if "rerun_if_died" in keys):
+            for slot in evidence.ticks:
+                if evidence.cannot_be_missed(job, slot) and slot not in evidence.spare_ticks:
+                    self._verdict.slots += 1
+                    if any(copy.finished for copy in self._by_slot.get((job, slot), [])):
+                        self._verdict.ran += 1
+                    else:
+                        self._found("lost", job, slot, (f for f in self._reach if self._forgot(f, job, slot)))
+
+    def _forgot(self, fault, job, slot):
+        was_due = fault.forgets and self._ticks[slot].began <= fault.span.ended + RECONNECTING
+        earlier = (copy for copy in self._by_job.get(job, []) if copy.start < fault.span.first_byte)
+        return was_due and not any(copy.slot > slot for copy in earlier)
 
     def _find_early(self):
         for copy in self._copies:
@@ -136,6 +128,8 @@ class _Check:
             )
             if not all(any(each.finished and each.end < copy.start for each in own) for own in needed):
                 self._found("early", copy.job, copy.slot, [])
+            if copy.slot in self._ticks and not self._evidence.may_be_due(copy.job, copy.slot):
+                self._found("undue", copy.job, copy.slot, [])
 
     def _find_too_many(self, what, copies, room):
         running = []
@@ -148,7 +142,10 @@ class _Check:
 
     def _freed_its_place(self, holder, moment):
         for fault in self._took_away(holder):
-            is_meanwhile = fault.span.first_byte <= moment < self._reach[fault][1]
-            if is_meanwhile and (fault.effect == "frozen" or fault.forgets):
+            # Without `rerun_if_died`, a copy that has lost its lease goes on to its end.
+            goes_on = "rerun_if_died" not in self._jobs[holder.job]
+            is_meanwhile = fault.span.first_byte <= moment and (goes_on or moment < self._reach[fault][1])
+            frees = fault.effect == "frozen" or fault.forgets or (goes_on and fault.effect == "unreachable")
+            if is_meanwhile and frees:
                 return fault
         return None

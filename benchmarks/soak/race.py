@@ -2,10 +2,10 @@
 
 import fcntl
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import NamedTuple
 
-from benchmarks.soak.jobs import OWED_TAG, SCHEDULES
+from benchmarks.soak.jobs import OWED_TAG, SCHEDULES, slot_at
 from tests.servers import wait_until
 
 _FIRST_SLOT = datetime(2026, 3, 2, tzinfo=UTC)
@@ -23,7 +23,7 @@ class Gate(NamedTuple):
 
 
 def _slot(number):
-    return f"{_FIRST_SLOT + timedelta(minutes=number):%Y-%m-%dT%H:%M:%SZ}"
+    return slot_at(_FIRST_SLOT.timestamp() + 60 * number)
 
 
 class Race:
@@ -36,7 +36,7 @@ class Race:
 
     def tick(self):
         slot = _slot(self.ticks)
-        with self._record.span(slot=slot):
+        with self._record.span("tick", slot=slot):
             # Long jobs go on through a fault, so that a lease that it frees leads to an overlap.
             calm = self._injector.is_idle
             opened = self._open_a_gate() if calm else None
@@ -55,6 +55,15 @@ class Race:
             gate.file.close()
         self._wait_for_end()
 
+    def spare_tick(self):
+        """After the last fault, so that windows close and what was missed is told."""
+        slot = _slot(self.ticks)
+        with self._record.span("tick", slot=slot, is_spare=True):
+            (self._gate_folder / slot).touch()
+            self._run_everywhere(slot, may_strike=False)
+            self._wait_for_end()
+        self.ticks += 1
+
     def run_what_is_owed(self, jobs):
         """Repeats the last tick, as a new one would owe new slots, until all have run or nothing moves."""
         slots = [_slot(number) for number in range(self.ticks)]
@@ -70,14 +79,14 @@ class Race:
             time.sleep(min(idle_ticks, 1))
             for server in self._fleet.servers:
                 for schedule in SCHEDULES:
-                    self._fleet.start(server, schedule, slots[-1], "--tag", OWED_TAG)
+                    self._fleet.tick(server, schedule, slots[-1], "--tag", OWED_TAG)
             self._wait_for_end()
             idle_ticks += 1
 
     def _run_everywhere(self, slot, may_strike):
         servers = self._random.sample(self._fleet.servers, len(self._fleet.servers))
-        runners = [self._fleet.start(server, "long", slot) for server in servers[:2]]
-        runners += [self._fleet.start(server, "brief", slot) for server in servers]
+        runners = [self._fleet.tick(server, "long", slot) for server in servers[:2]]
+        runners += [self._fleet.tick(server, "brief", slot) for server in servers]
         starts = []
         self._follow_marks()
         self._holders = [start for start in self._holders if self._is_behind_a_gate(start.parent)]

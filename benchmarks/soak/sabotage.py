@@ -1,6 +1,7 @@
 """Breaks one guard in each runner as it starts, to show that the soak can fail."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from types import SimpleNamespace
@@ -23,10 +24,10 @@ def _one_place_too_many(keys):
 
 
 def _release_whoever_holds_it(deliver):
-    def broken(connections, results, releases, backend=None):
+    def broken(connections, results, releases, backend=None, **rest):
         read = (backend or connections.backend).read
         releases = [write._replace(old=read(write.key)[0] or write.old) for write in releases]
-        return deliver(connections, results, releases, backend)
+        return deliver(connections, results, releases, backend, **rest)
 
     return broken
 
@@ -37,6 +38,26 @@ def _ignore_needs(reasons):
     return reasons[:place] + reasons[place + 1 :]
 
 
+def _tell_every_time(add):
+    def broken(incident, news, *rest, **options):
+        incident.record.troubles.pop(news.event, None)
+        return add(incident, news, *rest, **options)
+
+    return broken
+
+
+def _start_it_anyway(take_request):
+    def broken(locks, request):
+        with suppress(resolve_name("cronlock.tick.take:NotRun")):
+            take_request(locks, request)
+
+    return broken
+
+
+def _close_at_once(oldest_unclosed):
+    return lambda timetable, now, state: int(now) + 1
+
+
 # What is replaced, and a function that makes the replacement from the original.
 BREAKS = {
     "claim": ("cronlock.backend.client:Backend", "key", _a_claim_for_each_server),
@@ -44,6 +65,10 @@ BREAKS = {
     "pool": ("cronlock.records.pools", "pool_keys", _one_place_too_many),
     "needs": ("cronlock.slots.decide", "REASONS", _ignore_needs),
     "rerun": ("cronlock.slots.account:Account", "will_rerun", lambda _: lambda *_: False),
+    "copy": ("cronlock.alerts.copy", "_is_untold", lambda _: lambda *_: False),
+    "once": ("cronlock.alerts.incident:Incident", "add", _tell_every_time),
+    "request": ("cronlock.tick.take:Locks", "_take_request", _start_it_anyway),
+    "early": ("cronlock.slots.timetable:Timetable", "oldest_unclosed", _close_at_once),
 }
 
 

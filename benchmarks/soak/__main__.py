@@ -42,6 +42,7 @@ Memcached and an unsaved Redis forget everything in a restart, and a Redis failo
 Such a store cannot promise that every slot runs: what was owed at that moment is lost. A job that was running
 then may also begin again, overlap itself or overfill its pool."""
 _PROGRESS_EVERY = 30
+_FEW_JOBS, _TICKS = 20, 40
 
 
 def _parse_kinds(context, parameter, words):
@@ -68,7 +69,7 @@ def _parse_kinds(context, parameter, words):
 @click.option("--seconds", type=float, default=_DEFAULTS.seconds, help="The time limit for each kind.")
 @click.option("--seed", default=_DEFAULTS.seed)
 @click.option("--runners", type=click.IntRange(2), default=_DEFAULTS.runners, help="Servers in the race.")
-@click.option("--jobs", type=click.IntRange(10), default=_DEFAULTS.jobs, help="Slots in each tick.")
+@click.option("--jobs", type=click.IntRange(10), default=_DEFAULTS.jobs, help="The most plain jobs.")
 @click.option(
     "--lease", type=click.IntRange(4), default=_DEFAULTS.lease, help="Seconds. A busy machine needs more."
 )
@@ -89,14 +90,14 @@ def main(kinds, real_clock, at_once, with_faults, only, **options):
     # Processes, because each soak's proxies would otherwise wait for another's checker.
     with ProcessPoolExecutor(at_once) as in_turn, ProcessPoolExecutor(len(real_clock) or 1) as beside:
         under_way = {
-            kind: in_turn.submit(_soak, kind, soak, kind, settings._replace(slots=slots or settings.slots))
+            kind: in_turn.submit(_soak, kind, soak, kind, _sized(settings, slots))
             for kind, slots in (kinds or ({} if real_clock else {"redis": 0})).items()
         }
         for kind, seconds in real_clock.items():
             name, own = f"{kind}, real clock", settings._replace(seconds=seconds or settings.seconds)
             under_way[name] = beside.submit(_soak, name, soak_on_the_real_clock, kind, own)
         results = {name: each.result() for name, each in under_way.items()}
-    size = f"{settings.runners} servers, {settings.jobs} plain jobs a tick"
+    size = f"{settings.runners} servers, up to {settings.jobs} plain jobs a tick"
     print(f"Seed {settings.seed}, {size}, leases of {settings.lease} s.")
     print(f"{machine()}.\n\n{_slots(results)}\n\n{_harms_by_backend(results)}")
     if settings.faults:
@@ -107,6 +108,13 @@ def main(kinds, real_clock, at_once, with_faults, only, **options):
     if forgot := [name for name, result in results.items() if any(f.forgets for f in result.faults)]:
         print(f"\n{_FORGETS.format(', '.join(forgot))}")
     sys.exit(0 if all(result.is_sound for result in results.values()) else 1)
+
+
+def _sized(settings, slots):
+    """It takes some thirty ticks to try each fault, so a kind with few slots gets fewer jobs in each."""
+    slots = slots or settings.slots
+    jobs = min(settings.jobs, max(_FEW_JOBS, slots // _TICKS)) if settings.faults else settings.jobs
+    return settings._replace(slots=slots, jobs=jobs)
 
 
 def _soak(name, how, kind, settings):

@@ -201,7 +201,9 @@ class _Upkeep:
                     self._end(table, slot, ending)
         newest = latest_slot(table.timing, self._now) or 0
         first_open = Account("", "", job, table, record).first_open(self._now)
-        record.owed_from = max(record.owed_from, first_open or newest + 1)
+        # Only past a slot, or each tick would write the record once more before it begins its own.
+        if any(table.timing.slots(record.owed_from, owed_from := first_open or newest + 1)):
+            record.owed_from = owed_from
 
     def close_left_out(self) -> None:
         record, job, table = self._record, self._account.job, self._account.timetable

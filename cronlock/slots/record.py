@@ -181,9 +181,11 @@ class SlotRecord(Details):
 
     def snapshot(self) -> object:
         """To tell whether anything has changed."""
-        values = (value for name, value in vars(self).items() if name != "vouched_at")
-        lists = (value.entries if isinstance(value, States) else value for value in values)
-        return [list(value) if isinstance(value, list) else value for value in lists]
+        return [
+            value.entries[:] if type(value) is States else value[:] if type(value) is list else value
+            for name, value in vars(self).items()
+            if name != "vouched_at"
+        ]
 
     def renew_id(self) -> None:
         self.id = os.urandom(6).hex()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cronlock.backend.keys import decode, encode
 from cronlock.backend.shapes import NO_REVISION, Revision, as_stored, read_as
 from cronlock.slots.record import Begun, Details, SlotRecord
-from cronlock.slots.states import DONE, FOR_EVER, OPEN, USED_UP, Fate, Packed, State, States, Stretch, joined
+from cronlock.slots.states import DONE, FOR_EVER, OPEN, USED_UP, Fate, Packed, State, States, Stretch
 
 _BY_BACKFILL = State(Fate.OWED)
 _TAKEN = {*USED_UP, Fate.NOT_OWED}
@@ -49,6 +49,9 @@ class _NewSlots(NamedTuple):
     owed_from: int = 0
     forgotten_through: int = 0
     timing: str | None = None
+
+
+_KNOWN_DETAILS = {*_DETAILS, *_NewSlots._fields}
 
 
 def decode_record(value: str | None) -> SlotRecord:
@@ -95,7 +98,7 @@ def encode_record(record: SlotRecord, previous: str | None) -> str:
     }
     stored = {name: value for name, value in (stored | lists).items() if lists.get(name, True)}
     later = stored["details"] if type(stored.get("details")) is dict else {}
-    later = {name: value for name, value in later.items() if name not in (*_DETAILS, *_NewSlots._fields)}
+    later = {name: value for name, value in later.items() if name not in _KNOWN_DETAILS}
     new = _NewSlots(
         states.packed(), record.wanted.packed(), record.owed_from, record.forgotten_through, record.timing
     )
@@ -114,10 +117,11 @@ def _as_old(run: Begun) -> dict[str, Any]:
 
 
 def _stretches(states: States, fates: Container[str]) -> list[Stretch]:
-    same = State(Fate.TAKEN)
-    return [
-        entry[:2] for entry in joined([(a, b, same) for a, b, state in states.entries if state.fate in fates])
-    ]
+    found: list[Stretch] = []
+    for first, last, state in states.entries:
+        if state.fate in fates:
+            found.append((found.pop()[0] if found and found[-1][1] + 1 == first else first, last))
+    return found
 
 
 def _taken(states: States) -> list[Stretch]:

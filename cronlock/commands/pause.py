@@ -73,6 +73,8 @@ def command(
     else:
         what = some_of(each.job or (f"the server {server}" if server else "all jobs") for each in pauses)
         say(f"Paused {what} in {where(schedule, backend)} until {_end(pauses, schedule)}.")
+        if waiting := _dependants(schedule, jobs):
+            say(f"Held back too, because of `needs`: {some_of(waiting)}.")
         if exempt:
             written = (job.name for job in schedule.written_jobs if job.even_when_paused)
             say(f"Not held back, because of even_when_paused: {some_of(written)}.")
@@ -87,6 +89,16 @@ def command(
             time.sleep(0.5)
         if not as_json:
             say("Nothing that it covers is running now.")
+
+
+def _dependants(schedule: Schedule, paused: Collection[str]) -> list[str]:
+    names = (
+        job.group or job.name
+        for job in schedule.jobs
+        if job.name not in paused
+        and any(name in paused and job.need_of(name).outcome != "any" for name in job.needs)
+    )
+    return list(dict.fromkeys(names))
 
 
 def _running(backend: Backend, schedule: Schedule, names: Collection[str], server: str | None) -> list[Run]:

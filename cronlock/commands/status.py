@@ -192,12 +192,11 @@ def _last_row(job: JobState | Group, now: float, zone: Zone) -> list[str]:
         words = "; ".join(filter(None, [job.words, job.items[0].servers_paused]))
         return [job.name, relative(started, now) if started else "none on record", "", in_zone(words, zone)]
     run = job.last
-    notes = ["it has an error in the schedule"] * (job.state == "broken") + ([run.in_words()] if run else [])
-    notes += [
-        f"still failing: it {each.what} on {each.server}, for {local_time(each.slot, zone)}"
-        for each in job.failures
-        if not run or each.run_id != run.run_id
-    ]
+    notes = ["it has an error in the schedule"] * (job.state == "broken")
+    older = [each for each in job.failures if not run or each.run_id != run.run_id]
+    notes += [f"it {each.what} on {each.server}, for {local_time(each.slot, zone)}" for each in older]
+    if run:
+        notes.append(f"the last run {run.in_words()}" if older else run.in_words())
     notes += [f"missed {local_time(job.missed, zone)}: {job.missed_because}"] if job.missed else []
     if job.servers_paused and not any(job.servers_paused in note for note in notes):
         notes.append(job.servers_paused)

@@ -8,9 +8,9 @@ from cronlock.reports.status import STATES, TROUBLE, JobState
 from cronlock.reports.words import MOST_NAMED, some_of
 from cronlock.slots.states import ON_PURPOSE, Fate
 
-# In the order in which they are given. Those from `paused` on are named.
-_FINE = ["succeeded", "marked as done", "running", "waiting", "skipped", "disabled", "with no run"]
-_NAMED = ["paused", "blocked", "missed", "with an error", "failed"]
+# In the order in which they are given. Those from `skipped` on are named.
+_FINE = ["succeeded", "marked as done", "running", "waiting", "disabled", "with no run"]
+_NAMED = ["skipped", "paused", "blocked", "missed", "with an error", "failed"]
 _OF_STATE = {"fine": "succeeded", "owed": "waiting", "new": "with no run"}
 _OF_STATE |= {"failing": "failed", "broken": "with an error"}
 _OF_FATE: dict[str, str] = {
@@ -60,7 +60,13 @@ def together(jobs: Iterable[JobState], groups: Container[str] | None = None) -> 
 
 
 def sum_up_states(jobs: Iterable[JobState], prefix_length: int = 0) -> str:
-    return _sum_up({each.name[prefix_length:]: _OF_STATE.get(each.state, each.state) for each in jobs})
+    return _sum_up({each.name[prefix_length:]: _state_in_words(each) for each in jobs})
+
+
+def _state_in_words(job: JobState) -> str:
+    # An older success must not pass for one in the slot that was skipped.
+    is_skipped = job.was_skipped and job.state in ("fine", "new")
+    return "skipped" if is_skipped else _OF_STATE.get(job.state, job.state)
 
 
 def sum_up_fates(fates: Mapping[str, str], names_all: bool = False) -> str:
@@ -76,7 +82,9 @@ def _sum_up(words_by_item: Mapping[str, str], names_all: bool = False) -> str:
     for words, own in ((words, own) for words, own in items.items() if own):
         text += f"{joint}{len(own):,} {words}"
         # Whoever has paused a whole job needs no list of its items.
-        is_whole = len(own) > MOST_NAMED and (words == "paused" or len(own) == len(words_by_item))
+        is_whole = len(own) > MOST_NAMED and (
+            words in ("skipped", "paused") or len(own) == len(words_by_item)
+        )
         is_named = names_all or (words in _NAMED and not is_whole)
         if is_named:
             text += f": {some_of(own, most=len(own) if names_all and words in _NAMED else MOST_NAMED)}"

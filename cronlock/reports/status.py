@@ -27,7 +27,7 @@ from cronlock.slots.reading import Reading
 from cronlock.slots.reasons import Decision
 from cronlock.slots.record import Trouble
 from cronlock.slots.servers import only_servers_paused
-from cronlock.slots.states import Fate
+from cronlock.slots.states import ON_PURPOSE, Fate
 from cronlock.slots.timetable import latest_slot, tick_of
 from cronlock.text import iso, relative
 
@@ -63,6 +63,8 @@ class JobState(NamedTuple):
     # Its latest slot that has ended, if that was missed, and why.
     missed: int | None
     missed_because: str | None
+    # Whether that slot was held back on purpose.
+    was_skipped: bool
     pause: Pause | None
     # In words, if every server that could run it is paused.
     servers_paused: str | None
@@ -217,6 +219,7 @@ def _state_of(
         is_failing,
         missed,
         because,
+        bool(ended and ended.fate in ON_PURPOSE),
         pause,
         servers,
         owed,

@@ -1,6 +1,6 @@
 """Which jobs the names, globs and tags of a command line mean."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from cronlock.errors import Invalid
@@ -25,7 +25,7 @@ def matching_names(
     picked: set[str] = set()
     for name in names:
         if not (found := names_like(name, jobs)):
-            raise unknown_job(name, {job.group or job.name if job else key for key, job in jobs.items()})
+            raise _unknown_job(name, jobs)
         picked.update(found)
     for tag in tags:
         if not (found := [name for name, job in jobs.items() if job and tag in job.tags]):
@@ -53,6 +53,9 @@ def is_glob(name: str) -> bool:
     return any(sign in name for sign in "*?[")
 
 
-def unknown_job(name: str, known: Iterable[str]) -> Invalid:
+def _unknown_job(name: str, jobs: Mapping[str, Job | None]) -> Invalid:
     problem = "no job's name matches" if is_glob(name) else "there is no job named"
-    return Invalid(f"{problem} {quoted(name)}.{suggestion(name, known) or _SEE_LIST}")
+    item = next((key for key, job in jobs.items() if job and job.item == name), None)
+    known = {job.group or job.name if job else key for key, job in jobs.items()}
+    hint = suggestion(item, [item]) if item else suggestion(name, known)
+    return Invalid(f"{problem} {quoted(name)}.{hint or _SEE_LIST}")

@@ -83,11 +83,11 @@ def bring_up_to_date(account: Account, reading: Reading) -> list[Run]:
 
 
 def _closing(account: Account, table: Timetable, now: float) -> list[tuple[int, int, State | None]]:
-    """A slot that was held back on purpose has its last state already."""
+    """A slot that was itself held back on purpose, or could not start, has its last state already."""
     return [
         (first, last, state)
         for first, end, state in account.open_stretches(int(now))
-        if not state or state.waits_for == "needs" or state.fate == Fate.WAITING
+        if not state or state.fate in (Fate.WAITING, Fate.BLOCKED, Fate.NEEDS_HELD)
         if first <= (last := min(end, table.oldest_unclosed(now, state) - 1))
     ]
 

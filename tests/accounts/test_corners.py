@@ -146,3 +146,12 @@ def test_a_plain_slot_that_is_marked_done_while_it_waits_for_its_turn_does_not_r
     site.let_go()
     tick.finish()
     assert redis_cron.ran() == []
+
+
+def test_a_slot_that_waited_for_its_need_and_was_then_refused_is_not_missed(site, cron, chat):
+    site.write(
+        job("first", **HOURLY, hosts="a", on_one_server=True), job(**HOURLY, needs="first", when="false")
+    )
+    for minute, server in [(0, "b"), (0, "a"), (60, "a"), (63, "a")]:
+        cron.tick(minute, server)
+    assert (cron.verdict(0), cron.metrics()["missed_slots"], chat.messages) == ("skipped_filter", 0, [])

@@ -52,6 +52,20 @@ def test_a_job_with_for_each_is_summed_up_and_one_command_repairs_its_items(site
     assert "ran in a retry (asked for by" in site.cronlock("why", "bill/t10").out
 
 
+def test_an_item_that_was_paused_does_not_count_as_succeeded(site, cron):
+    site.write(
+        job("bill", for_each=["acme", "globex"], on_one_server=True),
+        {"name": "summary", "command": LOG, "needs": "bill"},
+        {"name": "tidy", "command": LOG, "needs": [{"job": "bill", "outcome": "any"}]},
+    )
+    cron.tick(0)
+    assert "Held back too, because of `needs`: summary.\n" in site.cronlock("pause", "bill/acme").out
+    cron.tick(1)
+    site.cronlock("resume", "bill/acme")
+    assert "1 succeeded, 1 skipped: acme" in site.cronlock("status").out
+    assert "Did you mean 'bill/acme'?" in site.cronlock("why", "acme").err
+
+
 def test_a_long_schedule_counts_what_is_fine_unless_asked(site, cron):
     site.write(*(job(f"fine-{n}", "true", **DAILY) for n in range(21)), job("bad", "false", **DAILY))
     cron.tick(0)
@@ -84,7 +98,7 @@ def test_a_job_on_every_server_names_the_one_where_it_fails(site, cron):
     for server in "ab":
         cron.tick(0, server)
     text = site.cronlock("status").out
-    assert re.search("^job .* still failing: it failed.* on a", text, re.M)
+    assert re.search("^job .* it failed.* on a, .*; the last run succeeded", text, re.M)
     assert (
         cron.view("why", "job")["repair"]
         == pasted(site, text)

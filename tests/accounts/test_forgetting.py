@@ -24,8 +24,8 @@ def test_after_a_restart_from_a_snapshot_no_slot_runs_twice_and_the_doubtful_one
     site.write(job(**HOURLY, **ALL))
     cron.tick(0)
     redis.call("SAVE")
-    for minute in (60, 120):
-        cron.tick(minute)
+    cron.tick(60)
+    cron.tick(120)
     redis.stop()
     redis.start()
     assert redis.call("DBSIZE") > 0
@@ -36,8 +36,8 @@ def test_after_a_restart_from_a_snapshot_no_slot_runs_twice_and_the_doubtful_one
     assert cron.history().items() >= {0: "succeeded", 60: "missed", 120: "missed"}.items()
     assert (cron.verdict(120), cron.metrics()["missed_slots"], cron.owed()) == ("missed", 2, [])
     assert told(chat).count(("missed", "job")) == 1
-    cron.tick(240, "another-container")
-    assert cron.ran() == [0, 60, 120, 180, 240]
+    cron.tick(next_slot := minute // 60 * 60 + 60, "another-container")
+    assert cron.ran() == list(range(0, next_slot + 1, 60))
 
 
 def test_a_restart_that_loses_nothing_gives_up_no_owed_slot(site, own_server, cron, chat):

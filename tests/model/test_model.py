@@ -135,7 +135,7 @@ GUARDS = {
             lambda account, reading: reading.silent.update(run.run_id for run in account.record.runs)
         ),
         "reruns",
-        f"{_TWICE}|no false alert|every view is true",
+        f"{_TWICE}|no false alert|every view is true|the views agree",
     ),
     "the limit on reruns": ((SlotRecord, "begin", _begin_without_counting), "dies again and again", _TWICE),
     "leaving the queue": ((take, "queue_update", _stay_in_the_queue), "crowded pool", _LOST),

@@ -24,7 +24,7 @@ def check_alerts(truth):
             )
             same = next(iter(earlier[-1:]), None)
         elif _is_of_request(truth, alert):  # Each is told, even within an open incident.
-            told = [each for each in earlier if each[2:5] == alert[2:5]]
+            told = _surely_told(earlier, alert)
             asked = sum(group_of(each.job) == group_of(alert.job) for each in truth.fleet.requests)
             most = 1 + (
                 truth.fleet.job(alert.job).reruns if alert.slot % MINUTE and alert.event == "died" else 0
@@ -34,7 +34,7 @@ def check_alerts(truth):
         elif same and same.event == "recovered" and alert.event != "died" and alert.slot:
             copies = len(truth.commands(alert.job, alert.slot)) if alert.event == "failed" else 1
             copies += len(truth.fleet.requests) * (alert.event == "blocked")
-            told = [each for each in earlier if each[2:5] == alert[2:5]]
+            told = _surely_told(earlier, alert)
             same = told[-1] if len(told) >= max(copies, 1) else None
         if same and same.event == alert.event:
             require(_may_repeat(truth, same, alert), "no alert twice", alert.job, alert.slot, alert.text)
@@ -45,6 +45,16 @@ def check_alerts(truth):
         )
         is_true = alert.event == "backend_error" and (had_trouble or truth.fleet.data_lost_at)
         require(is_true, "no false alert", "the backend", None, alert.text)
+
+
+def _surely_told(earlier, alert):
+    """Of the same slot and event, without those whose sender had to try again."""
+    return [
+        each
+        for each in earlier
+        if each[2:5] == alert[2:5]
+        and not (each.is_reply_lost or each.sender.was_absent(each.at - LEASE, each.at + MOMENT))
+    ]
 
 
 def _is_of_request(truth, alert):

@@ -91,6 +91,10 @@ def _check_why(truth, views, job, slot):
     elif verdict == "missed":
         require(may_be_missed(truth, job, slot, truth.now), _TRUE, name, slot, says)
         require(not is_owed, _AGREE, name, slot, f"{says}, and status that it is owed")
+    elif verdict == "unknown" and not views.file.has_alerts:
+        # Without alerts an idle tick stores nothing, so a job is first seen when it is first due in a tick.
+        earlier = (each for each in truth.fleet.commands if each.job == name and each.slot < slot)
+        require(not any(_is_recorded(truth, each) for each in earlier), _TRUE, name, slot, says)
     else:
         require(
             truth.now < max(closed_by, truth.all_is_well_from + MINUTE),

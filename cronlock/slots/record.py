@@ -254,8 +254,10 @@ class SlotRecord(Details):
         elif result.kind == "not_begun":
             if own and not own.died:  # Otherwise it is about to be run again.
                 self._take_back(own, result.stretch)
-            elif not own:
+            elif not own and self.has_heard_of(result.run_id):
                 self._take_death_back(result)
+            elif not own:  # Its "begun" may still be on the way, and must find the record changed.
+                self._note_end(result.run_id)
         elif own or not self.has_heard_of(result.run_id):
             self._end(result, own)
 
@@ -326,7 +328,7 @@ class SlotRecord(Details):
 
     def _end(self, result: Result, own: Begun | None) -> None:
         slot, has_succeeded = result.stretch[1], result.kind == "succeeded"
-        self.ended = f"{self.ended}{result.run_id[:_MARK]} "[-_ENDS_REMEMBERED * (_MARK + 1) :]
+        self._note_end(result.run_id)
         counts = result.counts_for_slot and (not own or own.counts_for_slot)
         # A success that comes late also spares the slot a rerun.
         is_spared = counts and has_succeeded
@@ -367,6 +369,9 @@ class SlotRecord(Details):
     def failed_since(self, oldest: int) -> list[Stretch]:
         stretches = self.states.between(oldest, FOR_EVER)
         return [(a, b) for a, b, state in stretches if state and state.fate in FAILED]
+
+    def _note_end(self, run_id: str) -> None:
+        self.ended = f"{self.ended}{run_id[:_MARK]} "[-_ENDS_REMEMBERED * (_MARK + 1) :]
 
     def _take_death_back(self, result: Result) -> None:
         """Its runner was taken for dead before the command began, and lived to say so."""

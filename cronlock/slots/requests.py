@@ -15,7 +15,6 @@ from cronlock.slots.account import Account
 from cronlock.slots.rules import Due, due_for
 from cronlock.slots.states import DONE, Fate
 from cronlock.slots.timetable import GRACE
-from cronlock.text import count
 
 
 def jobs_named_by(request: Request, schedule: Schedule) -> list[Job]:
@@ -89,9 +88,8 @@ def after_progress(request: Request, accounts: Collection[Account], now: float) 
     if number < request.slots:
         return request
     if failed := taken_over + sum(not each.record.has_fate(slot, DONE) for each, slot in tried):
-        return request._replace(
-            state=Outcome.FAILED, reason=f"{failed:,} of its {count(number, 'slot')} did not succeed"
-        )
+        which = f"{failed:,} of its {number:,} slots" if number > 1 else "its slot"
+        return request._replace(state=Outcome.FAILED, reason=f"{which} did not succeed")
     return request._replace(state=Outcome.SUCCEEDED)
 
 

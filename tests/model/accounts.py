@@ -91,10 +91,8 @@ def _check_why(truth, views, job, slot):
     elif verdict == "missed":
         require(may_be_missed(truth, job, slot, truth.now), _TRUE, name, slot, says)
         require(not is_owed, _AGREE, name, slot, f"{says}, and status that it is owed")
-    elif verdict == "unknown" and not views.file.has_alerts:
-        # Without alerts an idle tick stores nothing, so a job is first seen when it is first due in a tick.
-        earlier = (each for each in truth.fleet.commands if each.job == name and each.slot < slot)
-        require(not any(_is_recorded(truth, each) for each in earlier), _TRUE, name, slot, says)
+    elif verdict in ("unknown", "backend_error") and _may_be_unseen(truth, views, name, slot):
+        require(not commands or truth.may_have_died(name, slot), _TRUE, name, slot, says)
     else:
         require(
             truth.now < max(closed_by, truth.all_is_well_from + MINUTE),
@@ -110,6 +108,12 @@ def _check_why(truth, views, job, slot):
         )
     if verdict == "waiting" and "its turn" not in found.words:
         require(is_owed, _AGREE, name, slot, f"{says}, and status does not list it")
+
+
+def _may_be_unseen(truth, views, name, slot):
+    """Without alerts an idle tick stores nothing, so a job is first seen when it is first due in a tick."""
+    earlier = (each for each in truth.fleet.commands if each.job == name and each.slot < slot)
+    return not views.file.has_alerts and not any(_is_recorded(truth, each) for each in earlier)
 
 
 def may_be_missed(truth, job, slot, now):
@@ -269,6 +273,8 @@ def _must_run(truth, file, job, slot):
     # Only `catch_up` makes up for a runner that stopped, and not if it vanished after it said "begun".
     for claim in (each for each in truth.claims(name, slot) if each.was_disturbed):
         is_lost = claim.process.has_crashed or claim.process.server.is_container
+        # Once a later run has died too, nothing shows whose death this slot's was.
+        is_lost |= any(truth.may_have_died(name, later) for later in truth.slots(name) if later > slot)
         if not has_catch_up or not _is_owed_to_the_end(truth, job, slot) or (is_lost and claim.is_lasting):
             return False
     if job.overlap == "skip" and not job.all_slots and truth.may_have_overlapped(name, slot):

@@ -33,9 +33,19 @@ def check_requests(truth, views):
             _check_that_dependants_follow(truth, views, request, is_busy)
         elif truth.may_have_died(name, slot):
             require_told(truth, views, name, slot, ["died", "missed"], request.typed_at + LEASE)
+        elif request.command == "retry" and _is_blocked(truth, views, name, slot):
+            require_told(truth, views, name, slot, ["blocked", "missed"], request.typed_at, or_its_cause=True)
         elif not truth.fleet.refusals.get((name, slot)):
             require(request.may_be_missed(truth.now), _KEPT, name, slot, "it did not run")
             require_told(truth, views, name, slot, ["missed"], request.typed_at + request.within)
+
+
+def _is_blocked(truth, views, name, slot):
+    needed = views.file.needs_of(views.file.jobs[name], slot)
+    return any(
+        truth.commands(other.name, its_slot) and not truth.success(other.name, its_slot)
+        for _, other, its_slot in needed
+    )
 
 
 def _check_that_dependants_follow(truth, views, request, is_busy):

@@ -216,7 +216,14 @@ class Evidence:
     def may_be_due(self, job, slot):
         if job in self.on_request:
             return self.requests.get((job, slot), "withdrawn") != "withdrawn"
-        return self.is_scheduled(job, slot)
+        return self.is_scheduled(job, slot) or self._is_of_first_minute(job, slot)
+
+    def _is_of_first_minute(self, job, slot):
+        """A new job begins at the top of its first tick's minute, which may be before the soak began."""
+        first = next(iter(self.ticks))
+        return (
+            slot < first and slot[:16] == first[:16] and any(_has(each, job, slot) for each in self.edits[:1])
+        )
 
     def is_scheduled(self, job, slot):
         """For a while after an edit, the servers hold two schedules."""
@@ -226,7 +233,7 @@ class Evidence:
         """It has a day to start in, and no soak is that long."""
         if job in self.on_request:
             return self.requests.get((job, slot)) == "acknowledged"
-        has_a_day = window_of(self.owed.get(job, {})) == DAY
+        has_a_day = slot in self.ticks and window_of(self.owed.get(job, {})) == DAY
         return has_a_day and self.is_due(job, slot) and not self.is_edited_away(job, slot)
 
     def is_edited_away(self, job, slot):

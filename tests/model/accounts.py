@@ -91,7 +91,7 @@ def _check_why(truth, views, job, slot):
     elif verdict == "missed":
         require(may_be_missed(truth, job, slot, truth.now), _TRUE, name, slot, says)
         require(not is_owed, _AGREE, name, slot, f"{says}, and status that it is owed")
-    elif verdict in ("unknown", "backend_error") and _may_be_unseen(truth, views, name, slot):
+    elif verdict in ("unknown", "backend_error", "not_taken") and _may_be_unseen(truth, views, name, slot):
         require(not commands or truth.may_have_died(name, slot), _TRUE, name, slot, says)
     else:
         require(

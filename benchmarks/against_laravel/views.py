@@ -45,7 +45,7 @@ def _with_history(sides, count, *arguments):
 
 def status(sides, rounds):
     def showing_results(count):
-        command = _with_history(sides, count, "status")
+        command = _with_history(sides, count, "status", "--all")
         return command._replace(verify=lambda done: require(done.output.count("succeeded"), count, "results"))
 
     found = compare(showing_results(1000), showing_results(10), rounds)
@@ -118,14 +118,17 @@ def outage(sides, rounds):
     def view(owed, *arguments):
         return fleets[owed].command(1 + owed, *arguments)
 
-    def showing(owed, name, pattern):
+    def showing(owed, words, pattern):
         def verify(finished):
             require(len(re.findall(pattern, finished.output)), len(jobs), f"jobs with {pattern!r}")
 
-        return view(owed, name)._replace(verify=verify)
+        return view(owed, *words.split())._replace(verify=verify)
 
     title = "after a month's outage of 50 every-minute jobs with `slots: all`, against none"
-    late, prompt = showing(_MONTH, "status", r"and 43,19\d more"), showing(0, "status", "succeeded")
+    late, prompt = (
+        showing(_MONTH, "status --all", r"and 43,19\d more"),
+        showing(0, "status --all", "succeeded"),
+    )
     yield time_row(f"Time of `status` {title}", compare(late, prompt, rounds), 2, 1.2)
     late, prompt = (showing(owed, "metrics", rf"waiting_slots{{.*}} {owed}\n") for owed in fleets)
     yield time_row("The same for `metrics`", compare(late, prompt, rounds), 2, 1.2)

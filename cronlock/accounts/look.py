@@ -1,10 +1,10 @@
 """Reads all that deciding needs, in one request where it can, and brings the accounts up to date."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
 from graphlib import TopologicalSorter
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from cronlock.accounts.accounts import Accounts, doubt_unless_at
@@ -199,10 +199,13 @@ class _LookAtAccounts:
             return True
         if not record.timing:
             return not self._accounts.seen or bool(job and job.has_only_plain_catch_up)
-        unseen = (
-            (first, last) for first, last, state in account.open_stretches(reading.tick - 1) if not state
-        )
-        return any(any(table.slots(first, last)) for first, last in unseen)
+        return any(self._unseen_slots(account))
+
+    def _unseen_slots(self, account: Account) -> Iterator[int]:
+        """Those before this tick of which the record knows nothing, oldest first."""
+        for first, last, state in account.open_stretches(self._reading.tick - 1):
+            if account.timetable and not state:
+                yield from account.timetable.slots(first, last)
 
     def _read_proof(self, subjects: list[Account]) -> None:
         backend, reading = self._backend, self._reading
@@ -229,7 +232,11 @@ class _LookAtAccounts:
             began = first_slot(runs, skips[account]) if account in skips else None
             began = began and max(began, runs.dropped_through + 1, skips[account].dropped_through + 1)
             silent = (run.slot for run in account.record.runs if run.run_id in reading.silent)
-            oldest = min([*silent, *islice(closing_slots(account, reading), 1)], default=None)
+            # Far enough back for every open slot, or one that history may lack would be given up.
+            firsts = (
+                islice(each, 1) for each in (closing_slots(account, reading), self._unseen_slots(account))
+            )
+            oldest = min(chain(silent, *firsts), default=None)
             own_skips = self._entries(SKIPS, account, skips[account], oldest) if account in skips else []
             lacks_through = (
                 runs.dropped_through

@@ -34,7 +34,7 @@ from cronlock.tick.turns import Turns
 from cronlock.tick.waits import Waits, replace_copy
 
 _FILES_PER_RUN = 8
-# The claims of so many foreground jobs are read at once: a few more than the last look was good for.
+# The claims of so many foreground jobs are read at once: twice as many as the last look was good for.
 _FEWEST_AHEAD, _MOST_AHEAD = 10, 100
 _POLL_EVERY = 0.25
 # Under `work`, for a slot that another server may set free.
@@ -145,7 +145,8 @@ class Runner:
                     turns, later, covered, head_start_ends = later, deque(), 0, 0
                 if not covered or not self.looks.is_fresh(reading):
                     self.looks.await_backend(turns[0].dues)
-                    ahead = list(islice(turns, min(max(_FEWEST_AHEAD, used * 5 // 4), _MOST_AHEAD)))
+                    likely = max(_FEWEST_AHEAD, 2 * used) if covered else _MOST_AHEAD
+                    ahead = list(islice(turns, min(likely, _MOST_AHEAD)))
                     reading, covered, used = self.looks.at(together(ahead), tick), len(ahead), 0
                 reading = self.looks.now(reading, gives_head_start=time.monotonic() < head_start_ends)
                 decisions, covered, used = self._decide(turns.popleft(), reading), covered - 1, used + 1
@@ -154,8 +155,7 @@ class Runner:
                     beside.begin(decision.due.job, others_wait=bool(turns))
                     run = self._run(decision, reading, lambda: None, beside if turns else None)
                     # Another server is ahead in the same list. One look passes over all that it has taken.
-                    if run and run.outcome == Outcome.SKIPPED_OTHER_SERVER:
-                        covered, used = 0, _MOST_AHEAD
+                    covered = 0 if run and run.outcome == Outcome.SKIPPED_OTHER_SERVER else covered
 
     def _decide(self, group: Group, reading: Reading) -> list[Decision]:
         self._waits.leave_out(under_way := list(self._under_way.values()), reading)

@@ -1,6 +1,12 @@
 """Corners in which a slot could end untold, an alert be false, or a value outgrow its limit."""
 
-from tests.accounts.support import DAY, HOURLY, at, soon, told
+from contextlib import closing
+from datetime import datetime
+
+from cronlock.backend.client import Backend
+from cronlock.records.history import write_history
+from cronlock.records.run import Run
+from tests.accounts.support import ALL, DAY, HOURLY, at, soon, told
 from tests.site import HOLD, LOG, WAIT, job
 
 DAILY = {"every": "day", "at": "12:00", "on_one_server": True}
@@ -155,3 +161,15 @@ def test_a_slot_that_waited_for_its_need_and_was_then_refused_is_not_missed(site
     for minute, server in [(0, "b"), (0, "a"), (60, "a"), (63, "a")]:
         cron.tick(minute, server)
     assert (cron.verdict(0), cron.metrics()["missed_slots"], chat.messages) == ("skipped_filter", 0, [])
+
+
+def test_runs_that_only_history_knows_give_up_no_earlier_slot(site, cron):
+    site.write(job(**HOURLY, **ALL))
+    cron.tick(0)
+    # More than the head of history holds.
+    slots = [int(datetime.fromisoformat(at(60 * hour)).timestamp()) for hour in range(2, 30)]
+    with closing(Backend(site.settings["backend"], site.settings["namespace"])) as backend:
+        for slot in slots:
+            write_history(backend, [Run("job", slot, "succeeded", started_at=slot, seconds=1, attempts=1)])
+    cron.tick(29 * 60 + 5)
+    assert cron.ran() == [0, 60]

@@ -9,6 +9,7 @@ from tests.model.truth import require
 _TRUE, _AGREE = "every view is true", "the views agree"
 _RUNS = ("succeeded", "failed", "died", "running")
 _ON_PURPOSE = ("skipped_paused", "skipped_filter", "skipped_running")
+_WITHOUT_RECORD = ("unknown", "not_taken", "backend_error", "skipped_late")
 
 
 def check_views(truth, views):
@@ -91,7 +92,7 @@ def _check_why(truth, views, job, slot):
     elif verdict == "missed":
         require(may_be_missed(truth, job, slot, truth.now), _TRUE, name, slot, says)
         require(not is_owed, _AGREE, name, slot, f"{says}, and status that it is owed")
-    elif verdict in ("unknown", "backend_error", "not_taken") and _may_be_unseen(truth, views, name, slot):
+    elif verdict in _WITHOUT_RECORD and _may_be_unseen(truth, views, name, slot):
         require(not commands or truth.may_have_died(name, slot), _TRUE, name, slot, says)
     else:
         require(

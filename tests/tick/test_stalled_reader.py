@@ -34,7 +34,8 @@ def test_a_job_that_timed_out_is_finished_and_sigterm_ends_the_runner(site, pipe
 
 
 def test_sigterm_ends_a_job_that_prints_as_it_winds_down(site, pipe):
-    site.write(job(command=f"trap 'head -c 20000000 /dev/zero; exit 0' TERM; {LOG}; yes"))
+    # The mark comes from the process that prints: a signal that came while the shell forked would miss it.
+    site.write(job(command=f"trap 'head -c 20000000 /dev/zero; exit 0' TERM; ({LOG}; exec yes)"))
     runner = site.start("run", prefix=TO_THE_PIPE)
     site.wait_for_runs(1)
     runner.terminate()

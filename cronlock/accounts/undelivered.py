@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from cronlock.backend.keys import decode, encode, mappings_in
-from cronlock.backend.shapes import as_stored, read_all
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import Fields, as_stored, read_all
 from cronlock.records.run import Run
 from cronlock.records.state_files import (
     is_own,
@@ -52,7 +52,7 @@ class Delivery(NamedTuple):
     def decoded(cls, value: str | None) -> "Delivery":
         fields = decode(value)
         return cls(
-            list(filter(None, map(Run.from_stored, mappings_in(fields.get("runs"))))),
+            list(filter(None, map(Run.from_stored, read_all(Fields, fields.get("runs"))))),
             [
                 each._replace(kind="noted", state=State(_OLD_NOTES[each.kind]))
                 if each.kind in _OLD_NOTES

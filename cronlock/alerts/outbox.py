@@ -13,8 +13,8 @@ from cronlock.alerts.by_apprise import Pager, pager_at
 from cronlock.alerts.message import Message, about_many, about_one, backend_key
 from cronlock.alerts.receivers import TIME_LIMIT, describe, send
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode, is_whole
-from cronlock.backend.shapes import read_all
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import read_all, read_as
 from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.notices.deadline import PartlyRefused
 from cronlock.records.incidents import AlertRecord, Unsent, change_alert_records, read_alert_records
@@ -111,7 +111,9 @@ class Outbox:
         """How many messages of this event were left in this minute."""
         key, minute = self._backend.key("sent", self._alert.id, event), tick_of(self._now)
         fields = decode(self._backend.read(key)[0])
-        used = fields["count"] if fields.get("minute") == minute and is_whole(fields.get("count")) else 0
+        used = 0
+        if fields.get("minute") == minute:
+            used = read_as(int, fields.get("count")) or 0
         most = _MOST_FOR_A_PAGER if self._pager is Pager.RESOLVES else _MOST_IN_A_MINUTE
         if (room := most - used) > 0:
             value = encode({"minute": minute, "count": most if waiting > room else used + 1})

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
@@ -39,42 +38,6 @@ def decode(value: str | None) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return fields if isinstance(fields, dict) else {}
-
-
-Shape = Callable[[Any], bool]
-# The year 9000. Later times cannot be shown.
-_LARGEST_NUMBER = 222 * 10**9
-
-
-def is_text(value: Any) -> bool:
-    return type(value) is str
-
-
-def is_flag(value: Any) -> bool:
-    return type(value) is bool
-
-
-def is_whole(value: Any) -> bool:
-    return type(value) is int and abs(value) < _LARGEST_NUMBER
-
-
-def is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < _LARGEST_NUMBER
-
-
-def well_formed(fields: Any, shapes: Mapping[str, Shape]) -> dict[str, Any]:
-    """The fields that are known and have their shape. Any other counts as absent."""
-    if type(fields) is not dict:
-        return {}
-    return {name: value for name, value in fields.items() if name in shapes and shapes[name](value)}
-
-
-def mappings_in(items: Any) -> list[dict[str, Any]]:
-    return [item for item in items if type(item) is dict] if type(items) is list else []
-
-
-def mappings_by_name(items: Any) -> dict[str, dict[str, Any]]:
-    return {name: item for name, item in items.items() if type(item) is dict} if type(items) is dict else {}
 
 
 def file_name_for(url: str, *parts: str) -> str:

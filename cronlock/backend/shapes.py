@@ -5,111 +5,136 @@ A field that is unknown, or has the wrong shape, counts as absent.
 
 import dataclasses
 from collections.abc import Callable, Hashable
-from functools import cache
+from functools import cache, partial
 from types import NoneType, UnionType
 from typing import Any, NewType, TypeVar, cast, get_args, get_origin
 
 T = TypeVar("T")
-# A whole number that is no time, and so may be of any size.
+# A JSON object as it is stored, for a writer that must keep the fields of later releases.
+Fields = dict[str, Any]
+# A plain `int` or `float` may be a time, and is held to `LARGEST_NUMBER`. These two are no times.
 Revision = NewType("Revision", int)
+ByteCount = NewType("ByteCount", int)
 NO_REVISION = Revision(0)
 # The year 9000. Later times cannot be shown.
 LARGEST_NUMBER = 222 * 10**9
 # A time that can be stored, and never comes.
 NEVER = 200 * 10**9
-_WRONG: Any = object()
 
+# A reader takes what JSON gave, and returns the typed value, or `_WRONG` if it has another shape.
 _Reader = Callable[[Any], Any]
-_READERS: dict[Any, _Reader] = {
+_WRONG: Any = object()
+_NO_DEFAULT = object()
+_SIMPLE_READERS: dict[Any, _Reader] = {
     str: lambda value: value if type(value) is str else _WRONG,
     bool: lambda value: value if type(value) is bool else _WRONG,
     int: lambda value: value if type(value) is int and abs(value) < LARGEST_NUMBER else _WRONG,
     float: lambda value: value if type(value) in (int, float) and abs(value) < LARGEST_NUMBER else _WRONG,
     Revision: lambda value: value if type(value) is int else _WRONG,
+    ByteCount: lambda value: value if type(value) is int and 0 <= value < 2**63 else _WRONG,
+    Fields: lambda value: value if type(value) is dict else _WRONG,
 }
+_JSON_SCALARS = {str, bool, int, float, NoneType}
 
 
 def read_as(kind: type[T], value: Any) -> T | None:
-    """None if a field that has no default is absent."""
-    found: T = _reader(cast(Hashable, kind))(value)
+    """Returns the value as that type. None if it has another shape, or lacks a field that has no default."""
+    found: T = _reader_of(cast(Hashable, kind))(value)
     return None if found is _WRONG else found
 
 
 def read_all(kind: type[T], values: Any) -> list[T]:
-    found = (read_as(kind, value) for value in values) if type(values) is list else ()
+    """Returns those items of a stored list that can be read as that type."""
+    if type(values) is not list:
+        return []
+    found = (read_as(kind, value) for value in values)
     return [each for each in found if each is not None]
 
 
 def as_stored(value: Any) -> Any:
-    """What JSON can hold. A field that has its default is left out."""
+    """Returns the value in a form that JSON can hold. A field that has its default is left out."""
     kind: Any = type(value)
-    if kind in _READERS or value is None:
+    if kind in _JSON_SCALARS:
         return value
     if kind in (list, tuple):
         return list(map(as_stored, value))
     if kind is dict:
         return {name: as_stored(each) for name, each in value.items()}
-    if defaults := _defaults(kind):
-        return {
-            name: as_stored(each)
-            for name, default in defaults.items()
-            if (each := getattr(value, name)) != default
-        }
-    return value
+    defaults = _defaults_of(kind)
+    if not defaults:  # It is no record, but something like a member of a `StrEnum`.
+        return value
+    stored = {}
+    for name, default in defaults.items():
+        field = getattr(value, name)
+        if field != default:
+            stored[name] = as_stored(field)
+    return stored
 
 
 @cache
-def _defaults(kind: Any) -> dict[str, Any]:
-    """Of every field of a named tuple or a data class."""
+def _defaults_of(kind: Any) -> dict[str, Any]:
+    """Returns every field of a data class or a named tuple, with its default. Other types have none."""
     if dataclasses.is_dataclass(kind):
-        fields = dataclasses.fields(kind)
         return {
-            each.name: each.default_factory() if callable(each.default_factory) else each.default
-            for each in fields
+            field.name: field.default_factory() if callable(field.default_factory) else field.default
+            for field in dataclasses.fields(kind)
         }
-    return {name: kind._field_defaults.get(name, _WRONG) for name in getattr(kind, "_fields", ())}
+    return {name: kind._field_defaults.get(name, _NO_DEFAULT) for name in getattr(kind, "_fields", ())}
 
 
 @cache
-def _reader(kind: Any) -> _Reader:
-    if kind in _READERS:
-        return _READERS[kind]
-    origin, parts = get_origin(kind), [_reader(part) for part in get_args(kind) if part is not NoneType]
+def _reader_of(kind: Any) -> _Reader:
+    if kind in _SIMPLE_READERS:
+        return _SIMPLE_READERS[kind]
+    origin = get_origin(kind)
+    parts = [_reader_of(part) for part in get_args(kind) if part is not NoneType]
     if origin is UnionType:
-        return lambda value: None if value is None else parts[0](value)
+        return partial(_read_optional, parts[0])
     if origin is list:
-        return lambda value: _right(map(parts[0], value)) if type(value) is list else _WRONG
+        return partial(_read_list, parts[0])
     if origin is dict:
-        return lambda value: _fields_of(value, lambda _: parts[1])
+        return partial(_read_dict, parts[1])
     if origin is tuple:
-        return lambda value: _tuple_of(value, parts)
-    readers = {name: _reader(kind.__annotations__[name]) for name in _defaults(kind)}
-
-    def record(value: Any) -> Any:
-        try:
-            return kind(**_fields_of(value, readers.get))
-        except TypeError:
-            return _WRONG
-
-    return record
+        return partial(_read_tuple, parts)
+    readers = {name: _reader_of(kind.__annotations__[name]) for name in _defaults_of(kind)}
+    return partial(_read_record, kind, readers)
 
 
-def _right(values: Any) -> list[Any]:
-    return [value for value in values if value is not _WRONG]
+def _read_optional(read: _Reader, value: Any) -> Any:
+    return None if value is None else read(value)
 
 
-def _fields_of(value: Any, reader_of: Callable[[str], _Reader | None]) -> Any:
+def _read_list(read_item: _Reader, value: Any) -> Any:
+    if type(value) is not list:
+        return _WRONG
+    return [item for item in map(read_item, value) if item is not _WRONG]
+
+
+def _read_dict(read_item: _Reader, value: Any) -> Any:
     if type(value) is not dict:
         return _WRONG
-    return {
-        name: found
-        for name, each in value.items()
-        if (reader := reader_of(name)) and (found := reader(each)) is not _WRONG
-    }
+    items = zip(value, map(read_item, value.values()), strict=True)
+    return {name: item for name, item in items if item is not _WRONG}
 
 
-def _tuple_of(value: Any, parts: list[_Reader]) -> Any:
-    if type(value) is not list or len(value) != len(parts):
+def _read_tuple(readers: list[_Reader], value: Any) -> Any:
+    """A tuple is stored as a list, and one wrong item spoils it."""
+    if type(value) is not list or len(value) != len(readers):
         return _WRONG
-    found = _right(part(each) for part, each in zip(parts, value, strict=True))
-    return tuple(found) if len(found) == len(parts) else _WRONG
+    items = tuple(read(item) for read, item in zip(readers, value, strict=True))
+    return _WRONG if _WRONG in items else items
+
+
+def _read_record(kind: Any, readers: dict[str, _Reader], value: Any) -> Any:
+    if type(value) is not dict:
+        return _WRONG
+    fields = {}
+    for name, stored in value.items():
+        if name in readers:
+            field = readers[name](stored)
+            if field is not _WRONG:
+                fields[name] = field
+    try:
+        return kind(**fields)
+    except TypeError:  # A field that has no default is absent.
+        return _WRONG

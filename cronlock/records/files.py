@@ -8,7 +8,7 @@ from itertools import combinations, islice
 from typing import Any
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import is_number, is_text
+from cronlock.backend.shapes import read_as
 from cronlock.machine import server_name
 from cronlock.records.lists import Entries, decode_entries, entering
 from cronlock.schedule.job import Job
@@ -27,7 +27,7 @@ def announcing_file(backend: Backend, path: str, jobs: Iterable[Job], found: Ent
 
     def change(old: str | None) -> str | None:
         known = decode_entries(old).get(path, {})
-        since = known["since"] if is_number(known.get("since")) else round(time.time(), 3)
+        since = known["since"] if read_as(float, known.get("since")) is not None else round(time.time(), 3)
         facts = {"since": since, "server": server_name(), "jobs": due}
         new = entering(backend, "files", path, facts, _MEMORY, _without_moved).change(old)
         found.update(decode_entries(new))
@@ -48,7 +48,7 @@ def name_clashes(entries: Entries, path: str | None = None) -> Iterator[str]:
         if one["seen_at"] < other["since"] or other["seen_at"] < one["since"]:
             continue
         # One schedule may lie in different places on different servers.
-        on_one_server = is_text(one.get("server")) and one["server"] == other.get("server")
+        on_one_server = isinstance(one.get("server"), str) and one["server"] == other.get("server")
         shared = one["jobs"].keys() & other["jobs"].keys()
         if names := sorted(
             name for name in shared if on_one_server or one["jobs"][name] != other["jobs"][name]
@@ -76,7 +76,7 @@ def _without_moved(entries: Entries) -> Entries:
 
 
 def _is_complete(entry: dict[str, Any]) -> bool:
-    return type(entry.get("jobs")) is dict and is_number(entry.get("since"))
+    return type(entry.get("jobs")) is dict and read_as(float, entry.get("since")) is not None
 
 
 def _digest(job: Job) -> str:

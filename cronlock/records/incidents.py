@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode, mappings_in
-from cronlock.backend.shapes import Revision, read_as
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import Fields, Revision, read_all, read_as
 from cronlock.records.journal import LONGEST_AGE
 
 _MOST_UNSENT = 8
@@ -95,8 +95,8 @@ class AlertRecord(_Plain):
         self._fields = fields = decode(value)
         super().__init__(**vars(read_as(_Plain, fields)))
         # The open incident: the latest news of each event, oldest first.
-        self.troubles = {news.event: news for news in map(_news_in, mappings_in(fields.get("troubles")))}
-        self.outbox = list(map(_unsent_in, mappings_in(fields.get("outbox"))))
+        self.troubles = {news.event: news for news in map(_news_in, read_all(Fields, fields.get("troubles")))}
+        self.outbox = list(map(_unsent_in, read_all(Fields, fields.get("outbox"))))
 
     def post(self, news: News, receivers: list[str], is_reminder: bool = False) -> None:
         self.outbox.append(Unsent(news, os.urandom(4).hex(), dict.fromkeys(receivers, 0), {}, is_reminder))

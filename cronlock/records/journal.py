@@ -10,7 +10,8 @@ from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from cronlock.backend.keys import Shape, decode, encode, is_number, is_text, is_whole, well_formed
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import read_as
 from cronlock.records.run import Outcome, Run
 
 LONGEST_AGE = 400 * 86400
@@ -20,8 +21,12 @@ _PAGE_BYTES, _HEAD_BYTES = 64 * 1024, 80 * 1024
 _SURELY_DEAD_AFTER = 600
 # Each server records these for itself. Other entries without a pid may come from several, with one run id.
 _SKIPS_OF_ONE_SERVER = (Outcome.SKIPPED_OTHER_SERVER, Outcome.SKIPPED_FILTER)
-_FIELDS: dict[str, Shape] = {"first_slot": is_whole, "dropped_through": is_whole, "last_success": is_number}
-_FIELDS |= {"counts": lambda counts: type(counts) is dict and all(map(is_whole, counts.values()))}
+_FIELDS: dict[str, Any] = {
+    "first_slot": int,
+    "dropped_through": int,
+    "last_success": float,
+    "counts": dict[str, int],
+}
 
 
 class Pages(NamedTuple):
@@ -52,7 +57,8 @@ class Journal:
         header, _, self._body = (value or "").partition("\n")
         fields = decode(header)
         unknown = {name: field for name, field in fields.items() if name not in _FIELDS}
-        self.header = unknown | well_formed(fields, _FIELDS)
+        known = {name: read_as(_FIELDS[name], field) for name, field in fields.items() if name in _FIELDS}
+        self.header = unknown | {name: field for name, field in known.items() if field is not None}
 
     @property
     def is_empty(self) -> bool:
@@ -88,12 +94,11 @@ class Journal:
 
     @property
     def pages(self) -> Pages | None:
-        match self.header.get("pages"):
-            case [id, written, slot, start, forgotten, *_] if (
-                is_text(id) and all(map(is_whole, [written, slot, forgotten])) and is_number(start)
-            ):
-                return Pages(id, written, slot, start, forgotten)
-        return None
+        stored = self.header.get("pages")
+        if not isinstance(stored, list):
+            return None
+        known = read_as(tuple[str, int, int, float, int], stored[: len(Pages._fields)])
+        return Pages(*known) if known else None
 
     def is_page(self, of: Pages, number: int) -> bool:
         """Its key is used again in time, so it may be a later page than the one that was asked for."""
@@ -175,7 +180,7 @@ class Head:
             fields = decode(self._entries[run_id].line)
             since = fields.pop("silent_since", None)
             if run_id not in alive:
-                fields["silent_since"] = since if is_number(since) else int(time.time())
+                fields["silent_since"] = since if read_as(float, since) is not None else int(time.time())
                 if fields["silent_since"] < time.time() - _SURELY_DEAD_AFTER:
                     self._dead.add(run_id)
             if fields.get("silent_since") != since:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode, is_number, mappings_by_name
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import read_as
 
 _MOST_BYTES = 100_000
 _EXEC_MEMORY = 401 * 86400
@@ -41,8 +42,10 @@ def entering(
 
 
 def decode_entries(value: str | None) -> Entries:
-    entries = mappings_by_name(decode(value).get("entries"))
-    return {name: entry for name, entry in entries.items() if is_number(entry.get("seen_at"))}
+    entries = read_as(Entries, decode(value).get("entries")) or {}
+    return {
+        name: entry for name, entry in entries.items() if read_as(float, entry.get("seen_at")) is not None
+    }
 
 
 def read_entries(backend: Backend, kind: str) -> Entries:

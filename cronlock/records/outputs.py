@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
-from cronlock.backend.keys import Shape, decode, encode, is_number, is_text, well_formed
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import ByteCount, read_as
 from cronlock.records.journal import LONGEST_AGE
 from cronlock.records.run import Run
 from cronlock.stores import Write
@@ -26,13 +27,16 @@ _MOST_UNWRITTEN = 1000
 _RUNS_AT_ONCE = 20
 # In a row. A key that can never be written must not keep the runner from ending.
 _MOST_LOST_RACES = 50
-_SHAPES: dict[str, Shape] = {
-    "run_id": is_text,
-    "tail": is_text,
-    "size": lambda size: type(size) is int and 0 <= size < 2**63,
-    "ended": lambda ended: type(ended) is bool,
-    "written_at": is_number,
-}
+
+
+class _EncodedOutput(NamedTuple):
+    """A `StoredOutput` as JSON holds it, with its tail in Base64."""
+
+    run_id: str
+    tail: str
+    size: ByteCount
+    ended: bool
+    written_at: float
 
 
 class StoredOutput(NamedTuple):
@@ -60,12 +64,14 @@ class StoredOutput(NamedTuple):
 
     @classmethod
     def decoded(cls, value: str | None) -> "StoredOutput | None":
-        fields = well_formed(decode(value), _SHAPES)
-        if len(fields) == len(_SHAPES):
-            with suppress(ValueError):
-                fields["tail"] = b64decode(fields["tail"])
-                return cls(**fields)
-        return None
+        found = read_as(_EncodedOutput, decode(value))
+        if found is None:
+            return None
+        try:
+            tail = b64decode(found.tail)
+        except ValueError:
+            return None
+        return cls(found.run_id, tail, found.size, found.ended, found.written_at)
 
 
 def read_outputs(backend: Backend, job_id: str) -> dict[str, StoredOutput]:

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode, mappings_in
-from cronlock.backend.shapes import as_stored, read_as
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import Fields, as_stored, read_all, read_as
 from cronlock.errors import BackendError, Invalid
 from cronlock.schedule.job import Job
 from cronlock.text import iso
@@ -82,7 +82,10 @@ def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Pau
     def change(old: str | None) -> str:
         fields = decode(old)
         ended.extend(pause for pause in _pauses_in([old]) if not stays(pause._asdict()))
-        entries = [*filter(stays, mappings_in(fields.get("pauses"))), *(pause._asdict() for pause in add)]
+        entries = [
+            *filter(stays, read_all(Fields, fields.get("pauses"))),
+            *(pause._asdict() for pause in add),
+        ]
         if len(new := encode(fields | {"pauses": entries})) > _MOST_BYTES and add:
             raise Invalid("too many jobs are paused one by one. Pause the whole fleet, or resume some")
         return new
@@ -108,7 +111,7 @@ def _note_ends(backend: Backend, pauses: list[Pause]) -> None:
 
     def change(old: str | None) -> str:
         fields = decode(old)
-        return encode(fields | {"pauses": [*mappings_in(fields.get("pauses")), *ends][-_MOST_ENDED:]})
+        return encode(fields | {"pauses": [*read_all(Fields, fields.get("pauses")), *ends][-_MOST_ENDED:]})
 
     if ends:
         backend.update(Update(backend.key("pauses", "ended"), change, _TTL))
@@ -133,7 +136,7 @@ def _ids_that_pause(job: Job | str) -> list[str | None]:
 
 
 def _pauses_in(values: Sequence[str | None]) -> list[Pause]:
-    entries = (entry for value in values for entry in mappings_in(decode(value).get("pauses")))
+    entries = (entry for value in values for entry in read_all(Fields, decode(value).get("pauses")))
     return list(filter(None, map(_pause_in, entries)))
 
 

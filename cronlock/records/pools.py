@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode, mappings_in
-from cronlock.backend.shapes import read_all, read_as
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import Fields, read_all, read_as
 from cronlock.machine import server_name
 from cronlock.records.holder import Holder
 from cronlock.schedule.pools import Pool
@@ -75,5 +75,5 @@ def queue_update(key: str, waiting: Mapping[str, Waiter], leaving: Collection[st
 
 
 def _entries(fields: dict[str, Any]) -> list[dict[str, Any]]:
-    entries = ((entry, read_as(Waiter, entry)) for entry in mappings_in(fields.get("waiting")))
+    entries = ((entry, read_as(Waiter, entry)) for entry in read_all(Fields, fields.get("waiting")))
     return [entry for entry, waiter in entries if waiter and waiter.seen_at > time.time() - _FORGET_AFTER]

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from cronlock import __version__
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode, is_number, is_text, well_formed
+from cronlock.backend.keys import decode, encode
+from cronlock.backend.shapes import read_all
 from cronlock.machine import environment_name, server_name
 from cronlock.records.lists import Entries, decode_entries, entering
 from cronlock.schedule.settings import Schedule
@@ -21,8 +22,6 @@ _GRACE = 150
 # So many of the servers that run only `exec` count for `_LATELY`. The others count for one tick.
 _EXEC_SERVERS = 5
 _SKEW_THAT_MATTERS = 5
-_SHAPES = dict.fromkeys(["version", "schedule", "file", "environment", "needs_restart"], is_text)
-_SHAPES |= dict.fromkeys(["seen_at", "clock_ahead", "ticked_at", "until"], is_number)
 
 
 class Server(NamedTuple):
@@ -90,7 +89,7 @@ def decode_servers(value: str | None) -> list[Server]:
 
 
 def _servers_in(entries: Entries) -> list[Server]:
-    return [Server(name, **well_formed(entry, _SHAPES)) for name, entry in sorted(entries.items())]
+    return read_all(Server, [entry | {"name": name} for name, entry in sorted(entries.items())])
 
 
 def read_servers(backend: Backend) -> list[Server]:

@@ -19,9 +19,6 @@ class Case(NamedTuple):
     cold: bool = False
     # Python code to time in Laravel's place.
     against: str | None = None
-
-    # Or cronlock itself, with only this many idle jobs.
-    against_idle: int | None = None
     # Seconds added to each round trip to Redis, on both sides.
     delay: float = 0
 
@@ -33,12 +30,10 @@ class Case(NamedTuple):
             return sides.tick(jobs, self.due, *arguments, cold=self.cold, **settings)
 
         laravel = partial(sides.laravel, due=self.due)
-        for side in [ours] if self.against or self.against_idle else [ours, laravel]:
+        for side in [ours] if self.against else [ours, laravel]:
             sides.prove_jobs_run(side, jobs, self.due)
         if self.against:
             found = compare(ours(jobs), sides.python(self.against), rounds)
-        elif self.against_idle:
-            found = compare(ours(jobs), ours(jobs[: self.due + self.against_idle], namespace="few"), rounds)
         elif self.delay:
             proxy = sides.proxy(self.delay)
             found = compare_warm(ours(jobs, backend=proxy.url), laravel(jobs, port=proxy.port), fewer(rounds))
@@ -71,7 +66,7 @@ CASES = {
     "background": Case("100 due, background, to their end", 0.15, 0.05, due=100, background=True),
     "imports": Case("1 due, against `import click, redis`", 1.3, 1.05, due=1, against="import click, redis"),
     "one-due": Case("1 due", 1.6, 1.0, due=1),
-    "among-10000": Case("1 due among 10,000, against 1 among 10", 1.5, 1.15, 9999, 1, against_idle=9),
+    "among-10000": Case("1 due among 10,000", 1.0, idle=9999, due=1),
     "cold-10": Case("Nothing due, 10 jobs, no idle-minutes file", idle=10, cold=True),
     "cold-1000": Case("Nothing due, 1,000 jobs, no idle-minutes file", idle=1000, cold=True),
     "cold-10000": Case("Nothing due, 10,000 jobs, no idle-minutes file", idle=10_000, cold=True),

@@ -56,12 +56,11 @@ class SeenHere:
     def is_telling_of_backend(self) -> bool:
         return self._seen.is_telling_of_backend
 
-    def follow(self, schedule: Schedule, tick: int) -> None:
+    def follow(self, schedule: Schedule) -> None:
         """Under a new schedule, everything is worth a look."""
-        seen, jobs = self._seen, schedule.jobs_for_tick(tick, tick + 1)
+        seen, jobs = self._seen, schedule.jobs
         has_use = schedule.alerts or schedule.takes_requests or seen.looks or seen.revisions
         if (has_use or any(job.can_be_owed for job in jobs)) and seen.digest != schedule.digest:
-            jobs = schedule.jobs if schedule.takes_requests else jobs
             watched = (
                 [*schedule.ids, NO_JOB]
                 if schedule.alerts

@@ -13,7 +13,6 @@ from cronlock.calendar.dates import parse_date_and_time, split_date
 from cronlock.calendar.words import parse_duration
 from cronlock.calendar.zones import Zone, find_zone
 from cronlock.errors import CronlockError, Invalid
-from cronlock.schedule.for_tick import load_for_tick
 from cronlock.schedule.kinds import parse_name
 from cronlock.schedule.load import load, without_file
 from cronlock.schedule.locate import NoSchedule, locate
@@ -137,11 +136,8 @@ verbose_option = click.option(
 )
 
 
-def with_schedule(*, required: bool = True, for_tick: bool = False) -> Callable[[Handler], Handler]:
-    """Add -c, --backend and --namespace, and hand the command the `schedule` that they lead to.
-
-    With `for_tick`, a big schedule that has not changed reads each job only when it is asked for.
-    """
+def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
+    """Add -c, --backend and --namespace, and hand the command the `schedule` that they lead to."""
 
     def decorate(handler: Handler) -> Handler:
         @click.option(
@@ -157,7 +153,6 @@ def with_schedule(*, required: bool = True, for_tick: bool = False) -> Callable[
         @functools.wraps(handler)
         def loaded(config: str | None, backend: str | None, namespace: str | None, **rest: Any) -> int | None:
             read: _Load = functools.partial(load, file_only=rest.pop("file_only", False))
-            read = load_for_tick if for_tick else read
             return handler(_find_schedule(config, backend, namespace, required, read), **rest)
 
         return loaded

@@ -45,7 +45,7 @@ from cronlock.tick.plan import Clock, Plan, due_slots, jobs_to_look_at
 @click.option("--wait", is_flag=True, help="Wait for background jobs too.")
 @options.verbose_option
 @options.json_option
-@options.with_schedule(for_tick=True)
+@options.with_schedule()
 def command(
     schedule: Schedule,
     names: tuple[str, ...],
@@ -87,10 +87,10 @@ def command(
 
     now = options.instant_of(at, schedule.timezone)
     tick, clock = tick_of(now), Clock(now - time.time() if at else 0)
-    jobs = schedule.select(names, tags) if names or tags else schedule.jobs_for_tick(tick, tick + MINUTE)
+    jobs = schedule.select(names, tags) if names or tags else schedule.jobs
     stdout, seen = (sys.stderr if as_json else sys.stdout).fileno(), SeenHere(schedule)
     only = frozenset(job.id for job in jobs) if names or tags else None
-    seen.follow(schedule, tick)
+    seen.follow(schedule)
     if force:
         forced = (due_for(job, tick, "force_slot" if at else "force") for job in jobs)
         by = operator_name()
@@ -125,7 +125,7 @@ def command(
         not (plan.dues or verbose or dry_run or progress.status or schedule.takes_requests)
         and (until := seen.next_look(only)) > now
     ):
-        ahead = jobs if only else schedule.jobs_for_tick(tick, tick + 60 * MINUTE)
+        ahead = jobs if only else schedule.jobs
         remember_idle(sys.argv[1:], schedule, ahead, tick, at is not None, until)
     if verbose and not progress.finished_runs:
         progress.say(_nothing_is_due(schedule, jobs if names or tags else schedule.jobs, tick))

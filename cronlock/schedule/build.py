@@ -47,10 +47,6 @@ class JobFile(NamedTuple):
     def nodes(self) -> list[Node]:
         return job_nodes(self.document)
 
-    def without_jobs(self) -> "JobFile":
-        """For keeping: the parsed text of many jobs takes much memory."""
-        return self._replace(document=Node("mapping", 1))
-
 
 class Entry(NamedTuple):
     position: int

@@ -6,7 +6,7 @@ before any limit could be checked. Scalars stay text: `17:00` and `no` are for e
 
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -19,7 +19,6 @@ MAX_DEPTH = 32
 MAX_NODES = 1_500_000
 MAX_EXPANDED = 4 * MAX_BYTES
 _NODE_SIZE = 8
-_DEPTH_OF_JOBS = 2
 
 
 class Misplaced(Invalid):
@@ -30,21 +29,10 @@ class Misplaced(Invalid):
         self.line = line
 
 
-class Span(NamedTuple):
-    """Where a job's mapping stands in the file, counted in characters."""
-
-    start: int
-    end: int
-    indent: int
-    end_line: int
-    end_column: int
-    has_anchor: bool
-
-
 class Node:
     """Text, a list or a mapping. A mapping's children are its keys and values in turn."""
 
-    __slots__ = ("children", "kind", "line", "plain", "size", "span", "tag", "text")
+    __slots__ = ("children", "kind", "line", "plain", "size", "tag", "text")
 
     def __init__(self, kind: str, line: int, text: str = "", plain: bool = False, tag: str | None = None):
         self.kind = kind
@@ -54,7 +42,6 @@ class Node:
         self.tag = tag
         self.children: list[Node] = _NO_CHILDREN if kind == "text" else []
         self.size = _NODE_SIZE + len(text)
-        self.span: Span | None = None
 
     @property
     def is_blank(self) -> bool:
@@ -121,14 +108,11 @@ class Room:
         self.size += len(data)
 
 
-def parse_document(data: bytes, room: Room | None = None, anchors: Anchors | None = None) -> Node:
-    """With `anchors`, the text may use those, and its own are added to them."""
+def parse_document(data: bytes, room: Room | None = None) -> Node:
     room = room or Room()
     room.take(data)
     try:
-        documents = [
-            node for node in _compose(data, room, {} if anchors is None else anchors) if not node.is_blank
-        ]
+        documents = [node for node in _compose(data, room) if not node.is_blank]
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, data) from None
     except yaml.reader.ReaderError as error:
@@ -139,11 +123,10 @@ def parse_document(data: bytes, room: Room | None = None, anchors: Anchors | Non
     return documents[0] if documents else Node("mapping", 1)
 
 
-def _compose(data: bytes, room: Room, anchors: Anchors) -> list[Node]:
+def _compose(data: bytes, room: Room) -> list[Node]:
     root = parent = Node("list", 1)
-    ancestors: list[tuple[Node, Any, int]] = []  # With the opening event, and the anchors defined before it.
-    spans: list[tuple[Node, Span]] = []
-    defined = len(anchors)
+    ancestors: list[tuple[Node, Any]] = []  # With the opening event.
+    anchors: Anchors = {}
     depths = [0]  # For each open node, how deep the nesting below it goes.
     number, expanded = room.nodes, room.expanded
     events: Iterable[Any] = yaml.parse(data, Loader=yaml.CBaseLoader)
@@ -155,16 +138,14 @@ def _compose(data: bytes, room: Room, anchors: Anchors) -> list[Node]:
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
             if len(ancestors) >= MAX_DEPTH:
                 raise _too_deep(line)
-            ancestors.append((parent, event, defined))
+            ancestors.append((parent, event))
             depths.append(0)
             parent = Node("mapping" if kind is yaml.MappingStartEvent else "list", line)
             continue
         elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
             node, depth = parent, depths.pop() + 1
-            parent, opening, defined_before = ancestors.pop()
+            parent, opening = ancestors.pop()
             anchor = opening.anchor
-            if len(ancestors) == _DEPTH_OF_JOBS and parent.kind == "list":
-                spans.append((node, _span(opening, event, bool(anchor) or defined > defined_before)))
         elif kind is yaml.AliasEvent:
             if event.anchor not in anchors:
                 raise Misplaced(line, "no complete &anchor of this name stands above. If * is text, quote it")
@@ -175,7 +156,7 @@ def _compose(data: bytes, room: Room, anchors: Anchors) -> list[Node]:
         else:
             continue
         if anchor:
-            anchors[anchor], defined = (node, depth), defined + 1
+            anchors[anchor] = (node, depth)
         if depth > depths[-1]:
             depths[-1] = depth
         parent.children.append(node)
@@ -183,16 +164,7 @@ def _compose(data: bytes, room: Room, anchors: Anchors) -> list[Node]:
         if number > MAX_NODES or expanded > MAX_EXPANDED or len(parent.children) > MAX_JOBS:
             raise _too_much(line, number, expanded)
     room.nodes, room.expanded = number, expanded
-    # Where a name is given to two anchors, a job's meaning depends on its place, so none can be read alone.
-    for node, span in spans if defined == len(anchors) else ():
-        node.span = span
     return root.children
-
-
-def _span(opening: Any, closing: Any, has_anchor: bool) -> Span:
-    start, end = opening.start_mark, closing.end_mark
-    indent = 0 if opening.flow_style else start.column
-    return Span(start.index, end.index, indent, end.line + 1, end.column, has_anchor)
 
 
 def _too_deep(line: int) -> Misplaced:

@@ -17,16 +17,14 @@ from cronlock.stores import store_module
 
 def load(path: str, backend: str | None = None, file_only: bool = False) -> Schedule:
     """`backend` overrides the file's, which is then not even read."""
-    return load_whole(path, backend, {path: read_limited(path)}, file_only)[0]
+    return parse_schedule(path, read_limited(path), backend, file_only)
 
 
-def load_whole(
-    path: str, backend: str | None, sources: dict[str, bytes], file_only: bool = False
-) -> tuple[Schedule, list[JobFile]]:
-    """`sources` has the files that were read already: at least the main one."""
+def parse_schedule(path: str, data: bytes, backend: str | None = None, file_only: bool = False) -> Schedule:
+    """The schedule whose main file holds `data`. It reads the other files that this one names."""
     room = Room()
     try:
-        schedule, main = read_settings(path, parse_document(sources[path], room), backend, sources, file_only)
+        schedule, main = read_settings(path, parse_document(data, room), backend, {path: data}, file_only)
     except Misplaced as error:
         raise Invalid(f"{path}:{error.line}: {error}") from None
     files = [main, *(read_included(schedule, main, room) if schedule.include else ())]
@@ -34,7 +32,7 @@ def load_whole(
     schedule.written_jobs = build_jobs(
         schedule, (Entry(position, *each) for position, each in enumerate(nodes))
     )
-    return schedule, files
+    return schedule
 
 
 def without_file(backend: str | None) -> Schedule:

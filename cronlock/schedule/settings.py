@@ -240,10 +240,6 @@ class Schedule:
         known |= {name: None for name, job in self._groups.items() if not job.items}
         return [job for name in matching_names(known, names, tags) if (job := known[name])]
 
-    def jobs_for_tick(self, start: int, end: int) -> list[Job]:
-        """In order, at least the jobs with a slot from `start` up to `end`, and those that keep slots."""
-        return self.jobs
-
     @cached_property
     def _by_name(self) -> dict[str, Job]:
         return {job.name: job for job in self.jobs}

@@ -24,7 +24,6 @@ from cronlock.slots.record import Result
 from cronlock.slots.results import note_for, result_for
 from cronlock.slots.rules import Due
 from cronlock.slots.states import State
-from cronlock.slots.timetable import tick_of
 from cronlock.stores import Write
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Plan
@@ -184,9 +183,9 @@ class Connections:
                 return
             self._announce_at = time.monotonic() + _ANNOUNCE_EVERY
         schedule, wrapped, files = self.schedule, self._process.wrapped, Entries()
-        # A job that is due sooner causes no announcement. Of a big schedule, only some jobs have been read.
-        after, tick = time.time() + _ANNOUNCE_EVERY, tick_of(self._process.clock.now())
-        timings = {job.timing for job in [*due, *schedule.jobs_for_tick(tick, tick + 1)] if job.enabled}
+        # A job that is due sooner causes no announcement.
+        after = time.time() + _ANNOUNCE_EVERY
+        timings = {job.timing for job in [*due, *schedule.jobs] if job.enabled}
         next_due = min(filter(None, (timing.next_after(after) for timing in timings)), default=None)
         updates = [announcing_server(backend, None if wrapped else schedule, self._needs_restart, next_due)]
         if wrapped:

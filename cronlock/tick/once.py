@@ -24,14 +24,8 @@ def run_tick(
     listener, supervisor = WaitsLast(listener), None
     while_current = partial(_unless_outdated, schedule)
     own, background = plan.split()
-    known, hears_requests = (
-        schedule.jobs_for_tick(plan.start, plan.start + 1),
-        plan.is_tick and schedule.takes_requests,
-    )
-    # Of a big schedule, only some jobs have been read.
-    may_be_woken = (plan.is_tick and any(map(is_for_supervisor, known))) or (
-        hears_requests and len(known) < len(schedule.ids)
-    )
+    hears_requests = plan.is_tick and schedule.takes_requests
+    may_be_woken = plan.is_tick and any(map(is_for_supervisor, schedule.jobs))
     if not wait and (may_be_woken or not background.is_empty):
         from cronlock.tick.supervisor import Supervisor
 

@@ -28,7 +28,7 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
         time.sleep(min(1, max(0, due_times.next_second - time.time())))
         plan = due_times.plan((schedule := reloader.schedule).jobs, now := time.time())
         if has_changed := schedule is not followed:
-            seen.follow(followed := schedule, plan.start)
+            seen.follow(followed := schedule)
             runner.connections.follow(schedule, reloader.needs_restart)
         if plan.is_tick:
             # Unlike `run`, it has its connection already, and so can afford to read the calls every minute.

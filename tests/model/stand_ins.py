@@ -41,7 +41,7 @@ _PACKAGES = [
     "tick",
     "work",
 ]
-_OTHERS = ["idle", "text", "threads", "schedule.for_tick", "schedule.load"]
+_OTHERS = ["idle", "text", "threads", "schedule.load"]
 _OTHERS += ["running.execution", "running.shutdown", "running.steps", "commands"]
 
 
@@ -78,8 +78,8 @@ def _read_if_present(path, real=idle.read_if_present):
 
 
 @lru_cache(maxsize=64)
-def _parsed(data, real=load.load_whole):
-    return real(PATH, None, {PATH: data})
+def _parsed(data, real=load.parse_schedule):
+    return real(PATH, data)
 
 
 def _print(line, **_):
@@ -110,7 +110,7 @@ _STAND_INS = [
     (detach.allow_open_files, _nothing),
     (detach.leave_an_init_behind, _nothing),
     (idle.read_if_present, _read_if_present),
-    (load.load_whole, lambda path, backend, sources, *_: _parsed(sources[path])),
+    (load.parse_schedule, lambda path, data, *_: _parsed(data)),
     # `work` would look through this machine's processes for one that writes the schedule.
     (glob, SimpleNamespace(iglob=lambda _: ())),
 ]

@@ -15,6 +15,7 @@ __all__ = [
     "KINDS",
     "MAIN_KINDS",
     "PROXIED_KINDS",
+    "QUICK_KINDS",
     "SERVERS",
     "SHARDED_KINDS",
     "MissingProgram",
@@ -32,4 +33,5 @@ SERVERS = {server.kind: server for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDE
 KINDS = [server.kind for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDED]]
 SHARDED_KINDS = [server.kind for server in _SHARDED]
 MAIN_KINDS = [server.kind for server in _MAIN]
+QUICK_KINDS = [Folder.kind, Redis.kind]
 PROXIED_KINDS = [server.kind for server in _MAIN if server.can_be_proxied]

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.servers import MAIN_KINDS, SERVERS, MissingProgram, Proxy
+from tests.servers import MAIN_KINDS, QUICK_KINDS, SERVERS, MissingProgram, Proxy
 
 
 def kinds(*names):
@@ -15,6 +15,7 @@ def kinds(*names):
 
 def pytest_addoption(parser):
     parser.addoption("--every-backend", action="store_true", help="Ignore the mark `usually_on`.")
+    parser.addoption("--quick", action="store_true", help="Only the tests on Redis and files.")
 
 
 def pytest_configure(config):
@@ -24,15 +25,26 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """Every scenario on every backend would take more than fifteen minutes on a slow machine."""
+    config.hook.pytest_deselected(items=[item for item in items if _is_left_out(item)])
+    items[:] = [item for item in items if not _is_left_out(item)]
 
-    def is_left_out(item):
-        mark = item.get_closest_marker("usually_on")
-        return mark and item.callspec.params["backend"] not in mark.args
 
-    if not config.getoption("every_backend"):
-        config.hook.pytest_deselected(items=list(filter(is_left_out, items)))
-        items[:] = [item for item in items if not is_left_out(item)]
+def _is_left_out(item):
+    if item.config.getoption("quick") and not _is_quick(item):
+        return True
+    # Every scenario on every backend would take more than fifteen minutes on a slow machine.
+    usual = item.get_closest_marker("usually_on")
+    if usual is None or item.config.getoption("every_backend"):
+        return False
+    return item.callspec.params["backend"] not in usual.args
+
+
+def _is_quick(item):
+    if "browser" in item.fixturenames:
+        return False
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    named = [parameters[name] for name in ("backend", "kind") if name in parameters]
+    return not any(kind in SERVERS and kind not in QUICK_KINDS for kind in named)
 
 
 def missing(program):
@@ -40,7 +52,9 @@ def missing(program):
     (pytest.fail if os.environ.get("CI", "").lower() in ("true", "1") else pytest.skip)(str(program))
 
 
-def _start(stack, kind, **options):
+def _start(config, stack, kind, **options):
+    if config.getoption("quick") and kind not in QUICK_KINDS:
+        pytest.skip(f"--quick starts no {kind}")
     try:
         return stack.enter_context(SERVERS[kind](**options))
     except MissingProgram as error:
@@ -54,14 +68,14 @@ def _with_its_environment(server, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared_server():
+def shared_server(pytestconfig):
     """`shared_server(kind)`: this process's one server of that kind."""
     started = {}
     with ExitStack() as stack:
 
         def get(kind):
             if kind not in started:
-                started[kind] = _start(stack, kind)
+                started[kind] = _start(pytestconfig, stack, kind)
             return started[kind]
 
         yield get
@@ -79,10 +93,14 @@ def redis(shared_server):
 
 
 @pytest.fixture
-def own_server(monkeypatch):
+def own_server(pytestconfig, monkeypatch):
     """`own_server(kind)`: a running server for this test alone, to stop, start or misconfigure."""
     with ExitStack() as stack:
-        yield lambda kind, **options: _with_its_environment(_start(stack, kind, **options), monkeypatch)
+
+        def start(kind, **options):
+            return _with_its_environment(_start(pytestconfig, stack, kind, **options), monkeypatch)
+
+        yield start
 
 
 @pytest.fixture

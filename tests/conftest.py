@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.forks import ForkServer
 from tests.site import Site
 
 pytest_plugins = ["tests.servers.fixtures", "tests.clock", "tests.chat"]
@@ -11,10 +14,28 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--real-starts", action="store_true", help="Start Python anew for every command.")
+
+
+@pytest.fixture(scope="session")
+def fork_server():
+    with closing(ForkServer()) as server:
+        yield server
+
+
 @pytest.fixture
-def site(tmp_path):
+def forks(request):
+    """What `Site` forks its commands from, or None if this test needs real starts."""
+    if request.config.getoption("real_starts") or request.node.get_closest_marker("real_start"):
+        return None
+    return request.getfixturevalue("fork_server")
+
+
+@pytest.fixture
+def site(tmp_path, forks):
     """A folder with a schedule, whose servers share a file store unless the test names another."""
-    with Site(tmp_path) as made:
+    with Site(tmp_path, forks) as made:
         yield made
 
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import yaml
 
 from cronlock.stores import open_store
+from tests.forks import can_fork
 from tests.servers import wait_until
 
 CRONLOCK = str(Path(sys.executable).with_name("cronlock"))
@@ -64,13 +65,16 @@ class Result(NamedTuple):
         return [record["outcome"] for record in self.records]
 
 
-class Running(subprocess.Popen):
-    """A command whose output so far can be read while it runs."""
+class Running:
+    """A command whose output so far can be read while it runs. It also has the attributes of its process."""
 
-    def __init__(self, command, folder, **options):
+    def __init__(self, command, folder, start=subprocess.Popen, **options):
         self._files = [folder / f"{uuid.uuid4().hex}.{name}" for name in ("out", "err")]
-        with self._files[0].open("ab") as out, self._files[1].open("ab") as err:
-            super().__init__(command, stdin=subprocess.DEVNULL, stdout=out, stderr=err, **options)
+        with open(os.devnull) as nothing, self._files[0].open("ab") as out, self._files[1].open("ab") as err:
+            self._process = start(command, stdin=nothing, stdout=out, stderr=err, **options)
+
+    def __getattr__(self, name):
+        return getattr(self._process, name)
 
     @property
     def out(self):
@@ -85,8 +89,10 @@ class Running(subprocess.Popen):
 
 
 class Site:
-    def __init__(self, root):
+    def __init__(self, root, forks=None):
+        """With a `ForkServer`, a command is forked from it wherever that is as good as a real start."""
         self.root = root
+        self._forks = forks
         self.folder = root / "app"
         self.folder.mkdir()
         self.path = self.folder / "schedule.yaml"
@@ -122,16 +128,15 @@ class Site:
 
     def cronlock(self, *arguments, server="a", env=None, input="", prefix=(), **options):
         """Run to the end, reading the output through pipes as cron does."""
-        done = subprocess.run(
-            [*prefix, CRONLOCK, *map(str, arguments)],
-            env=self.environment(server, env),
-            input=input,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=200,
-            **{"cwd": self.folder, **options},
-        )
+        command = [*prefix, CRONLOCK, *map(str, arguments)]
+        env = self.environment(server, env)
+        common = {"cwd": options.pop("cwd", self.folder), "env": env, "input": input, "timeout": 200}
+        if not options and self._can_fork(command, env, input):
+            done = self._forks.run(command, **common)
+        else:
+            done = subprocess.run(
+                command, capture_output=True, text=True, errors="replace", **common, **options
+            )
         assert "Traceback" not in done.stderr, done.stderr
         return Result(done.returncode, done.stdout, done.stderr)
 
@@ -146,8 +151,14 @@ class Site:
 
     def start(self, *arguments, server="a", env=None, prefix=()):
         command = [*prefix, CRONLOCK, *map(str, arguments)]
-        self._started.append(Running(command, self.root, cwd=self.folder, env=self.environment(server, env)))
+        env = self.environment(server, env)
+        start = self._forks.start if self._can_fork(command, env) else subprocess.Popen
+        self._started.append(Running(command, self.root, start, cwd=self.folder, env=env))
         return self._started[-1]
+
+    def _can_fork(self, command, env, input=""):
+        has_prefix = command[0] != CRONLOCK
+        return self._forks is not None and not has_prefix and can_fork(command, env, input)
 
     def tick(self, number=0, *arguments, **options):
         return self.cronlock("run", "--json", "--at", minute(number), *arguments, **options)

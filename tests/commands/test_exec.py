@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 from tests.servers import wait_until
 from tests.site import HOLD, LOG, is_alive, job, minute
 
@@ -46,6 +48,7 @@ def test_the_command_does_not_run_without_its_backend(site):
     assert (site.cronlock(*wrapped(site, "sh", "-c", LOG)).status, site.runs()) == (3, [])
 
 
+@pytest.mark.real_start
 def test_the_command_gets_signals_and_ends_with_a_killed_wrapper(site):
     for number, sent in enumerate([signal.SIGTERM, signal.SIGKILL]):
         wrapper = site.start(*wrapped(site, "sh", "-c", HOLD, at=number))

@@ -102,6 +102,7 @@ def test_clock_steps_repeat_no_slot_and_fire_no_burst(site, moved_clock):
     assert "the clock went back" in worker.err and "no tick for" in worker.err
 
 
+@pytest.mark.real_start
 def test_on_sigterm_it_starts_nothing_new_passes_the_signal_on_and_releases(site):
     winding_down = f"trap 'touch stopping; {WAIT}; exit' TERM; {HOLD}"
     site.write(each_second(command=winding_down, without_overlapping=True, run_in_background=True))

@@ -100,6 +100,7 @@ def test_after_a_tick_by_root_the_usual_user_goes_on_or_is_told_whose_folder_is_
 
 
 @pytest.mark.parametrize("backend", kinds("redis", "memcached", "postgresql"), indirect=True)
+@pytest.mark.real_start
 def test_claims_that_come_after_sigterm_are_given_back(fleet, proxy_to):
     names = [f"job{number}" for number in range(20)]
     locked = [job(name, run_in_background=True, **BOTH_LOCKS) for name in names]

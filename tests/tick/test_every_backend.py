@@ -96,6 +96,7 @@ def test_a_copy_that_outlived_its_cap_leaves_its_successors_lease_alone(fleet):
 
 
 @pytest.mark.usually_on("file", "mysql")
+@pytest.mark.real_start
 def test_after_sigterm_the_lease_is_held_until_the_job_has_wound_down(fleet):
     (fleet.folder / "slow.sh").write_text(f"trap 'touch stopping; {WAIT}; exit' TERM\n{HOLD}\n")
     fleet.write(job(command="sh slow.sh; true", without_overlapping=True))

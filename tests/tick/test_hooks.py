@@ -61,6 +61,7 @@ def test_a_skipped_slot_runs_no_hook(site):
     assert site.read("order").split() == ["before", "on_success", "after"]
 
 
+@pytest.mark.real_start
 def test_on_failure_runs_when_the_runner_was_told_to_stop(site):
     site.write(job(command=HOLD, on_failure=LOG))
     runner = site.start_tick()

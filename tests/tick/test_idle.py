@@ -18,6 +18,8 @@ from cronlock.tick.plan import due_slots
 from tests.calendar.test_properties import ODD_ZONES, PLAIN_ZONES, places
 from tests.site import BOTH_LOCKS, job, minute
 
+pytestmark = pytest.mark.real_start
+
 NEVER_NOW = {"cron": "0 0 1 1 *"}
 ALLOWED_ON_THE_SHORT_WAY = {"cronlock", "cronlock.__main__", "cronlock.idle", "cronlock.machine"}
 ALLOWED_ON_THE_SHORT_WAY |= {"gc", "hashlib", "_hashlib", "_blake2"}

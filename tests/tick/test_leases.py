@@ -41,6 +41,7 @@ def test_killing_the_supervisor_ends_its_leased_jobs_only(site, command):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.real_start
 def test_a_job_that_made_a_process_group_of_its_own_still_ends_with_its_runner(site, number):
     (site.folder / "job.sh").write_text(HOLD)
     site.write(job(command="timeout 1h sh job.sh; true", without_overlapping=True))
@@ -51,6 +52,7 @@ def test_a_job_that_made_a_process_group_of_its_own_still_ends_with_its_runner(s
     wait_until(lambda: not is_alive(run.pid), "the job to end", 20)
 
 
+@pytest.mark.real_start
 def test_killing_every_process_called_cronlock_spares_the_watchdog(site):
     site.write(job(command=HOLD, without_overlapping=True, run_in_background=True))
     site.tick()
@@ -72,6 +74,7 @@ def test_the_watchdog_spares_what_jobs_that_have_ended_left_behind(site):
     assert site.descendants() == [int(site.read("daemon"))]
 
 
+@pytest.mark.real_start
 def test_ctrl_z_does_not_stop_the_renewals(site):
     site.write(job(command=HOLD, without_overlapping=True))
     runner = site.start_tick()
@@ -122,6 +125,7 @@ def test_a_job_has_ended_when_its_main_process_has_and_what_it_left_lives_on(sit
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+@pytest.mark.real_start
 def test_a_signal_is_passed_on_and_later_jobs_are_left_to_other_servers(site, number):
     catcher = f"trap 'echo {number.name} > got; exit 0' {number.name[3:]}; {HOLD}"
     site.write(job("first", catcher), job("second"), defaults=BOTH_LOCKS)

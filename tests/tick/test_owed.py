@@ -195,6 +195,7 @@ def test_on_overlap_wait_runs_the_slot_late_and_replace_ends_the_copy(site):
     assert [(run["job"], run["slot"]) for run in site.tick(61, server="c").records] == [("wait", minute(60))]
 
 
+@pytest.mark.real_start
 def test_on_shutdown_finish_lets_the_job_end_until_a_second_sigterm(site):
     keys = {"command": HOLD, "run_in_background": True}
     site.write(

@@ -119,6 +119,7 @@ def test_a_reader_that_has_left_does_not_end_the_job(site):
     assert len(site.runs()) == 2
 
 
+@pytest.mark.real_start
 def test_a_job_gets_its_folder_its_variables_and_no_input(site):
     (site.folder / "sub").mkdir()
     (site.folder / "all.env").write_text("A=file\nB=file\nC=file\n")
@@ -148,6 +149,7 @@ def test_a_server_that_cannot_run_a_job_fails_and_leaves_the_slot_to_others(site
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+@pytest.mark.real_start
 def test_a_job_and_its_hooks_run_as_its_user(site):
     hook = 'id -un; cat "$CRONLOCK_OUTPUT_FILE" > /dev/stdout'
     site.write(job(command='id -un; id -G; echo "$USER"', user="nobody", cwd="/", after=hook, **BOTH_LOCKS))
@@ -174,6 +176,7 @@ def test_retries_go_on_until_one_succeeds_or_none_is_left(site):
     assert (found, len(site.runs())) == ([("succeeded", 3), ("failed", 2)], 5)
 
 
+@pytest.mark.real_start
 def test_the_lease_is_held_between_attempts_and_a_signal_ends_the_wait(site):
     site.write(job(command=f"{LOG}; false", retries=1, retry_delay="1h", without_overlapping=True))
     runner = site.start_tick()
@@ -226,6 +229,7 @@ def test_an_environment_that_is_too_large_is_named(site):
     assert result.err.count("too large for this system") == result.err.count("'BIG' has 120,000") == 2
 
 
+@pytest.mark.real_start
 def test_a_lease_changes_nothing_about_how_a_list_command_starts(site):
     (site.folder / "not-executable").touch()
     commands = [

@@ -140,6 +140,7 @@ def test_requests_to_the_backend_grow_with_neither_jobs_nor_runs_nor_open_pages(
     assert list(states(view.get("/?from=1000"))) == ["last"]
 
 
+@pytest.mark.real_start
 def test_without_a_password_it_answers_only_to_loopback_names_and_only_reads(site):
     view = View(site)
     for host in ["localhost:8642", "LOCALHOST", "127.0.0.1", "[::1]:80"]:

@@ -64,6 +64,8 @@ def become(request, streams):
     take_environment(request["env"])
     os.chdir(request["cwd"])
     sys.argv = request["command"]
+    if "PYTHONPATH" in os.environ:
+        move_clock(os.environ["PYTHONPATH"])
 
 
 def take_streams(descriptors):
@@ -97,6 +99,14 @@ def show_in_proc(variables):
     room = (ctypes.c_char * (end - start)).from_address(start)
     entries = b"".join(os.fsencode(f"{name}={value}\0") for name, value in variables.items())
     room.raw = entries.ljust(len(room), b"\0")
+
+
+def move_clock(folder):
+    """Runs the start-up file of tests/clock.py. That it comes after the imports does no harm for as long as
+    cronlock looks up `time.time` at each call."""
+    sys.path.insert(0, folder)
+    sys.modules.pop("sitecustomize", None)  # Debian has one of its own.
+    importlib.import_module("sitecustomize")
 
 
 if __name__ == "__main__":

@@ -20,9 +20,14 @@ _ROOM_FOR_VARIABLES = 32_000
 
 def can_fork(command, env, input=""):
     """Whether a fork would behave as a real start does, and the request is small enough to hand over."""
-    if any(name.startswith(_READ_AT_START) for name in env):
+    if any(_needs_real_start(name, value) for name, value in env.items()):
         return False
     return len(json.dumps([command, env])) < _ROOM_FOR_VARIABLES and len(input.encode()) <= select.PIPE_BUF
+
+
+def _needs_real_start(name, value):
+    is_moved_clock = name == "PYTHONPATH" and Path(value, "offset").exists()  # See tests/clock.py.
+    return not is_moved_clock and name.startswith(_READ_AT_START)
 
 
 class ForkServer:

@@ -65,7 +65,7 @@ BREAKS = {
     "pool": ("cronlock.records.pools", "pool_keys", _one_place_too_many),
     "needs": ("cronlock.slots.decide", "REASONS", _ignore_needs),
     "rerun": ("cronlock.slots.account:Account", "will_rerun", lambda _: lambda *_: False),
-    "copy": ("cronlock.alerts.copy", "_is_untold", lambda _: lambda *_: False),
+    "copy": ("cronlock.alerts.incident_rules", "_is_untold", lambda _: lambda *_: False),
     "once": ("cronlock.alerts.incident:Incident", "add", _tell_every_time),
     "request": ("cronlock.tick.take:Locks", "_take_request", _start_it_anyway),
     "early": ("cronlock.slots.timetable:Timetable", "oldest_unclosed", _close_at_once),

@@ -1,25 +1,35 @@
-"""An incident: it opens with the first trouble, is recalled after `repeat`, and ends with a success. Pure."""
+"""An incident opens with the first trouble, is told again after `repeat`, and ends with a success. Pure."""
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from cronlock.records.incidents import AlertRecord, LatestTrouble, News
 from cronlock.schedule.alerts import Alert
 from cronlock.slots.timetable import tick_of
 
-# The name for a cause that a success on any server ends.
+# Stands in place of a server's name, for a cause that a success on any server ends.
 ANYWHERE = ""
+
+Time = TypeVar("Time", int, float)
+
+
+def _subscribes_to(alert: Alert, news: News) -> bool:
+    return news.event in alert.on
 
 
 class Incident:
-    """`alerts` are those that cover its job."""
+    """Changes the incident in an alert record, and posts the alerts that follow to the record's outbox.
+
+    `alerts` are those that cover its job, and `wants` says whether one of them is to get some news.
+    """
 
     def __init__(
         self,
         record: AlertRecord,
         alerts: Sequence[Alert],
         now: float,
-        wants: Callable[[Alert, News], bool] = lambda alert, news: news.event in alert.on,
+        wants: Callable[[Alert, News], bool] = _subscribes_to,
     ) -> None:
         self.record = record
         self._wants = wants
@@ -29,47 +39,79 @@ class Incident:
     def add(
         self, news: News, cause: LatestTrouble, where: str = ANYWHERE, is_always_news: bool = False
     ) -> None:
-        """Each event is told once in an incident, so that `slow` does not hide the `failed` after it."""
+        """Adds a trouble, which opens the incident if it is the first."""
         record = self.record
-        earlier = record.troubles.pop(news.event, None)
-        # An error in the schedule has no slot, and must not hide a run's failure.
-        if not earlier or is_always_news or (news.slot and not earlier.slot):
-            self._tell(news, [alert for alert in self._alerts if self._wants(alert, news)])
+        # Both are taken out and put back, so that the latest stands last.
+        earlier_news = record.troubles.pop(news.event, None)
+        earlier_cause = record.causes.pop(where, LatestTrouble())
+        if is_always_news or not _repeats(news, earlier_news):
+            self._tell(news)
         record.troubles[news.event] = news
-        older = record.causes.pop(where, LatestTrouble())
-        both = zip(older, cause._replace(heard_at=self._now), strict=True)
-        record.causes[where] = LatestTrouble._make(max(filter(None, pair), default=None) for pair in both)
+        record.causes[where] = LatestTrouble(
+            at=_later(earlier_cause.at, cause.at), slot=_later(earlier_cause.slot, cause.slot)
+        )
 
-    def end(self, news: News | None) -> None:
+    def end(self, news: News) -> None:
+        """Ends the incident, and posts this news to whoever knows of it."""
         record = self.record
-        if news and record.troubles:
-            told = (
-                alert
-                for alert in self._alerts
-                if alert.id in record.told_at and (alert.id in record.reached or record.next_for(alert.id))
-            )
-            record.post(news, [alert.id for alert in told])
-        record.troubles, record.causes, record.told_at, record.reached = {}, {}, {}, []
+        if record.troubles:
+            record.post(news, [alert.id for alert in self._alerts if self._knows_of_it(alert)])
+        record.troubles = {}
+        record.causes = {}
+        record.told_at = {}
+        record.reached = []
 
     def remind(self, *, silently: bool = False) -> None:
-        """A receiver that was added to the schedule during the incident is told now."""
+        """Posts the reminders that are due or, `silently`, only puts them off.
+
+        A receiver that was added to the schedule during the incident is told now.
+        """
         for alert in self._alerts:
-            if (news := self._latest_for(alert)) and self._reminder_at(alert) <= self._now:
-                if not silently and not self.record.next_for(alert.id):
-                    self.record.post(news, [alert.id], is_reminder=True)
-                self.record.told_at[alert.id] = tick_of(self._now)
+            news = self._latest_news_for(alert)
+            if news is None or self._reminder_at(alert) > self._now:
+                continue
+            has_unsent_alert = self.record.next_for(alert.id) is not None
+            if not silently and not has_unsent_alert:
+                self.record.post(news, [alert.id], is_reminder=True)
+            self.record.told_at[alert.id] = tick_of(self._now)
 
     def next_reminder(self) -> float:
-        return min(map(self._reminder_at, filter(self._latest_for, self._alerts)), default=math.inf)
+        times = [self._reminder_at(alert) for alert in self._alerts if self._latest_news_for(alert)]
+        return min(times, default=math.inf)
 
-    def _tell(self, news: News, alerts: list[Alert]) -> None:
-        self.record.post(news, [alert.id for alert in alerts])
-        self.record.told_at |= {alert.id: tick_of(self._now) for alert in alerts}
+    def _tell(self, news: News) -> None:
+        receivers = [alert.id for alert in self._alerts if self._wants(alert, news)]
+        self.record.post(news, receivers)
+        for receiver in receivers:
+            self.record.told_at[receiver] = tick_of(self._now)
 
-    def _latest_for(self, alert: Alert) -> News | None:
-        return next(
-            (news for news in reversed(self.record.troubles.values()) if self._wants(alert, news)), None
-        )
+    def _knows_of_it(self, alert: Alert) -> bool:
+        """Whether an alert of this incident has reached that receiver, or still may."""
+        if alert.id not in self.record.told_at:
+            return False
+        return alert.id in self.record.reached or self.record.next_for(alert.id) is not None
+
+    def _latest_news_for(self, alert: Alert) -> News | None:
+        for news in reversed(self.record.troubles.values()):
+            if self._wants(alert, news):
+                return news
+        return None
 
     def _reminder_at(self, alert: Alert) -> float:
         return self.record.told_at.get(alert.id, 0) + alert.repeat
+
+
+def _repeats(news: News, earlier: News | None) -> bool:
+    """Whether the `earlier` news of the same event has said it already.
+
+    Each event is told once in an incident, so that `slow` does not hide the `failed` after it.
+    """
+    if earlier is None:
+        return False
+    # An error in the schedule has no slot, and must not hide a run's failure.
+    is_run_after_error = bool(news.slot) and not earlier.slot
+    return not is_run_after_error
+
+
+def _later(one: Time | None, other: Time | None) -> Time | None:
+    return max((time for time in (one, other) if time), default=None)

@@ -10,7 +10,8 @@ from cronlock.text import command_line, count, iso, listed, printable, spelled_f
 
 _LONGEST_PART = 300
 _NAMES_SHOWN = 5
-_OF_MANY = {
+# What several jobs have done. For the other events, their own names say it.
+_PLURAL_VERBS = {
     "missed": "did not run",
     "blocked": "are blocked",
     "late": "are late",
@@ -22,6 +23,8 @@ _MARKUP = r"@|&(?=[#\w]+;)|\](?=[(\[:])"
 
 
 class Message(NamedTuple):
+    """One alert, in the words that every kind of receiver picks from."""
+
     namespace: str
     job: str | None
     news: News
@@ -36,17 +39,20 @@ class Message(NamedTuple):
 
     @property
     def line(self) -> str:
-        return self._with_next(self._described(), self.news.next_command)
+        """All of it in one line: the summary, the job's description, and the command to run next."""
+        return _with_next_command(self._summary_and_description(), self.news.next_command)
 
     @property
     def line_for_chat(self) -> str:
-        """Its command still works: a shell reads '' as nothing, within quotes and without."""
-        command = spelled_for_shell(re.sub(_MARKUP, "\\g<0>''", self.news.next_command or ""), "[<>]")
-        return self._with_next(without_markup(self._described()), command)
+        """The line without markup. Its command still works, because a shell reads '' as nothing."""
+        command = re.sub(_MARKUP, "\\g<0>''", self.news.next_command or "")
+        command = spelled_for_shell(command, "[<>]")
+        return _with_next_command(without_markup(self._summary_and_description()), command)
 
     def public(self) -> dict[str, Any]:
+        """The JSON that a webhook or a command gets."""
         news = self.news
-        return {
+        fields: dict[str, Any] = {
             "event": news.event,
             "namespace": self.namespace,
             "job": self.job,
@@ -57,69 +63,88 @@ class Message(NamedTuple):
             "output": news.output,
             "text": self.line_for_chat,
             "description": news.description,
-        } | ({"jobs": list(self.jobs)} if self.jobs else {})
+        }
+        if self.jobs:
+            fields["jobs"] = list(self.jobs)
+        return fields
 
-    def _described(self) -> str:
+    def _summary_and_description(self) -> str:
         description = " ".join((self.news.description or "").split())[:_LONGEST_PART]
-        return _sentences(self.summary, description and f"About the job: {printable(description)}")
-
-    @staticmethod
-    def _with_next(words: str, command: str | None) -> str:
-        return _sentences(words, command and f"Next: {printable(command)}")
+        if not description:
+            return self.summary
+        return _sentences(self.summary, f"About the job: {printable(description)}")
 
 
 def about_one(namespace: str, job: str | None, news: News, is_reminder: bool = False) -> Message:
-    items, more = [name.removeprefix(f"{job}/") for name in news.jobs or ()], news.more_jobs or 0
-    title = f"{job} {news.what}" if job else news.what
-    if items:
-        number = len(items) + more
-        what = _OF_MANY.get(news.event, news.event) if number > 1 else news.what
-        title = f"{job}: {f'{news.succeeded:,} succeeded, ' if news.succeeded else ''}{number:,} {what}"
-    summary = title + (f" on {news.server}" if news.server else "")
-    summary += f" (slot {iso(news.slot)})" if news.slot else ""
-    cause = _sentences(without_sequences(news.reason or ""), _last_line(news.output))[:_LONGEST_PART]
-    if details := _sentences(_some_of(items, more) if items else None, cause.rstrip(".")):
+    """The message about one job or, without one, about the schedule or the backend."""
+    items = [name.removeprefix(f"{job}/") for name in news.jobs or ()]
+    title = _title(job, news, len(items))
+    summary = title
+    if news.server:
+        summary += f" on {news.server}"
+    if news.slot:
+        summary += f" (slot {iso(news.slot)})"
+    if details := _details(news, items):
         summary += f": {details}"
-    key = _key(namespace, "job", job) if job else _key(namespace, "schedule")
     return Message(
-        namespace,
-        job,
-        news._replace(reason=news.reason or news.what, next_command=_next_command(job, news)),
-        _marked(title, namespace, is_reminder),
-        _marked(summary, namespace, is_reminder),
-        news.jobs or (),
-        backend_key(namespace, news) if news.event == "backend_error" else key,
+        namespace=namespace,
+        job=job,
+        news=news._replace(reason=news.reason or news.what, next_command=_next_command(job, news)),
+        title=_with_prefixes(title, namespace, is_reminder),
+        summary=_with_prefixes(summary, namespace, is_reminder),
+        jobs=news.jobs or (),
+        key=incident_key(namespace, job, news),
     )
 
 
 def about_many(namespace: str, news_by_job: dict[str, News], is_reminder: bool) -> Message:
-    """All have the same event."""
-    names, first = list(news_by_job), next(iter(news_by_job.values()))
-    servers = {news.server for news in news_by_job.values()}
-    causes = {news.reason for news in news_by_job.values()}
-    server = None if len(servers) > 1 else first.server
-    title = f"{count(len(names), 'job')} {_OF_MANY.get(first.event, first.event)}"
-    summary = reason = f"{title}{f' on {server}' if server else ''}: {_some_of(names)}"
-    news = News(first.event, server=server, reason=reason)
-    if news.event != "recovered":
-        summary += f" ({without_sequences(first.reason)})" if first.reason and len(causes) == 1 else ""
+    """The message about several jobs that have the same event."""
+    names = list(news_by_job)
+    all_news = list(news_by_job.values())
+    event = all_news[0].event
+    server = _shared({news.server for news in all_news})
+    cause = _shared({news.reason for news in all_news})
+
+    title = f"{count(len(names), 'job')} {_PLURAL_VERBS.get(event, event)}"
+    where = f" on {server}" if server else ""
+    summary = f"{title}{where}: {_first_names(names)}"
+    news = News(event, server=server, reason=summary)
+    if event != "recovered":
         news = news._replace(next_command="cronlock status")
-    title, summary = (_marked(words, namespace, is_reminder) for words in (title, summary))
-    return Message(namespace, None, news, title, summary, names)
+        if cause:
+            summary += f" ({without_sequences(cause)})"
+    return Message(
+        namespace=namespace,
+        job=None,
+        news=news,
+        title=_with_prefixes(title, namespace, is_reminder),
+        summary=_with_prefixes(summary, namespace, is_reminder),
+        jobs=names,
+    )
+
+
+def incident_key(namespace: str, job: str | None, news: News) -> str:
+    """The incident's name at a pager."""
+    if news.event == "backend_error":
+        return backend_key(namespace, news)
+    if job:
+        return _key(namespace, "job", job)
+    return _key(namespace, "schedule")
 
 
 def backend_key(namespace: str, news: News) -> str:
-    """Each server that cannot use the backend has an incident of its own."""
+    """The same for an incident about the backend. Each server that cannot use it has its own."""
     return _key(namespace, "backend", news.server or "")
 
 
 def without_markup(words: str) -> str:
-    """For a chat, which must find no mention, link or entity in it.
+    """The words for a chat, which must find no mention, link or entity in them.
 
     Mattermost cannot be told to take a text as it is, and Apprise undoes Slack's escapes around links. So
     the signs are swapped for look-alikes, or followed by a space of no width.
     """
-    return re.sub(_MARKUP, "\\g<0>\u200b", words.replace("<", "\u2039").replace(">", "\u203a"))
+    without_brackets = words.replace("<", "\u2039").replace(">", "\u203a")
+    return re.sub(_MARKUP, "\\g<0>\u200b", without_brackets)
 
 
 def _key(*parts: str) -> str:
@@ -128,28 +153,66 @@ def _key(*parts: str) -> str:
     return f"cronlock-{readable}-{sha256(ascii(parts).encode()).hexdigest()[:12]}"
 
 
-def _marked(words: str, namespace: str, is_reminder: bool) -> str:
-    words = f"Reminder: {words}" if is_reminder else words
-    return printable(words if namespace == "default" else f"[{namespace}] {words}")
+def _title(job: str | None, news: News, items_named: int) -> str:
+    if not items_named:
+        return f"{job} {news.what}" if job else news.what
+    affected = items_named + (news.more_jobs or 0)
+    what = _PLURAL_VERBS.get(news.event, news.event) if affected > 1 else news.what
+    succeeded = f"{news.succeeded:,} succeeded, " if news.succeeded else ""
+    return f"{job}: {succeeded}{affected:,} {what}"
+
+
+def _details(news: News, items: list[str]) -> str:
+    """The items that it is about, the reason, and the last line of output."""
+    cause = _sentences(without_sequences(news.reason or ""), _last_line(news.output))
+    cause = cause[:_LONGEST_PART].rstrip(".")
+    if not items:
+        return cause
+    return _sentences(_first_names(items, news.more_jobs or 0), cause)
+
+
+def _shared(values: set[str | None]) -> str | None:
+    """The value that all have. None if they differ."""
+    return next(iter(values)) if len(values) == 1 else None
+
+
+def _with_prefixes(words: str, namespace: str, is_reminder: bool) -> str:
+    if is_reminder:
+        words = f"Reminder: {words}"
+    if namespace != "default":
+        words = f"[{namespace}] {words}"
+    return printable(words)
+
+
+def _with_next_command(words: str, command: str | None) -> str:
+    return _sentences(words, f"Next: {printable(command)}") if command else words
 
 
 def _sentences(first: str | None, second: str | None) -> str:
-    if first and second:
-        return f"{first}{'' if first.endswith(('.', '?', '!')) else '.'} {second}"
-    return first or second or ""
+    """Joins two sentences, of which either may be missing."""
+    if not first or not second:
+        return first or second or ""
+    if first.endswith((".", "?", "!")):
+        return f"{first} {second}"
+    return f"{first}. {second}"
 
 
-def _some_of(names: Sequence[str], unnamed: int = 0) -> str:
-    more = unnamed + len(names[_NAMES_SHOWN:])
-    return listed([*names[:_NAMES_SHOWN], *([f"{more:,} more"] if more else [])])
+def _first_names(names: Sequence[str], unnamed: int = 0) -> str:
+    """Such as "a, b, c, d, e and 7 more"."""
+    shown = list(names[:_NAMES_SHOWN])
+    more = unnamed + len(names) - len(shown)
+    if more:
+        shown.append(f"{more:,} more")
+    return listed(shown)
 
 
 def _last_line(output: str | None) -> str | None:
     lines = without_sequences(output or "").strip().splitlines()
-    return " ".join(lines[-1].strip().split("\t")) if lines else None
+    return lines[-1].strip().replace("\t", " ") if lines else None
 
 
 def _next_command(job: str | None, news: News) -> str | None:
+    """The command that repairs it, or else the one that says more."""
     if news.next_command or news.event in ("recovered", "test"):
         return news.next_command
     if news.event == "backend_error":

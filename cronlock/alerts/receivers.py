@@ -14,52 +14,71 @@ from cronlock.schedule.alerts import Alert
 from cronlock.schedule.settings import Schedule
 
 TIME_LIMIT = 10.0
+_LONGEST_SUBJECT = 200
 
 
 def send(alert: Alert, message: Message, schedule: Schedule, warn: Callable[[str], None]) -> str | None:
-    """What went wrong, in words that hold no secret. It raises nothing, and ends within the time limit."""
-    fields = message.public()
+    """Returns what went wrong, in words that hold no secret. It raises nothing, and keeps the time limit."""
     if alert.webhook:
         from cronlock.notices.http import post_json
 
-        # Slack asks for this, and Mattermost's Markdown reads it the same way.
-        return post_json(alert.webhook, fields | {"text": fields["text"].replace("&", "&amp;")}, TIME_LIMIT)
+        return post_json(alert.webhook, _webhook_fields(message), TIME_LIMIT)
     if email := alert.email:
         from cronlock.notices.mail import send_mail
 
-        subject, sender = f"cronlock: {message.summary[:200]}", email.from_[0] if email.from_ else None
-        body = "\n\n".join(filter(None, [message.line, "\n".join(message.jobs), message.news.output]))
         return send_mail(
-            email.to, subject, body, sender=sender, smtp=schedule.smtp, seconds=TIME_LIMIT, warn=warn
+            email.to,
+            f"cronlock: {message.summary[:_LONGEST_SUBJECT]}",
+            _mail_body(message),
+            sender=email.from_[0] if email.from_ else None,
+            smtp=schedule.smtp,
+            seconds=TIME_LIMIT,
+            warn=warn,
         )
     if url := alert.apprise:
         return trouble_within(TIME_LIMIT, lambda: send_by_apprise(url, message, TIME_LIMIT))
-    return trouble_within(TIME_LIMIT, lambda: _by_command(alert.command or (), json.dumps(fields), schedule))
+    return trouble_within(TIME_LIMIT, lambda: _send_by_command(alert.command or (), message, schedule))
 
 
 def describe(alert: Alert) -> str:
-    """The path, the query and the login of a URL are secrets. For Apprise, the host can be one too."""
+    """Names a receiver without its secrets: a URL's path, query and login, and for Apprise its host too."""
     if alert.webhook:
         return f"the webhook at {alert.webhook.hostname}"
     if alert.apprise:
-        return f"Apprise ({alert.apprise.partition('://')[0]}://)"
-    return f"the mail to {', '.join(alert.email.to)}" if alert.email else "the command"
+        scheme = alert.apprise.partition("://")[0]
+        return f"Apprise ({scheme}://)"
+    if alert.email:
+        return f"the mail to {', '.join(alert.email.to)}"
+    return "the command"
 
 
-def _by_command(command: Sequence[str], text: str, schedule: Schedule) -> str | None:
-    # What it prints may hold a URL.
-    quiet, variables = subprocess.DEVNULL, {**os.environ, **schedule.variables}
+def _webhook_fields(message: Message) -> dict[str, object]:
+    fields = message.public()
+    # Slack asks for this, and Mattermost's Markdown reads it the same way.
+    fields["text"] = fields["text"].replace("&", "&amp;")
+    return fields
+
+
+def _mail_body(message: Message) -> str:
+    paragraphs = [message.line, "\n".join(message.jobs), message.news.output]
+    return "\n\n".join(paragraph for paragraph in paragraphs if paragraph)
+
+
+def _send_by_command(command: Sequence[str], message: Message, schedule: Schedule) -> str | None:
+    """Gives the command the alert as a line of JSON. Returns what went wrong."""
+    line = json.dumps(message.public()) + "\n"
     process = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
-        stdout=quiet,
-        stderr=quiet,
+        # What it prints may hold a URL.
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
         cwd=schedule.folder,
-        env=variables,
+        env={**os.environ, **schedule.variables},
         start_new_session=True,
     )
     try:
-        process.communicate(f"{text}\n".encode(), TIME_LIMIT)
+        process.communicate(line.encode(), TIME_LIMIT)
     except subprocess.TimeoutExpired:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)

@@ -30,7 +30,7 @@ from cronlock.tick.plan import Plan
 from cronlock.tick.recorder import Recorder
 
 if TYPE_CHECKING:
-    from cronlock.alerts.teller import Teller
+    from cronlock.alerts.sender import AlertSender
     from cronlock.records.outputs import OutputWriter
 
 _ANNOUNCE_EVERY = 55
@@ -48,7 +48,7 @@ class Connections:
         recording = Accounts(self.backend.another(), schedule, self.seen, self._tell_of)
         self.recorder = Recorder(recording, process.clock.offset, self._chores)
         self._process = process
-        self._teller: Teller | None = None
+        self._teller: AlertSender | None = None
         self._output_writer: OutputWriter | None = None
         self._due_jobs: Sequence[Job] | None = None
         # The settings in the file that `work` cannot follow.
@@ -157,15 +157,15 @@ class Connections:
         if teller := self._alerts():
             teller.hear_of(job_id)
 
-    def _alerts(self) -> "Teller | None":
+    def _alerts(self) -> "AlertSender | None":
         if not self.schedule.alerts or self._process.wrapped:
             return None
-        from cronlock.alerts.teller import Teller
+        from cronlock.alerts.sender import AlertSender
 
         with self._turn:
             if not self._teller:
                 warn = partial(self._process.listener.warn, None)
-                self._teller = Teller(
+                self._teller = AlertSender(
                     self.backend.another(), self.schedule, self.seen, self._process.clock.offset, warn
                 )
             return self._teller

@@ -256,5 +256,5 @@ def test_an_idle_tick_asks_the_store_only_when_there_is_something_to_find_out(
 def test_a_schedule_without_alerts_loads_and_stores_nothing_for_them(site):
     site.write(job(command="false"))
     said = site.tick(env={"PYTHONPROFILEIMPORTTIME": 1}).err
-    assert "cronlock.alerts.watcher" not in said and "cronlock.tick.runner" in said
+    assert "cronlock.alerts.sender" not in said and "cronlock.tick.runner" in said
     assert not site.stored("alerts", "job") and not (site.state() / "alerts").exists()

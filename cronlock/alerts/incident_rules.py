@@ -1,0 +1,346 @@
+"""When an incident opens, who is told of it, and when it ends. Pure.
+
+Each public function brings an alert record up to date. Calling it twice changes nothing more, so a server
+may die, or lose a race, at any point.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cronlock.accounts.seen_here import NO_JOB
+from cronlock.alerts.incident import ANYWHERE, Incident
+from cronlock.alerts.news import news_of_success, news_of_trouble
+from cronlock.backend.shapes import NEVER
+from cronlock.calendar.timing import HOUR, MINUTE
+from cronlock.machine import server_name
+from cronlock.records.incidents import AlertRecord, LatestTrouble, News
+from cronlock.records.pauses import Pauses, pause_of
+from cronlock.schedule.alerts import Alert
+from cronlock.schedule.job import Job
+from cronlock.schedule.settings import Schedule
+from cronlock.slots.account import LEFT_AFTER, Account
+from cronlock.slots.record import Success, Trouble
+from cronlock.slots.states import Cause, Fate
+
+_SERVER_IS_GONE_AFTER = 10 * MINUTE
+# A slot record that is further behind than this was not read too early: it has been made anew.
+_MOST_REVISIONS_BEHIND = 1000
+_RUNS_REMEMBERED = 50
+_REVISIONS_REMEMBERED = 200
+# The event that tells of a slot that ended in this way.
+_EVENT_OF: dict[str, str] = {
+    Fate.FAILED: "failed",
+    Fate.NOT_STARTED: "failed",
+    Fate.TAKEN: "failed",
+    Fate.DIED: "died",
+    Fate.MISSED: "missed",
+    Fate.DOUBTED: "missed",
+}
+_REMOVED = "is no longer in the schedule"
+
+
+class Situation(NamedTuple):
+    """What the rules know besides the records."""
+
+    schedule: Schedule
+    pauses: Pauses
+    # They differ under --at.
+    now: float
+    real_time: float
+
+
+class ScheduleError(NamedTuple):
+    # The job's name, or `NO_JOB` for an error that names none.
+    job: str
+    message: str
+
+
+def update_job_incident(record: AlertRecord, accounts: Sequence[Account], situation: Situation) -> float:
+    """Brings the incident of one job, or of all the items of one, in line with their slot records.
+
+    Returns when it must next be checked.
+    """
+    jobs = [account.job for account in accounts if account.job]
+    if jobs:
+        # They still decide who is told once the job has an error, or has left the schedule.
+        record.tags = list(jobs[0].tags)
+    return _JobIncident(record, accounts, jobs, situation).update()
+
+
+def update_error_incident(record: AlertRecord, error: ScheduleError | None, situation: Situation) -> float:
+    """Opens the incident of an error in the schedule or, given None, ends that of the errors of no job.
+
+    Returns when it must next be checked.
+    """
+    schedule = situation.schedule
+    name = error.job if error else NO_JOB
+    tags = [*schedule.broken_tags.get(name, ()), *record.tags]
+    alerts = [alert for alert in schedule.alerts if alert.covers(name, tags)]
+    incident = Incident(record, alerts, situation.now)
+    if error:
+        what = "the schedule has an error" if name == NO_JOB else "cannot start"
+        news = News("failed", what, server=server_name(), reason=error.message)
+        incident.add(news, LatestTrouble(at=situation.real_time), where=server_name())
+    else:
+        _withdraw_own_error(record)
+        if not _another_server_has_error(record, situation.real_time):
+            incident.end(News("recovered", "the schedule is fine again", server=server_name()))
+    incident.remind()
+    return situation.now if record.troubles else math.inf
+
+
+def post_data_loss(record: AlertRecord, loss: Trouble, situation: Situation) -> None:
+    """Tells that the backend has lost slot records, at most once an hour.
+
+    `record` is that of `NO_JOB`, because a backend forgets all jobs at once.
+    """
+    if abs(situation.real_time - record.checked_through) <= HOUR:
+        return
+    record.checked_through = int(situation.real_time)
+    receivers = [
+        alert.id for alert in situation.schedule.alerts if alert.covers_the_backend and loss.event in alert.on
+    ]
+    record.post(News(loss.event, loss.what, reason=loss.reason), receivers)
+
+
+class _JobIncident:
+    """One update of a job's incident. `jobs` are those of the `accounts` that the schedule still has."""
+
+    def __init__(
+        self, record: AlertRecord, accounts: Sequence[Account], jobs: Sequence[Job], situation: Situation
+    ) -> None:
+        self._record = record
+        self._accounts = accounts
+        self._jobs = jobs
+        self._situation = situation
+        self._alerts = self._covering_alerts()
+        self._incident = Incident(record, self._alerts, situation.now, self._wants)
+
+    def update(self) -> float:
+        """Returns when the incident must next be checked. `now` means that the next tick tries again."""
+        record = self._record
+        now = self._situation.now
+
+        if _has_schedule_error(record):
+            # The slots that the error has cost are not told of as missed on top of that.
+            record.checked_through = max(record.checked_through, int(now))
+        if self._has_copied_newer_records():
+            return now
+
+        self._add_new_troubles()
+        self._note_copied_revisions()
+
+        if _has_schedule_error(record):
+            _withdraw_own_error(record)
+            if _another_server_has_error(record, self._situation.real_time):
+                return now
+            self._end_schedule_error()
+
+        if recovery := self._recovery():
+            # A job that fails and recovers faster than messages may go would fill its outbox, and lose some.
+            if any(record.waits_to_recover(alert.id) for alert in self._alerts):
+                return now
+            self._incident.end(recovery)
+
+        self._incident.remind(silently=self._is_switched_off())
+        return self._next_check()
+
+    # Who is told
+
+    def _covering_alerts(self) -> list[Alert]:
+        names = {account.name for account in self._accounts}
+        names.update(job.group for job in self._jobs if job.group)
+        return [
+            alert
+            for alert in self._situation.schedule.alerts
+            if any(alert.covers(name, self._record.tags) for name in names)
+        ]
+
+    def _wants(self, alert: Alert, news: News) -> bool:
+        if news.event != "blocked":
+            return news.event in alert.on
+        cause = self._cause_of_block()
+        if cause and _is_told_of_cause(alert, cause, self._situation.schedule):
+            return False
+        # In the end a blocked slot counts as missed, and that sends no second alert.
+        return "blocked" in alert.on or "missed" in alert.on
+
+    def _cause_of_block(self) -> Cause | None:
+        for trouble in self._all_troubles():
+            if trouble.event == "blocked":
+                return trouble.cause
+        return None
+
+    def _is_switched_off(self) -> bool:
+        """Whether the job is paused, disabled or gone, so that nobody needs reminding of it."""
+        return all(pause_of(self._situation.pauses, job) or not job.enabled for job in self._jobs)
+
+    # What is new
+
+    def _has_copied_newer_records(self) -> bool:
+        """Whether another server has copied from a slot record that is newer than the one read here."""
+        for account in self._accounts:
+            revisions_behind = self._record.copied.get(account.id, 0) - account.record.revision
+            if 0 < revisions_behind < _MOST_REVISIONS_BEHIND:
+                return True
+        return False
+
+    def _add_new_troubles(self) -> None:
+        """Of several new troubles of one event and server, only the latest is added."""
+        latest_of_kind = {}
+        for account in self._accounts:
+            for trouble in self._uncopied_troubles(account):
+                if _is_untold(self._record, trouble):
+                    _remember_run(self._record, trouble)
+                    latest_of_kind[trouble.kind] = (account, trouble)
+        for account, trouble in latest_of_kind.values():
+            self._add(trouble, account)
+
+    def _uncopied_troubles(self, account: Account) -> list[Trouble]:
+        """Oldest first."""
+        copied_through: int = account.record.told
+        # A server may have died between copying them and noting that in the slot record.
+        copied_revision = self._record.copied.get(account.id, 0)
+        if copied_revision <= account.record.revision:  # Otherwise it is of a record that has been lost.
+            copied_through = max(copied_through, copied_revision)
+        uncopied = [trouble for trouble in account.record.troubles if trouble.number > copied_through]
+        return sorted(uncopied, key=lambda trouble: trouble.number)
+
+    def _add(self, trouble: Trouble, account: Account) -> None:
+        cause = LatestTrouble(at=trouble.at) if trouble.at else LatestTrouble(slot=trouble.slot)
+        where = trouble.server if trouble.only_there and trouble.server else ANYWHERE
+        news = self._news_of(trouble, account)
+        self._incident.add(news, cause, where, is_always_news=bool(trouble.request))
+
+    def _news_of(self, trouble: Trouble, account: Account) -> News:
+        situation = self._situation
+        return news_of_trouble(trouble, account, self._accounts, situation.schedule, situation.now)
+
+    def _note_copied_revisions(self) -> None:
+        copied = dict(self._record.copied)
+        for account in self._accounts:
+            if account.record.has_untold_news:
+                copied.pop(account.id, None)  # It moves to the end, so that the oldest are dropped.
+                copied[account.id] = account.record.revision
+        self._record.copied = dict(list(copied.items())[-_REVISIONS_REMEMBERED:])
+
+    # When it ends
+
+    def _end_schedule_error(self) -> None:
+        """The incident ends with the error, unless the job has other trouble too."""
+        lasting = self._lasting_troubles()
+        if lasting:
+            account, trouble = lasting[-1]
+            del self._record.troubles["failed"]
+            self._record.troubles[trouble.event] = self._news_of(trouble, account)
+        else:
+            what = "can start again" if self._jobs else _REMOVED
+            self._incident.end(News("recovered", what, server=server_name()))
+
+    def _recovery(self) -> News | None:
+        """The news that ends the incident. None if it goes on, or if there is none."""
+        if not self._record.troubles or self._lasting_troubles():
+            return None
+        if all(account.has_left(self._situation.now) for account in self._accounts):
+            return News("recovered", _REMOVED)
+
+        ended = [each for each in self._all_troubles() if each.ending and each.event != "backend_error"]
+        given_up = [trouble.slot for trouble in ended if trouble.ending == "given up"]
+        if given_up:
+            reason = "that slot failed, and is now older than 'within'"
+            return News("recovered", "was given up", max(given_up), reason=reason)
+
+        success = self._last_success()
+        if ended or (success and _follows_every_cause(success, self._record)):
+            return news_of_success(success)
+        return None
+
+    def _next_check(self) -> float:
+        next_reminder = self._incident.next_reminder()
+        if not self._record.troubles:
+            return next_reminder
+        if not self._jobs:
+            return self._accounts[0].record.gone_at + LEFT_AFTER
+        # Short of never: an incident for which no trouble stands must still hear of the next success.
+        return min(next_reminder, NEVER - 1)
+
+    # What the slot records hold
+
+    def _all_troubles(self) -> list[Trouble]:
+        return [trouble for account in self._accounts for trouble in account.record.troubles]
+
+    def _lasting_troubles(self) -> list[tuple[Account, Trouble]]:
+        """Those that keep the incident open. One that has not reached `alert_after` has no number."""
+        return [
+            (account, trouble)
+            for account in self._accounts
+            for trouble in account.record.lasting_troubles
+            if trouble.number
+        ]
+
+    def _last_success(self) -> Success | None:
+        successes = [account.record.last_success for account in self._accounts if account.record.last_success]
+        return max(successes, key=lambda success: success.at, default=None)
+
+
+def _is_untold(record: AlertRecord, trouble: Trouble) -> bool:
+    """Whether a trouble that has not been copied is news.
+
+    A slot record can give an old trouble a new number. It can also find one that was told before an upgrade.
+    """
+    if trouble.run_id:
+        return _run_mark(trouble) not in record.heard
+    if trouble.event == "missed":
+        return trouble.slot > record.checked_through
+    return trouble.event != "backend_error"  # `post_data_loss` tells of that, for all jobs at once.
+
+
+def _remember_run(record: AlertRecord, trouble: Trouble) -> None:
+    if trouble.run_id:
+        most = max(_RUNS_REMEMBERED, len(record.heard))
+        record.heard = [*record.heard, _run_mark(trouble)][-most:]
+
+
+def _run_mark(trouble: Trouble) -> str:
+    return f"{trouble.event[0]}{trouble.run_id[:8]}"
+
+
+def _is_told_of_cause(alert: Alert, cause: Cause, schedule: Schedule) -> bool:
+    """Whether this receiver gets an alert anyway, about the job that blocks this one."""
+    blocker = schedule.find(cause.job)
+    if not blocker or blocker.alert_after != 1:
+        return False
+    if _EVENT_OF.get(cause.fate) not in alert.on:
+        return False
+    names = [blocker.name, blocker.group] if blocker.group else [blocker.name]
+    return any(alert.covers(name, blocker.tags) for name in names)
+
+
+def _follows_every_cause(success: Success, record: AlertRecord) -> bool:
+    """Whether this success came after all that keeps the incident open.
+
+    That ends an incident for which no trouble stands: the backend has lost the slot record since, or the
+    incident is from before slot records had troubles.
+    """
+    return all(
+        success.at >= (cause.at or 0) and success.slot >= (cause.slot or 0)
+        for cause in record.causes.values()
+    )
+
+
+def _has_schedule_error(record: AlertRecord) -> bool:
+    """Whether the incident is about an error in the schedule, which is the only failure without a slot."""
+    failure = record.troubles.get("failed")
+    return failure is not None and failure.slot is None
+
+
+def _withdraw_own_error(record: AlertRecord) -> None:
+    """Notes that this server's schedule no longer has the error."""
+    record.causes.pop(server_name(), None)
+
+
+def _another_server_has_error(record: AlertRecord, real_time: float) -> bool:
+    """Whether a server has reported the error lately. One that has fallen silent no longer counts."""
+    lately = real_time - _SERVER_IS_GONE_AFTER
+    return any(server != ANYWHERE and (cause.at or 0) > lately for server, cause in record.causes.items())

@@ -1,0 +1,327 @@
+"""The thread that updates incidents and sends their alerts, so that no job waits for an alert."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from urllib.parse import quote
+
+from cronlock.accounts.accounts import Accounts
+from cronlock.accounts.seen_here import NO_JOB, SeenHere
+from cronlock.alerts.incident import Incident
+from cronlock.alerts.incident_rules import (
+    ScheduleError,
+    Situation,
+    post_data_loss,
+    update_error_incident,
+    update_job_incident,
+)
+from cronlock.alerts.message import about_one
+from cronlock.alerts.outbox import next_try, send_due_alerts
+from cronlock.alerts.receivers import send
+from cronlock.backend.client import Backend
+from cronlock.backend.shapes import NEVER
+from cronlock.calendar.timing import HOUR, MINUTE
+from cronlock.errors import CronlockError
+from cronlock.machine import private_folder, server_name
+from cronlock.records.incidents import AlertRecord, LatestTrouble, News, change_alert_records
+from cronlock.records.pauses import read_pauses
+from cronlock.records.state_files import seen_file
+from cronlock.schedule.alerts import Alert
+from cronlock.schedule.settings import Schedule
+from cronlock.slots.account import Account
+from cronlock.slots.record import SlotRecord, Trouble
+from cronlock.threads import in_thread
+
+# A round waits this long, so that the tick's own jobs start first, and jobs that end together are told of
+# together.
+_GATHER_SECONDS = 0.5
+# After one item of a job has ended, the others get this long to end too, unless the tick is over sooner.
+_GATHER_ITEMS_SECONDS = 30.0
+
+
+class AlertSender:
+    """Is told what may need an alert, and deals with it in rounds. `offset` is what --at adds to the time."""
+
+    def __init__(
+        self, backend: Backend, schedule: Schedule, seen: SeenHere, offset: float, warn: Callable[[str], None]
+    ) -> None:
+        self.schedule = schedule
+        self._backend = backend
+        self._seen = seen
+        self._offset = offset
+        self._warn = warn
+
+        self._lock = threading.Lock()
+        # By the job's id, from when on a round may check it. Both times are monotonic.
+        self._queued_jobs: dict[str, float] = {}
+        self._items_gathered_at = 0.0
+        self._backend_error: str | None = None
+        self._has_ticked = False
+
+        self._has_work = threading.Event()
+        self._closing = threading.Event()
+        self._thread = in_thread(self._run_rounds)
+
+    def hear_of(self, job_id: str) -> None:
+        """Queues a job whose slot record may have something to tell."""
+        # First, so that the next tick takes over if this process dies.
+        self._seen.look_at(job_id, 0)
+        with self._lock:
+            check_from = self._end_of_gathering(job_id)
+            self._queued_jobs.setdefault(job_id, check_from)
+        self._has_work.set()
+
+    def hear_of_backend(self, error: str) -> None:
+        """Reports that this server cannot use the backend."""
+        self._backend_error = error
+        self._has_work.set()
+
+    def tick(self) -> None:
+        """Has this server's own errors checked, in its schedule or with the backend. No record knows them."""
+        self._has_ticked = True
+        self._has_work.set()
+
+    def close(self) -> None:
+        """Waits until what has happened so far has been told, or has been tried."""
+        self._closing.set()
+        self._has_work.set()
+        self._thread.join()
+        self._backend.close()
+
+    def _end_of_gathering(self, job_id: str) -> float:
+        """Returns until when a job waits for the other items of its group. The first item starts the wait."""
+        job = self.schedule.find_by_id(job_id)
+        if not job or not job.group:
+            return 0
+        now = time.monotonic()
+        if self._items_gathered_at < now:
+            self._items_gathered_at = now + _GATHER_ITEMS_SECONDS
+        return self._items_gathered_at
+
+    def _now(self) -> float:
+        """The tick's time, but never ahead of the real one."""
+        return time.time() + min(0, self._offset)
+
+    # Rounds
+
+    def _run_rounds(self) -> None:
+        is_last = False
+        while not is_last:
+            self._wait_for_work()
+            is_last = self._closing.is_set()
+            try:
+                self._run_round(is_last)
+            except Exception as error:  # Whatever it was, the later alerts depend on this thread.
+                self._warn(f"cannot check for alerts: {error!r}")
+
+    def _wait_for_work(self) -> None:
+        if self._queued_jobs:
+            self._has_work.wait(max(0, self._items_gathered_at - time.monotonic()))
+        else:
+            self._has_work.wait()
+        self._closing.wait(_GATHER_SECONDS)
+        self._has_work.clear()
+
+    def _run_round(self, is_last: bool) -> None:
+        with self._lock:
+            job_ids = self._dequeue_jobs(everything=is_last)
+            has_ticked, self._has_ticked = self._has_ticked, False
+            backend_error, self._backend_error = self._backend_error, None
+
+        errors = _schedule_errors(self.schedule)
+        if has_ticked:
+            job_ids.update(errors)
+        backend_may_be_back = has_ticked and self._seen.is_telling_of_backend
+        try:
+            if backend_may_be_back and not backend_error:
+                self._probe_backend()
+            is_backend_down = bool(backend_error) and self._seen.saw_outage_within(0)
+            if job_ids and not is_backend_down:
+                self._alert_about_jobs(sorted(job_ids), errors)
+        except CronlockError as error:
+            backend_error = str(error)
+        if backend_error or backend_may_be_back:
+            self._alert_about_backend(backend_error)
+
+    def _dequeue_jobs(self, everything: bool) -> set[str]:
+        ready = {job for job, at in self._queued_jobs.items() if everything or at <= time.monotonic()}
+        for job_id in ready:
+            del self._queued_jobs[job_id]
+        return ready
+
+    def _probe_backend(self) -> None:
+        """Raises `CronlockError` unless a write works. A backend that can only be read is not back."""
+        self._backend.put(self._backend.key("probe", os.urandom(8).hex()), "1", 1)
+
+    # Alerts about jobs
+
+    def _alert_about_jobs(self, job_ids: list[str], errors: dict[str, ScheduleError]) -> None:
+        """The slot records hear of it last, so that a server that dies in between loses no alert."""
+        accounts = Accounts(self._backend, self.schedule, self._seen)
+        situation = Situation(self.schedule, read_pauses(self._backend), self._now(), time.time())
+        incidents = _Incidents(accounts, job_ids, errors, situation)
+
+        alert_records = change_alert_records(self._backend, incidents.alert_record_changes())
+        alert_records = send_due_alerts(self._backend, self.schedule, alert_records, self._now(), self._warn)
+        slot_records = accounts.change(incidents.slot_record_changes(alert_records))
+
+        for job_id, record in slot_records.items():
+            next_check = accounts.account(job_id, record).next_look(situation.now, has_alerts=True)
+            # A time that was worked out under --at says nothing to the real clock.
+            self._seen.look_at(job_id, 0 if self._offset else next_check)
+
+    # Alerts about the backend
+
+    def _alert_about_backend(self, error: str | None) -> None:
+        """Opens this server's `backend_error` incident or, given None, ends it."""
+        schedule = self.schedule
+        now = self._now()
+        alerts = [alert for alert in schedule.alerts if alert.covers_the_backend]
+
+        def update(record: AlertRecord) -> None:
+            incident = Incident(record, alerts, now)
+            if error:
+                incident.add(_news_of_backend_error(error), LatestTrouble())
+                incident.remind()
+            else:
+                incident.end(News("recovered", "cronlock can use the backend again", server=server_name()))
+
+        self._seen.note_telling_of_backend(True)
+        try:
+            with closing(_open_local_store(schedule)) as local:
+                records = change_alert_records(local, {NO_JOB: update})
+                records = send_due_alerts(local, schedule, records, self._now(), self._warn)
+        except (CronlockError, OSError):
+            if error:
+                self._alert_without_a_record(_news_of_backend_error(error), alerts, now)
+            return
+        has_unsent_alerts = next_try(records[NO_JOB], alerts) < math.inf
+        self._seen.note_telling_of_backend(bool(error) or has_unsent_alerts)
+
+    def _alert_without_a_record(self, news: News, alerts: list[Alert], now: float) -> None:
+        """As on a full disk. Nothing can be remembered, so it sends only in the first minute of each hour."""
+        if now % HOUR >= MINUTE:
+            return
+        for alert in alerts:
+            if news.event in alert.on:
+                send(alert, about_one(self.schedule.namespace, None, news), self.schedule, self._warn)
+
+
+class _Incidents:
+    """The incidents of one round, and the changes that it makes to their records.
+
+    An incident has the id of its job. The items of a job share one, with the id of their group.
+    """
+
+    def __init__(
+        self, accounts: Accounts, job_ids: list[str], errors: dict[str, ScheduleError], situation: Situation
+    ) -> None:
+        self._errors = errors
+        self._situation = situation
+        self._accounts_of = _read_accounts_by_incident(accounts, job_ids, situation.schedule)
+        self._data_loss = self._find_data_loss()
+        if self._data_loss:
+            self._accounts_of.setdefault(NO_JOB, accounts.read([NO_JOB]))
+        self._next_check_of: dict[str, float] = {}
+
+    def alert_record_changes(self) -> dict[str, Callable[[AlertRecord], None]]:
+        """By incident, the change that brings its alert record up to date."""
+        return {incident: partial(self._update, incident) for incident in self._accounts_of}
+
+    def slot_record_changes(
+        self, alert_records: dict[str, AlertRecord]
+    ) -> dict[str, Callable[[SlotRecord], None]]:
+        """By job, the change that notes what has been copied, and when the alerts next have work."""
+        changes: dict[str, Callable[[SlotRecord], None]] = {}
+        for incident, accounts in self._accounts_of.items():
+            retry_at = next_try(alert_records[incident], self._situation.schedule.alerts)
+            next_check = min(self._next_check_of[incident], retry_at, NEVER)
+            if next_check <= self._situation.now:
+                next_check = 0
+            for account in accounts:
+                changes[account.id] = partial(self._note_copied, incident, account, next_check)
+        return changes
+
+    def _find_data_loss(self) -> Trouble | None:
+        for accounts in self._accounts_of.values():
+            for account in accounts:
+                for trouble in account.record.troubles:
+                    if trouble.event == "backend_error":
+                        return trouble
+        return None
+
+    def _update(self, incident: str, record: AlertRecord) -> None:
+        if incident == NO_JOB and self._data_loss:
+            post_data_loss(record, self._data_loss, self._situation)
+        if incident == NO_JOB or incident in self._errors:
+            next_check = update_error_incident(record, self._errors.get(incident), self._situation)
+        else:
+            next_check = update_job_incident(record, self._accounts_of[incident], self._situation)
+        self._next_check_of[incident] = next_check
+
+    def _note_copied(self, incident: str, as_read: Account, next_check: float, record: SlotRecord) -> None:
+        """`record` may have newer troubles than it had `as_read`. They stay untold."""
+        if incident in self._errors:
+            # Its troubles are left to a server that knows the job.
+            record.alert_at = next_check
+            return
+        copied = as_read.record.troubles
+        record.told = max([record.told, *(trouble.number for trouble in copied)])
+        record.troubles = [each for each in record.troubles if not (each.ending and each in copied)]
+        # Of many items, only those in trouble and the first bring the next check about.
+        is_first_item = as_read is self._accounts_of[incident][0]
+        record.alert_at = next_check if record.troubles or is_first_item else NEVER
+
+
+def _read_accounts_by_incident(
+    accounts: Accounts, job_ids: list[str], schedule: Schedule
+) -> dict[str, list[Account]]:
+    """Reads the accounts of these jobs and, for an item, those of all the other items too."""
+    accounts_of: dict[str, list[Account]] = {}
+    for account in accounts.read(job_ids):
+        group_id = account.job.group_id if account.job else account.record.group
+        accounts_of.setdefault(group_id or account.id, []).append(account)
+
+    for name in _possible_groups(accounts_of):
+        group = schedule.find_group(name)
+        if group and group.items and group.id in accounts_of:
+            items = accounts.read([item.id for item in group.runs_as])
+            former_items = [each for each in accounts_of[group.id] if not each.job and each.record.group]
+            accounts_of[group.id] = [*items, *former_items]
+    return accounts_of
+
+
+def _possible_groups(accounts_of: dict[str, list[Account]]) -> set[str]:
+    """The names of the items' groups. An incident whose job the schedule lacks may be that of a group too."""
+    names = set()
+    for incident, accounts in accounts_of.items():
+        names.update([account.job.group for account in accounts if account.job and account.job.group])
+        if not accounts[0].job:
+            names.add(incident)
+    return names
+
+
+def _schedule_errors(schedule: Schedule) -> dict[str, ScheduleError]:
+    """By the job's id. The first of the errors that name no job is under `NO_JOB`."""
+    errors = {}
+    for name, message in schedule.problem_of.items():
+        errors[schedule.broken_ids.get(name, name)] = ScheduleError(name, message)
+    messages_of_jobs = set(schedule.problem_of.values())
+    others = [message for message in schedule.problems if message not in messages_of_jobs]
+    if others:
+        errors[NO_JOB] = ScheduleError(NO_JOB, others[0])
+    return errors
+
+
+def _news_of_backend_error(error: str) -> News:
+    return News("backend_error", "cronlock cannot use the backend", server=server_name(), reason=error)
+
+
+def _open_local_store(schedule: Schedule) -> Backend:
+    """A file store of this server's own, for the incident that the backend cannot hold."""
+    path = os.path.join(private_folder("alerts"), os.path.basename(seen_file(schedule)))
+    return Backend(f"file://{quote(os.fsencode(path))}.backend", "here", 1)

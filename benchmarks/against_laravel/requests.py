@@ -7,7 +7,7 @@ from benchmarks.against_laravel.rows import row, time_row
 from benchmarks.bare import CRONLOCK
 from cronlock.records.requests import read_open_entries, read_requests
 from cronlock.schedule.load import load
-from cronlock.steering.requests import start
+from cronlock.steering.request_queue import start
 
 _LATER = 12 * 60
 _REFUND = {

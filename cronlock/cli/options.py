@@ -81,6 +81,19 @@ def instant_of(moment: datetime | None, zone: Zone) -> float:
     return moment.replace(tzinfo=moment.tzinfo or zone.rules).timestamp()
 
 
+def check_past_range(start: float, end: float, now: float) -> None:
+    """Raises `Invalid` unless --from is in the past, and no later than --to."""
+    if start > now:
+        raise Invalid("--from is in the future")
+    if start > end:
+        raise Invalid("--from is later than --to")
+
+
+def check_reason(reason: str | None, longest: int) -> None:
+    if reason and len(reason) > longest:
+        raise click.UsageError(f"--reason takes at most {longest} characters")
+
+
 def _positive_duration(text: str) -> float:
     if (seconds := parse_duration(text)) < 1:
         raise Invalid("too short. Give at least 1s")

@@ -12,11 +12,19 @@ from cronlock.text import printable
 
 
 def complain(message: str) -> None:
+    """Prints on stderr, if that can be written to."""
     with suppress(OSError):
-        click.echo("cronlock: " + "\n".join(map(printable, message.split("\n"))), err=True)
+        click.echo(as_complaint(message), err=True)
+
+
+def as_complaint(message: str) -> str:
+    """The message as it appears on stderr: after the program's name, and safe for a terminal."""
+    lines = [printable(line) for line in message.split("\n")]
+    return "cronlock: " + "\n".join(lines)
 
 
 def say(line: str = "") -> None:
+    """Prints one line on stdout, safe for a terminal."""
     click.echo(printable(line))
 
 
@@ -25,18 +33,24 @@ def show_json(value: object) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    """A string for the headers, then one for each row. Columns that are empty throughout are left out.
+    """Returns a string for the headers, then one for each row. Columns that are all empty are left out.
 
     On a terminal a row may take several lines, so that it fits. In a pipe each row is one line.
     """
+    # Imported here, because every tick imports this module and none prints a table.
     from shutil import get_terminal_size
 
     from cronlock.cli.columns import lay_out
 
     cells = [[printable(cell) for cell in row] for row in rows]
-    used = [column for column in range(len(headers)) if any(row[column] for row in cells)] or [0]
-    kept_headers, *kept = [[row[column] for column in used] for row in [headers, *cells]]
-    header, *lines = lay_out(kept_headers, kept, get_terminal_size().columns if sys.stdout.isatty() else None)
+    used_columns = [column for column in range(len(headers)) if any(row[column] for row in cells)]
+    if not used_columns:
+        used_columns = [0]
+    used_headers = [headers[column] for column in used_columns]
+    used_cells = [[row[column] for column in used_columns] for row in cells]
+
+    room = get_terminal_size().columns if sys.stdout.isatty() else None
+    header, *lines = lay_out(used_headers, used_cells, room)
     return [click.style(header, bold=True), *lines]
 
 

@@ -1,19 +1,22 @@
+"""`cronlock backfill`: runs past slots on this machine."""
+
 import json
 import math
-import sys
 import time
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
+from graphlib import TopologicalSorter
 
 import click
 
 from cronlock.accounts.accounts import Accounts
 from cronlock.accounts.look import look, new_reading
 from cronlock.accounts.pick import Picked, mark_wanted, pick_slots
+from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import connect
-from cronlock.cli.progress import Progress
+from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import FAILED, Invalid
 from cronlock.machine import operator_name
@@ -33,23 +36,33 @@ from cronlock.tick.runner import Runner
 _FINE = {Outcome.SUCCEEDED, Outcome.SKIPPED_OTHER_SERVER, Outcome.SKIPPED_FILTER}
 # After these, no later slot would fare better.
 _HOPELESS = {Outcome.BACKEND_ERROR, Outcome.SKIPPED_LATE, Outcome.SKIPPED_PAUSED}
+_MOST_SLOTS_NAMED = 5
 
 
-class _Report(Progress):
+class _BackfillProgress(Progress):
     """Puts the slot and its number before each of the backfill's own lines."""
 
     heading = ""
 
     def finished(self, run: Run) -> None:
-        if self._as_json or (run.trigger != "backfill" and run.outcome != Outcome.SUCCEEDED):
+        if self._as_json:
             super().finished(run)
         elif run.trigger == "backfill":
-            self.say(f"{self.heading}: {run.in_words()}")
-        else:
+            self.tell_of_slot(run)
+        elif run.outcome == Outcome.SUCCEEDED:
             self.say(f"{run.job}, whose slot of {iso(run.slot)} was waiting: {run.in_words()}")
+        else:
+            super().finished(run)
+
+    def tell_of_slot(self, run: Run) -> None:
+        self.tell(f"{self.heading}: {run.in_words()}")
 
     def tell(self, line: str) -> None:
-        self.complain(line) if self._as_json else self.say(line)
+        """Prints a line for people, on stderr if stdout is for JSON."""
+        if self._as_json:
+            self.complain(line)
+        else:
+            self.say(line)
 
 
 @click.command("backfill")
@@ -96,108 +109,147 @@ def command(
     """
     if not (names or tags):
         raise click.UsageError("name the job whose slots should run")
-    start, now = options.instant_of(first, schedule.timezone), time.time()
-    end = min(now, options.instant_of(last, schedule.timezone)) if last else now
-    if start > end:
-        raise Invalid(f"--from is {'in the future' if start > now else 'later than --to'}")
-    if not (jobs := _needs_first(schedule.select(names, tags))):
-        raise Invalid("\n".join(schedule.problems))
-    for job in jobs:
-        if (excluded := filtered_here(job)) and not dry_run:
-            raise Invalid(f"{job.name} cannot run on this server: {excluded[1]}")
-    report, backend = _Report(verbose=not as_json, as_json=as_json), connect(schedule)
-    accounts, by = Accounts(backend, schedule), operator_name()
-    found = look(accounts, new_reading(accounts), [job.id for job in jobs]).accounts
-    backfills = {job: pick_slots(backend, found[job.name], math.ceil(start), int(end), again) for job in jobs}
-    # Of a job's many items, those that have nothing to run need no line each.
-    idle = [job for job, each in backfills.items() if job.group and not (each.slots or each.unknown)]
-    for group, number in Counter(job.group for job in idle).items():
-        report.tell(f"{group}: {count(number, 'item')} with no slot to run.")
-    for job in idle:
-        del backfills[job]
+    start, end = _range_asked_for(schedule, first, last)
+    jobs = _jobs_asked_for(schedule, names, tags)
+    if not dry_run:
+        _check_they_can_run_here(jobs)
+
+    progress = _BackfillProgress(verbose=not as_json, as_json=as_json)
+    backend = connect(schedule)
+    plan = _pick_slots(backend, schedule, jobs, start, end, again)
+    plan = _without_idle_items(plan, progress)
+
     if dry_run:
-        for job, backfill in backfills.items():
-            _list(job, backfill, as_json)
+        for job, picked in plan.items():
+            _list_slots(job, picked, as_json)
         return 0
-
-    def run_all(_: object) -> None:
-        for job, backfill in backfills.items():
-            if not _run(runner, job, backfill, report, keep_going):
-                report.status = max(report.status, FAILED)
-                if not keep_going:
-                    return
-
-    runner = Runner(
-        schedule, Process(Clock(), report, Shutdown(), (sys.stderr if as_json else sys.stdout).fileno())
-    )
-    mark_wanted(runner.connections.accounts, backfills)
-    note_action(backend, "backfill", dict.fromkeys(job.group or job.name for job in backfills), by)
-    runner.agenda.start(run_all)
-    runner.finish()
-    return report.status
+    runner = Runner(schedule, Process(Clock(), progress, Shutdown(), jobs_stdout(as_json)))
+    _run_plan(backend, runner, plan, progress, keep_going)
+    return progress.status
 
 
-def _needs_first(jobs: list[Job]) -> list[Job]:
-    from graphlib import TopologicalSorter
+def _range_asked_for(schedule: Schedule, first: datetime, last: datetime | None) -> tuple[int, int]:
+    now = time.time()
+    start = options.instant_of(first, schedule.timezone)
+    end = min(now, options.instant_of(last, schedule.timezone)) if last else now
+    options.check_past_range(start, end, now)
+    return math.ceil(start), int(end)
 
-    by_name = {job.name: job for job in jobs}
-    order = TopologicalSorter({job.name: job.needs for job in jobs}).static_order()
+
+def _jobs_asked_for(schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...]) -> list[Job]:
+    """Each comes after the jobs that it needs."""
+    by_name = {job.name: job for job in schedule.select(names, tags)}
+    if not by_name:
+        raise Invalid("\n".join(schedule.problems))
+    order = TopologicalSorter({name: job.needs for name, job in by_name.items()}).static_order()
     return [by_name[name] for name in order if name in by_name]
 
 
-def _list(job: Job, backfill: Picked, as_json: bool) -> None:
-    _introduce(job, backfill, complain if as_json else say, complain)
-    for slot in backfill.slots:
+def _check_they_can_run_here(jobs: list[Job]) -> None:
+    for job in jobs:
+        if excluded := filtered_here(job):
+            raise Invalid(f"{job.name} cannot run on this server: {excluded[1]}")
+
+
+def _pick_slots(
+    backend: Backend, schedule: Schedule, jobs: list[Job], start: int, end: int, again: bool
+) -> dict[Job, Picked]:
+    accounts = Accounts(backend, schedule)
+    snapshot = look(accounts, new_reading(accounts), [job.id for job in jobs])
+    return {job: pick_slots(backend, snapshot.accounts[job.name], start, end, again) for job in jobs}
+
+
+def _without_idle_items(plan: dict[Job, Picked], progress: _BackfillProgress) -> dict[Job, Picked]:
+    """Leaves out the items that have nothing to run, and says how many. They need no line each."""
+    kept = {}
+    idle_items: Counter[str] = Counter()
+    for job, picked in plan.items():
+        if job.group and not (picked.slots or picked.unknown):
+            idle_items[job.group] += 1
+        else:
+            kept[job] = picked
+    for group, number in idle_items.items():
+        progress.tell(f"{group}: {count(number, 'item')} with no slot to run.")
+    return kept
+
+
+def _run_plan(
+    backend: Backend, runner: Runner, plan: dict[Job, Picked], progress: _BackfillProgress, keep_going: bool
+) -> None:
+    def run_each_job(_: object) -> None:
+        for job, picked in plan.items():
+            _introduce(job, picked, progress.tell, progress.complain)
+            outcomes = _run_slots(runner, job, picked.slots, progress, keep_going)
+            _sum_up(job, picked.slots, outcomes, progress)
+            if not _FINE.issuperset(outcomes):
+                progress.status = max(progress.status, FAILED)
+                if not keep_going:
+                    return
+
+    mark_wanted(runner.connections.accounts, plan)
+    written_names = dict.fromkeys(job.group or job.name for job in plan)
+    note_action(backend, "backfill", written_names, operator_name())
+    runner.agenda.start(run_each_job)
+    runner.finish()
+
+
+def _run_slots(
+    runner: Runner, job: Job, slots: list[int], progress: _BackfillProgress, keep_going: bool
+) -> list[str]:
+    """Runs one slot after the other, and returns the outcomes of those that it came to."""
+    outcomes = []
+    for number, slot in enumerate(slots, 1):
+        progress.heading = f"[{number}/{len(slots)}] {job.name} for {local_time(slot, job.timing.zone)}"
+        due = due_for(job, slot, "backfill")._replace(by=operator_name())
+        outcome = runner.run_when_free(due, math.inf, progress.tell_of_slot).outcome
+        outcomes.append(outcome)
+        if outcome in _HOPELESS or (outcome not in _FINE and not keep_going):
+            break
+    return outcomes
+
+
+def _list_slots(job: Job, picked: Picked, as_json: bool) -> None:
+    _introduce(job, picked, tell=complain if as_json else say, warn=complain)
+    for slot in picked.slots:
         if as_json:
             click.echo(json.dumps(Run(job.name, slot, Outcome.DUE, "backfill").public()))
         else:
             say(f"  {local_time(slot, job.timing.zone)}")
 
 
-def _introduce(job: Job, backfill: Picked, tell: Callable[[str], None], warn: Callable[[str], None]) -> None:
-    others = [(backfill.succeeded, "succeeded already"), (backfill.running, "running now")]
-    rest = "".join(f", {number:,} {what}" for number, what in others if number)
-    tell(f"{job.name}: {count(len(backfill.slots), 'slot')} to run{rest}.")
-    if backfill.before_first_seen:
-        tell(f"{count(backfill.before_first_seen, 'slot')} of those came before cronlock first saw this job.")
-    if backfill.slots and job.needed_by:
+def _introduce(job: Job, picked: Picked, tell: Callable[[str], None], warn: Callable[[str], None]) -> None:
+    """Says what is going to run of this job, and what is not."""
+    numbers = [f"{count(len(picked.slots), 'slot')} to run"]
+    if picked.succeeded:
+        numbers.append(f"{picked.succeeded:,} succeeded already")
+    if picked.running:
+        numbers.append(f"{picked.running:,} running now")
+    tell(f"{job.name}: {', '.join(numbers)}.")
+    if picked.before_first_seen:
+        tell(f"{count(picked.before_first_seen, 'slot')} of those came before cronlock first saw this job.")
+    if picked.slots and job.needed_by:
         tell(f"Slots of {listed(job.needed_by)} that are still owed, and wait for these, run afterwards.")
-    if unknown := backfill.unknown:
-        spelt = [
-            local_time(slot, job.timing.zone)
-            for slot in (unknown if len(unknown) <= 5 else unknown[:: len(unknown) - 1])
-        ]
-        which = listed(spelt) if len(unknown) <= 5 else f"from {spelt[0]} to {spelt[1]}"
+    if picked.unknown:
         warn(
-            f"{job.name}: left out {count(len(unknown), 'slot')} whose record was dropped for its age: "
-            f"{which}. They may have succeeded. To run them all the same, add --again"
+            f"{job.name}: left out {count(len(picked.unknown), 'slot')} "
+            f"whose record was dropped for its age: {_slots_in_words(job, picked.unknown)}. "
+            "They may have succeeded. To run them all the same, add --again"
         )
 
 
-def _run(runner: Runner, job: Job, backfill: Picked, report: _Report, keep_going: bool) -> bool:
-    _introduce(job, backfill, report.tell, report.complain)
-    outcomes: Counter[str] = Counter()
+def _slots_in_words(job: Job, slots: list[int]) -> str:
+    zone = job.timing.zone
+    if len(slots) <= _MOST_SLOTS_NAMED:
+        return listed(local_time(slot, zone) for slot in slots)
+    return f"from {local_time(slots[0], zone)} to {local_time(slots[-1], zone)}"
 
-    def on_wait(run: Run) -> None:
-        report.tell(f"{report.heading}: {run.in_words()}")
 
-    for number, slot in enumerate(backfill.slots, 1):
-        report.heading = (
-            f"[{number}/{len(backfill.slots)}] {job.name} for {local_time(slot, job.timing.zone)}"
-        )
-        outcome = runner.run_when_free(
-            due_for(job, slot, "backfill")._replace(by=operator_name()), math.inf, on_wait
-        ).outcome
-        outcomes[outcome] += 1
-        if outcome in _HOPELESS or (outcome not in _FINE and not keep_going):
-            break
-    if is_fine := outcomes.keys() <= _FINE:
-        if outcomes:
-            report.tell(f"{job.name}: done, {count(outcomes[Outcome.SUCCEEDED], 'slot')} succeeded.")
-    else:
-        left = len(backfill.slots) - sum(outcomes[outcome] for outcome in _FINE)
-        report.complain(
-            f"{job.name}: {count(left, 'slot')} still without a success. "
+def _sum_up(job: Job, slots: list[int], outcomes: list[str], progress: _BackfillProgress) -> None:
+    fine = [outcome for outcome in outcomes if outcome in _FINE]
+    if len(fine) < len(outcomes):
+        progress.complain(
+            f"{job.name}: {count(len(slots) - len(fine), 'slot')} still without a success. "
             f"To continue, give the same command again. See also `{command_line('history', job.name)}`"
         )
-    return is_fine
+    elif outcomes:
+        progress.tell(f"{job.name}: done, {count(outcomes.count(Outcome.SUCCEEDED), 'slot')} succeeded.")

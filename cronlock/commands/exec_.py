@@ -1,3 +1,6 @@
+"""`cronlock exec`: the locks around one command that is not in a schedule."""
+
+import math
 import os
 import sys
 import time
@@ -24,18 +27,22 @@ from cronlock.tick.runner import Runner
 _SHORTEST_LEASE = 3
 
 
-class _Wrapper(Progress):
+class _ExecProgress(Progress):
     """Keeps out of the command's stdout, and leaves its failures for it to explain."""
 
     def finished(self, run: Run) -> None:
-        if run.outcome.startswith("skipped") and os.environ.get("CRONLOCK_RUN_ID"):
+        is_inside_a_job = bool(os.environ.get("CRONLOCK_RUN_ID"))
+        if _was_skipped(run) and is_inside_a_job:
             self.complain(
                 f"`exec` skipped {run.job} ({run.reason}), {SKIPPED_INSIDE}. See --wait and --skip-status"
             )
         elif run.exit_code is None or run.reason:
             super().finished(run)
         else:
-            self.say(f"{run.job}: {run.in_words()}")
+            self.say_result(run)
+
+    def say_result(self, run: Run) -> None:
+        self.say(f"{run.job}: {run.in_words()}")
 
     def say(self, line: str) -> None:
         if self._verbose:
@@ -87,37 +94,73 @@ def command(
     Example, as a crontab line:
       0 3 * * * /usr/local/bin/cronlock exec --backend redis://cache.internal --name backup --on-one-server --without-overlapping -- ./backup.sh
     """  # noqa: E501
+    _check_options(schedule, lease, pool)
+    _adapt_schedule(schedule, lease)
+    job = Job(
+        {
+            "name": name,
+            "command": arguments,
+            "timing": parse_every("minute", (), (), schedule.timezone),
+            "pool": pool,
+            "on_one_server": on_one_server,
+            "without_overlapping": math.inf if without_overlapping else 0,
+        }
+    )
+    progress = _ExecProgress(verbose=verbose or sys.stderr.isatty(), tells_of_skips=bool(skip_status))
+    run = _run_once(schedule, job, at, wait or 0, progress)
+    return _exit_status(run, progress.status, skip_status)
+
+
+def _check_options(schedule: Schedule, lease: float | None, pool: str | None) -> None:
     if lease and lease < _SHORTEST_LEASE:
         raise click.UsageError(f"--lease must be at least {_SHORTEST_LEASE}s")
     if pool and pool not in schedule.pools:
         hint = suggestion(pool, schedule.pools) or " Define it under 'pools' in the schedule"
         raise Invalid(f"there is no pool named {quoted(pool)}.{hint}")
-    # The command runs where, and with the variables with which, it would have run unwrapped.
-    schedule.folder, schedule.variables, schedule.lease = None, {}, lease or schedule.lease
-    locks = {
-        "on_one_server": on_one_server,
-        "without_overlapping": float("inf") if without_overlapping else 0,
-    }
-    timing = parse_every("minute", (), (), schedule.timezone)
-    job = Job({"name": name, "command": arguments, "timing": timing, "pool": pool, **locks})
 
+
+def _adapt_schedule(schedule: Schedule, lease: float | None) -> None:
+    # The command runs in the folder, and with the variables, that it would have had without `exec`.
+    schedule.folder = None
+    schedule.variables = {}
+    if lease:
+        schedule.lease = lease
+
+
+def _run_once(
+    schedule: Schedule, job: Job, at: datetime | None, wait: float, progress: _ExecProgress
+) -> Run | None:
+    """Runs the job for the slot of this minute, or of `at`. Returns None if the runner failed."""
     now = options.instant_of(at, schedule.timezone)
-    wrapper = _Wrapper(verbose=verbose or sys.stderr.isatty(), tells_of_skips=bool(skip_status))
     if now > time.time() + 60:
-        wrapper.complain(
+        progress.complain(
             "--at only names the slot, so this runs now. To run a job later, use `cronlock start --at`"
         )
-    runner = Runner(
-        schedule, Process(Clock(now - time.time() if at else 0), wrapper, Shutdown(), None, wrapped=name)
-    )
-    due, runs = due_for(job, tick_of(now), "exec"), list[Run]()
+    clock = Clock(now - time.time() if at else 0)
+    runner = Runner(schedule, Process(clock, progress, Shutdown(), None, wrapped=job.name))
+    due = due_for(job, tick_of(now), "exec")
+    run: Run | None = None
+
+    def run_when_free(_: object) -> None:
+        nonlocal run
+        run = runner.run_when_free(due, wait, progress.say_result)
+
     runner.connections.begin_tick(Plan(due.slot, [due], [], is_tick=False))
-    runner.agenda.start(
-        lambda _: runs.append(
-            runner.run_when_free(due, wait or 0, lambda run: wrapper.say(f"{name}: {run.in_words()}"))
-        )
-    )
+    runner.agenda.start(run_when_free)
     runner.finish()
-    if runs and runs[0].exit_code is not None:
-        return runs[0].exit_code
-    return wrapper.status or (skip_status if runs and runs[0].outcome.startswith("skipped") else 0)
+    return run
+
+
+def _exit_status(run: Run | None, own_status: int, skip_status: int) -> int:
+    """The command's status if it has one, else that of cronlock's own trouble, else that of a skip."""
+    if run and run.exit_code is not None:
+        return run.exit_code
+    if own_status:
+        return own_status
+    if run and _was_skipped(run):
+        return skip_status
+    return 0
+
+
+def _was_skipped(run: Run) -> bool:
+    return run.outcome.startswith("skipped")

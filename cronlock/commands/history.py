@@ -7,7 +7,15 @@ import click
 from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
-from cronlock.cli.fleet import as_named, connect, find_jobs, in_zone, nothing_recorded, output_lines, where
+from cronlock.cli.fleet import (
+    connect,
+    find_jobs,
+    in_zone,
+    names_as_given,
+    nothing_recorded,
+    output_lines,
+    source_in_words,
+)
 from cronlock.cli.terminal import local_time, say, show_json, show_table, table
 from cronlock.records.actions import read_actions
 from cronlock.records.history import OWED, RUNS, SKIPS
@@ -109,7 +117,7 @@ def command(
     elif since or servers:
         say("Nothing on record matches. Without --since and --server, there may be more.")
     else:
-        named = as_named(schedule, names, tags, found)
+        named = names_as_given(schedule, names, tags, found)
         say(_why_empty(schedule, backend, found, named[0] if len(named) == 1 and names else None))
 
 
@@ -137,7 +145,8 @@ def _show_actions(
         if len(actions) > limit:
             say(f"These are the newest {limit}. For more, give --limit.")
     else:
-        say(f"No {'such ' if jobs or earliest else ''}action is on record in {where(schedule, backend)}.")
+        subject = "No such action" if jobs or earliest else "No action"
+        say(f"{subject} is on record in {source_in_words(schedule, backend)}.")
 
 
 def _why_empty(schedule: Schedule, backend: Backend, jobs: Jobs, name: str | None) -> str:
@@ -147,9 +156,8 @@ def _why_empty(schedule: Schedule, backend: Backend, jobs: Jobs, name: str | Non
     if any(read_named_runs(backend, schedule, jobs, [SKIPS, OWED], 1)):
         return f"No run{of_job} is on record, only skips: see `cronlock history --skips`."
     if name:
-        return (
-            f"No run{of_job} is on record in {where(schedule, backend)}. See `{command_line('why', name)}`."
-        )
+        source = source_in_words(schedule, backend)
+        return f"No run{of_job} is on record in {source}. See `{command_line('why', name)}`."
     return nothing_recorded(schedule, backend)
 
 

@@ -7,12 +7,12 @@ from cronlock.backend.client import Backend
 from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
 from cronlock.cli.fleet import (
-    as_named,
     connect,
     find_jobs,
+    names_as_given,
     nothing_recorded,
     require_jobs,
-    where,
+    source_in_words,
     whole_groups,
 )
 from cronlock.cli.terminal import complain, local_time
@@ -71,12 +71,12 @@ def command(
     if not jobs:
         complain(nothing_recorded(schedule, backend))
     if without := {name: job for name, job in jobs.items() if not runs[name]}:
-        named = list(without) if any(runs.values()) else as_named(schedule, names, tags, without)
+        named = list(without) if any(runs.values()) else names_as_given(schedule, names, tags, without)
         when, option = (
             (f" for {local_time(slot, schedule.timezone)}", ["--at", iso(slot)]) if slot else ("", [])
         )
         complain(
-            f"no run of {some_of(named, 'or')}{when} is on record in {where(schedule, backend)}. "
+            f"no run of {some_of(named, 'or')}{when} is on record in {source_in_words(schedule, backend)}. "
             f"See `{command_line('why', named[0], *option)}`"
         )
     for group in whole_groups(schedule, names, tags).values():

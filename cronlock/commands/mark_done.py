@@ -1,13 +1,17 @@
+"""`cronlock mark-done`: lets slots count as successes."""
+
 from datetime import datetime
 
 import click
 
-from cronlock.cli import options, requests
+from cronlock.accounts.pick import Picked
+from cronlock.cli import options, request_options
 from cronlock.cli.fleet import connect
 from cronlock.cli.terminal import say, show_json
 from cronlock.machine import operator_name
+from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.repairs import mark_done
+from cronlock.steering.mark_done import mark_done
 from cronlock.text import count, iso
 
 _LONGEST_REASON = 500
@@ -15,9 +19,9 @@ _LONGEST_REASON = 500
 
 @click.command("mark-done")
 @click.argument("name")
-@requests.slot_option
-@requests.from_option
-@requests.to_option
+@request_options.slot_option
+@request_options.from_option
+@request_options.to_option
 @click.option("--reason", metavar="TEXT", help="Shown by `history` and `why`.")
 @options.json_option
 @options.with_schedule()
@@ -40,20 +44,24 @@ def command(
       cronlock mark-done billing --at 2026-03-24T03:00 --reason "billed by hand"
       cronlock mark-done billing --from 2026-01-01
     """
-    if reason and len(reason) > _LONGEST_REASON:
-        raise click.UsageError(f"--reason takes at most {_LONGEST_REASON} characters")
-    job = requests.written_job(schedule, name)
-    if not (between := requests.slots_asked_for(schedule, job, at, first, last)):
+    options.check_reason(reason, _LONGEST_REASON)
+    job = request_options.find_one_job(schedule, name)
+    between = request_options.slots_asked_for(schedule, job, at, first, last)
+    if not between:
         raise click.UsageError("say which slot, with --at or --from")
-    picked = mark_done(connect(schedule), schedule, list(job.runs_as), *between, operator_name(), reason)
+
+    marked = mark_done(connect(schedule), schedule, list(job.runs_as), *between, operator_name(), reason)
+
     if as_json:
-        show_json([{"job": each.name, "slot": iso(slot)} for each in picked for slot in picked[each].slots])
-        return
-    done, already = (
-        sum(len(each.slots) for each in picked.values()),
-        sum(each.succeeded for each in picked.values()),
-    )
-    say(
-        f"{job.name}: marked {count(done, 'slot')} as done."
-        + f" {already:,} had succeeded already." * bool(already)
-    )
+        show_json([{"job": item.name, "slot": iso(slot)} for item in marked for slot in marked[item].slots])
+    else:
+        say(_summary(job, marked))
+
+
+def _summary(job: Job, marked: dict[Job, Picked]) -> str:
+    newly_done = sum(len(picked.slots) for picked in marked.values())
+    already_done = sum(picked.succeeded for picked in marked.values())
+    summary = f"{job.name}: marked {count(newly_done, 'slot')} as done."
+    if already_done:
+        summary += f" {already_done:,} had succeeded already."
+    return summary

@@ -3,7 +3,7 @@ from datetime import datetime
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, where
+from cronlock.cli.fleet import connect, find_jobs, source_in_words
 from cronlock.cli.terminal import complain, show_json
 from cronlock.reports.health import read_health
 from cronlock.reports.prometheus import prometheus_text
@@ -35,7 +35,7 @@ def command(
         )
     )
     if not jobs:
-        complain(f"warning: no job is known in {where(schedule, backend)}")
+        complain(f"warning: no job is known in {source_in_words(schedule, backend)}")
     if as_json:
         show_json([job._asdict() for job in jobs])
         return

@@ -6,7 +6,14 @@ import click
 
 from cronlock.backend.client import Backend
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, pause_targets, show_each, warn, where
+from cronlock.cli.fleet import (
+    connect,
+    find_jobs,
+    pause_targets,
+    show_json_by_job,
+    show_warnings,
+    source_in_words,
+)
 from cronlock.cli.terminal import local_time, say, show_json
 from cronlock.machine import operator_name
 from cronlock.records.pauses import PAUSES_GOOD_FOR, Pause
@@ -69,16 +76,16 @@ def command(
     covered = [name for name in jobs if name not in exempt]
     if as_json:
         answers = {each.job or "": each.public() | {"warnings": warnings} for each in pauses}
-        show_each(schedule, answers, names, tags) if names or tags else show_json(answers[""])
+        show_json_by_job(schedule, answers, names, tags) if names or tags else show_json(answers[""])
     else:
         what = some_of(each.job or (f"the server {server}" if server else "all jobs") for each in pauses)
-        say(f"Paused {what} in {where(schedule, backend)} until {_end(pauses, schedule)}.")
+        say(f"Paused {what} in {source_in_words(schedule, backend)} until {_end(pauses, schedule)}.")
         if waiting := _dependants(schedule, jobs):
             say(f"Held back too, because of `needs`: {some_of(waiting)}.")
         if exempt:
             written = (job.name for job in schedule.written_jobs if job.even_when_paused)
             say(f"Not held back, because of even_when_paused: {some_of(written)}.")
-    warn(warnings, schedule)
+    show_warnings(warnings, schedule)
     if not as_json and (running := _running(backend, schedule, covered if wait else jobs, server)):
         say(f"Still running: {some_of(f'{run.job} on {run.server}' for run in running)}.")
     if wait:

@@ -1,7 +1,14 @@
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, pause_targets, show_each, warn, where
+from cronlock.cli.fleet import (
+    connect,
+    find_jobs,
+    pause_targets,
+    show_json_by_job,
+    show_warnings,
+    source_in_words,
+)
 from cronlock.cli.terminal import say, show_json
 from cronlock.machine import operator_name
 from cronlock.records.pauses import Pause
@@ -42,7 +49,7 @@ def command(
             job or "": {"job": job, **of_server, "resumed": (job, server) in resumed, "paused": paused}
             for job, _ in targets
         }
-        show_each(schedule, answers, names, tags) if jobs else show_json(answers[""])
+        show_json_by_job(schedule, answers, names, tags) if jobs else show_json(answers[""])
     else:
         what = some_of(
             job or (f"the server {server}" if server else "all jobs") for job, _ in resumed or targets
@@ -50,10 +57,10 @@ def command(
         say(
             f"Ended the pause of {what}."
             if ended
-            else f"There is no pause of {what} in {where(schedule, backend)}."
+            else f"There is no pause of {what} in {source_in_words(schedule, backend)}."
         )
         _say_what_still_holds(left, jobs)
-    warn(warnings, schedule)
+    show_warnings(warnings, schedule)
 
 
 def _say_what_still_holds(left: list[Pause], jobs: Jobs) -> None:

@@ -1,11 +1,14 @@
-from collections.abc import Callable, Iterable
+"""`cronlock retry`: asks the fleet to run slots again."""
+
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import groupby
 
 import click
 
-from cronlock.cli import options, requests
+from cronlock.cli import options, request_options
 from cronlock.cli.fleet import connect
+from cronlock.cli.follow_request import report_request
 from cronlock.cli.terminal import complain, local_time, say, show_json
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
@@ -16,21 +19,21 @@ from cronlock.steering.repairs import Retry, plan_retry, submit_retry
 from cronlock.steering.risks import storing_risks
 from cronlock.text import count, listed
 
-_SHOWN = 5
+_MOST_ITEMS_NAMED = 5
 
 
 @click.command("retry")
 @click.argument("name")
-@requests.slot_option
-@requests.from_option
-@requests.to_option
+@request_options.slot_option
+@request_options.from_option
+@request_options.to_option
 @click.option(
     "--again", is_flag=True, help="Also run slots that have succeeded, and the jobs that need them."
 )
 @click.option("--dry-run", is_flag=True, help="List all the slots, and ask for nothing.")
-@requests.server_option
-@requests.within_option
-@requests.wait_option
+@request_options.server_option
+@request_options.within_option
+@request_options.wait_option
 @options.json_option
 @options.with_schedule()
 def command(
@@ -61,32 +64,39 @@ def command(
       cronlock retry billing --wait
       cronlock retry extract --from 2026-03-16 --to 2026-03-22 --again --dry-run
     """
-    job, backend = requests.written_job(schedule, name), connect(schedule)
-    retry = plan_retry(
-        backend, schedule, job, requests.slots_asked_for(schedule, job, at, first, last), again, server
-    )
-    tell = complain if as_json else say
+    job = request_options.find_one_job(schedule, name)
+    backend = connect(schedule)
+    between = request_options.slots_asked_for(schedule, job, at, first, last)
+
+    retry = plan_retry(backend, schedule, job, between, again, server)
+    _show_plan(retry, dry_run, as_json)
     if not retry.slots:
-        tell(f"{job.name}: nothing to run. {_why_nothing(retry)}")
-    elif not as_json:
-        _list(retry.slots, say, in_full=dry_run)
-    _list_left_out(retry)
-    if dry_run or not retry.slots:
-        if as_json:
-            show_json(
-                [Run(job.name, slot, Outcome.DUE, "retry").public() for job, slot in retry.slots]
-                if dry_run
-                else None
-            )
-        return FAILED if retry.left_out and not retry.slots else 0
+        return FAILED if retry.left_out else 0
+    if dry_run:
+        return 0
+
     risks = storing_risks(backend, "request")
     request = submit_retry(backend, schedule, retry, operator_name(), within)
     if not as_json:
         say(f"Request {request.id}: {count(len(retry.slots), 'slot')}, from the next tick on.")
-    request, status = requests.acknowledge(backend, schedule, request, risks, wait, as_json)
-    if as_json:
-        show_json(request.public())
-    return status
+    return report_request(backend, schedule, request, risks, wait=wait, as_json=as_json)
+
+
+def _show_plan(retry: Retry, dry_run: bool, as_json: bool) -> None:
+    if not retry.slots:
+        tell = complain if as_json else say
+        tell(f"{retry.job.name}: nothing to run. {_why_nothing(retry)}")
+    elif not as_json:
+        lines = _line_for_each_slot(retry.slots) if dry_run else _line_for_each_job(retry.slots)
+        for line in lines:
+            say(line)
+    _warn_of_left_out(retry)
+
+    if as_json and dry_run:
+        show_json([Run(job.name, slot, Outcome.DUE, "retry").public() for job, slot in retry.slots])
+    elif as_json and not retry.slots:
+        # In the place of the request, since none is made.
+        show_json(None)
 
 
 def _why_nothing(retry: Retry) -> str:
@@ -97,38 +107,52 @@ def _why_nothing(retry: Retry) -> str:
         return "It is running now."
     if retry.left_out or any(each.unknown for each in picked):
         return "All of it was left out."
-    return (
-        "It has succeeded already. To run it all the same, add --again."
-        if any(each.succeeded for each in picked)
-        else "It has no slot in that time."
-    )
+    if any(each.succeeded for each in picked):
+        return "It has succeeded already. To run it all the same, add --again."
+    return "It has no slot in that time."
 
 
-def _list(slots: Iterable[tuple[Job, int]], tell: Callable[[str], None], in_full: bool) -> None:
-    by_job: dict[str, list[tuple[Job, int]]] = {}
-    for job, slot in slots:
-        by_job.setdefault(job.name if in_full else job.group or job.name, []).append((job, slot))
-    for name, own in by_job.items():
-        times = [local_time(slot, own[0][0].timing.zone) for slot in sorted({slot for _, slot in own})]
-        items = list(dict.fromkeys(job.item for job, _ in own if job.item and not in_full))
-        which = (
-            f" ({listed([*items[:_SHOWN], *[f'{len(items) - _SHOWN:,} more'] * bool(items[_SHOWN:])])})"
-            if items
-            else ""
-        )
-        for words in (
-            times
-            if in_full or len(times) == 1
-            else [f"{count(len(times), 'slot')}, from {times[0]} to {times[-1]}"]
-        ):
-            tell(f"{name}{which} for {words}")
+def _warn_of_left_out(retry: Retry) -> None:
+    for why, left_out in groupby(retry.left_out, key=lambda each: each.why):
+        for line in _line_for_each_job((each.job, each.slot) for each in left_out):
+            complain(f"left out {line}: {why}")
 
-
-def _list_left_out(retry: Retry) -> None:
-    for why, same in groupby(retry.left_out, key=lambda each: each.why):
-        _list([each[:2] for each in same], lambda line: complain(f"left out {line}: {why}"), in_full=False)  # noqa: B023
-    if early := sum(each.before_first_seen for each in retry.picked.values()):
+    if early := sum(picked.before_first_seen for picked in retry.picked.values()):
         complain(f"warning: {count(early, 'slot')} came before cronlock first saw the job, and may have run")
-    dropped = [(job, slot) for job, each in retry.picked.items() for slot in each.unknown]
+
+    too_old = [(job, slot) for job, picked in retry.picked.items() for slot in picked.unknown]
     why = "too old to know whether they succeeded. To run them all the same, add --again"
-    _list(dropped, lambda line: complain(f"left out {line}: {why}"), in_full=False)
+    for line in _line_for_each_job(too_old):
+        complain(f"left out {line}: {why}")
+
+
+def _line_for_each_slot(slots: Iterable[tuple[Job, int]]) -> list[str]:
+    return [f"{job.name} for {local_time(slot, job.timing.zone)}" for job, slot in slots]
+
+
+def _line_for_each_job(slots: Iterable[tuple[Job, int]]) -> list[str]:
+    """The items of a job with `for_each` share a line."""
+    by_name: dict[str, list[tuple[Job, int]]] = {}
+    for job, slot in slots:
+        by_name.setdefault(job.group or job.name, []).append((job, slot))
+    return [f"{name}{_items_in_words(own)} for {_times_in_words(own)}" for name, own in by_name.items()]
+
+
+def _items_in_words(slots: list[tuple[Job, int]]) -> str:
+    items = list(dict.fromkeys(job.item for job, _ in slots if job.item))
+    if not items:
+        return ""
+    named = items[:_MOST_ITEMS_NAMED]
+    if len(items) > len(named):
+        named.append(f"{len(items) - len(named):,} more")
+    return f" ({listed(named)})"
+
+
+def _times_in_words(slots: list[tuple[Job, int]]) -> str:
+    job, _ = slots[0]
+    times = {slot for _, slot in slots}
+    first = local_time(min(times), job.timing.zone)
+    last = local_time(max(times), job.timing.zone)
+    if len(times) == 1:
+        return first
+    return f"{count(len(times), 'slot')}, from {first} to {last}"

@@ -4,7 +4,7 @@ import os
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, where
+from cronlock.cli.fleet import connect, source_in_words
 from cronlock.cli.terminal import complain
 from cronlock.errors import Invalid
 from cronlock.schedule.settings import Schedule
@@ -75,7 +75,7 @@ def command(schedule: Schedule, address: Address, no_password: bool, hide_comman
             "Install cronlock with its 'web' extra: pip install '.[web]' in its source folder"
         ) from None
 
-    source = where(schedule, connect(schedule))
+    source = source_in_words(schedule, connect(schedule))
     app = create_app(
         schedule,
         options.schedule_loader(schedule.path),

@@ -1,15 +1,21 @@
+"""`cronlock start`: asks the fleet for one extra run."""
+
 import time
 from datetime import datetime
 
 import click
 
-from cronlock.cli import options, requests
+from cronlock.cli import options, request_options
 from cronlock.cli.fleet import connect
-from cronlock.cli.terminal import complain, local_time, say, show_json
+from cronlock.cli.follow_request import report_request
+from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import Invalid
 from cronlock.machine import operator_name
+from cronlock.records.requests import Request
+from cronlock.records.run import Outcome
+from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.requests import start
+from cronlock.steering.request_queue import start
 from cronlock.steering.risks import storing_risks
 from cronlock.text import quoted
 
@@ -25,9 +31,9 @@ from cronlock.text import quoted
     help="Make the command safe to repeat. With the same key it returns the first request, until a week "
     "after that has ended.",
 )
-@requests.server_option
-@requests.within_option
-@requests.wait_option
+@request_options.server_option
+@request_options.within_option
+@request_options.wait_option
 @options.json_option
 @options.with_schedule()
 def command(
@@ -57,27 +63,32 @@ def command(
         raise click.UsageError("give either --at or --in")
     if key == "":
         raise click.UsageError("--key is empty")
-    if (job := requests.written_job(schedule, name)).is_group:
-        raise Invalid(
-            f"{quoted(name)} has 'for_each'. Name one of its items, like {next(iter(job.runs_as), job).name}"
-        )
-    backend, now = connect(schedule), time.time()
-    when = options.instant_of(at, schedule.timezone) if at else now + (seconds or 0)
+    job = _job_to_start(schedule, name)
+
+    backend = connect(schedule)
+    now = time.time()
+    due_at = options.instant_of(at, schedule.timezone) if at else now + (seconds or 0)
     risks = storing_risks(backend, "request")
-    request = start(backend, job, operator_name(), params, when, within=within, server=server, key=key)
+    request = start(backend, job, operator_name(), params, due_at, within=within, server=server, key=key)
+
     if not as_json:
-        time_words = (
-            f"at {local_time(request.at, schedule.timezone)}" if request.at > now else "at the next tick"
-        )
-        state = (
-            f"will start {time_words}"
-            if request.state == "waiting"
-            else f"is known already, and its state is {request.state}"
-        )
-        say(f"Request {request.id}: {job.name} {state}.")
-    if at and when < now - 60:
+        say(f"Request {request.id}: {job.name} {_state_in_words(schedule, request, now)}.")
+    if at and due_at < now - 60:
         complain("warning: --at is in the past, so it starts at once, with that time in CRONLOCK_SLOT")
-    request, status = requests.acknowledge(backend, schedule, request, risks, wait, as_json)
-    if as_json:
-        show_json(request.public())
-    return status
+    return report_request(backend, schedule, request, risks, wait=wait, as_json=as_json)
+
+
+def _job_to_start(schedule: Schedule, name: str) -> Job:
+    job = request_options.find_one_job(schedule, name)
+    if job.is_group:
+        example = next(iter(job.runs_as), job)
+        raise Invalid(f"{quoted(name)} has 'for_each'. Name one of its items, like {example.name}")
+    return job
+
+
+def _state_in_words(schedule: Schedule, request: Request, now: float) -> str:
+    if request.state != Outcome.WAITING:
+        return f"is known already, and its state is {request.state}"
+    if request.at > now:
+        return f"will start at {local_time(request.at, schedule.timezone)}"
+    return "will start at the next tick"

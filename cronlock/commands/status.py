@@ -16,7 +16,7 @@ from cronlock.reports.repairs import repair_commands
 from cronlock.reports.status import FEWEST_OF_A_JOB, MOST_OF_A_JOB, TROUBLE, JobState, PoolStatus, read_status
 from cronlock.reports.words import MOST_NAMED, params_in_words, some_of
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.requests import read_open_requests
+from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count, duration, relative
 
 _MOST_ROWS = 20

@@ -4,7 +4,7 @@ import click
 
 from cronlock.backend.client import Backend
 from cronlock.cli import options
-from cronlock.cli.fleet import as_named, connect, find_jobs, require_jobs, show_each
+from cronlock.cli.fleet import connect, find_jobs, names_as_given, require_jobs, show_json_by_job
 from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
@@ -73,9 +73,9 @@ def command(
             name: {"job": name, "stopping": [run.public() for run in copies if run.job == name]}
             for name in jobs
         }
-        show_each(schedule, answers, names, tags)
+        show_json_by_job(schedule, answers, names, tags)
     elif not copies and not request:
-        say(f"No running copy of {some_of(as_named(schedule, names, tags, jobs), 'or')} is known.")
+        say(f"No running copy of {some_of(names_as_given(schedule, names, tags, jobs), 'or')} is known.")
     elif len(copies) > MOST_NAMED:
         say(
             f"Told {len(copies):,} copies to stop within {one_renewal}: {some_of(run.job for run in copies)}."

@@ -3,7 +3,14 @@ import time
 import click
 
 from cronlock.cli import options
-from cronlock.cli.fleet import as_named, connect, find_jobs, require_jobs, show_each, warn
+from cronlock.cli.fleet import (
+    connect,
+    find_jobs,
+    names_as_given,
+    require_jobs,
+    show_json_by_job,
+    show_warnings,
+)
 from cronlock.cli.terminal import complain, say
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
@@ -47,17 +54,19 @@ def command(
         else:
             revoke(backend, lease.key, lease.value, operator_name())
             unlocked.append(run)
-    warn(record_action(backend, schedule, "unlock", [run.job for run in unlocked], operator_name()), schedule)
+    show_warnings(
+        record_action(backend, schedule, "unlock", [run.job for run in unlocked], operator_name()), schedule
+    )
     if as_json:
         answers = {
             name: {"job": name, "unlocked": [run.public() for run in unlocked if run.job == name]}
             for name in jobs
         }
-        show_each(schedule, answers, names, tags)
+        show_json_by_job(schedule, answers, names, tags)
     elif not leases:
         takes_none = all(job and not job.without_overlapping for job in jobs.values())
         hint = " It takes none, without 'without_overlapping'." if takes_none else ""
-        say(f"Nobody holds the lease of {some_of(as_named(schedule, names, tags, jobs), 'or')}.{hint}")
+        say(f"Nobody holds the lease of {some_of(names_as_given(schedule, names, tags, jobs), 'or')}.{hint}")
     for run in [] if as_json else unlocked:
         say(f"Unlocked {run.job}, which was held by {_holder_in_words(run)}.")
     return FAILED if len(unlocked) < len(leases) else 0

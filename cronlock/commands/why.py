@@ -1,3 +1,5 @@
+"""`cronlock why`: what became of one slot of each job."""
+
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property, partial
@@ -13,8 +15,8 @@ from cronlock.cli.fleet import (
     in_zone,
     output_lines,
     require_jobs,
-    show_each,
-    where,
+    show_json_by_job,
+    source_in_words,
     whole_groups,
 )
 from cronlock.cli.terminal import local_time, say
@@ -56,176 +58,276 @@ def command(
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
     instant = options.instant_of(at, schedule.timezone) if at else None
-    by_zone: dict[Zone, dict[str, Job | None]] = {}
-    for name, job in jobs.items():
-        by_zone.setdefault(job.timing.zone if job else schedule.timezone, {})[name] = job
-    answers = {zone: _Answers(backend, schedule, own, instant, zone) for zone, own in by_zone.items()}
-    answer_for = {name: answers[zone] for zone, own in by_zone.items() for name in own}
+    answers = _read_answers(backend, schedule, jobs, instant)
     if as_json:
-        show_each(schedule, {name: answer_for[name].public(name) for name in jobs}, names, tags)
-        return
-    whole = whole_groups(schedule, names, tags)
-    unshown = set(whole)
+        show_json_by_job(schedule, {name: answers[name].public(name) for name in jobs}, names, tags)
+    else:
+        _show(jobs, answers, whole_groups(schedule, names, tags))
+
+
+def _read_answers(
+    backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None
+) -> dict[str, "_Answers"]:
+    """Returns, by each job's name, the answers for all the jobs of its time zone."""
+    jobs_by_zone: dict[Zone, dict[str, Job | None]] = {}
+    for name, job in jobs.items():
+        zone = job.timing.zone if job else schedule.timezone
+        jobs_by_zone.setdefault(zone, {})[name] = job
+    answers: dict[str, _Answers] = {}
+    for zone, jobs_of_zone in jobs_by_zone.items():
+        answers |= dict.fromkeys(jobs_of_zone, _Answers(backend, schedule, jobs_of_zone, at, zone))
+    return answers
+
+
+def _show(jobs: Jobs, answers: dict[str, "_Answers"], whole: dict[str, Job]) -> None:
+    """A job in `whole` is shown once, in the place of its first item."""
+    shown_groups = set()
     for name, job in jobs.items():
         if name in whole:
             say(f"{name} has no items, so nothing is due.")
         elif not job or job.group not in whole:
-            answer_for[name].show(name)
-        elif job.group in unshown:
-            unshown.remove(job.group)
-            answer_for[name].show_group(whole[job.group])
+            answers[name].show(name)
+        elif job.group not in shown_groups:
+            shown_groups.add(job.group)
+            answers[name].show_group(whole[job.group])
 
 
 class _Answers:
-    """For the jobs of one time zone."""
+    """Explains one slot of each of some jobs, as text or as JSON, with the times in one zone."""
 
     def __init__(
         self, backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None, zone: Zone
     ) -> None:
-        self._backend, self._schedule, self._zone = backend, schedule, zone
-        self._spell = partial(local_time, zone=zone)
-        explainer = Explainer(backend, schedule, self._spell)
-        self._found, self._reading = explainer.explain_each(jobs, at), explainer.reading_of(jobs)
+        self._backend = backend
+        self._schedule = schedule
+        self._zone = zone
+        self._local_time = partial(local_time, zone=zone)
+        explainer = Explainer(backend, schedule, self._local_time)
+        self._explanations = explainer.explain_each(jobs, at)
+        self._snapshot = explainer.reading_of(jobs)
 
     def public(self, name: str) -> dict[str, object]:
-        found, job = self._found[name], self._schedule.find(name)
-        cause = found.cause and {
-            "job": found.cause[0],
-            "slot": iso(found.cause[1].slot or 0),
-            "verdict": found.cause[1].verdict,
-        }
+        explanation = self._explanations[name]
+        job = self._schedule.find(name)
         return {
             "job": name,
-            "slot": found.slot and iso(found.slot),
-            "verdict": found.verdict,
-            "explanation": " ".join(self._sentences(name, found)),
-            "evidence": [run.public() for run in found.evidence],
-            "notes": [*self._what_to_do(found), *self._notes(name, found)],
-            "cause": cause,
-            "held_up_by": [{"job": each.account.name, "slot": iso(each.slot)} for each in found.held_up_by],
-            "repair": found.repair,
-            "description": (job and job.description) or None,
+            "slot": iso(explanation.slot) if explanation.slot else explanation.slot,
+            "verdict": explanation.verdict,
+            "explanation": " ".join(self._sentences(name, explanation)),
+            "evidence": [run.public() for run in explanation.evidence],
+            "notes": [*_what_to_do(explanation), *self._notes(name, explanation)],
+            "cause": _public_cause(explanation),
+            "held_up_by": [
+                {"job": needed.account.name, "slot": iso(needed.slot)} for needed in explanation.held_up_by
+            ],
+            "repair": explanation.repair,
+            "description": job.description if job and job.description else None,
         }
 
     def show(self, name: str) -> None:
-        found = self._found[name]
-        self._show_slot(name, found)
-        self._show_notes(self._schedule.find(name), [*self._what_to_do(found), *self._notes(name, found)])
+        explanation = self._explanations[name]
+        self._show_slot(name, explanation)
+        notes = [*_what_to_do(explanation), *self._notes(name, explanation)]
+        _show_notes(self._schedule.find(name), notes)
 
     def show_group(self, group: Job) -> None:
-        items = {item: self._found[job.name] for item, job in group.items.items()}
-        first = next(iter(items.values()))
-        shown = {
-            group.items[item].name: each for item, each in items.items() if each.repairs or each.awaited_retry
+        """Sums up a job with `for_each`."""
+        by_item = {item: self._explanations[job.name] for item, job in group.items.items()}
+        explanations = list(by_item.values())
+        in_trouble = {
+            group.items[item].name: explanation
+            for item, explanation in by_item.items()
+            if explanation.repairs or explanation.awaited_retry
         }
-        if len(items) > 1 and all(
-            each.words == first.words and each.verdict != "ran" for each in items.values()
-        ):
-            needed = {each[:2]: each for found in items.values() for each in found.held_up_by}
-            self._show_slot(group.name, first._replace(evidence=(), held_up_by=tuple(needed.values())))
+        if _did_not_run_for_one_reason(explanations):
+            self._show_slot(group.name, _as_one(explanations))
         else:
-            summed_up = sum_up_fates({item: each.fate for item, each in items.items()})
-            say(f"{group.name}{f', for {self._spell(first.slot)}' if first.slot else ''}: {summed_up}.")
-            for name in list(shown)[:MOST_NAMED]:
-                self._show_slot(name, shown[name], with_evidence=False)
-            if len(shown) > MOST_NAMED:
-                each_item = command_line("why", f"{group.name}/*")
-                say(f"For the other {len(shown) - MOST_NAMED:,}, see `{each_item}`.")
-        every = first._replace(
-            repairs=tuple(repair for each in shown.values() for repair in each.repairs),
-            awaited_retry=next(filter(None, (each.awaited_retry for each in shown.values())), None),
-            cause=next(filter(None, (each.cause for each in shown.values())), None),
-        )
-        typical = next(iter(shown.values()), first)
-        self._show_notes(group, [*self._what_to_do(every), *self._notes(group.name, typical)])
+            self._show_summary(group, by_item)
+            self._show_items(group, in_trouble)
 
-    def _show_slot(self, name: str, found: Explanation, with_evidence: bool = True) -> None:
-        """Without the evidence, there is still what the runs printed."""
-        for line in self._sentences(name, found):
-            say(line)
-        for run in [*found.evidence, *(_without_old_waits(found.cause[1]) if found.cause else ())]:
-            if with_evidence:
-                whose = "" if run.job == name else f"{run.job} on "
-                words = in_zone(run.in_words(), self._zone)
-                params = f", with {params_in_words(run.params)}" if run.params else ""
-                say(f"  {whose}{run.server}, at {self._spell(run.started_at)}{params}: {words}")
+        first = explanations[0]
+        troubles = list(in_trouble.values())
+        typical = troubles[0] if troubles else first
+        notes = [*_what_to_do(_with_repairs_of(troubles, first)), *self._notes(group.name, typical)]
+        _show_notes(group, notes)
+
+    def _show_summary(self, group: Job, by_item: dict[str, Explanation]) -> None:
+        slot = next(iter(by_item.values())).slot
+        subject = f"{group.name}, for {self._local_time(slot)}" if slot else group.name
+        summary = sum_up_fates({item: explanation.fate for item, explanation in by_item.items()})
+        say(f"{subject}: {summary}.")
+
+    def _show_items(self, group: Job, by_name: dict[str, Explanation]) -> None:
+        for name in list(by_name)[:MOST_NAMED]:
+            self._show_slot(name, by_name[name], names_runs=False)
+        if len(by_name) > MOST_NAMED:
+            each_item = command_line("why", f"{group.name}/*")
+            say(f"For the other {len(by_name) - MOST_NAMED:,}, see `{each_item}`.")
+
+    def _show_slot(self, name: str, explanation: Explanation, names_runs: bool = True) -> None:
+        """Prints the verdict and what the runs printed. With `names_runs`, each run gets a line too."""
+        for sentence in self._sentences(name, explanation):
+            say(sentence)
+        for run in [*explanation.evidence, *_runs_of_cause(explanation)]:
+            if names_runs:
+                say(f"  {self._run_in_words(run, name)}")
             for line in output_lines(run):
                 say(line)
 
-    def _show_notes(self, job: Job | None, notes: list[str]) -> None:
-        for note in [
-            *notes,
-            *([f"description: {' '.join(job.description.split())}"] if job and job.description else []),
-        ]:
-            say(f"  {note}")
+    def _run_in_words(self, run: Run, job_in_question: str) -> str:
+        who = run.server if run.job == job_in_question else f"{run.job} on {run.server}"
+        params = f", with {params_in_words(run.params)}" if run.params else ""
+        return f"{who}, at {self._local_time(run.started_at)}{params}: {in_zone(run.in_words(), self._zone)}"
 
-    def _sentences(self, name: str, found: Explanation) -> Iterator[str]:
-        yield f"{name}{f', for {self._spell(found.slot)},' if found.slot else ''} {found.words}."
-        by_job: dict[str, list[NeededSlot]] = {}
-        for each in found.held_up_by:
-            by_job.setdefault((each.account.job and each.account.job.group) or each.account.name, []).append(
-                each
+    def _sentences(self, name: str, explanation: Explanation) -> Iterator[str]:
+        """What became of the slot, what holds it up, and the first cause of that."""
+        subject = f"{name}, for {self._local_time(explanation.slot)}," if explanation.slot else name
+        yield f"{subject} {explanation.words}."
+        for needed_name, slots in _by_written_job(explanation.held_up_by).items():
+            if len(slots) > 1 or _is_another_first_cause(slots[0], explanation):
+                yield f"It is held up by {needed_name}, with {self._sum_up_needed(slots)}."
+        if explanation.cause:
+            cause_name, cause = explanation.cause
+            if cause.slot:
+                yield f"The first cause: {cause_name}, for {self._local_time(cause.slot)}, {cause.words}."
+
+    def _sum_up_needed(self, slots: list[NeededSlot]) -> str:
+        has_several_times = len({needed.slot for needed in slots}) > 1
+        statuses = {self._label(needed, has_several_times): needed.fate for needed in slots}
+        return sum_up_fates(statuses, names_all=True)
+
+    def _label(self, needed: NeededSlot, with_time: bool) -> str:
+        """What tells this slot from the others of its job: its item, its time, or both."""
+        job = needed.account.job
+        when = self._local_time(needed.slot)
+        if not job or not job.item:
+            return when
+        return f"{job.item} for {when}" if with_time else job.item
+
+    def _notes(self, name: str, explanation: Explanation) -> Iterator[str]:
+        job = self._schedule.find(name) or self._schedule.find_group(name)
+        if explanation.claim and not (job and job.is_group):
+            yield f"{explanation.claim.server} has the slot's claim"
+
+        servers_paused = only_servers_paused(job, self._snapshot) if job else None
+        if _no_server_came_to_it(explanation):
+            is_explained = (
+                servers_paused or explanation.cause or (job and came_too_late(job, explanation.fate))
             )
-        for needed, own in by_job.items():
-            is_another_cause = own[0].is_first_cause and found.cause and own[0].account.name != found.cause[0]
-            if own[1:] or is_another_cause:
-                has_several_slots = len({each.slot for each in own}) > 1
-                fates = {self._label(each, has_several_slots): each.fate for each in own}
-                yield f"It is held up by {needed}, with {sum_up_fates(fates, names_all=True)}."
-        if found.cause and (root := found.cause[1]).slot:
-            yield f"The first cause: {found.cause[0]}, for {self._spell(root.slot)}, {root.words}."
+            if not is_explained and explanation.verdict in ("not_taken", "missed"):
+                yield from self._notes_on_cron()
+            yield from self._notes_on_other_servers(explanation)
 
-    def _label(self, needed: NeededSlot, with_slot: bool) -> str:
-        item, slot = needed.account.job.item if needed.account.job else None, self._spell(needed.slot)
-        return f"{item} for {slot}" if item and with_slot else item or slot
+        if pause := pause_of(self._snapshot.pauses, job or self._snapshot.accounts[name].id):
+            yield f"now: {in_zone(pause.in_words(), self._zone)}"
+        if servers_paused:
+            yield f"now: {in_zone(servers_paused, self._zone)}"
+        if not job:
+            yield self._note_on_absent_job(name)
 
-    def _what_to_do(self, found: Explanation) -> Iterator[str]:
-        if found.repair:
-            which = "that" if found.cause else "this"
-            yield f"to run {which} slot, and then what waits for it: {found.repair}"
-        if retry := found.awaited_retry or (found.cause and found.cause[1].awaited_retry):
-            yield f"a retry is waiting to run it: the request {retry}. See `cronlock status`"
+    def _notes_on_cron(self) -> Iterator[str]:
+        """For a slot that nobody took, perhaps because no server ticks."""
+        if latest := self._latest_server:
+            when = relative(latest.seen_at, self._snapshot.real_time)
+            yield f"the last server to have a job due was {latest.name}, {when}"
+        else:
+            yield f"no server has been seen in {source_in_words(self._schedule, self._backend)}"
+        yield "check that cron runs `cronlock run`, and that the servers reach the backend"
 
-    def _notes(self, name: str, found: Explanation) -> Iterator[str]:
-        schedule, reading = self._schedule, self._reading
-        job = schedule.find(name) or schedule.find_group(name)
-        if found.claim and not (job and job.is_group):
-            yield f"{found.claim.server} has the slot's claim"
-        servers_paused = only_servers_paused(job, reading) if job else None
-        if all(run.outcome == Outcome.MISSED for run in found.evidence) and not found.claim:
-            has_other_cause = servers_paused or found.cause or (job and came_too_late(job, found.fate))
-            yield from self._about_the_servers(found, may_be_cron=not has_other_cause)
-        pause = pause_of(reading.pauses, job or reading.accounts[name].id)
-        for words in filter(None, [pause.in_words() if pause else None, servers_paused]):
-            yield f"now: {in_zone(words, self._zone)}"
-        if not job and name in schedule.broken_names:
-            yield (
+    def _notes_on_other_servers(self, explanation: Explanation) -> Iterator[str]:
+        """For a verdict that rests on this server's schedule and backend, which others may not share."""
+        digest = self._schedule.digest
+        others = [server.name for server in self._snapshot.servers if server.schedule not in (None, digest)]
+        if others and self._schedule.path:
+            yield f"this goes by the schedule here; a different one was last used on {some_of(others)}"
+        if explanation.verdict in ("not_taken", "missed", "unknown") and not self._backend.store.shared:
+            yield "this backend is local, so it knows nothing of other machines"
+
+    def _note_on_absent_job(self, name: str) -> str:
+        if name in self._schedule.broken_names:
+            return (
                 "now: it has an error in this server's schedule, so it does not run here. "
                 "See `cronlock check`"
             )
-        elif not job:
-            yield "it is not in this server's schedule, so only the slots on record are known"
-
-    def _about_the_servers(self, found: Explanation, may_be_cron: bool) -> Iterator[str]:
-        """What bears on a verdict that rests on this server's schedule and on there being no record."""
-        schedule, now = self._schedule, self._reading.real_time
-        if found.verdict in ("not_taken", "missed") and may_be_cron:
-            if latest := self._latest_server:
-                yield f"the last server to have a job due was {latest.name}, {relative(latest.seen_at, now)}"
-            else:
-                yield f"no server has been seen in {where(schedule, self._backend)}"
-            yield "check that cron runs `cronlock run`, and that the servers reach the backend"
-        others = [each.name for each in self._reading.servers if each.schedule not in (None, schedule.digest)]
-        if others and schedule.path:
-            yield f"this goes by the schedule here; a different one was last used on {some_of(others)}"
-        if found.verdict in ("not_taken", "missed", "unknown") and not self._backend.store.shared:
-            yield "this backend is local, so it knows nothing of other machines"
+        return "it is not in this server's schedule, so only the slots on record are known"
 
     @cached_property
     def _latest_server(self) -> Server | None:
         return max(read_servers(self._backend), key=lambda server: server.seen_at, default=None)
 
 
-def _without_old_waits(cause: Explanation) -> list[Run]:
-    """A wait that has ended would point the reader further up the chain, where nothing is wrong."""
-    return [run for run in cause.evidence if run.outcome != Outcome.WAITING or cause.verdict != "ran"]
+def _show_notes(job: Job | None, notes: list[str]) -> None:
+    for note in notes:
+        say(f"  {note}")
+    if job and job.description:
+        say(f"  description: {' '.join(job.description.split())}")
+
+
+def _what_to_do(explanation: Explanation) -> Iterator[str]:
+    if explanation.repair:
+        which = "that" if explanation.cause else "this"
+        yield f"to run {which} slot, and then what waits for it: {explanation.repair}"
+    retry_id = explanation.awaited_retry
+    if not retry_id and explanation.cause:
+        _, cause = explanation.cause
+        retry_id = cause.awaited_retry
+    if retry_id:
+        yield f"a retry is waiting to run it: the request {retry_id}. See `cronlock status`"
+
+
+def _public_cause(explanation: Explanation) -> dict[str, str] | None:
+    if not explanation.cause:
+        return None
+    name, cause = explanation.cause
+    return {"job": name, "slot": iso(cause.slot or 0), "verdict": cause.verdict}
+
+
+def _runs_of_cause(explanation: Explanation) -> list[Run]:
+    if not explanation.cause:
+        return []
+    _, cause = explanation.cause
+    if cause.verdict == "ran":
+        # A wait that has ended would point the reader further up the chain, where nothing is wrong.
+        return [run for run in cause.evidence if run.outcome != Outcome.WAITING]
+    return list(cause.evidence)
+
+
+def _no_server_came_to_it(explanation: Explanation) -> bool:
+    return not explanation.claim and all(run.outcome == Outcome.MISSED for run in explanation.evidence)
+
+
+def _by_written_job(slots: tuple[NeededSlot, ...]) -> dict[str, list[NeededSlot]]:
+    """Groups the slots by their job's name. The items of a job with `for_each` go together."""
+    by_name: dict[str, list[NeededSlot]] = {}
+    for needed in slots:
+        job = needed.account.job
+        name = job.group if job and job.group else needed.account.name
+        by_name.setdefault(name, []).append(needed)
+    return by_name
+
+
+def _is_another_first_cause(needed: NeededSlot, explanation: Explanation) -> bool:
+    """Whether the slot is a first cause, in another job than the one that the explanation gives."""
+    if not needed.is_first_cause or not explanation.cause:
+        return False
+    cause_name, _ = explanation.cause
+    return needed.account.name != cause_name
+
+
+def _did_not_run_for_one_reason(items: list[Explanation]) -> bool:
+    return len(items) > 1 and all(item.words == items[0].words and item.verdict != "ran" for item in items)
+
+
+def _as_one(items: list[Explanation]) -> Explanation:
+    """One explanation for items that have the same words, with all that holds up any of them."""
+    held_up_by = {(needed.account, needed.slot): needed for item in items for needed in item.held_up_by}
+    return items[0]._replace(evidence=(), held_up_by=tuple(held_up_by.values()))
+
+
+def _with_repairs_of(items: list[Explanation], explanation: Explanation) -> Explanation:
+    """The explanation with all the items' repairs, and the first retry and cause among them."""
+    return explanation._replace(
+        repairs=tuple(repair for item in items for repair in item.repairs),
+        awaited_retry=next((item.awaited_retry for item in items if item.awaited_retry), None),
+        cause=next((item.cause for item in items if item.cause), None),
+    )

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
-from cronlock.records.pauses import Pause, Target, change_pauses, read_pauses
+from cronlock.records.pauses import Pause, Pauses, Target, change_pauses, read_pauses
 from cronlock.records.servers import read_servers
 from cronlock.reports.names import id_of, named_pause
 from cronlock.reports.words import MOST_NAMED
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.actions import record_action
+from cronlock.steering.actions import prefixed_reason, record_action
 from cronlock.steering.risks import storing_risks
 from cronlock.text import suggestion
 
@@ -39,45 +39,68 @@ def pause(
     until: float | None = None,
     seconds: float | None = None,
 ) -> Paused:
-    """The targets are jobs, or one server, or the fleet. A job with `for_each` is one, with all its items."""
-    now, server = time.time(), targets[0][1]
-    until = now + seconds if seconds else until
+    """Pauses some jobs, or one server, or the fleet.
+
+    A job with `for_each` is one target, which covers all its items.
+    """
+    now = time.time()
+    if seconds:
+        until = now + seconds
     if reason and len(reason) > LONGEST_REASON:
         raise Invalid(f"the reason can have at most {LONGEST_REASON} characters")
     if until is not None and until <= now:
         raise Invalid("the pause would have ended already. Give a time that is still to come")
-    pauses = [Pause(name and id_of(schedule, name), by, reason, now, until, server) for name, _ in targets]
-    earlier = read_pauses(backend)
-    warnings = _about_the_server(backend, server) + storing_risks(backend, "pause")
-    change_pauses(backend, add=pauses)
-    replaced = dict.fromkeys(earlier[each.target].in_words() for each in pauses if each.target in earlier)
-    warnings[:0] = [f"this replaces an earlier pause: {words}" for words in replaced][:MOST_NAMED]
+
     names = [name for name, _ in targets]
-    warnings += record_action(backend, schedule, "pause", names, by, _with_server(server, reason))
+    _, server = targets[0]
+    job_ids = [id_of(schedule, name) if name else None for name in names]
+    pauses = [Pause(job_id, by, reason, now, until, server) for job_id in job_ids]
+
+    warnings = _warn_of_replaced(read_pauses(backend), pauses)
+    if server:
+        warnings += _warn_if_unknown(backend, server)
+    warnings += storing_risks(backend, "pause")
+
+    change_pauses(backend, add=pauses)
+    warnings += record_action(backend, schedule, "pause", names, by, _reason_to_record(server, reason))
     return Paused([named_pause(schedule, each) for each in pauses], warnings)
 
 
 def resume(backend: Backend, schedule: Schedule, targets: Sequence[Target], by: str) -> Resumed:
-    """Ends only the pauses of these very targets: an item's own pause outlasts that of its job."""
-    pauses, wanted = read_pauses(backend), set(targets)
-    ended = [
-        each for each in pauses.values() if (each.job and schedule.name_of(each.job), each.server) in wanted
-    ]
-    named, warnings = [named_pause(schedule, each) for each in ended], []
-    if ended:
-        change_pauses(backend, end=ended)
-        names, reason = [each.job for each in named], _with_server(ended[0].server, None)
-        warnings = record_action(backend, schedule, "resume", names, by, reason)
-    left = (named_pause(schedule, each) for each in pauses.values())
-    return Resumed(named, [each for each in left if each.target not in wanted], warnings)
+    """Ends the pauses of these very targets. An item's own pause outlasts that of its job."""
+    wanted = set(targets)
+    to_end = []
+    left = []
+    for stored in read_pauses(backend).values():
+        named = named_pause(schedule, stored)
+        if named.target in wanted:
+            to_end.append(stored)
+        else:
+            left.append(named)
+    if not to_end:
+        return Resumed([], left, [])
+
+    change_pauses(backend, end=to_end)
+    ended = [named_pause(schedule, stored) for stored in to_end]
+    reason = _reason_to_record(ended[0].server, None)
+    warnings = record_action(backend, schedule, "resume", [each.job for each in ended], by, reason)
+    return Resumed(ended, left, warnings)
 
 
-def _with_server(server: str | None, reason: str | None) -> str | None:
-    """An action has no field for a server."""
-    return ": ".join(filter(None, [server and f"the server {server}", reason])) or None
+def _reason_to_record(server: str | None, reason: str | None) -> str | None:
+    if server:
+        return prefixed_reason(f"the server {server}", reason)
+    return reason or None
 
 
-def _about_the_server(backend: Backend, server: str | None) -> list[str]:
-    if server and server not in (known := [each.name for each in read_servers(backend)]):
-        return [f"no server named {server} has been seen.{suggestion(server, known)}"]
-    return []
+def _warn_of_replaced(earlier: Pauses, new: list[Pause]) -> list[str]:
+    replaced = [earlier[each.target].in_words() for each in new if each.target in earlier]
+    distinct = list(dict.fromkeys(replaced))
+    return [f"this replaces an earlier pause: {words}" for words in distinct[:MOST_NAMED]]
+
+
+def _warn_if_unknown(backend: Backend, server: str) -> list[str]:
+    known = [each.name for each in read_servers(backend)]
+    if server in known:
+        return []
+    return [f"no server named {server} has been seen.{suggestion(server, known)}"]

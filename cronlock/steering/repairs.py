@@ -1,60 +1,64 @@
-"""Makes slots good: by asking the fleet to run them again, or by marking them as done."""
+"""Plans a retry of some slots and of what waited for them, and asks the fleet to run it."""
 
-import time
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from cronlock.accounts.accounts import Accounts
-from cronlock.accounts.calls import call
 from cronlock.accounts.look import look, new_reading
 from cronlock.accounts.pick import Picked, mark_wanted, pick_slots
 from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
-from cronlock.records.claims import claim_is_kept_until, claim_key
-from cronlock.records.history import write_history
-from cronlock.records.holder import Holder
 from cronlock.records.requests import Request, add_request, read_open_entries
-from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
-from cronlock.slots.record import SlotRecord
+from cronlock.slots.reading import Reading
 from cronlock.slots.requests import slots_that_need, with_dependants
-from cronlock.slots.states import DONE, WENT_WRONG, Fate
-from cronlock.slots.timetable import latest_slot, stretch_of
-from cronlock.steering.actions import record_action
-from cronlock.steering.requests import WITHIN, NotAllowed, make_room, new_request, submit
-from cronlock.stores import Write
+from cronlock.slots.states import WENT_WRONG, Fate
+from cronlock.slots.timetable import latest_slot
+from cronlock.steering.request_queue import (
+    DEFAULT_WITHIN,
+    TakesNoRequests,
+    check_server,
+    make_room,
+    new_request,
+    submit,
+)
 from cronlock.text import command_line, iso, quoted
 from cronlock.tick.requests import clear_marks
 
 _WAS_HELD_UP = {Fate.BLOCKED, Fate.NEEDS_HELD, Fate.WAITING, Fate.OWED, Fate.MISSED}
-_MOST_LINES = 1000
+_NEVER_RUN_AGAIN = {Fate.FILTERED, Fate.RUNNING}
 
 
 class LeftOut(NamedTuple):
+    """A slot that a retry cannot run."""
+
     job: Job
     slot: int
     why: str
 
 
 class Retry(NamedTuple):
-    """What one retry would run. `job` may be a job with `for_each`."""
+    """What one retry would run."""
 
+    # It may be a job with `for_each`.
     job: Job
     server: str | None
-    # The job's own slots, by item if it has any, and then those of the jobs that follow, each after
-    # its needs.
+    # The job's own slots, by item if it has any.
     picked: dict[Job, Picked]
+    # The slots of its dependants. Each job comes after those that it needs.
     following: dict[Job, list[int]]
     left_out: list[LeftOut]
     again: bool
 
     @property
     def slots(self) -> list[tuple[Job, int]]:
-        own = ((job, each.slots) for job, each in self.picked.items())
-        return [(job, slot) for job, slots in [*own, *self.following.items()] for slot in slots]
+        """All that would run, the job's own first."""
+        own = [(job, slot) for job, picked in self.picked.items() for slot in picked.slots]
+        following = [(job, slot) for job, slots in self.following.items() for slot in slots]
+        return own + following
 
 
 def plan_retry(
@@ -65,11 +69,56 @@ def plan_retry(
     again: bool = False,
     server: str | None = None,
 ) -> Retry:
-    """Without `between`, the latest slot that went wrong. It changes nothing, and raises `Invalid`."""
+    """Returns what a retry of the slots in a range would run, or raises `Invalid`. It changes nothing.
+
+    Without `between`, it takes the latest slot that went wrong.
+    """
+    _check_retry_is_possible(job, between, server)
+    chain = with_dependants(job.runs_as, schedule)
+    accounts = Accounts(backend, schedule)
+    snapshot = look(accounts, new_reading(accounts), [each.id for each in chain])
+    planner = _Planner(snapshot, {entry.id for entry in read_open_entries(backend)}, again)
+    # A job that runs on every server has a result on each, and only that of the named server counts.
+    results_of = None if job.on_one_server else server
+
+    if not between:
+        latest = _latest_slot_to_retry(job, snapshot, again, results_of)
+        if not latest:
+            return Retry(job, server, picked={}, following={}, left_out=[], again=again)
+        between = (latest, latest)
+
+    first, last = between
+    own = {}
+    following = {}
+    for member in chain:
+        if job.id in (member.id, member.group_id):
+            picked = pick_slots(backend, snapshot.accounts[member.name], first, last, again, results_of)
+            own[member] = replace(picked, slots=planner.add(member, picked.slots))
+        else:
+            following[member] = planner.add(member, planner.slots_that_follow(member))
+    return Retry(job, server, own, following, planner.left_out, again)
+
+
+def submit_retry(
+    backend: Backend, schedule: Schedule, retry: Retry, by: str, within: float = DEFAULT_WITHIN
+) -> Request:
+    """Asks the fleet to run a planned retry."""
+    make_room(backend)
+    request = new_request(retry.job, "retry", by, None, within, retry.server)
+    request = request._replace(slots=len(retry.slots))
+    add_request(backend, request)
+
+    # The slots are marked before the request is listed. A tick that found it without its marks would think
+    # that it was done.
+    following = {job: Picked(slots, retry.again) for job, slots in retry.following.items()}
+    mark_wanted(Accounts(backend, schedule), retry.picked | following, request.id)
+    return submit(backend, request, undo=lambda: clear_marks(Accounts(backend, schedule), request))
+
+
+def _check_retry_is_possible(job: Job, between: tuple[int, int] | None, server: str | None) -> None:
     if not job.on_request:
-        raise NotAllowed(
-            job, command_line("backfill", job.name, "--from", iso(between[0]) if between else "TIME")
-        )
+        first = iso(between[0]) if between else "TIME"
+        raise TakesNoRequests(job, command_line("backfill", job.name, "--from", first))
     if not job.has_timing:
         raise Invalid(
             f"{quoted(job.name)} has no timing, and so no slots. "
@@ -79,143 +128,89 @@ def plan_retry(
         raise Invalid(
             f"{quoted(job.name)} runs on every server. Say with --server on which one it should run again"
         )
-    if server and not job.is_for_host(server):
-        raise Invalid(f"{quoted(job.name)} does not run on {server}, because of its 'hosts'")
-    accounts, chain = Accounts(backend, schedule), with_dependants(job.runs_as, schedule)
-    reading = look(accounts, new_reading(accounts), [each.id for each in chain])
-    found, now, open_ids = reading.accounts, reading.now, {entry.id for entry in read_open_entries(backend)}
-    on_server = None if job.on_one_server else server
-    if not between and (
-        slot := _latest_to_repair([found[each.name] for each in job.runs_as], now, again, on_server)
-    ):
-        between = slot, slot
-    retry, planned = Retry(job, server, {}, {}, [], again), dict[str, set[int]]()
-    for each in chain if between else ():
-        account = found[each.name]
-        if between and job.id in (each.id, each.group_id):
-            picked = retry.picked[each] = pick_slots(backend, account, *between, again, on_server)
-            slots = picked.slots
-        else:
-            slots = retry.following[each] = sorted(set(_following(each, found, planned, now, again)))
-        obstacles = {slot: why for slot in slots if (why := _obstacle(account, slot, planned, open_ids, now))}
-        retry.left_out.extend(LeftOut(each, slot, why) for slot, why in obstacles.items())
-        slots[:] = [slot for slot in slots if slot not in obstacles]
-        planned[each.name] = set(slots)
-    return retry
+    check_server(job, server)
 
 
-def submit_retry(
-    backend: Backend, schedule: Schedule, retry: Retry, by: str, within: float = WITHIN
-) -> Request:
-    """The marks come before the list: a tick that found the request without them would think it done."""
-    make_room(backend)
-    request = new_request(retry.job, "retry", by, None, within, retry.server)._replace(slots=len(retry.slots))
-    add_request(backend, request)
-    wanted = retry.picked | {job: Picked(slots, retry.again) for job, slots in retry.following.items()}
-    mark_wanted(Accounts(backend, schedule), wanted, request.id)
-    return submit(backend, request, undo=partial(clear_marks, Accounts(backend, schedule), request))
+def _latest_slot_to_retry(job: Job, snapshot: Reading, again: bool, server: str | None) -> int | None:
+    """The slot that a retry takes if none is named. Of a job with `for_each`, the latest of any item."""
+    candidates: list[int] = []
+    for item in job.runs_as:
+        candidates += _retry_candidates(snapshot.accounts[item.name], snapshot.now, again, server)
+    return max(candidates, default=None)
 
 
-def mark_done(
-    backend: Backend,
-    schedule: Schedule,
-    jobs: Sequence[Job],
-    first: int,
-    last: int,
-    by: str,
-    reason: str | None,
-) -> dict[Job, Picked]:
-    """Raises `Invalid`, and marks nothing, if one of the slots is running."""
-    accounts = Accounts(backend, schedule)
-    found = look(accounts, new_reading(accounts), [job.id for job in jobs]).accounts
-    picked = {job: pick_slots(backend, found[job.name], first, last, again=False) for job in jobs}
-    if busy := next((job for job, each in picked.items() if each.running), None):
-        raise Invalid(
-            f"{quoted(busy.name)} is running for that time. "
-            f"Let it end, or use `{command_line('stop', busy.name)}`"
-        )
-    for each in picked.values():
-        each.slots[:] = sorted([*each.slots, *each.unknown])
-
-    def mark(job: Job, record: SlotRecord) -> None:
-        for slot in (
-            slot for slot in picked[job].slots if not record.running(slot) and not record.has_fate(slot, DONE)
-        ):
-            record.mark_done(stretch_of(job.timing, slot), time.time())
-
-    marked = [job for job in jobs if picked[job].slots]
-    # A job whose slots cannot be owed goes by its claim alone, and its tick may be still to come to the slot.
-    claims = [
-        Write(
-            claim_key(backend, job.id, slot),
-            None,
-            Holder(server=by, slot=slot, trigger="mark-done").encoded(),
-            ttl,
-        )
-        for job in marked
-        for slot in picked[job].slots[-_MOST_LINES // len(marked) - 1 :]
-        if (ttl := claim_is_kept_until(job, slot) - time.time()) > 0
-    ]
-    backend.write(*([claim] for claim in claims))
-    accounts.change({job.id: partial(mark, job) for job in marked})
-    lines = (
-        Run(job.name, slot, Outcome.MARKED_DONE, "mark-done", reason=reason, by=by, job_id=job.id)
-        for job in marked
-        for slot in picked[job].slots[-_MOST_LINES // len(marked) - 1 :]
-    )
-    write_history(backend, lines)
-    # For the alerts. What the slots have held up is open, and so is looked at anyway.
-    call(
-        backend,
-        {
-            job.id: time.time()
-            for job in marked
-            if found[job.name].record.lasting_troubles and schedule.alerts
-        },
-    )
-    record_action(backend, schedule, "mark-done", [job.name for job in marked], by, reason)
-    return picked
+def _retry_candidates(account: Account, now: float, again: bool, server: str | None) -> Iterator[int]:
+    timetable = account.timetable
+    if not timetable:
+        return
+    if server:
+        for trouble in account.record.lasting_troubles:
+            if trouble.server == server and timetable.has(trouble.slot):
+                yield trouble.slot
+    if again:
+        latest = latest_slot(timetable.timing, now)
+        if latest:
+            yield latest
+    for first, last, state in reversed(account.record.states.entries):
+        if state.fate not in WENT_WRONG:
+            continue
+        slot = latest_slot(timetable.timing, last)
+        if slot and slot >= first and timetable.has(slot) and account.fate(slot, now).can_be_repaired:
+            yield slot
+            return
 
 
-def _latest_to_repair(accounts: list[Account], now: float, again: bool, server: str | None) -> int | None:
-    def candidates(account: Account) -> Iterator[int]:
-        if table := account.timetable:
-            troubles = account.record.lasting_troubles if server else ()
-            yield from (each.slot for each in troubles if each.server == server and table.has(each.slot))
-            yield from filter(None, [latest_slot(table.timing, now)] * again)
-            for first, last, state in reversed(account.record.states.entries):
-                slot = latest_slot(table.timing, last) if state.fate in WENT_WRONG else None
-                if slot and slot >= first and table.has(slot) and account.fate(slot, now).can_be_repaired:
-                    yield slot
-                    return
+class _Planner:
+    """Collects the slots of one retry. Each job must be added after the jobs that it needs."""
 
-    return max((slot for account in accounts for slot in candidates(account)), default=None)
+    def __init__(self, snapshot: Reading, open_request_ids: set[str], again: bool) -> None:
+        self.left_out: list[LeftOut] = []
+        self._accounts = snapshot.accounts
+        self._now = snapshot.now
+        self._open_request_ids = open_request_ids
+        self._again = again
+        # By the job's name.
+        self._planned: dict[str, set[int]] = {}
 
+    def add(self, job: Job, slots: list[int]) -> list[int]:
+        """Plans those of the slots that can run, and returns them. The others go into `left_out`."""
+        runnable = []
+        for slot in slots:
+            if why := self._obstacle(self._accounts[job.name], slot):
+                self.left_out.append(LeftOut(job, slot, why))
+            else:
+                runnable.append(slot)
+        self._planned[job.name] = set(runnable)
+        return runnable
 
-def _following(
-    job: Job, found: dict[str, Account], planned: dict[str, set[int]], now: float, again: bool
-) -> Iterator[int]:
-    account = found[job.name]
-    for needed in (each for each in account.needs if planned.get(each.name)):
-        for repaired in planned[needed.name] if needed.job else ():
-            fates = (
-                (slot, account.fate(slot, now).fate)
-                for slot in slots_that_need(job, needed.job or job, repaired, now)
-            )
-            slots = [
-                slot
-                for slot, fate in fates
-                if fate in _WAS_HELD_UP or (again and fate not in (Fate.FILTERED, Fate.RUNNING))
-            ]
-            yield from slots if job.catch_up_all else slots[-1:]
+    def slots_that_follow(self, dependant: Job) -> list[int]:
+        """Returns the dependant's slots that should run after those that are planned so far."""
+        slots: set[int] = set()
+        for needed in self._accounts[dependant.name].needs:
+            if not needed.job:
+                continue
+            for needed_slot in self._planned.get(needed.name, ()):
+                slots.update(self._slots_after(dependant, needed.job, needed_slot))
+        return sorted(slots)
 
+    def _slots_after(self, dependant: Job, needed: Job, needed_slot: int) -> list[int]:
+        candidates = slots_that_need(dependant, needed, needed_slot, self._now)
+        slots = [slot for slot in candidates if self._should_follow(dependant, slot)]
+        return slots if dependant.catch_up_all else slots[-1:]
 
-def _obstacle(
-    account: Account, slot: int, planned: dict[str, set[int]], open_ids: set[str], now: float
-) -> str | None:
-    if (mark := account.record.wanted.of(slot)) and mark.fate == Fate.OWED and mark.reason in open_ids:
-        return f"the request {mark.reason} has it already, and must end first"
-    for needed, its_slot, answer in account.unmet(slot, now):
-        if its_slot not in planned.get(needed.name, ()) and answer.is_at_rest:
-            return f"it needs {needed.name}, which has not succeeded either"
-    return None
+    def _should_follow(self, dependant: Job, slot: int) -> bool:
+        status = self._accounts[dependant.name].fate(slot, self._now).fate
+        if self._again:
+            return status not in _NEVER_RUN_AGAIN
+        return status in _WAS_HELD_UP
+
+    def _obstacle(self, account: Account, slot: int) -> str | None:
+        """Why this retry cannot run the slot, or None if it can."""
+        mark = account.record.wanted.of(slot)
+        if mark and mark.fate == Fate.OWED and mark.reason in self._open_request_ids:
+            return f"the request {mark.reason} has it already, and must end first"
+        for needed, needed_slot, answer in account.unmet(slot, self._now):
+            is_planned = needed_slot in self._planned.get(needed.name, ())
+            if not is_planned and answer.is_at_rest:
+                return f"it needs {needed.name}, which has not succeeded either"
+        return None

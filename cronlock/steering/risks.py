@@ -4,11 +4,17 @@ from cronlock.backend.client import Backend
 
 
 def storing_risks(backend: Backend, what: str) -> list[str]:
-    """Ask before storing it: this can fail, and what was stored must never be reported as an error."""
+    """Returns the warnings about keeping a "pause" or a "request" in this backend.
+
+    Ask before storing it: this can fail, and what was stored must never be reported as an error.
+    """
     risks = backend.call(lambda store: store.risks())
     if backend.store.volatile and not risks:
         risks = ["It keeps nothing over a restart."]
-    local = (
-        [] if backend.store.shared else [f"this backend is local, so other machines do not see the {what}."]
-    )
-    return local + ([f"the backend may forget this {what}. {' '.join(risks)}"] if risks else [])
+
+    warnings = []
+    if not backend.store.shared:
+        warnings.append(f"this backend is local, so other machines do not see the {what}.")
+    if risks:
+        warnings.append(f"the backend may forget this {what}. {' '.join(risks)}")
+    return warnings

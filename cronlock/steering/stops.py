@@ -13,11 +13,12 @@ from cronlock.reports.words import MOST_NAMED
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.requests import jobs_named_by, with_dependants
 from cronlock.steering.actions import record_action
-from cronlock.steering.requests import find_request, withdraw
+from cronlock.steering.request_queue import find_request, withdraw
 from cronlock.text import command_line, quoted
 
 
 class Stopping(NamedTuple):
+    # Those that have been told to stop.
     copies: list[Run]
     warnings: list[str]
     # The one that was to be withdrawn, as it now stands.
@@ -25,40 +26,66 @@ class Stopping(NamedTuple):
 
 
 def stop(backend: Backend, schedule: Schedule, names: Iterable[str], by: str) -> Stopping:
-    """The name of a job with `for_each` stands for its items. It does not wait for the copies to end."""
-    jobs = [each for name in names for each in [job.name for job in schedule.items_of(name)] or [name]]
-    copies, last = read_activity(backend, schedule, jobs)
-    for run in copies:
+    """Tells every running copy of these jobs to stop, and does not wait for them to end."""
+    activity = read_activity(backend, schedule, _expand_items(schedule, names))
+    for run in activity.running:
         order_stop(backend, run.run_id, by)
-    busy = [run.job for run in copies]
-    silent = [may_still_run(run) for name, run in last.items() if name not in busy and went_silent(run)]
-    return Stopping(copies, silent[:MOST_NAMED] + record_action(backend, schedule, "stop", busy, by))
+
+    stopped = [run.job for run in activity.running]
+    silent = [run for name, run in activity.last.items() if name not in stopped and went_silent(run)]
+    warnings = [may_still_run(run) for run in silent[:MOST_NAMED]]
+    warnings += record_action(backend, schedule, "stop", stopped, by)
+    return Stopping(activity.running, warnings)
 
 
 def stop_request(
     backend: Backend, schedule: Schedule, names: Iterable[str], request_id: str, by: str
 ) -> Stopping:
-    """Raises `Invalid` unless the request is for one of these jobs. Their other copies go on."""
+    """Withdraws a request and stops what it has begun. The jobs' other copies go on.
+
+    Raises `Invalid` unless the request is for one of the named jobs.
+    """
     request = find_request(backend, request_id)
     name = schedule.name_of(request.job)
-    given, items = set(names), {job.name for job in schedule.items_of(name)}
-    if name not in given and not (items and items <= given):
-        cure = command_line("stop", name, "--request", request.id)
-        raise Invalid(f"the request {request.id} is for {quoted(name)}. To withdraw it: {cure}")
-    now = withdraw(backend, schedule, request, by)._replace(name=name)
-    chain = [job.name for job in with_dependants(jobs_named_by(request, schedule), schedule)]
-    running = read_activity(backend, schedule, chain).running
-    copies = [run for run in running if run.request == request.id or run.run_id == now.run_id]
-    is_news = now.state == WITHDRAWN and not request.has_ended
-    return Stopping(
-        copies, record_action(backend, schedule, "stop", [name] * is_news, by, f"request {now.id}"), now
-    )
+    if not _is_among(schedule, name, set(names)):
+        right_command = command_line("stop", name, "--request", request.id)
+        raise Invalid(f"the request {request.id} is for {quoted(name)}. To withdraw it: {right_command}")
+
+    current = withdraw(backend, schedule, request, by)._replace(name=name)
+    chain = with_dependants(jobs_named_by(request, schedule), schedule)
+    running = read_activity(backend, schedule, [job.name for job in chain]).running
+    copies = [run for run in running if run.request == request.id or run.run_id == current.run_id]
+
+    is_newly_withdrawn = current.state == WITHDRAWN and not request.has_ended
+    stopped = [name] if is_newly_withdrawn else []
+    warnings = record_action(backend, schedule, "stop", stopped, by, f"request {current.id}")
+    return Stopping(copies, warnings, current)
 
 
 def went_silent(run: Run) -> bool:
-    """Without a lease, or cut off from the backend, a job can outlive its runner's silence."""
+    """Whether the run counts as dead only because its runner is no longer heard from.
+
+    Without a lease, or cut off from the backend, the job itself can still be running.
+    """
     return run.outcome == Outcome.DIED and run.seconds is None
 
 
 def may_still_run(run: Run) -> str:
+    """The warning about a run that went silent."""
     return f"{run.job} may still be running: its runner went silent. See pid {run.pid} on {run.server}"
+
+
+def _expand_items(schedule: Schedule, names: Iterable[str]) -> list[str]:
+    """The names, with that of a job with `for_each` replaced by those of its items."""
+    expanded = []
+    for name in names:
+        if items := schedule.items_of(name):
+            expanded += [item.name for item in items]
+        else:
+            expanded.append(name)
+    return expanded
+
+
+def _is_among(schedule: Schedule, name: str, names: set[str]) -> bool:
+    """Whether the job is named, either by its own name or by those of all its items."""
+    return name in names or names.issuperset(_expand_items(schedule, [name]))

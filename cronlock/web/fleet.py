@@ -18,7 +18,7 @@ from cronlock.reports.status import STATES, TROUBLE, JobState, Status, read_stat
 from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.requests import read_open_requests
+from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count
 from cronlock.web.words import state_in_words
 

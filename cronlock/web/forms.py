@@ -16,7 +16,7 @@ from cronlock.reports.activity import read_activity
 from cronlock.reports.names import id_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering import pauses, repairs, requests, stops
+from cronlock.steering import pauses, repairs, request_queue, stops
 from cronlock.steering.risks import storing_risks
 from cronlock.text import count, quoted
 from cronlock.web.fleet import known_jobs
@@ -64,13 +64,15 @@ def start(backend: Backend, schedule: Schedule) -> Form:
 
     def submit(by: str) -> Done:
         given = {name: value for name in job.params if (value := request.form.get(f"param-{name}"))}
-        return _ask(backend, lambda: requests.start(backend, job, by, given, key=sent_form()))
+        return _ask(backend, lambda: request_queue.start(backend, job, by, given, key=sent_form()))
 
     return Form(job.name, job_url(job.name), {"job": job}, submit)
 
 
 def withdraw(backend: Backend, schedule: Schedule) -> Form:
-    found = requests.as_it_stands(backend, schedule, requests.find_request(backend, request.args["request"]))
+    found = request_queue.as_it_stands(
+        backend, schedule, request_queue.find_request(backend, request.args["request"])
+    )
     name = schedule.name_of(found.job)
 
     def submit(by: str) -> Done:

@@ -25,7 +25,7 @@ from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
 from cronlock.schedule.kinds import COMMAND
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.requests import read_open_requests
+from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count
 from cronlock.timeline.layout import end_of
 from cronlock.timeline.marks import Mark, mark_of

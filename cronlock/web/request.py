@@ -10,7 +10,7 @@ from cronlock.records.run import Run
 from cronlock.reports.names import read_named_runs
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.requests import jobs_named_by, with_dependants
-from cronlock.steering.requests import as_it_stands, held_back_by
+from cronlock.steering.request_queue import as_it_stands, held_back_by
 
 _NEWEST_OF_A_JOB = 120
 

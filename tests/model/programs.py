@@ -11,7 +11,7 @@ from cronlock.records.history import write_history
 from cronlock.records.leases import Lease, heartbeat, lease_key
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.load import load
-from cronlock.steering import requests
+from cronlock.steering import request_queue
 from tests.model.jobs import HOUR, LEASE, MINUTE, PATH, TICK
 from tests.model.simulation import Time
 
@@ -32,7 +32,7 @@ def tick():
 def withdraw(request_id):
     schedule = load(PATH)
     with closing(Backend(schedule.backend, schedule.namespace)) as backend:
-        requests.withdraw(backend, schedule, requests.find_request(backend, request_id), "somebody")
+        request_queue.withdraw(backend, schedule, request_queue.find_request(backend, request_id), "somebody")
 
 
 def tick_of_first_release(fleet):

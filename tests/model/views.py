@@ -6,7 +6,7 @@ from collections import defaultdict
 from cronlock.backend.client import Backend
 from cronlock.reports.explain import Explainer
 from cronlock.schedule.load import load
-from cronlock.steering.requests import read_open_requests
+from cronlock.steering.request_queue import read_open_requests
 from tests.model import programs
 from tests.model.jobs import MINUTE, PATH, clock, instant_of
 

@@ -1,0 +1,108 @@
+"""Lets slots count as successes without running them."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from cronlock.accounts.accounts import Accounts
+from cronlock.accounts.calls import call
+from cronlock.accounts.look import look, new_reading
+from cronlock.accounts.pick import Picked, pick_slots
+from cronlock.backend.client import Backend
+from cronlock.errors import Invalid
+from cronlock.records.claims import claim_is_kept_until, claim_key
+from cronlock.records.history import write_history
+from cronlock.records.holder import Holder
+from cronlock.records.run import Outcome, Run
+from cronlock.schedule.job import Job
+from cronlock.schedule.settings import Schedule
+from cronlock.slots.record import SlotRecord
+from cronlock.slots.states import DONE
+from cronlock.slots.timetable import stretch_of
+from cronlock.steering.actions import record_action
+from cronlock.stores import Write
+from cronlock.text import command_line, quoted
+
+# Of a long range, only about this many slots get a claim and a line in history.
+_MOST_LINES = 1000
+
+
+def mark_done(
+    backend: Backend,
+    schedule: Schedule,
+    jobs: Sequence[Job],
+    first: int,
+    last: int,
+    by: str,
+    reason: str | None,
+) -> dict[Job, Picked]:
+    """Marks the slots from `first` to `last` that have no success, and returns them.
+
+    Raises `Invalid`, and marks nothing, if one of the slots is running.
+    """
+    accounts = Accounts(backend, schedule)
+    by_name = look(accounts, new_reading(accounts), [job.id for job in jobs]).accounts
+    picked = {}
+    for job in jobs:
+        found = pick_slots(backend, by_name[job.name], first, last, again=False)
+        picked[job] = replace(found, slots=sorted(found.slots + found.unknown))
+    _refuse_running_slots(picked)
+
+    to_mark = {job: picked[job].slots for job in jobs if picked[job].slots}
+    newest = _newest_slots(to_mark)
+    _claim(backend, newest, by)
+    accounts.change({job.id: partial(_mark, job, slots) for job, slots in to_mark.items()})
+    write_history(backend, (_history_line(job, slot, by, reason) for job, slot in newest))
+
+    # The wake-up is for the alerts. Slots that these have held up are open, so ticks check them anyway.
+    if schedule.alerts:
+        in_trouble = [job for job in to_mark if by_name[job.name].record.lasting_troubles]
+    else:
+        in_trouble = []
+    call(backend, {job.id: time.time() for job in in_trouble})
+    record_action(backend, schedule, "mark-done", [job.name for job in to_mark], by, reason)
+    return picked
+
+
+def _refuse_running_slots(picked: dict[Job, Picked]) -> None:
+    for job, found in picked.items():
+        if found.running:
+            raise Invalid(
+                f"{quoted(job.name)} is running for that time. "
+                f"Let it end, or use `{command_line('stop', job.name)}`"
+            )
+
+
+def _newest_slots(slots_by_job: dict[Job, list[int]]) -> list[tuple[Job, int]]:
+    """The newest slots of each job. The jobs share `_MOST_LINES` equally."""
+    if not slots_by_job:
+        return []
+    share = math.ceil(_MOST_LINES / len(slots_by_job)) + 1
+    return [(job, slot) for job, slots in slots_by_job.items() for slot in slots[-share:]]
+
+
+def _claim(backend: Backend, slots: list[tuple[Job, int]], by: str) -> None:
+    """Takes the claims that are still free.
+
+    A job whose slots cannot be owed goes by its claim alone, and a tick may still be on its way to the slot.
+    """
+    batches = []
+    for job, slot in slots:
+        ttl = claim_is_kept_until(job, slot) - time.time()
+        if ttl > 0:
+            holder = Holder(server=by, slot=slot, trigger="mark-done")
+            batches.append([Write(claim_key(backend, job.id, slot), None, holder.encoded(), ttl)])
+    backend.write(*batches)
+
+
+def _mark(job: Job, slots: list[int], record: SlotRecord) -> None:
+    for slot in slots:
+        # It may have begun, or even succeeded, since it was picked.
+        if not record.running(slot) and not record.has_fate(slot, DONE):
+            record.mark_done(stretch_of(job.timing, slot), time.time())
+
+
+def _history_line(job: Job, slot: int, by: str, reason: str | None) -> Run:
+    return Run(job.name, slot, Outcome.MARKED_DONE, "mark-done", reason=reason, by=by, job_id=job.id)

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from tests.forks import ForkServer
 from tests.site import Site
 
-pytest_plugins = ["tests.servers.fixtures", "tests.clock", "tests.chat"]
+pytest_plugins = ["tests.servers.fixtures", "tests.clock", "tests.chat", "tests.releases"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -1,57 +1,63 @@
-"""Earlier releases beside this code, as in an upgrade. A server is named "new", or by its release."""
+"""The last release beside this code, as while a fleet is upgraded. The servers are named "old" and "new"."""
 
-import os
-import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from tests.accounts.support import ALL, HOURLY, Cron, at, told
+from tests.releases import LAST_RELEASE
 from tests.servers import wait_until
-from tests.servers.fixtures import missing
 from tests.site import BOTH_LOCKS, HOLD, LOG, job, minute
 
-FIRST, SECOND = "0.1.0", "0.2.0"
-COMMITS = {FIRST: "8c9ad3f", SECOND: "bbe9808"}
 NEW = {"server": "new"}
+WRITE_HISTORY = """
+import pathlib, sys, time
+from cronlock.backend.client import Backend
+from cronlock.records.history import write_history
+from cronlock.records.run import Run
 
-
-@pytest.fixture(scope="session")
-def releases(tmp_path_factory):
-    """For each release, the options under which a site's command is that release."""
-    found = {}
-    for version, commit in COMMITS.items():
-        folder = tmp_path_factory.mktemp("release")
-        try:
-            archive = ["git", "-C", Path(__file__).parents[1], "archive", commit, "cronlock"]
-            files = subprocess.run(archive, capture_output=True, check=True).stdout
-        except (FileNotFoundError, subprocess.CalledProcessError):
-            missing(f"git cannot find release {version}, commit {commit}. Try git fetch --unshallow")
-        subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
-        found[version] = {"server": version, "env": {"PYTHONPATH": folder}}
-    return found
-
-
-@pytest.fixture(params=COMMITS)
-def old(request, releases):
-    return releases[request.param]
+url, namespace, _, own = sys.argv[1:]
+backend = Backend(url, namespace, 60)
+backend.read("connect")
+pathlib.Path(f"ready-{own}").touch()
+while len(list(pathlib.Path().glob("ready-*"))) < 2:
+    time.sleep(0.01)
+start = int(pathlib.Path("ready-0").stat().st_mtime) // 60 * 60 - 86400
+for number in range(int(own), 120, 2):
+    for each, outcome in [(number, "running"), (number, "succeeded"), (number ^ 1, "succeeded")]:
+        at = start + 60 * each
+        write_history(backend, [Run("job", at, outcome, run_id=f"{each:032}", started_at=at, pid=1)])
+"""
 
 
 @pytest.fixture
-def second(releases):
-    """The first release with slot records, chains, pools and alerts."""
-    return releases[SECOND]
+def release(releases):
+    return releases[LAST_RELEASE]
+
+
+@pytest.fixture
+def old(release):
+    return release.server()
+
+
+@pytest.fixture
+def old_on_clock(release, moved_clock):
+    return release.server(clock=moved_clock)
+
+
+@pytest.fixture(params=["old", "new"])
+def first(request):
+    """The name of the server that begins."""
+    return request.param
+
+
+def in_turn(first, old):
+    return (old, NEW) if first == "old" else (NEW, old)
 
 
 def hourly(*arguments, **keys):
     return job(*arguments, **HOURLY, **keys)
-
-
-def on_clock(release, clock):
-    folders = (str(env["PYTHONPATH"]) for env in (release["env"], clock.env))
-    return release | {"env": {"PYTHONPATH": os.pathsep.join(folders)}}
 
 
 def meeting(servers):
@@ -83,29 +89,21 @@ def history(site, *arguments, **server):
 
 
 def test_an_old_server_is_its_release(site, old):
-    assert old["server"] in site.cronlock("--version", **old).out
+    assert LAST_RELEASE in site.cronlock("--version", **old).out
     where = [sys.executable, "-c", "import cronlock; print(cronlock.__file__)"]
     folder = str(old["env"]["PYTHONPATH"])
     assert [folder in site.cronlock(prefix=where, **server).out for server in (old, NEW)] == [True, False]
 
 
-@pytest.mark.parametrize(
-    "versions",
-    [[FIRST], pytest.param([SECOND], marks=pytest.mark.usually_on("file", "redis")), [FIRST, SECOND]],
-    ids=" and ".join,
-)
-def test_a_race_doubles_no_slot_and_loses_none_and_all_tell_the_same_history(fleet, releases, versions):
-    if fleet.server.kind == "sqlite" and sys.version_info >= (3, 15) and FIRST in versions:
-        pytest.skip("version 0.1 cannot open SQLite on Python 3.15")
-    olds = [releases[version] for version in versions]
-    servers = [*olds, NEW]
+def test_a_race_doubles_no_slot_and_loses_none_and_both_tell_the_same_history(fleet, old):
+    servers = [old, NEW]
     keys = [{"run_in_background": n % 3 == 0, **({"catch_up": "1h"} if n % 2 else {})} for n in range(12)]
     due = [job(f"due-{n}", **own) for n, own in enumerate(keys)]
     missed = [
         job(f"missed-{n}", cron=at_minutes(1), catch_up="1h", run_in_background=n < 2) for n in range(6)
     ]
     fleet.write(*meeting(servers), *due, *missed, defaults=BOTH_LOCKS)
-    fleet.tick(0, "--wait", **olds[0])
+    fleet.tick(0, "--wait", **old)
 
     runners = [fleet.start_tick(5, "--wait", **server) for server in servers]
     assert [runner.finish()[::2] for runner in runners] == [(0, "")] * len(servers)
@@ -113,17 +111,14 @@ def test_a_race_doubles_no_slot_and_loses_none_and_all_tell_the_same_history(fle
     slots = {0: due, 1: missed, 5: meeting(servers) + due}
     expected = Counter((each["name"], minute(n)) for n, jobs in slots.items() for each in jobs)
     assert Counter(run[:2] for run in ran(fleet)) == expected
-    assert {server for name, _, server in ran(fleet) if name.startswith("meet")} == {*versions, "new"}
+    assert {server for name, _, server in ran(fleet) if name.startswith("meet")} == {"old", "new"}
 
-    def runs_in_history(server):
-        # Since 0.2.0, history also has the minutes in which nobody ticked.
-        return {id: run for id, run in history(fleet, **server).items() if run["outcome"] != "missed"}
-
-    as_new = runs_in_history(NEW)
-    assert sorted((run["job"], run["slot"], run["server"]) for run in as_new.values()) == sorted(ran(fleet))
-    for as_old in map(runs_in_history, olds):
-        assert as_old.keys() == as_new.keys()
-        assert all(run.items() <= as_new[run_id].items() for run_id, run in as_old.items())
+    as_old, as_new = history(fleet, **old), history(fleet, **NEW)
+    # History also has the minutes in which nobody ticked.
+    runs = [run for run in as_new.values() if run["outcome"] != "missed"]
+    assert sorted((run["job"], run["slot"], run["server"]) for run in runs) == sorted(ran(fleet))
+    assert as_old.keys() == as_new.keys()
+    assert all(run.items() <= as_new[run_id].items() for run_id, run in as_old.items())
 
 
 @pytest.mark.usually_on("file", "redis", "memcached", "postgresql")
@@ -156,27 +151,27 @@ def test_a_pause_of_one_server_does_not_pause_the_old_ones(redis_fleet, old):
     assert redis_fleet.tick(**NEW).outcomes == ["skipped_paused"]
     assert redis_fleet.tick(**old).outcomes == ["succeeded"]
     pauses = redis_fleet.cronlock("status", "--json", **old).json["paused"]
-    assert [pause["server"] for pause in pauses] == ([] if old["server"] == FIRST else ["new"])
+    assert [pause["server"] for pause in pauses] == ["new"]
 
 
-def test_the_first_release_takes_neither_waiting_nor_missed_for_a_run(redis_fleet, releases):
-    site, old = redis_fleet, releases[FIRST]
+def test_the_old_one_sees_what_runs_waits_and_was_missed_as_the_new_one_does(redis_fleet, old):
+    site = redis_fleet
     site.write(job(command=HOLD, run_in_background=True, on_overlap="wait", **BOTH_LOCKS))
     site.tick(0, **NEW)
     site.wait_for_runs(1)
     site.tick(1, **NEW)
     site.tick(3, **NEW)
-    seen = {run["outcome"] for flags in ([], ["--skips"]) for run in history(site, *flags, **NEW).values()}
-    assert {"waiting", "missed"} <= seen
 
-    site.write(job(command=HOLD, **BOTH_LOCKS))
-    assert [(run["slot"], run["outcome"]) for run in history(site, **old).values()] == [
-        (minute(0), "running")
-    ]
-    assert [run["slot"] for run in site.cronlock("status", "--json", **old).json["running"]] == [minute(0)]
-    for number in (1, 2):
-        verdict = site.cronlock("why", "job", "--json", "--at", minute(number), **old).json["verdict"]
-        assert verdict not in ("succeeded", "failed", "running", "died")
+    def seen_by(server):
+        lines = {(run["slot"], run["outcome"]) for run in history(site, "--skips", **server).values()}
+        running = [run["slot"] for run in site.cronlock("status", "--json", **server).json["running"]]
+        whys = [site.cronlock("why", "job", "--json", "--at", minute(n), **server) for n in (1, 2)]
+        return lines, running, [why.json["verdict"] for why in whys]
+
+    lines, running, verdicts = seen_by(NEW)
+    assert {"running", "waiting", "missed"} <= {outcome for _, outcome in lines}
+    assert running == [minute(0)]
+    assert seen_by(old) == (lines, running, verdicts)
 
 
 def test_the_old_ones_starting_point_holds_and_each_leaves_what_the_other_caught_up(redis_fleet, old):
@@ -188,23 +183,15 @@ def test_the_old_ones_starting_point_holds_and_each_leaves_what_the_other_caught
     assert ran(site) == [("job", minute(5), "new"), ("job", minute(15), old["server"])]
 
 
-def test_a_failure_that_the_old_one_stored_opens_whole(redis_fleet, old):
-    redis_fleet.write(job(command="echo no luck; exit 3", **BOTH_LOCKS))
-    [stored] = redis_fleet.tick(**old).records
-    [opened] = history(redis_fleet, **NEW).values()
-    assert (opened["exit_code"], opened["output"]) == (3, "no luck\n")
-    assert stored.items() <= opened.items()
-
-
 @pytest.mark.usually_on("file", "redis", "postgresql")
-def test_a_race_for_backlogs_chains_and_a_pool_runs_each_slot_once_and_in_order(fleet, second):
-    servers = [second, NEW]
+def test_a_race_for_backlogs_chains_and_a_pool_runs_each_slot_once_and_in_order(fleet, old):
+    servers = [old, NEW]
     alone = f"mkdir in-pool && {LOG} && rmdir in-pool"
     pooled = [job(f"pooled-{n}", alone, cron=at_minutes(5), pool="one") for n in range(4)]
     backlogs = [job(f"extract-{n}", **ALL) for n in range(2)]
     backlogs += [job(f"load-{n}", needs=f"extract-{n}", **ALL) for n in range(2)]
     fleet.write(*meeting(servers), *backlogs, *pooled, pools={"one": 1})
-    fleet.tick(0, **second)
+    fleet.tick(0, **old)
 
     runners = [fleet.start_tick(5, **server) for server in servers]
     assert [runner.finish()[::2] for runner in runners] == [(0, ""), (0, "")]
@@ -219,10 +206,9 @@ def test_a_race_for_backlogs_chains_and_a_pool_runs_each_slot_once_and_in_order(
         assert order.index((name.replace("load", "extract"), slot)) <= order.index((name, slot))
 
 
-@pytest.mark.parametrize("first", [SECOND, "new"])
-def test_each_waits_for_the_others_run_and_place_and_goes_on_from_its_success(redis_fleet, second, first):
+def test_each_waits_for_the_others_run_and_place_and_goes_on_from_its_success(redis_fleet, old, first):
     site = redis_fleet
-    one, other = (second, NEW) if first == SECOND else (NEW, second)
+    one, other = in_turn(first, old)
     elsewhere = {"cron": at_minutes(0), "hosts": [other["server"]]}
     site.write(
         job("extract", HOLD, cron=at_minutes(0), pool="one", hosts=[first]),
@@ -243,10 +229,11 @@ def test_each_waits_for_the_others_run_and_place_and_goes_on_from_its_success(re
     assert sorted(run.job for run in site.runs()) == ["extract", "load", "pooled"]
 
 
-@pytest.mark.parametrize("first", [SECOND, "new"])
-def test_each_reruns_what_died_under_the_other_and_a_race_reruns_it_once(site, moved_clock, second, first):
-    cron, old = Cron(site, moved_clock), on_clock(second, moved_clock)
-    one, other = (old, NEW) if first == SECOND else (NEW, old)
+def test_each_reruns_what_died_under_the_other_and_a_race_reruns_it_once(
+    site, moved_clock, old_on_clock, first
+):
+    cron = Cron(site, moved_clock)
+    one, other = in_turn(first, old_on_clock)
     site.write(job(command=HOLD, **HOURLY, rerun_if_died=True), lease="30s")
     for number, server in enumerate([one, other]):
         cron.move_to(number)
@@ -262,63 +249,31 @@ def test_each_reruns_what_died_under_the_other_and_a_race_reruns_it_once(site, m
     assert [run.server for run in site.runs()[:2]] == [one["server"], other["server"]]
 
 
-def test_the_slots_pauses_history_and_incidents_that_the_second_release_stored_open_whole(
-    site, chat, moved_clock, second
+def test_an_incident_that_one_opened_is_not_told_again_by_the_other_and_recovers_once(
+    site, chat, moved_clock, old_on_clock, first
 ):
-    cron, old = Cron(site, moved_clock), on_clock(second, moved_clock)
-    site.write(
-        hourly("owed", hosts=["new"], **ALL),
-        hourly("waiting", needs="owed", **ALL),
-        hourly("failing", f"{LOG}; test -e mended"),
-        hourly("paused", **ALL),
-        hourly(
-            "died",
-            f'{LOG}; [ "$CRONLOCK_TRIGGER" = rerun ] || [ "$CRONLOCK_SLOT" != {at(60)} ] || sleep 200',
-            rerun_if_died=True,
-            hosts=[SECOND, "new"],
-        ),
-        defaults={"on_one_server": True},
-        lease="30s",
-    )
-    site.cronlock("run", **old)
-    site.cronlock("pause", "paused", "--reason", "audit", **old)
-    cron.move_to(60)
-    runner = site.start("run", **old)
-    wait_until(lambda: len(history(site, "died", **old)) == 2, "the run to be in history")
-    runner.kill()
-    runner.wait()
-    # A server that may not run the job again finds the death, and leaves it in the record.
-    cron.move_to(62)
-    site.cronlock("run", **old | {"server": "onlooker"})
-    assert sorted(told(chat)) == [("died", "died"), ("failed", "failing")]
+    cron = Cron(site, moved_clock)
+    one, other = in_turn(first, old_on_clock)
+    site.write(hourly(command="test -e mended", on_one_server=True))
 
-    as_old, as_new = (site.cronlock("status", "--json", **server).json for server in (old, NEW))
-    owed = [("owed", 0), ("owed", 60), ("waiting", 0), ("waiting", 60), ("paused", 60), ("died", 60)]
-    for status in (as_old, as_new):
-        assert sorted((each["job"], each["slot"]) for each in status["owed"]) == sorted(
-            (name, at(n)) for name, n in owed
-        )
-        assert [(pause["job"], pause["reason"]) for pause in status["paused"]] == [("paused", "audit")]
-    stored, opened = (history(site, **server) for server in (old, NEW))
-    assert {run["outcome"] for run in stored.values()} >= {"succeeded", "failed", "died"}
-    for run_id, run in stored.items():
-        if run["pid"]:
-            assert (run | {"reason": None}).items() <= (opened[run_id] | {"reason": None}).items()
+    def tick(number, *servers):
+        cron.move_to(number)
+        for server in servers:
+            site.cronlock("run", **server)
 
-    cron.tick_for_alerts(63, "new")
-    assert (cron.ran("paused"), told(chat)[2:]) == ([0], [("recovered", "died")])
-    site.cronlock("resume", "paused", **NEW)
+    tick(0, one, other)
+    tick(60, other, one)
+    assert told(chat) == [("failed", "job")]
     (site.folder / "mended").touch()
-    cron.tick(120, "new")
-    for name in ("owed", "waiting", "failing", "paused"):
-        assert cron.ran(name) == [0, 60, 120]
-    assert (cron.ran("died"), told(chat)[3:]) == ([0, 60, 60, 120], [("recovered", "failing")])
+    tick(120, other, one)
+    tick(121, one, other)
+    assert told(chat) == [("failed", "job"), ("recovered", "job")]
 
 
 def test_neither_an_upgrade_nor_a_mixed_fleet_sends_an_alert_about_what_is_over(
-    site, chat, moved_clock, second
+    site, chat, moved_clock, old_on_clock
 ):
-    cron, old = Cron(site, moved_clock), on_clock(second, moved_clock)
+    cron, old = Cron(site, moved_clock), old_on_clock
     site.write(
         hourly("plain"),
         hourly("everywhere", on_one_server=False),
@@ -337,11 +292,11 @@ def test_neither_an_upgrade_nor_a_mixed_fleet_sends_an_alert_about_what_is_over(
     for number in (0, 1, 75, 76, 120, 121, 122, 123):
         cron.move_to(number)
         site.cronlock("run", **old)
-    assert {"failed", "missed", "recovered"} == set(chat.events)
+    assert {"failed", "blocked", "missed", "recovered"} == set(chat.events)
     chat.messages.clear()
 
     # The same server, with the state folder that the old release has left.
-    cron.tick_for_alerts(124, SECOND)
+    cron.tick_for_alerts(124, "old")
     for number, server in [
         (180, old | {"server": "b"}),
         (183, NEW),
@@ -354,16 +309,96 @@ def test_neither_an_upgrade_nor_a_mixed_fleet_sends_an_alert_about_what_is_over(
     assert (told(chat), cron.ran("load")) == ([], [60, 120, 180, 240])
 
 
-def test_alerts_that_come_with_an_upgrade_from_the_first_release_tell_nothing_of_its_time(
-    site, chat, moved_clock, releases
+def ask(site, *arguments, **server):
+    result = site.cronlock(*arguments, "--json", **server)
+    assert result.status == 0, result.err
+    return result.json
+
+
+@pytest.mark.usually_on("file", "redis", "memcached", "postgresql")
+def test_a_race_for_the_requests_of_both_runs_each_once(fleet, old):
+    servers = [old, NEW]
+    refund = {"name": "refund", "command": 'echo "$ORDER" >> orders', "params": {"ORDER": {}}}
+    fleet.write(refund)
+    requests = [ask(fleet, "start", "refund", "-p", f"ORDER={n}", **servers[n % 2]) for n in range(6)]
+
+    runners = [
+        fleet.start("run", **server | {"server": name})
+        for name, server in zip("abcd", servers * 2, strict=True)
+    ]
+    assert [runner.finish() for runner in runners] == [(0, "", "")] * 4
+
+    assert sorted(fleet.read("orders").split()) == list("012345")
+    for server in servers:
+        runs = history(fleet, **server).values()
+        assert sorted(run["request"] for run in runs) == sorted(request["id"] for request in requests)
+        assert ask(fleet, "status", **server)["requests"] == []
+
+
+def test_each_carries_out_the_others_retry_and_a_race_runs_its_chain_once(
+    site, moved_clock, old_on_clock, first
 ):
-    cron, old = Cron(site, moved_clock), on_clock(releases[FIRST], moved_clock)
-    jobs = [job("plain", **HOURLY, **BOTH_LOCKS), job(**HOURLY, **BOTH_LOCKS, catch_up="10m")]
-    site.write(*jobs, alerts=None)
-    for number in (0, 120):
+    cron = Cron(site, moved_clock)
+    one, other = in_turn(first, old_on_clock)
+    site.write(
+        hourly(
+            "load", f"{LOG}; test -e mended", on_one_server=True, on_request=True, hosts=[other["server"]]
+        ),
+        hourly("report", needs="load"),
+    )
+    site.cronlock("run", **other)
+    (site.folder / "mended").touch()
+    cron.move_to(1)
+    ask(site, "retry", "load", **one)
+    for number in (2, 3):
         cron.move_to(number)
-        assert site.cronlock("run", **old).status == 0
-    site.write(*jobs)
-    cron.tick_for_alerts(125, FIRST)
-    cron.tick_for_alerts(180, FIRST)
-    assert (told(chat), cron.ran()) == ([], [0, 120, 180])
+        runners = [site.start("run", **server) for server in (one, other)]
+        assert [runner.finish().status for runner in runners] == [0, 0]
+    assert (cron.ran("load"), cron.ran("report")) == ([0, 0], [0])
+    assert ask(site, "status", **one)["requests"] == []
+
+
+def test_each_obeys_the_others_withdrawal_and_mark_done(site, moved_clock, old_on_clock, first):
+    cron = Cron(site, moved_clock)
+    one, other = in_turn(first, old_on_clock)
+    site.write(
+        hourly("load", f"{LOG}; false", on_one_server=True, on_request=True), hourly("report", needs="load")
+    )
+    site.cronlock("run", **other)
+    request = ask(site, "start", "load", **other)
+    assert site.cronlock("stop", "load", "--request", request["id"], **one).status == 0
+    assert site.cronlock("mark-done", "load", "--at", at(0), "--reason", "by hand", **one).status == 0
+    cron.move_to(1)
+    site.cronlock("run", **other)
+    assert (cron.ran("load"), cron.ran("report")) == ([0], [0])
+
+
+def test_each_finds_the_death_of_a_request_that_the_other_ran(site, moved_clock, old_on_clock, first):
+    cron = Cron(site, moved_clock)
+    one, other = in_turn(first, old_on_clock)
+    site.write({"name": "job", "command": HOLD, "on_request": True, "rerun_if_died": 1}, lease="30s")
+    ask(site, "start", "job", **one)
+    runner = site.start("run", **one)
+    wait_until(lambda: site.runs() and history(site, **one), "the run to be in history")
+    runner.kill()
+    runner.wait()
+    site.let_go()
+    for number, server in [(2, other), (3, one)]:
+        cron.move_to(number)
+        site.cronlock("run", **server)
+    assert [run.server for run in site.runs()] == [one["server"], other["server"]]
+
+
+@pytest.mark.usually_on("file", "redis", "memcached", "postgresql")
+def test_a_race_to_write_the_pages_of_history_loses_no_run_and_counts_none_twice(fleet, old):
+    """Each server runs its own release's code, and each run's end comes from both."""
+    fleet.write(job())
+    program = [sys.executable, "-c", WRITE_HISTORY, fleet.settings["backend"], fleet.settings["namespace"]]
+    writers = [fleet.start(number, prefix=program, **server) for number, server in enumerate([old, NEW])]
+    assert [writer.finish() for writer in writers] == [(0, "", "")] * 2
+
+    assert fleet.stored("runs", "job", "10"), "there are no pages"
+    for server in (old, NEW):
+        runs = ask(fleet, "history", "--limit", "1000", **server)
+        assert sorted(run["run_id"] for run in runs) == [f"{number:032}" for number in range(120)]
+        assert ask(fleet, "metrics", **server)[0]["successes_total"] == 120

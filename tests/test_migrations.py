@@ -424,18 +424,28 @@ def test_an_undelivered_result_arrives_and_is_no_death(site, own_server, release
     assert (site.lease_holder(), list(site.state("old").glob("undelivered/*"))) == (None, [])
 
 
-@since_0_2
-def test_an_undelivered_refusal_arrives_and_its_slot_is_not_missed(site, own_server, chat, release):
+@stored_by("0.2.0")
+@pytest.mark.parametrize(
+    ("kind", "verdict"), [("refused", "skipped_filter"), ("skipped", "skipped_running"), ("taken", "taken")]
+)
+def test_an_undelivered_note_arrives_and_its_slot_is_not_missed(
+    site, own_server, chat, release, kind, verdict
+):
+    """An outage cannot be timed to the other two notes, so they get the file that a refusal has left."""
     refuses = "touch asked; until [ -e go ]; do sleep 0.1; done; false"
     site.using(own_server("redis")).write(hourly(when=refuses, catch_up="10m"), backend_timeout="1s")
     end_during_an_outage(site, release, (site.folder / "asked").exists)
-    # With no history, only the result in the slot record says that the slot was held back on purpose.
-    for path in site.state("old").glob("undelivered/*/*"):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"runs": []}))
+    [path] = site.state("old").glob("undelivered/*/*")
+    delivery = json.loads(path.read_text())
+    [note] = delivery["results"]
+    assert note["kind"] == "refused"
+    # Without the line for history, only the note says what became of the slot.
+    path.write_text(json.dumps(delivery | {"runs": [], "results": [note | {"kind": kind}]}))
+
     for number in (20, 21):
         site.tick(number, server="old")
+    assert site.cronlock("why", "job", "--json", "--at", minute(0)).json["verdict"] == verdict
     assert (site.runs(), "missed" in chat.events) == ([], False)
-    assert site.cronlock("history", "--json", "--failed").json == []
     assert list(site.state("old").glob("undelivered/*")) == []
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
@@ -16,7 +15,7 @@ from cronlock.reports.names import id_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 
-# None for a name that is not in this server's schedule.
+# The jobs that a view is about, by name. None for a name that is not in this server's schedule.
 Jobs = Mapping[str, Job | None]
 
 
@@ -31,37 +30,70 @@ class HeldLease(NamedTuple):
 
 class Activity(NamedTuple):
     running: list[Run]
+    # By the job's name, its latest run that has ended.
     last: dict[str, Run]
 
 
 def read_leases(
     backend: Backend, schedule: Schedule, names: Collection[str], of_any_scope: bool = False
 ) -> list[HeldLease]:
-    """With `of_any_scope`, also those that were taken under another `overlap_scope`."""
+    """Returns the leases that these jobs hold.
+
+    With `of_any_scope`, also those that were acquired under another `overlap_scope`.
+    """
     keys = [(name, lease_key(backend, id_of(schedule, name))) for name in names]
-    jobs = {name: None if of_any_scope else schedule.find(name) for name in names}
-    if per_server := [name for name, job in jobs.items() if not job or job.overlap_scope == "server"]:
-        listed = {server_name(), *(server.name for server in read_servers(backend))}
-        ids = [id_of(schedule, name) for name in per_server]
-        for name, job_id, head in zip(per_server, ids, journals(backend, RUNS, ids), strict=True):
-            # A server that ticks no more has left the list, and may still run the job.
-            servers = sorted(listed | {run.server for run in head.entries(Outcome.RUNNING)})
-            keys += [(name, lease_key(backend, job_id, server)) for server in servers]
+    distinct = dict.fromkeys(names)
+    per_server = [name for name in distinct if of_any_scope or _may_have_server_leases(schedule.find(name))]
+    if per_server:
+        keys += _read_server_lease_keys(backend, schedule, per_server)
     values = backend.read_each([key for _, key in keys])
     return [HeldLease(name, key, value) for (name, key), value in zip(keys, values, strict=True) if value]
 
 
+def _may_have_server_leases(job: Job | None) -> bool:
+    return job is None or job.overlap_scope == "server"
+
+
+def _read_server_lease_keys(backend: Backend, schedule: Schedule, names: list[str]) -> list[tuple[str, str]]:
+    """Returns each job's name with the key of its lease, once for each server that may hold one."""
+    known_servers = {server_name(), *(server.name for server in read_servers(backend))}
+    ids = [id_of(schedule, name) for name in names]
+    keys = []
+    for name, job_id, head in zip(names, ids, journals(backend, RUNS, ids), strict=True):
+        # A server that ticks no more has left the list, and may still run the job.
+        running_on = {run.server for run in head.entries(Outcome.RUNNING)}
+        for server in sorted(known_servers | running_on):
+            keys.append((name, lease_key(backend, job_id, server)))
+    return keys
+
+
 def read_activity(backend: Backend, schedule: Schedule, names: Collection[str]) -> Activity:
     # A lease shows a run before history does; history also knows the runs that have no lease.
-    runs = {run.run_id: run for run in map(HeldLease.as_run, read_leases(backend, schedule, names))}
-    recorded: list[Run] = []
-    for name, journal in zip(
-        names, journals(backend, RUNS, [id_of(schedule, name) for name in names]), strict=True
-    ):
-        ended = (run for run in journal.entries() if run.outcome != Outcome.RUNNING)
-        recorded += (replace(run, job=name) for run in [*journal.entries(Outcome.RUNNING), *islice(ended, 1)])
-    mark_the_dead(backend, recorded)
-    runs |= {run.run_id: run for run in recorded if run.outcome != Outcome.DIED or run.run_id not in runs}
-    in_order = sorted(runs.values(), key=lambda run: run.started_at)
-    running = [run for run in in_order if run.outcome == Outcome.RUNNING]
-    return Activity(running, {run.job: run for run in in_order if run.outcome != Outcome.RUNNING})
+    by_lease = [lease.as_run() for lease in read_leases(backend, schedule, names)]
+    runs = {run.run_id: run for run in by_lease}
+    ids_with_lease = set(runs)
+    for run in _read_latest_runs(backend, schedule, names):
+        only_seems_dead = run.outcome == Outcome.DIED and run.run_id in ids_with_lease
+        if not only_seems_dead:
+            runs[run.run_id] = run
+
+    activity = Activity(running=[], last={})
+    for run in sorted(runs.values(), key=lambda run: run.started_at):
+        if run.outcome == Outcome.RUNNING:
+            activity.running.append(run)
+        else:
+            activity.last[run.job] = run
+    return activity
+
+
+def _read_latest_runs(backend: Backend, schedule: Schedule, names: Collection[str]) -> list[Run]:
+    """From each job's history, the runs that have no result and the latest that has one."""
+    heads = journals(backend, RUNS, [id_of(schedule, name) for name in names])
+    runs = []
+    for name, head in zip(names, heads, strict=True):
+        runs += [replace(run, job=name) for run in head.entries(Outcome.RUNNING)]
+        last = next((run for run in head.entries() if run.outcome != Outcome.RUNNING), None)
+        if last:
+            runs.append(replace(last, job=name))
+    mark_the_dead(backend, runs)
+    return runs

@@ -8,28 +8,44 @@ from cronlock.reports.status import STATES, TROUBLE, JobState
 from cronlock.reports.words import MOST_NAMED, some_of
 from cronlock.slots.states import ON_PURPOSE, Fate
 
-# In the order in which they are given. Those from `skipped` on are named.
-_FINE = ["succeeded", "marked as done", "running", "waiting", "disabled", "with no run"]
+# The headings under which items are counted, in the order in which they are given. Under the second kind,
+# the items are named too.
+_ONLY_COUNTED = ["succeeded", "marked as done", "running", "waiting", "disabled", "with no run"]
 _NAMED = ["skipped", "paused", "blocked", "missed", "with an error", "failed"]
-_OF_STATE = {"fine": "succeeded", "owed": "waiting", "new": "with no run"}
-_OF_STATE |= {"failing": "failed", "broken": "with an error"}
-_OF_FATE: dict[str, str] = {
+# A job's other states are their own headings.
+_HEADING_OF_JOB_STATE = {
+    "fine": "succeeded",
+    "owed": "waiting",
+    "new": "with no run",
+    "failing": "failed",
+    "broken": "with an error",
+}
+_HEADING_OF_SLOT_STATUS: dict[str, str] = {
     **dict.fromkeys(ON_PURPOSE, "skipped"),
-    **{fate: str(fate) for fate in (Fate.SUCCEEDED, Fate.RUNNING, Fate.PAUSED, Fate.BLOCKED)},
-    **dict.fromkeys([Fate.WAITING, Fate.OWED], "waiting"),
-    **dict.fromkeys([Fate.MISSED, Fate.DOUBTED], "missed"),
-    **dict.fromkeys([Fate.FAILED, Fate.DIED, Fate.NOT_STARTED], "failed"),
+    Fate.PAUSED: "paused",
+    Fate.SUCCEEDED: "succeeded",
     Fate.MARKED_DONE: "marked as done",
+    Fate.RUNNING: "running",
+    Fate.WAITING: "waiting",
+    Fate.OWED: "waiting",
+    Fate.BLOCKED: "blocked",
+    Fate.MISSED: "missed",
+    Fate.DOUBTED: "missed",
+    Fate.FAILED: "failed",
+    Fate.DIED: "failed",
+    Fate.NOT_STARTED: "failed",
 }
 
 
 class Group(NamedTuple):
+    """How a job with `for_each` stands."""
+
     name: str
     items: list[JobState]
 
     @property
     def state(self) -> str:
-        """That of its most urgent item."""
+        """The state of its most urgent item."""
         return min((each.state for each in self.items), key=STATES.index)
 
     @property
@@ -38,7 +54,7 @@ class Group(NamedTuple):
 
     @property
     def words(self) -> str:
-        return sum_up_states(self.items, len(self.name) + 1)
+        return sum_up_states(self.items, prefix_length=len(f"{self.name}/"))
 
     @property
     def repair_commands(self) -> list[str]:
@@ -46,47 +62,61 @@ class Group(NamedTuple):
 
 
 def together(jobs: Iterable[JobState], groups: Container[str] | None = None) -> list[JobState | Group]:
-    """Each job with `for_each`, or only each of `groups`, takes the place of its items."""
-    found: dict[str, JobState | Group] = {}
+    """Returns the jobs with each group, or only each of `groups`, in the place of its first item."""
+    lines: dict[str, JobState | Group] = {}
     for each in jobs:
-        name = each.job and each.job.group
-        if name and (groups is None or name in groups):
-            group = found.setdefault(name, Group(name, []))
+        group_name = each.job.group if each.job else None
+        if group_name and (groups is None or group_name in groups):
+            group = lines.setdefault(group_name, Group(group_name, []))
             assert isinstance(group, Group)
             group.items.append(each)
         else:
-            found[each.name] = each
-    return list(found.values())
+            lines[each.name] = each
+    return list(lines.values())
 
 
 def sum_up_states(jobs: Iterable[JobState], prefix_length: int = 0) -> str:
-    return _sum_up({each.name[prefix_length:]: _state_in_words(each) for each in jobs})
+    """Sums up how these jobs stand. Their names are given without the first `prefix_length` characters."""
+    return _sum_up({each.name[prefix_length:]: _heading_of(each) for each in jobs})
 
 
-def _state_in_words(job: JobState) -> str:
+def sum_up_fates(statuses: Mapping[str, str], names_all: bool = False) -> str:
+    """Sums up the status of one slot for each item. With `names_all`, none that needs a person is unnamed."""
+    headings = {item: _HEADING_OF_SLOT_STATUS.get(status, "with no run") for item, status in statuses.items()}
+    return _sum_up(headings, names_all)
+
+
+def _heading_of(job: JobState) -> str:
     # An older success must not pass for one in the slot that was skipped.
-    is_skipped = job.was_skipped and job.state in ("fine", "new")
-    return "skipped" if is_skipped else _OF_STATE.get(job.state, job.state)
+    if job.was_skipped and job.state in ("fine", "new"):
+        return "skipped"
+    return _HEADING_OF_JOB_STATE.get(job.state, job.state)
 
 
-def sum_up_fates(fates: Mapping[str, str], names_all: bool = False) -> str:
-    """`fates` goes by item. With `names_all`, no item that needs a person is left unnamed."""
-    return _sum_up({item: _OF_FATE.get(fate, "with no run") for item, fate in fates.items()}, names_all)
+def _sum_up(heading_of: Mapping[str, str], names_all: bool = False) -> str:
+    items_under: dict[str, list[str]] = {heading: [] for heading in [*_ONLY_COUNTED, *_NAMED]}
+    for item, heading in heading_of.items():
+        items_under[heading].append(item)
 
-
-def _sum_up(words_by_item: Mapping[str, str], names_all: bool = False) -> str:
-    items: dict[str, list[str]] = {words: [] for words in [*_FINE, *_NAMED]}
-    for item, words in words_by_item.items():
-        items[words].append(item)
-    text, joint = "", ""
-    for words, own in ((words, own) for words, own in items.items() if own):
-        text += f"{joint}{len(own):,} {words}"
-        # Whoever has paused a whole job needs no list of its items.
-        is_whole = len(own) > MOST_NAMED and (
-            words in ("skipped", "paused") or len(own) == len(words_by_item)
-        )
-        is_named = names_all or (words in _NAMED and not is_whole)
-        if is_named:
-            text += f": {some_of(own, most=len(own) if names_all and words in _NAMED else MOST_NAMED)}"
-        joint = "; " if is_named else ", "
+    text = ""
+    separator = ""
+    for heading, items in items_under.items():
+        if not items:
+            continue
+        text += f"{separator}{len(items):,} {heading}"
+        if names_all or _is_worth_naming(heading, len(items), len(heading_of)):
+            most = len(items) if names_all and heading in _NAMED else MOST_NAMED
+            text += f": {some_of(items, most=most)}"
+            separator = "; "
+        else:
+            separator = ", "
     return text
+
+
+def _is_worth_naming(heading: str, items: int, all_items: int) -> bool:
+    if heading not in _NAMED:
+        return False
+    if items <= MOST_NAMED:
+        return True
+    # Whoever has paused a whole job needs no list of its items.
+    return heading not in ("skipped", "paused") and items < all_items

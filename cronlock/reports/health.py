@@ -7,20 +7,25 @@ from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.records.history import RUNS, SKIPS, first_slot, journals, mark_the_dead
+from cronlock.records.journal import Journal
 from cronlock.records.run import FAILURES, Outcome
 from cronlock.reports.activity import Jobs
 from cronlock.reports.names import id_of
-from cronlock.reports.status import read_status
+from cronlock.reports.status import JobState, read_status
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.account import Account
+from cronlock.slots.reading import Reading
 from cronlock.slots.states import Fate
 
-_SLOTS_LOOKED_AT = 100
+# Missed slots are counted among this many of the latest.
+_LATEST_SLOTS = 100
 _MOST_FILTERED_IN_A_ROW = 100_000
 
 
 class Health(NamedTuple):
+    """Each field after `job` is a metric of that name. One that is None is left out."""
+
     job: str
     last_success_timestamp_seconds: float
     success_due_timestamp_seconds: int | None
@@ -38,47 +43,76 @@ class Health(NamedTuple):
 def read_health(
     backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None
 ) -> Iterator[Health]:
-    status, ids = read_status(backend, schedule, jobs, at), [id_of(schedule, name) for name in jobs]
-    copies, reading = Counter(run.job for run in status.running), status.reading
-    all_runs = list(journals(backend, RUNS, ids))
-    # Nobody was there to count the dead, so they still stand in history as running.
-    unfinished = [
-        run.of_job(name)
-        for name, runs in zip(jobs, all_runs, strict=True)
-        for run in runs.entries(Outcome.RUNNING)
-    ]
+    status = read_status(backend, schedule, jobs, at)
+    snapshot = status.snapshot
+    copies = Counter(run.job for run in status.running)
+    ids = [id_of(schedule, name) for name in jobs]
+    runs_of = dict(zip(jobs, journals(backend, RUNS, ids), strict=True))
+    deaths = _read_uncounted_deaths(backend, runs_of, snapshot)
+    skips_of = dict(zip(jobs, journals(backend, SKIPS, ids), strict=True))
+    for name, state in status.jobs.items():
+        yield _health_of(state, snapshot, runs_of[name], skips_of[name], deaths[name], copies[name])
+
+
+def _read_uncounted_deaths(backend: Backend, runs_of: dict[str, Journal], snapshot: Reading) -> Counter[str]:
+    """By job. Nobody was there to count these, so they still stand in history as running, or not at all."""
+    unfinished = []
+    for name, runs in runs_of.items():
+        unfinished += [run.of_job(name) for run in runs.entries(Outcome.RUNNING)]
     mark_the_dead(backend, unfinished)
-    dead = {run.run_id: run.job for run in reading.endings if run.outcome == Outcome.RUNNING}
-    died = Counter(
-        (dead | {run.run_id: run.job_id or "" for run in unfinished if run.outcome == Outcome.DIED}).values()
+
+    # By the run's id, because the slot record and history may both know of a death.
+    job_of = {run.run_id: run.job for run in snapshot.endings if run.outcome == Outcome.RUNNING}
+    for run in unfinished:
+        if run.outcome == Outcome.DIED:
+            job_of[run.run_id] = run.job_id or ""
+    return Counter(job_of.values())
+
+
+def _health_of(
+    state: JobState, snapshot: Reading, runs: Journal, skips: Journal, uncounted_deaths: int, copies: int
+) -> Health:
+    account = snapshot.accounts[state.name]
+    success_due = None
+    missed_slots = 0
+    if _is_expected_to_run(state):
+        missed_slots = account.count_missed(snapshot.now, _LATEST_SLOTS)
+        if began := first_slot(runs, skips):
+            success_due = _success_due(account, runs.last_success or began - 1, state.is_failing)
+    return Health(
+        job=state.name,
+        last_success_timestamp_seconds=round(runs.last_success or 0, 3),
+        success_due_timestamp_seconds=success_due,
+        last_duration_seconds=state.last.seconds if state.last else None,
+        last_run_failed=1 if state.is_failing else 0,
+        successes_total=runs.counts.get(Outcome.SUCCEEDED, 0),
+        failures_total=sum(runs.counts.get(outcome, 0) for outcome in FAILURES) + uncounted_deaths,
+        overlap_skips_total=skips.counts.get(Outcome.SKIPPED_RUNNING, 0),
+        missed_slots=missed_slots,
+        waiting_slots=state.owed_count,
+        running=copies,
+        paused=1 if state.pause else 0,
     )
-    for job, runs, skips in zip(status.jobs.values(), all_runs, journals(backend, SKIPS, ids), strict=True):
-        account, began = reading.accounts[job.name], first_slot(runs, skips)
-        # A job with an error is still expected, by the timing that it last had.
-        is_expected = job.job.enabled if job.job else job.state == "broken"
-        yield Health(
-            job.name,
-            round(runs.last_success or 0, 3),
-            _success_due(account, runs.last_success or began - 1, job.is_failing)
-            if is_expected and began
-            else None,
-            job.last.seconds if job.last else None,
-            int(job.is_failing),
-            runs.counts.get(Outcome.SUCCEEDED, 0),
-            sum(runs.counts.get(outcome, 0) for outcome in FAILURES) + died[job.name],
-            skips.counts.get(Outcome.SKIPPED_RUNNING, 0),
-            account.count_missed(reading.now, _SLOTS_LOOKED_AT) if is_expected else 0,
-            job.owed_count,
-            copies[job.name],
-            int(job.pause is not None),
-        )
+
+
+def _is_expected_to_run(state: JobState) -> bool:
+    if state.job:
+        return state.job.enabled
+    # A job with an error is still expected, by the timing that it last had.
+    return state.state == "broken"
 
 
 def _success_due(account: Account, last_success: float, is_failing: bool) -> int | None:
     """The first slot after the last success, or after a later one that the job's own condition skipped."""
-    if not (table := account.timetable):
+    timetable = account.timetable
+    if not timetable:
         return None
-    entries = () if is_failing else account.record.states.entries
-    skipped = (last for _, last, state in entries if state.fate in (Fate.REFUSED, Fate.FILTERED))
-    slots = islice(table.timing.after(max([last_success, *skipped])), _MOST_FILTERED_IN_A_ROW)
-    return next((slot for slot in slots if not filtered_at(table.job, slot)), None)
+    fine_through = last_success
+    if not is_failing:
+        for _, last_slot, state in account.record.states.entries:
+            if state.fate in (Fate.REFUSED, Fate.FILTERED):
+                fine_through = max(fine_through, last_slot)
+    for slot in islice(timetable.timing.after(fine_through), _MOST_FILTERED_IN_A_ROW):
+        if not filtered_at(timetable.job, slot):
+            return slot
+    return None

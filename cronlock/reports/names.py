@@ -10,13 +10,16 @@ from cronlock.schedule.settings import Schedule
 
 
 def id_of(schedule: Schedule, name: str) -> str:
-    """Also for a job that has `for_each` or an error. A name that the schedule lacks is its own id."""
+    """Returns a job's id, even if it has `for_each` or an error. A name that is not found is its own id."""
     job = schedule.find(name) or schedule.find_group(name)
     return job.id if job else schedule.broken_ids.get(name, name)
 
 
 def named_pause(schedule: Schedule, pause: Pause) -> Pause:
-    return pause._replace(job=pause.job and schedule.name_of(pause.job))
+    """Returns the pause with its job's present name in place of the id."""
+    if not pause.job:
+        return pause
+    return pause._replace(job=schedule.name_of(pause.job))
 
 
 def read_named_runs(
@@ -27,8 +30,8 @@ def read_named_runs(
     newest: int | None = None,
     slot: int | None = None,
 ) -> Iterator[Run]:
-    """As `read_runs`. A run from before a rename gets the present name."""
-    by_id = {id_of(schedule, name): name for name in names}
-    for run in read_runs(backend, list(by_id), kinds, newest, slot):
-        run.job = by_id[run.job_id or run.job]
+    """Yields these jobs' history, as `read_runs` does. A run from before a rename gets the present name."""
+    name_by_id = {id_of(schedule, name): name for name in names}
+    for run in read_runs(backend, list(name_by_id), kinds, newest, slot):
+        run.job = name_by_id[run.job_id or run.job]
         yield run

@@ -24,22 +24,23 @@ _HELP = {
 
 def prometheus_text(schedule: Schedule, jobs: Sequence[Health]) -> str:
     namespace = _label("cronlock_namespace", schedule.namespace)
-    lines = _family("cronlock_schedule_errors", "Jobs that do not run because of an error in the schedule.")
-    lines.append(f"cronlock_schedule_errors{{{namespace}}} {len(schedule.problems)}")
+    errors = "cronlock_schedule_errors"
+    lines = _header(errors, "Jobs that do not run because of an error in the schedule.")
+    lines.append(f"{errors}{{{namespace}}} {len(schedule.problems)}")
     for field, meaning in _HELP.items():
-        lines += _family(metric := f"cronlock_job_{field}", meaning)
-        for job in jobs:
-            if (value := getattr(job, field)) is not None:
-                # Not `job`: Prometheus gives that label its own value.
-                lines.append(f"{metric}{{{namespace},{_label('job_name', job.job)}}} {value}")
+        metric = f"cronlock_job_{field}"
+        lines += _header(metric, meaning)
+        for health in jobs:
+            value = getattr(health, field)
+            if value is not None:
+                job_name = _label("job_name", health.job)  # Prometheus gives the label `job` its own value.
+                lines.append(f"{metric}{{{namespace},{job_name}}} {value}")
     return "\n".join(lines)
 
 
-def _family(metric: str, meaning: str) -> list[str]:
-    return [
-        f"# HELP {metric} {meaning}",
-        f"# TYPE {metric} {'counter' if metric.endswith('_total') else 'gauge'}",
-    ]
+def _header(metric: str, meaning: str) -> list[str]:
+    kind = "counter" if metric.endswith("_total") else "gauge"
+    return [f"# HELP {metric} {meaning}", f"# TYPE {metric} {kind}"]
 
 
 def _label(name: str, text: str) -> str:

@@ -5,40 +5,55 @@ from typing import NamedTuple
 
 from cronlock.schedule.job import Job
 from cronlock.slots.account import Account
+from cronlock.slots.record import Trouble
 from cronlock.slots.repair import repair_command
 from cronlock.slots.states import Fate
 
 
 class Repair(NamedTuple):
+    """A slot to run again."""
+
     job: Job
     slot: int
     # Where it failed, for a job that runs on every server.
     server: str | None = None
 
 
+def lasting_failures(account: Account) -> list[Trouble]:
+    """The failures and deaths that keep a job failing."""
+    return [trouble for trouble in account.record.lasting_troubles if trouble.event in ("failed", "died")]
+
+
 def repairs_of(account: Account, slot: int, now: float) -> list[Repair]:
-    """A slot that is blocked has none: it follows once the job that it needs has been repaired."""
-    job, table, answer = account.job, account.timetable, account.fate(slot, now)
-    if not job or not table or not table.has(slot) or answer.fate == Fate.BLOCKED:
+    """Returns what makes this slot good: nothing, one run, or one on each server where it failed."""
+    job = account.job
+    if not job or not account.timetable or not account.timetable.has(slot):
         return []
-    # Its slot may have succeeded on the other servers.
-    if job.on_request and not job.on_one_server:
-        failures = (each for each in account.record.lasting_troubles if each.event in ("failed", "died"))
-        if own := [Repair(job, slot, each.server) for each in failures if each.slot == slot]:
-            return own
+    answer = account.fate(slot, now)
+    if answer.fate == Fate.BLOCKED:  # It follows once the job that it needs has been repaired.
+        return []
+    if job.on_request and not job.on_one_server:  # The slot may have succeeded on the other servers.
+        failed_on = [failure.server for failure in lasting_failures(account) if failure.slot == slot]
+        if failed_on:
+            return [Repair(job, slot, server) for server in failed_on]
     return [Repair(job, slot)] if answer.can_be_repaired else []
 
 
 def repair_commands(repairs: Iterable[Repair], as_ranges: bool = False) -> list[str]:
-    """One for all the items of a job. With `as_ranges`, also one for all its slots. The latest come first."""
-    alike: dict[object, list[Repair]] = {}
-    for each in sorted(repairs, key=lambda each: -each.slot):
-        alike.setdefault((each.job.group or each.job.name, each.server, as_ranges or each.slot), []).append(
-            each
-        )
-    return [
-        repair_command(
-            own[0].job, own[-1].slot, own[0].server, len({each.job for each in own}) > 1, own[0].slot
-        )
-        for own in alike.values()
-    ]
+    """Returns the commands for these repairs, the latest first.
+
+    The items of a job share a command. With `as_ranges`, so do all its slots.
+    """
+    by_command: dict[tuple[str, str | None, int | None], list[Repair]] = {}
+    for repair in sorted(repairs, key=lambda repair: repair.slot, reverse=True):
+        name = repair.job.group or repair.job.name
+        slot = None if as_ranges else repair.slot
+        by_command.setdefault((name, repair.server, slot), []).append(repair)
+    return [_one_command(latest_first) for latest_first in by_command.values()]
+
+
+def _one_command(latest_first: list[Repair]) -> str:
+    latest = latest_first[0]
+    oldest = latest_first[-1]
+    has_several_items = len({repair.job for repair in latest_first}) > 1
+    return repair_command(latest.job, oldest.slot, latest.server, has_several_items, last=latest.slot)

@@ -1,7 +1,7 @@
 """The fleet at a glance, and each job's state in a word."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from typing import NamedTuple
 from cronlock.accounts.accounts import Accounts
 from cronlock.accounts.look import look, new_reading
 from cronlock.backend.client import Backend
+from cronlock.calendar.timing import HOUR
 from cronlock.records.files import name_clashes
 from cronlock.records.lists import read_entries
 from cronlock.records.pauses import Pause, Pauses, pause_of, read_pauses
@@ -18,44 +19,36 @@ from cronlock.records.servers import Server, disagreements, read_servers, still_
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.reports.left_behind import pauses_left_behind
 from cronlock.reports.names import id_of, named_pause
-from cronlock.reports.repairs import Repair, repairs_of
+from cronlock.reports.owed import OwedSlot, owed_slots
+from cronlock.reports.repairs import Repair, lasting_failures, repairs_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.account import Account
-from cronlock.slots.decide import decide_one, holds_later_slots_up
+from cronlock.slots.account import Account, Answer
 from cronlock.slots.reading import Reading
-from cronlock.slots.reasons import Decision
 from cronlock.slots.record import Trouble
 from cronlock.slots.servers import only_servers_paused
-from cronlock.slots.states import ON_PURPOSE, Fate
-from cronlock.slots.timetable import latest_slot, tick_of
+from cronlock.slots.states import ON_PURPOSE
+from cronlock.slots.timetable import latest_slot
 from cronlock.text import iso, relative
 
 # The most urgent first.
 STATES = ["broken", "failing", "missed", "running", "paused", "owed", "disabled", "fine", "new"]
-TROUBLE = STATES[:3]
+TROUBLE = ["broken", "failing", "missed"]
+# How many of a job's owed slots are listed. The more jobs there are, the fewer.
 MOST_OF_A_JOB = 100
 FEWEST_OF_A_JOB = 3
-EARLIER_SLOTS_FIRST = "earlier slots of this job come first"
-_LOSS_IS_NEWS_FOR = 25 * 3600
-
-
-class OwedSlot(NamedTuple):
-    job: str
-    slot: int
-    reason: str
-    until: float
-    # waiting, skipped_needs or skipped_paused
-    outcome: str = Outcome.WAITING
-
-    def public(self) -> dict[str, object]:
-        return {"job": self.job, "slot": iso(self.slot), "reason": self.reason, "until": iso(self.until)}
+_LOSS_IS_NEWS_FOR = 25 * HOUR
 
 
 class JobState(NamedTuple):
+    """How one job stands."""
+
     name: str
+    # None if this server's schedule lacks it.
     job: Job | None
+    # One of `STATES`.
     state: str
+    # The latest run that has ended.
     last: Run | None
     # The failures that keep it failing.
     failures: list[Trouble]
@@ -73,6 +66,10 @@ class JobState(NamedTuple):
     owed_count: int
     # The latest slot that keeps it in trouble, on each server where it does.
     repairs: list[Repair]
+
+    def public(self) -> dict[str, object]:
+        last = self.last.public() if self.last else None
+        return {"name": self.name, "state": self.state, "last": last, "owed": self.owed_count}
 
 
 class PoolStatus(NamedTuple):
@@ -93,15 +90,17 @@ class PoolStatus(NamedTuple):
 
 
 class Status(NamedTuple):
+    """How the fleet stands."""
+
     # By name, in the schedule's order.
     jobs: dict[str, JobState]
     running: list[Run]
     pools: list[PoolStatus]
-    # With the jobs' present names, as everything here but the reading.
+    # With the jobs' present names, as everything here but the snapshot.
     pauses: Pauses
     servers: list[Server]
     warnings: list[str]
-    reading: Reading
+    snapshot: Reading
 
     @property
     def owed(self) -> list[OwedSlot]:
@@ -113,15 +112,7 @@ class Status(NamedTuple):
             "owed": [slot.public() for slot in self.owed],
             "pools": [pool.public() for pool in self.pools],
             "paused": [pause.public() for pause in self.pauses.values()],
-            "jobs": [
-                {
-                    "name": job.name,
-                    "state": job.state,
-                    "last": job.last and job.last.public(),
-                    "owed": job.owed_count,
-                }
-                for job in self.jobs.values()
-            ],
+            "jobs": [job.public() for job in self.jobs.values()],
             "servers": [server.public() for server in self.servers],
             "warnings": self.warnings,
         }
@@ -134,153 +125,197 @@ def read_accounts(
     at: float | None = None,
     for_history: bool = True,
 ) -> Reading:
-    """Up to date in memory alone, exactly as a tick would leave them."""
+    """Returns a snapshot with these jobs' accounts as a tick would leave them. It writes nothing."""
     accounts = Accounts(backend, schedule)
-    reading = new_reading(accounts, at - time.time() if at else 0)
-    reading.wants_every_ending = for_history
+    clock_offset = at - time.time() if at else 0
+    snapshot = new_reading(accounts, clock_offset)
+    snapshot.wants_every_ending = for_history
     ids = {name: id_of(schedule, name) for name in names}
-    look(accounts, reading, ids.values())
-    # A tick knows a job that has an error only by its id.
-    for name in (name for name in names if name not in reading.accounts):
-        reading.accounts[name] = replace(reading.accounts[ids[name]], name=name)
-    reading.servers = still_ticking(reading.servers or read_servers(backend), reading.real_time)
-    return reading
+    look(accounts, snapshot, ids.values())
+    for name, job_id in ids.items():
+        if name not in snapshot.accounts:  # A tick knows a job that has an error only by its id.
+            snapshot.accounts[name] = replace(snapshot.accounts[job_id], name=name)
+    snapshot.servers = still_ticking(snapshot.servers or read_servers(backend), snapshot.real_time)
+    return snapshot
 
 
 def read_status(
     backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None, most_owed: int | None = None
 ) -> Status:
-    """It lists `most_owed` slots of each job. By default, the more jobs there are, the fewer."""
-    reading = read_accounts(backend, schedule, jobs, at, for_history=False)
-    running, last = read_activity(backend, schedule, jobs)
-    most_owed = most_owed or max(FEWEST_OF_A_JOB, MOST_OF_A_JOB // max(1, len(jobs)))
-    pauses, busy = reading.pauses if jobs else read_pauses(backend), {run.job for run in running}
-    # A runner that was killed at once has left no line in history.
-    for run in reading.endings:
-        if run.outcome == Outcome.RUNNING and run.started_at >= getattr(last.get(run.job), "started_at", 0):
-            last[run.job] = run.copy().as_dead()
-    states = {
-        name: _state_of(reading.accounts[name], reading, last.get(name), name in busy, most_owed)
-        for name in jobs
-    }
-    warnings = [*schedule.problems, *disagreements(reading.servers, reading.real_time)]
-    warnings += pauses_left_behind(backend, schedule, pauses)
-    warnings += name_clashes(read_entries(backend, "files"))
-    lost_at = max((account.record.lost_at for account in reading.accounts.values()), default=0)
-    if lost_at > reading.real_time - _LOSS_IS_NEWS_FOR:
-        when = relative(lost_at, reading.real_time)
-        warnings.append(
-            f"the backend had forgotten its slot records {when}, so what was owed then has not run"
-        )
-    named = {each.target: each for each in (named_pause(schedule, pause) for pause in pauses.values())}
-    pools = _read_pools(backend, reading, running)
-    return Status(states, running, pools, named, reading.servers, warnings, reading)
+    """Returns how these jobs and the fleet stand, with up to `most_owed` owed slots of each job."""
+    snapshot = read_accounts(backend, schedule, jobs, at, for_history=False)
+    running, last_runs = read_activity(backend, schedule, jobs)
+    _add_unrecorded_deaths(last_runs, snapshot)
+    # A snapshot of no jobs has not read them.
+    pauses = snapshot.pauses if jobs else read_pauses(backend)
+
+    if not most_owed:
+        most_owed = max(FEWEST_OF_A_JOB, MOST_OF_A_JOB // max(1, len(jobs)))
+    running_jobs = {run.job for run in running}
+    states = {}
+    for name in jobs:
+        account = snapshot.accounts[name]
+        states[name] = _state_of(account, snapshot, last_runs.get(name), name in running_jobs, most_owed)
+
+    warnings = _read_warnings(backend, snapshot, pauses)
+    named_pauses = [named_pause(schedule, pause) for pause in pauses.values()]
+    return Status(
+        jobs=states,
+        running=running,
+        pools=_read_pools(backend, snapshot, running),
+        pauses={pause.target: pause for pause in named_pauses},
+        servers=snapshot.servers,
+        warnings=warnings,
+        snapshot=snapshot,
+    )
+
+
+def _add_unrecorded_deaths(last_runs: dict[str, Run], snapshot: Reading) -> None:
+    """A runner that was killed at once has left no line in history."""
+    for ending in snapshot.endings:
+        if ending.outcome != Outcome.RUNNING:
+            continue
+        last = last_runs.get(ending.job)
+        if last is None or ending.started_at >= last.started_at:
+            last_runs[ending.job] = ending.copy().as_dead()
+
+
+# One job
+
+
+class _EndedSlot(NamedTuple):
+    slot: int
+    answer: Answer
 
 
 def _state_of(
-    account: Account, reading: Reading, last: Run | None, is_running: bool, most_owed: int
+    account: Account, snapshot: Reading, last: Run | None, is_running: bool, most_owed: int
 ) -> JobState:
-    name, job, record, table, now = account.name, account.job, account.record, account.timetable, reading.now
-    failures = [trouble for trouble in record.lasting_troubles if trouble.event in ("failed", "died")]
-    is_failing = bool(failures or (last and last.outcome in FAILURES))
-    slot = latest_slot(table.timing, min(now, record.owed_from - 1)) if table and record.timing else None
-    has_run_since = record.runs or (slot and record.last_success and record.last_success.slot > slot)
-    ended = account.fate(slot, now) if slot and not has_run_since else None
-    missed = slot if ended and ended.is_missed else None
-    pause, owed = (
-        pause_of(reading.pauses, job or account.id),
-        list(islice(owed_slots(account, reading), most_owed)),
+    """Gathers the facts about a job, and then draws its state and its repairs from them."""
+    job = account.job
+    now = snapshot.now
+    failures = lasting_failures(account)
+    has_last_run_failed = last is not None and last.outcome in FAILURES
+    ended = _latest_ended_slot(account, now)
+    missed = ended if ended and ended.answer.is_missed else None
+    owed = list(islice(owed_slots(account, snapshot), most_owed))
+    facts = JobState(
+        name=account.name,
+        job=job,
+        state="",
+        last=last,
+        failures=failures,
+        is_failing=bool(failures) or has_last_run_failed,
+        missed=missed.slot if missed else None,
+        missed_because=missed.answer.state.reason if missed else None,
+        was_skipped=ended is not None and ended.answer.fate in ON_PURPOSE,
+        pause=pause_of(snapshot.pauses, job or account.id),
+        servers_paused=only_servers_paused(job, snapshot) if job else None,
+        owed=owed,
+        owed_count=len(owed) if len(owed) < most_owed else account.count_owed(now),
+        repairs=[],
     )
-    if not job and name in reading.schedule.broken_names:
-        state = "broken"
-    elif job and not job.enabled:
-        state = "running" if is_running else "disabled"
-    else:
-        is_true = {
-            "failing": is_failing,
-            "missed": missed and not pause,
-            "running": is_running,
-            "paused": pause,
-        }
-        is_true |= {"owed": bool(owed), "fine": bool(last), "new": True}
-        state = next(each for each in is_true if is_true[each])
-    because = ended.state.reason if ended and missed else None
-    servers = only_servers_paused(job, reading) if job else None
-    count = account.count_owed(now) if len(owed) == most_owed else len(owed)
-    slots = {missed, *(each.slot for each in failures), last.slot if last and is_failing else None}
-    slots.update(end for _, end in (account.failed_slots(now)[-1:] if job and job.catch_up_all else ()))
-    repairs = (repairs_of(account, each, now) for each in sorted(filter(None, slots), reverse=True))
-    return JobState(
-        name,
-        job,
-        state,
-        last,
-        failures,
-        is_failing,
-        missed,
-        because,
-        bool(ended and ended.fate in ON_PURPOSE),
-        pause,
-        servers,
-        owed,
-        count,
-        next(filter(None, repairs), []) if state in TROUBLE else [],
-    )
+    state = _state_in_a_word(facts, is_running, snapshot.schedule)
+    repairs = _latest_repairs(facts, account, now) if state in TROUBLE else []
+    return facts._replace(state=state, repairs=repairs)
 
 
-def owed_slots(account: Account, reading: Reading) -> Iterator[OwedSlot]:
-    """Oldest first, with the reasons that a tick would give."""
-    now, is_held_up = reading.now, False
-    for slot in account.left_out():
-        answer = account.fate(slot, now)
-        yield OwedSlot(account.name, slot, answer.state.reason or "", answer.owed_until or now)
-    for due in account.owed(now):
-        # Until a tick has stored a job's starting point, this minute only stands in for it.
-        if not account.record.revision and due.slot >= tick_of(now):
-            continue
-        decision = (
-            Decision(due, Outcome.WAITING, EARLIER_SLOTS_FIRST) if is_held_up else decide_one(due, reading)
+def _state_in_a_word(facts: JobState, is_running: bool, schedule: Schedule) -> str:
+    """The first of these rules that applies."""
+    if not facts.job and facts.name in schedule.broken_names:
+        return "broken"
+    if facts.job and not facts.job.enabled:
+        return "running" if is_running else "disabled"
+    if facts.is_failing:
+        return "failing"
+    if facts.missed and not facts.pause:
+        return "missed"
+    if is_running:
+        return "running"
+    if facts.pause:
+        return "paused"
+    if facts.owed:
+        return "owed"
+    return "fine" if facts.last else "new"
+
+
+def _latest_ended_slot(account: Account, now: float) -> _EndedSlot | None:
+    """None if there is none, or if it no longer matters because the job has run since."""
+    record = account.record
+    if not account.timetable or not record.timing:
+        return None
+    slot = latest_slot(account.timetable.timing, min(now, record.owed_from - 1))
+    if not slot or record.runs:
+        return None
+    if record.last_success and record.last_success.slot > slot:
+        return None
+    return _EndedSlot(slot, account.fate(slot, now))
+
+
+def _latest_repairs(facts: JobState, account: Account, now: float) -> list[Repair]:
+    """The repairs of the latest slot that keeps the job in trouble, and has any."""
+    for slot in sorted(_slots_in_trouble(facts, account, now), reverse=True):
+        if repairs := repairs_of(account, slot, now):
+            return repairs
+    return []
+
+
+def _slots_in_trouble(facts: JobState, account: Account, now: float) -> set[int]:
+    slots = {failure.slot for failure in facts.failures}
+    if facts.missed:
+        slots.add(facts.missed)
+    if facts.last and facts.is_failing:
+        slots.add(facts.last.slot)
+    if facts.job and facts.job.catch_up_all:
+        failed_ranges = account.failed_slots(now)
+        if failed_ranges:
+            _, latest_failed = failed_ranges[-1]
+            slots.add(latest_failed)
+    slots.discard(0)  # A run whose slot is not known.
+    return slots
+
+
+# The fleet
+
+
+def _read_warnings(backend: Backend, snapshot: Reading, pauses: Pauses) -> list[str]:
+    warnings = list(snapshot.schedule.problems)
+    warnings += disagreements(snapshot.servers, snapshot.real_time)
+    warnings += pauses_left_behind(backend, snapshot.schedule, pauses)
+    warnings += name_clashes(read_entries(backend, "files"))
+    lost_at = max((account.record.lost_at for account in snapshot.accounts.values()), default=0)
+    if lost_at > snapshot.real_time - _LOSS_IS_NEWS_FOR:
+        when = relative(lost_at, snapshot.real_time)
+        warnings.append(
+            f"the backend had forgotten its slot records {when}, so what was owed then has not run"
         )
-        is_held_up = is_held_up or holds_later_slots_up(decision)
-        if decision.outcome != Outcome.SKIPPED_OTHER_SERVER:
-            reason, until = (
-                decision.reason or _why_free(account, due.slot, reading),
-                account.fate(due.slot, now).owed_until,
-            )
-            yield OwedSlot(account.name, due.slot, reason, until or now, decision.outcome or Outcome.WAITING)
+    return warnings
 
 
-def _why_free(account: Account, slot: int, reading: Reading) -> str:
-    state = account.record.states.of(slot)
-    if account.job and (paused := only_servers_paused(account.job, reading)):
-        return paused
-    if dead := account.record.dead(slot):
-        return f"its run on {dead.server} died, and the next tick starts it again"
-    if state and state.fate == Fate.REFUSED:
-        return "its 'when' or 'unless' has said no so far"
-    pool = reading.pools.get(account.job.pool or "") if account.job else None
-    if state and state.waits_for == "pool" and state.reason and not (pool and pool.free):
-        return state.reason
-    return "no server has begun it, and the next tick will"
+def _read_pools(backend: Backend, snapshot: Reading, running: list[Run]) -> list[PoolStatus]:
+    """Reads all pools in one round trip. One with `scope: server` is listed once for each server."""
+    servers = sorted({server.name for server in snapshot.servers} | {run.server for run in running})
+    keys_of: dict[tuple[str, str | None], list[str]] = {}
+    for name, pool in snapshot.schedule.pools.items():
+        if pool.scope == "server":
+            for each in servers:
+                keys_of[name, each] = pool_keys(backend, name, pool, each)
+        else:
+            keys_of[name, None] = pool_keys(backend, name, pool, None)
 
-
-def _read_pools(backend: Backend, reading: Reading, running: list[Run]) -> list[PoolStatus]:
-    names = sorted({server.name for server in reading.servers} | {run.server for run in running})
-    keys = {
-        (name, server): pool_keys(backend, name, pool, server)
-        for name, pool in reading.schedule.pools.items()
-        for server in (names if pool.scope == "server" else [None])
-    }
-    values = iter(backend.read(*(key for own in keys.values() for key in own)))
-    states = (decode_pool([next(values) for _ in own]) for own in keys.values())
-    return [
-        PoolStatus(*which, _with_names(reading.schedule, state))
-        for which, state in zip(keys, states, strict=True)
-    ]
+    all_keys = [key for keys in keys_of.values() for key in keys]
+    value_of = dict(zip(all_keys, backend.read(*all_keys), strict=True))
+    pools = []
+    for (name, server), keys in keys_of.items():
+        state = decode_pool([value_of[key] for key in keys])
+        pools.append(PoolStatus(name, server, _with_names(snapshot.schedule, state)))
+    return pools
 
 
 def _with_names(schedule: Schedule, pool: PoolState) -> PoolState:
-    return PoolState(
-        [holder and holder._replace(job=schedule.name_of(holder.job or "")) for holder in pool.places],
-        [waiter._replace(job=schedule.name_of(waiter.job)) for waiter in pool.queue],
-    )
+    """The same pool, with its jobs' present names in place of their ids."""
+    places = [
+        holder._replace(job=schedule.name_of(holder.job or "")) if holder else None for holder in pool.places
+    ]
+    queue = [waiter._replace(job=schedule.name_of(waiter.job)) for waiter in pool.queue]
+    return PoolState(places, queue)

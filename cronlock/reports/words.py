@@ -14,15 +14,15 @@ _UTC_TIME = re.compile(r"(?<=until )2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
 
 def some_of(words: Iterable[str], last_joint: str = "and", most: int = MOST_NAMED) -> str:
-    """'a, b and 4,998 more'."""
+    """Lists the first few: "a, b and 4,998 more". It never says "1 more"."""
     every = list(words)
-    return listed(
-        every if len(every) <= most + 1 else [*every[:most], f"{len(every) - most:,} more"], last_joint
-    )
+    if len(every) <= most + 1:
+        return listed(every, last_joint)
+    return listed([*every[:most], f"{len(every) - most:,} more"], last_joint)
 
 
 def respelled(reason: str, spell: Spelling) -> str:
-    """A pause's end is stored in UTC, as part of a reason. Beside local times it would mislead."""
+    """Returns the reason with a pause's end in the reader's time. The stored UTC would mislead."""
 
     def respell(found: re.Match[str]) -> str:
         try:
@@ -35,11 +35,16 @@ def respelled(reason: str, spell: Spelling) -> str:
 
 def how_it_was_asked_for(run: Run) -> str:
     """Such as "start by ops@web1 with ORDER='123'". Empty unless a person caused it."""
-    how = (
-        "forced" if run.trigger == "force" else run.trigger * (run.trigger in ("backfill", "retry", "start"))
-    )
-    who = f"by {run.by}" if run.by else ""
-    return " ".join(filter(None, [how, who, f"with {params_in_words(run.params)}" if run.params else ""]))
+    parts = []
+    if run.trigger == "force":
+        parts.append("forced")
+    elif run.trigger in ("backfill", "retry", "start"):
+        parts.append(run.trigger)
+    if run.by:
+        parts.append(f"by {run.by}")
+    if run.params:
+        parts.append(f"with {params_in_words(run.params)}")
+    return " ".join(parts)
 
 
 def params_in_words(params: dict[str, str]) -> str:

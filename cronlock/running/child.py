@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
 
-from cronlock.running.launch import Launch, failure_to_start
+from cronlock.running.launch import Launch, Started, failure_to_start
 from cronlock.running.output import Output
 from cronlock.running.session import live_groups, signal_session
 from cronlock.running.watchdog import Watchdog
@@ -19,13 +19,18 @@ _PIPE_CAPACITY = 1 << 20
 _CHECK_EVERY = 0.1
 # Hundreds of threads that each woke that often would keep the lease renewer from its work.
 _CHECKS_A_SECOND_IN_ALL = 100
-_waited_for: set[int] = set()
 # A process that is stuck in the kernel, or is another user's, survives SIGKILL.
 _WAIT_AFTER_KILL = 2.0
 
+# The pids of the commands that some thread is waiting for.
+_waited_for: set[int] = set()
+
 
 class Child:
-    """Without `output`, the command shares this process's streams. Any thread may signal it."""
+    """A command, which starts as this is made. Any thread may signal it.
+
+    Without `output`, the command shares this process's streams.
+    """
 
     def __init__(
         self, command: Sequence[str], launch: Launch, output: Output | None, watchdog: Watchdog | None
@@ -36,37 +41,48 @@ class Child:
         self.must_finish = False
         self._output = output
         self._watchdog = watchdog
-        self._signalled = self._terminated = self._ended = False
-        self._time_is_up_at = self._kill_at = self._killed_at = inf
+        self._signalled = False
+        self._terminated = False
+        self._ended = False
+        self._time_is_up_at = inf
+        self._kill_at = inf
+        self._killed_at = inf
         self._kill_after = 0.0
+        # The reading end of each pipe that is still open, and the name of the stream that it brings.
         self._pipes: dict[int, str] = {}
-        ends: list[int] = []
+        self._process, self._failure_pipe = self._start(command, launch)
+        self.pid = self._process.pid
+
+    def _start(self, command: Sequence[str], launch: Launch) -> Started:
+        announce = self._watchdog.watch if self._watchdog else None
+        if not self._output:
+            return launch.start(command, (None, None), announce)
+        writing_ends: list[int] = []
         try:
-            for stream in output.streams if output else []:
+            for stream in self._output.streams:
                 reading, writing = os.pipe()
                 self._pipes[reading] = stream
-                ends.append(writing)
-                launch.hand_over(writing)
-            streams = (ends[0], ends[-1]) if ends else (None, None)
-            self._process, self._failures = launch.start(
-                command, streams, watchdog.watch if watchdog else None
-            )
+                writing_ends.append(writing)
+                launch.give_to_user(writing)
+            # If there is only one pipe, stdout and stderr share it.
+            return launch.start(command, (writing_ends[0], writing_ends[-1]), announce)
         except BaseException:
             _close(*self._pipes)
             raise
         finally:
-            _close(*ends)
-        self.pid = self._process.pid
+            _close(*writing_ends)
 
     def send(self, number: int) -> None:
         """Signal the whole session."""
         if not self._ended:
-            self._signalled = self.must_finish = True
+            self._signalled = True
+            self.must_finish = True
             if number == signal.SIGKILL:
                 self._killed_at = min(self._killed_at, time.monotonic())
             signal_session(self.pid, number, signal.SIGCONT)
 
     def terminate(self, kill_after: float) -> None:
+        """Send SIGTERM, once, and have SIGKILL follow within `kill_after` seconds."""
         self._kill_at = min(self._kill_at, time.monotonic() + kill_after)
         if not self._terminated:
             self._terminated = True
@@ -76,7 +92,8 @@ class Child:
 
     def wait(self, limit: float | None, kill_after: float, on_start: Callable[[int], None]) -> int:
         """Pass the output on until the command has ended. Death by signal N is status 128 + N."""
-        self._time_is_up_at, self._kill_after = time.monotonic() + (limit or inf), kill_after
+        self._time_is_up_at = time.monotonic() + (limit or inf)
+        self._kill_after = kill_after
         _waited_for.add(self.pid)
         try:
             self._wait_for_start()
@@ -90,7 +107,8 @@ class Child:
             self.send(signal.SIGKILL)  # Its lease is about to go.
             raise
         finally:
-            self._ended = self.must_finish = True
+            self._ended = True
+            self.must_finish = True
             _waited_for.discard(self.pid)
             if self._watchdog:
                 self._watchdog.forget(self.pid)
@@ -98,35 +116,47 @@ class Child:
         return status if status >= 0 else 128 - status
 
     def _wait_for_start(self) -> None:
-        if self._failures is not None:
-            with open(self._failures, "rb", buffering=0) as failures:
-                while not _ready([self._failures], self._keep_time()):
-                    pass
-                if report := failures.read(_CHUNK):
-                    self.failure_to_start = failure_to_start(report)
+        if self._failure_pipe is None:
+            return
+        with open(self._failure_pipe, "rb", buffering=0) as failures:
+            while not _readable([self._failure_pipe], self._enforce_deadlines()):
+                pass
+            if report := failures.read(_CHUNK):
+                self.failure_to_start = failure_to_start(report)
 
     def _wait_for_exit(self) -> int:
         while self._pipes and self._process.poll() is None:
-            self._pass_output_on(self._keep_time())
+            self._pass_output_on(self._enforce_deadlines())
         if (status := self._process.poll()) is not None:
             return status
-        # The pipes usually close a moment before the exit. Where the kernel cannot announce that, look often.
-        exits, pause = _descriptor_of_exit(self.pid), 0.0005
+        # The pipes usually close a moment before the exit.
+        try:
+            exit_notice = os.pidfd_open(self.pid)
+        except (AttributeError, OSError):  # Only Linux 5.3 and later can announce an exit.
+            return self._poll_for_exit()
         try:
             while (status := self._process.poll()) is None:
-                _ready(exits, min(self._keep_time(), inf if exits else (pause := min(2 * pause, 1))))
+                _readable([exit_notice], self._enforce_deadlines())
             return status
         finally:
-            _close(*exits)
+            os.close(exit_notice)
+
+    def _poll_for_exit(self) -> int:
+        """Check often at first, and then less and less."""
+        pause = 0.001
+        while (status := self._process.poll()) is None:
+            time.sleep(min(pause, self._enforce_deadlines()))
+            pause = min(2 * pause, 1)
+        return status
 
     def _wait_for_session(self) -> None:
         while live_groups(self.pid) and time.monotonic() < self._killed_at + _WAIT_AFTER_KILL:
-            next_look = time.monotonic() + _CHECK_EVERY / 4
-            while (left := next_look - time.monotonic()) > 0:
-                self._pass_output_on(min(left, self._keep_time()))
+            next_check = time.monotonic() + _CHECK_EVERY / 4
+            while (left := next_check - time.monotonic()) > 0:
+                self._pass_output_on(min(left, self._enforce_deadlines()))
 
-    def _keep_time(self) -> float:
-        """Send the signals that are due, and say how long it is until the next look."""
+    def _enforce_deadlines(self) -> float:
+        """Send the signals that are due. Returns the seconds until this must be called again."""
         now = time.monotonic()
         if now >= self._time_is_up_at:
             self._time_is_up_at = inf
@@ -136,20 +166,22 @@ class Child:
         if now >= self._kill_at:
             self._kill_at = inf
             self.send(signal.SIGKILL)
-        pause = (
-            _CHECK_EVERY
-            if self.must_finish
-            else min(1, max(_CHECK_EVERY, len(_waited_for) / _CHECKS_A_SECOND_IN_ALL))
-        )
-        return max(0, min(pause, self._time_is_up_at - now, self._kill_at - now))
+        return max(0, min(self._check_interval(), self._time_is_up_at - now, self._kill_at - now))
+
+    def _check_interval(self) -> float:
+        if self.must_finish:
+            return _CHECK_EVERY
+        fair_share = len(_waited_for) / _CHECKS_A_SECOND_IN_ALL
+        return min(1, max(_CHECK_EVERY, fair_share))
 
     def _pass_output_on(self, seconds: float) -> bool:
-        """Whether there was any, or the end of a pipe."""
+        """Wait this long at most for output, and pass it on. True if there was any, or a pipe has ended."""
         if self._output and not self._output.wait_for_room(seconds, self.must_finish):
             return False
-        ready = _ready(list(self._pipes), seconds)
+        ready = _readable(list(self._pipes), seconds)
         for pipe in ready:
-            if (data := os.read(pipe, _CHUNK)) and self._output:
+            data = os.read(pipe, _CHUNK)
+            if data and self._output:
                 self._output.write(self._pipes[pipe], data)
             else:
                 del self._pipes[pipe]
@@ -157,7 +189,9 @@ class Child:
         return bool(ready)
 
     def _drain(self) -> None:
-        if not (output := self._output):
+        """Pass on what the command left in its pipes. Those that are still open get a copier of their own."""
+        output = self._output
+        if not output:
             return
         for _ in range(_PIPE_CAPACITY // _CHUNK + 1):
             _wait_for_room(output)
@@ -176,19 +210,12 @@ def _wait_for_room(output: Output) -> None:
         pass
 
 
-def _ready(descriptors: list[int], seconds: float) -> list[int]:
+def _readable(descriptors: list[int], seconds: float) -> list[int]:
+    """Those that can be read, after waiting this long at most for the first."""
     poller = select.poll()
     for descriptor in descriptors:
         poller.register(descriptor, select.POLLIN)
     return [descriptor for descriptor, _ in poller.poll(seconds * 1000)]
-
-
-def _descriptor_of_exit(pid: int) -> list[int]:
-    """One that becomes readable when the process ends, on Linux 5.3 and later."""
-    try:
-        return [os.pidfd_open(pid)]
-    except (AttributeError, OSError):
-        return []
 
 
 def _close(*descriptors: int) -> None:

@@ -44,6 +44,7 @@ def leave_an_init_behind() -> None:
 
 
 def _be_init(worker: int) -> NoReturn:
+    """Pass signals on to the worker, reap every orphan, and end with the worker's exit status."""
     for number in SIGNALS:
         signal.signal(number, lambda received, _: os.kill(worker, received))
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
@@ -55,7 +56,10 @@ def _be_init(worker: int) -> NoReturn:
 
 
 def allow_open_files(needed: int) -> None:
+    """Raise this process's limit on open files to `needed`, or as far as the system allows."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < needed:
+        is_unlimited = hard < 0
+        allowed = needed if is_unlimited else min(needed, hard)
         with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard))
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

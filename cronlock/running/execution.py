@@ -19,9 +19,12 @@ _WATCHDOG = Watchdog()
 
 
 class Ending(NamedTuple):
+    """How one process ended."""
+
     # None if the run was halted before the command could start.
     status: int | None
     timed_out: bool = False
+    # What went wrong, where the status does not say it.
     trouble: str | None = None
 
     @property
@@ -33,6 +36,8 @@ class Ending(NamedTuple):
 
 
 class Execution:
+    """Runs a job's command and its hooks, one at a time. Any thread may halt or stop it."""
+
     def __init__(self, job: Job, launch: Launch) -> None:
         self.job = job
         self.launch = launch
@@ -43,12 +48,12 @@ class Execution:
         self.lacked_room = False
         self._halted = threading.Event()
         self._child: Child | None = None
-        # Without it, an order that comes while a process starts would reach nobody.
-        self._turn = threading.Lock()
+        # Without it, a stop or a signal that comes while a process starts would reach nobody.
+        self._start_lock = threading.Lock()
 
     def halt(self, reason: str) -> None:
         """Let the present process finish, but start no other."""
-        with self._turn:
+        with self._start_lock:
             self.halted_because = self.halted_because or reason
             self._halted.set()
 
@@ -59,12 +64,13 @@ class Execution:
             child.terminate(min(self.job.kill_after, within))
 
     def pass_on(self, number: int) -> None:
+        """Halt, and send this signal to the present process."""
         self.halt(f"the runner got {signal.Signals(number).name}")
         if child := self._child:
             child.send(number)
 
     def rest(self, seconds: float) -> bool:
-        """False if the run is halted meanwhile."""
+        """Wait between two attempts. Returns False at once if the run is halted."""
         return not self._halted.wait(seconds)
 
     def attempt(self, number: int, output: Output | None, on_start: Callable[[int], None]) -> Ending:
@@ -81,40 +87,41 @@ class Execution:
         on_start: Callable[[int], None],
         is_hook: bool = False,
     ) -> Ending:
-        job, launch = self.job, self.launch._replace(env=self.launch.env | variables)
-        limit, kill_after = (job.hook_timeout, _KILL_HOOK_AFTER) if is_hook else (job.timeout, job.kill_after)
-        with self._turn:
+        launch = self.launch._replace(env=self.launch.env | variables)
+        limit = self.job.hook_timeout if is_hook else self.job.timeout
+        kill_after = _KILL_HOOK_AFTER if is_hook else self.job.kill_after
+        with self._start_lock:
             if self.halted_because:
                 return Ending(None, trouble=f"did not start: {self.halted_because}")
+            watchdog = _WATCHDOG if self.ends_with_runner else None
             try:
-                child = self._child = Child(
-                    command, launch, output, _WATCHDOG if self.ends_with_runner else None
-                )
+                child = Child(command, launch, output, watchdog)
             except OSError as error:
                 return self._failed_start(error, command, launch)
-        child.must_finish |= is_hook
+            self._child = child
+        if is_hook:
+            child.must_finish = True
         status = child.wait(limit, kill_after, on_start)
         if child.failure_to_start:
             return self._failed_start(child.failure_to_start, command, launch)
-        if child.timed_out:
-            # The job's own outcome says as much: "timed out after 5m".
-            return Ending(status, True, f"took longer than {duration(limit or 0)}" if is_hook else None)
-        return Ending(status)
+        if child.timed_out and is_hook:
+            return Ending(status, timed_out=True, trouble=f"took longer than {duration(limit or 0)}")
+        # A job that timed out needs no such words. Its outcome has them: "timed out after 5m".
+        return Ending(status, timed_out=child.timed_out)
 
     def _failed_start(self, error: OSError, command: Sequence[str], launch: Launch) -> Ending:
-        """With the status that a shell would give."""
+        """The ending of a command that could not start, with the status that a shell would give."""
         self.lacked_room = error.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
         culprit = quoted(os.fsdecode(error.filename or command[0]))
         cause = _what_is_too_large(command, launch.env) if error.errno == errno.E2BIG else error.strerror
-        return Ending(
-            127 if error.errno == errno.ENOENT else 126, trouble=f"could not start {culprit}: {cause}"
-        )
+        status = 127 if error.errno == errno.ENOENT else 126
+        return Ending(status, trouble=f"could not start {culprit}: {cause}")
 
 
 def _what_is_too_large(command: Sequence[str], env: dict[str, str]) -> str:
     sizes = {f"the variable {quoted(name)}": len(os.fsencode(value)) for name, value in env.items()}
     sizes["the command"] = sum(len(os.fsencode(word)) for word in command)
-    largest = max(sizes, key=sizes.__getitem__)
+    largest = max(sizes, key=lambda name: sizes[name])
     return (
         f"its environment and command are too large for this system ({sum(sizes.values()):,} bytes, "
         f"of which {largest} has {sizes[largest]:,}). Keep large values in files, and pass their paths"

@@ -18,7 +18,10 @@ _EMPTY_FILE = "/dev/fd/0"
 
 @contextmanager
 def file_for_hooks(text: str, execution: Execution, warn: Callable[[str], None]) -> Iterator[str]:
-    """A hook may move, remove or compress the file, so it gets a folder around it."""
+    """Yields the path of a temporary file that holds `text`.
+
+    A hook may move, remove or compress the file, so it gets a folder around it.
+    """
     cause = ""
     for temporary in filter(None, [os.environ.get("TMPDIR"), "/tmp", "/var/tmp"]):
         folder = os.path.join(os.path.abspath(temporary), f"cronlock-{os.urandom(12).hex()}")
@@ -45,11 +48,15 @@ def _create(folder: str, user: User | None) -> int:
         return os.open(os.path.join(folder, "output"), _NEW_FILE, 0o600)
     # From the top, because the hook has to be able to find it by its path.
     with followed_by_root("/", user) as (top, _):
-        return open_as_user(user, top, os.path.join(folder, "output"), _NEW_FILE, 0o600)[0]
+        descriptor, _ = open_as_user(user, top, os.path.join(folder, "output"), _NEW_FILE, 0o600)
+    return descriptor
 
 
 def _write_what_fits(descriptor: int, data: bytes) -> str | None:
-    """What went wrong. The end of the output says the most, so that is the part to keep."""
+    """Write and close the file. Returns what went wrong, if anything did.
+
+    The end of the output says the most, so that is the part to keep if the disk fills up.
+    """
     written = 0
     try:
         while written < len(data):

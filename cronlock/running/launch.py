@@ -22,7 +22,7 @@ Announce = Callable[[int], None]
 class Started(NamedTuple):
     process: Process
     # A pipe that closes when the command has begun, or else brings what `failure_to_start` reads.
-    failures: int | None = None
+    failure_pipe: int | None = None
 
 
 class Launch(NamedTuple):
@@ -32,18 +32,25 @@ class Launch(NamedTuple):
     env: dict[str, str]
     # None if it is the runner's own.
     user: User | None = None
+    # Whether the command gets the runner's stdin and whatever else its caller opened, as under `exec`.
     keep_stdin: bool = False
 
     def start(self, command: Sequence[str], streams: Streams, announce: Announce | None) -> Started:
-        """The command does not begin until `announce` has been given its pid, and never if that fails."""
-        if not self.user and not announce:
-            return Started(self._open(command, streams, cwd=self.cwd, env=self.env))
-        if announce and not self.user and not self.keep_stdin and tuple(command[:-1]) == _SHELL:
+        """Start the command in the cheapest way that can do what is needed.
+
+        It does not begin until `announce` has been given its pid, and never if that fails.
+        """
+        if self.user:
+            return self._start_through_program(command, streams, announce)
+        if not announce:
+            return Started(self._spawn(command, streams, cwd=self.cwd, env=self.env))
+        is_shell_script = tuple(command[:-1]) == _SHELL
+        if is_shell_script and not self.keep_stdin:
             return self._start_waiting_shell(command[-1], streams, announce)
         return self._start_through_program(command, streams, announce)
 
-    def hand_over(self, pipe: int) -> None:
-        """Let the user open this again, as `> /dev/stderr` does."""
+    def give_to_user(self, pipe: int) -> None:
+        """Let the job's user open this pipe again, as `> /dev/stderr` does."""
         if self.user and os.path.isdir("/proc/self"):
             os.fchown(pipe, self.user.uid, self.user.gid)
 
@@ -52,7 +59,7 @@ class Launch(NamedTuple):
         reading, writing = os.pipe()
         try:
             command = (*_SHELL, _WAIT_FOR_A_LINE + script)
-            process = self._open(command, streams, cwd=self.cwd, env=self.env, stdin=reading)
+            process = self._spawn(command, streams, cwd=self.cwd, env=self.env, stdin=reading)
             announce(process.pid)
             os.write(writing, b"\n")
         finally:
@@ -63,35 +70,43 @@ class Launch(NamedTuple):
     def _start_through_program(
         self, command: Sequence[str], streams: Streams, announce: Announce | None
     ) -> Started:
-        """The program starts with the runner's variables: the job's could make it load code as root."""
-        with ExitStack() as until_sent, ExitStack() as on_error:
-            start_folder, folder_to_enter = None, self.cwd
+        """Start `programs/start_command.py`, announce its pid, and only then send it the command.
+
+        The program starts with the runner's variables: the job's could make it load code as root.
+        """
+        with ExitStack() as close_once_sent, ExitStack() as close_on_error:
+            start_folder = None
+            folder_to_enter = self.cwd
             if self.user and self.cwd:
-                start_folder, folder_to_enter = until_sent.enter_context(
-                    followed_by_root(self.cwd, self.user)
-                )
+                way_to_cwd = followed_by_root(self.cwd, self.user)
+                start_folder, folder_to_enter = close_once_sent.enter_context(way_to_cwd)
             request = self._request(command, start_folder, folder_to_enter)
-            with ExitStack() as until_started:
-                requests, request_pipe = os.pipe()
-                until_sent.callback(os.close, request_pipe)
-                until_started.callback(os.close, requests)
-                failures, failure_pipe = os.pipe()
-                on_error.callback(os.close, failures)
-                until_started.callback(os.close, failure_pipe)
-                passed = [requests, failure_pipe, *([] if start_folder is None else [start_folder])]
-                program = programs.command_line("start_command", str(requests), str(failure_pipe))
-                process = self._open(program, streams, pass_fds=passed + self._callers_descriptors())
+
+            with ExitStack() as close_once_started:
+                request_reader, request_writer = os.pipe()
+                close_once_sent.callback(os.close, request_writer)
+                close_once_started.callback(os.close, request_reader)
+                failure_reader, failure_writer = os.pipe()
+                close_on_error.callback(os.close, failure_reader)
+                close_once_started.callback(os.close, failure_writer)
+                passed = [request_reader, failure_writer, *self._callers_descriptors()]
+                if start_folder is not None:
+                    passed.append(start_folder)
+                program = programs.command_line("start_command", str(request_reader), str(failure_writer))
+                process = self._spawn(program, streams, pass_fds=passed)
+
             if announce:
                 announce(process.pid)
             # If the program has been killed, its exit status will say so.
-            with suppress(BrokenPipeError), open(request_pipe, "wb", closefd=False) as pipe:
+            with suppress(BrokenPipeError), open(request_writer, "wb", closefd=False) as pipe:
                 pipe.write(request)
-            on_error.pop_all()
-        return Started(process, failures)
+            close_on_error.pop_all()
+        return Started(process, failure_reader)
 
     def _request(
         self, command: Sequence[str], start_folder: int | None, folder_to_enter: str | None
     ) -> bytes:
+        """All that `programs/start_command.py` needs to know."""
         folders = [""] if "/" in command[0] else os.get_exec_path(self.env)
         request = {
             "arguments": list(map(os.fsencode, command)),
@@ -106,9 +121,11 @@ class Launch(NamedTuple):
 
     def _callers_descriptors(self) -> list[int]:
         """`exec` is a wrapper, so what its caller opened passes through. cronlock's own never do."""
-        return [number for number in inherited_descriptors() if number > 2] if self.keep_stdin else []
+        if not self.keep_stdin:
+            return []
+        return [number for number in inherited_descriptors() if number > 2]
 
-    def _open(self, command: Sequence[str], streams: Streams, **options: Any) -> Process:
+    def _spawn(self, command: Sequence[str], streams: Streams, **options: Any) -> Process:
         options.setdefault("stdin", None if self.keep_stdin else subprocess.DEVNULL)
         options.setdefault("pass_fds", self._callers_descriptors())
         return subprocess.Popen(
@@ -117,11 +134,13 @@ class Launch(NamedTuple):
 
 
 def failure_to_start(report: bytes) -> OSError:
+    """The error that `programs/start_command.py` has reported as "ERRNO NAME"."""
     number, _, culprit = report.partition(b" ")
     return OSError(int(number), os.strerror(int(number)), os.fsdecode(culprit))
 
 
 def inherited_descriptors() -> list[int]:
+    """The descriptors that this process's caller left open for it."""
     found = []
     for descriptor in map(int, os.listdir("/dev/fd")):
         with suppress(OSError):

@@ -14,7 +14,8 @@ _APPEND = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
 
 def log_path(job: str) -> str:
     name = job.replace("%", "%25").replace("/", "%2F")
-    if len(encoded := os.fsencode(name)) > _LONGEST_NAME:
+    encoded = os.fsencode(name)
+    if len(encoded) > _LONGEST_NAME:
         import hashlib
 
         name = f"{name[:40]}-{hashlib.sha256(encoded).hexdigest()[:16]}"
@@ -22,8 +23,12 @@ def log_path(job: str) -> str:
 
 
 def append_to_log(path: str, data: bytes) -> None:
-    """At its limit the log becomes NAME.log.1. It is opened for each write, so that copies can share it."""
-    folder, name = _open_log_folder(), os.path.basename(path)
+    """Add to the log, which becomes NAME.log.1 at its limit.
+
+    It is opened for each write, so that several runs of the job can share it.
+    """
+    name = os.path.basename(path)
+    folder = _open_log_folder()
     try:
         with suppress(FileNotFoundError):
             if os.lstat(name, dir_fd=folder).st_size + len(data) > LOG_LIMIT:
@@ -39,19 +44,30 @@ def _open_log_folder() -> int:
     state = _open_state_folder()
     try:
         for name in ("logs", f"logs-{os.geteuid()}"):
-            with suppress(FileExistsError):
-                os.mkdir(name, 0o700, dir_fd=state)
-            with suppress(PermissionError, NotADirectoryError):
-                folder = os.open(name, FOLDER, dir_fd=state)
-                if (facts := os.fstat(folder)).st_uid == os.geteuid():
-                    if stat.S_IMODE(facts.st_mode) & 0o077:
-                        with suppress(OSError):  # Some file systems have no modes.
-                            os.fchmod(folder, 0o700)
-                    return folder
-                os.close(folder)
+            folder = _open_private_folder(state, name)
+            if folder is not None:
+                return folder
     finally:
         os.close(state)
     raise PermissionError(0, f"the log folders in {state_dir()} belong to another user")
+
+
+def _open_private_folder(parent: int, name: str) -> int | None:
+    """The folder, made if need be, and closed to others. None if the name is not this user's folder."""
+    with suppress(FileExistsError):
+        os.mkdir(name, 0o700, dir_fd=parent)
+    try:
+        folder = os.open(name, FOLDER, dir_fd=parent)
+        facts = os.fstat(folder)
+    except (PermissionError, NotADirectoryError):
+        return None
+    if facts.st_uid != os.geteuid():
+        os.close(folder)
+        return None
+    if facts.st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        with suppress(OSError):  # Some file systems have no modes.
+            os.fchmod(folder, 0o700)
+    return folder
 
 
 def _open_state_folder() -> int:

@@ -40,14 +40,19 @@ class RunLog:
         return printable(f"{iso(now)} {self._facts['job']}: {words}")
 
     def _lines(self, now: float, stream: str, data: bytes) -> Iterator[bytes]:
+        """The whole lines in this chunk of output, each between the same prefix and suffix."""
         if self._as_json:
-            start = self._event(now, "output", {"stream": stream}, "").removesuffix("}") + ', "line": '
+            open_object = self._event(now, "output", {"stream": stream}, "").removesuffix("}")
+            start = f'{open_object}, "line": '
+            encode = _as_json
+            suffix = b"}\n"
         else:
             start = printable(f"{iso(now)} {self._facts['job']} {stream}: ")
-        spell, end = (_as_json, b"}\n") if self._as_json else (_as_text, b"\n")
-        first = start.encode(errors="backslashreplace")
+            encode = _as_text
+            suffix = b"\n"
+        prefix = start.encode(errors="backslashreplace")
         for block in self._splitters[stream].split(data):
-            yield b"".join([first, spell(block).replace(b"\n", end + first), end])
+            yield b"".join([prefix, encode(block).replace(b"\n", suffix + prefix), suffix])
 
     def _report_loss(self, cause: str) -> None:
         if not self._has_warned:
@@ -56,6 +61,8 @@ class RunLog:
 
 
 class LineSplitter:
+    """Turns chunks of one stream, which may end anywhere, into whole lines."""
+
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._unfinished = ""
@@ -65,14 +72,19 @@ class LineSplitter:
 
         Handling the lines one by one would take several times as long.
         """
-        text = self._unfinished + self._decoder.decode(data, final=not data)
-        text = text.replace("\r\n", "\n") if "\r" in text else text
-        blocks, start = [], 0
+        is_last_chunk = not data
+        text = self._unfinished + self._decoder.decode(data, final=is_last_chunk)
+        if "\r" in text:
+            text = text.replace("\r\n", "\n")
+        most_held_back = 0 if is_last_chunk else LONGEST_LINE
+        blocks = []
+        start = 0
         while True:
-            if (end := text.rfind("\n", start, start + LONGEST_LINE + 1)) >= 0:
+            end = text.rfind("\n", start, start + LONGEST_LINE + 1)
+            if end >= 0:
                 blocks.append(text[start:end])
                 start = end + 1
-            elif len(text) - start > (LONGEST_LINE if data else 0):
+            elif len(text) - start > most_held_back:
                 blocks.append(text[start : start + LONGEST_LINE])
                 start += LONGEST_LINE
             else:
@@ -81,19 +93,26 @@ class LineSplitter:
 
 
 def _as_text(block: str) -> bytes:
-    if (data := block.encode()).translate(None, _PLAIN).decode().isprintable():
+    data = block.encode()
+    if _without_plain_ascii(data).decode().isprintable():
         return data
     return harmless(without_sequences(block)).encode()
 
 
 def _as_json(block: str) -> bytes:
     """A JSON string on each line."""
-    if (data := block.encode()).translate(None, _PLAIN):
+    data = block.encode()
+    if _without_plain_ascii(data):
         return "\n".join(map(json.dumps, block.split("\n"))).encode()
+    # Plain ASCII needs only these escapes, which can be made for all the lines at once.
     escaped = data.replace(b"\\", b"\\\\").replace(b'"', b'\\"').replace(b"\t", b"\\t")
     return b'"%b"' % escaped.replace(b"\n", b'"\n"')
 
 
+def _without_plain_ascii(data: bytes) -> bytes:
+    return data.translate(None, _PLAIN)
+
+
 def harmless(lines: str) -> str:
-    """A job must not be able to move the cursor and write over the start of its line."""
+    """The lines with their controls escaped, so that a job cannot move the cursor over a line's prefix."""
     return printable(lines, but_for="\t\n")

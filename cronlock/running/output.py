@@ -2,17 +2,15 @@
 
 import os
 import select
-import stat
 import subprocess
 import time
 from collections.abc import Callable, Sequence
 
 from cronlock.machine import state_dir
 from cronlock.running import programs
-from cronlock.running.log import append_to_log as append_to_log
-from cronlock.running.log import log_path as log_path
-from cronlock.running.streams import STALLED_AFTER, OnLoss, OwnStream, own_stream
-from cronlock.running.streams import STDOUT as STDOUT
+from cronlock.running.files import never_blocks
+from cronlock.running.log import append_to_log, log_path
+from cronlock.running.streams import STALLED_AFTER, STDOUT, OnLoss, OwnStream, own_stream
 from cronlock.threads import in_thread
 
 # Gets "stdout" or "stderr" and a chunk, or an empty chunk when a command has ended. It must not block.
@@ -20,13 +18,16 @@ Reader = Callable[[str, bytes], None]
 
 
 class Destination:
-    """This one discards what it gets."""
+    """A place for output. This base class discards what it gets."""
 
     def write(self, data: bytes, on_loss: OnLoss) -> None:
         """Never waits for a reader. Call `wait_for_room` first."""
 
     def wait_for_room(self, seconds: float, must_finish: bool) -> bool:
-        """With `must_finish`, a reader that has stalled is no reason to wait."""
+        """Whether more can be written, after waiting this long at most.
+
+        With `must_finish`, a reader that has stalled is no reason to wait.
+        """
         return True
 
     def close(self) -> None:
@@ -34,6 +35,8 @@ class Destination:
 
 
 class Log(Destination):
+    """The job's log in the state folder."""
+
     def __init__(self, job: str) -> None:
         self._job = job
 
@@ -50,20 +53,20 @@ class File(Destination):
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self._unsent = b""
-        self._moved_at = time.monotonic()
+        self._last_progress_at = time.monotonic()
         self._on_loss: OnLoss = lambda _: None
 
     @property
     def never_stalls(self) -> bool:
-        facts = os.fstat(self.descriptor)
-        return stat.S_ISREG(facts.st_mode) or os.path.samestat(facts, os.stat(os.devnull))
+        return never_blocks(self.descriptor)
 
     def write(self, data: bytes, on_loss: OnLoss) -> None:
-        self._unsent, self._on_loss = self._unsent + data, on_loss
+        self._unsent += data
+        self._on_loss = on_loss
         self._send()
 
     def wait_for_room(self, seconds: float, must_finish: bool) -> bool:
-        if self._unsent and must_finish and time.monotonic() - self._moved_at > STALLED_AFTER:
+        if self._unsent and must_finish and time.monotonic() - self._last_progress_at > STALLED_AFTER:
             self._drop("nothing is reading its 'output'")
         if self._unsent:
             poller = select.poll()
@@ -78,8 +81,9 @@ class File(Destination):
     def _send(self) -> None:
         try:
             while self._unsent:
-                self._unsent = self._unsent[os.write(self.descriptor, self._unsent) :]
-                self._moved_at = time.monotonic()
+                written = os.write(self.descriptor, self._unsent)
+                self._unsent = self._unsent[written:]
+                self._last_progress_at = time.monotonic()
         except BlockingIOError:
             pass
         except OSError as error:
@@ -91,7 +95,10 @@ class File(Destination):
 
 
 class Output:
-    """`destinations` has one for each stream. If it has only "stdout", both streams share one pipe."""
+    """Passes a run's output to its destinations and readers, and keeps the last `keep` bytes.
+
+    `destinations` has one for each stream. If it has only "stdout", both streams share one pipe.
+    """
 
     def __init__(
         self,
@@ -109,7 +116,10 @@ class Output:
         self._keep = keep
         self._warn = warn
         self._readers = readers
-        self._pace_setters = {*destinations.values(), *([own_stream(STDOUT)] if readers_print else [])}
+        # The job is slowed down to the slowest of these.
+        self._pace_setters = set(destinations.values())
+        if readers_print:
+            self._pace_setters.add(own_stream(STDOUT))
         self._tail = b""
         self._has_warned = False
 
@@ -133,21 +143,33 @@ class Output:
                 reader(stream, b"")
 
     def keep_copying(self, pipe: int) -> None:
-        """For a process that the job left running. With nobody reading, its next write would kill it."""
-        file, quiet = self._destinations["stdout"], subprocess.DEVNULL
-        command, target = ["/bin/cat"], quiet
-        if isinstance(file, File) and file.never_stalls:
-            target = file.descriptor
-        elif self._job:  # Never the runner's own streams: cron waits for whoever holds them.
+        """Start a copier for a pipe that is held by a process which the job left running.
+
+        With nobody reading, that process's next write would kill it. The copier never gets the runner's own
+        streams, because cron waits for whoever holds them.
+        """
+        destination = self._destinations["stdout"]
+        command = ["/bin/cat"]
+        target = subprocess.DEVNULL
+        if isinstance(destination, File) and destination.never_stalls:
+            target = destination.descriptor
+        elif self._job:
             command = programs.command_line("copy_to_log", log_path(self._job))
         env = os.environ | {"CRONLOCK_STATE_DIR": state_dir()}  # It may have been given as a relative path.
         copier = subprocess.Popen(
-            command, stdin=pipe, stdout=target, stderr=quiet, cwd="/", env=env, start_new_session=True
+            command,
+            stdin=pipe,
+            stdout=target,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env=env,
+            start_new_session=True,
         )
         in_thread(copier.wait)
 
     def close(self) -> None:
-        if isinstance(destination := self._destinations["stdout"], Destination):
+        destination = self._destinations["stdout"]
+        if isinstance(destination, Destination):
             destination.close()
 
     def _report_loss(self, cause: str) -> None:
@@ -157,5 +179,5 @@ class Output:
 
 
 def discarded_output() -> Output:
-    """Only its last words are kept, for a message."""
-    return Output(None, {"stdout": Destination()}, 200, lambda _: None)
+    """An output that goes nowhere. Only its last words are kept, for a message."""
+    return Output(job=None, destinations={"stdout": Destination()}, keep=200, warn=lambda _: None)

@@ -22,23 +22,23 @@ def followed_by_root(path: str, user: User | None, to_file: bool = False) -> Ite
     With `to_file`, the last name is always left. Without `user`, only the links of other users stop root.
     """
     names = _names(os.path.join(os.getcwd(), path) if not os.path.isabs(path) else path)
-    folder, links = os.open("/", FOLDER), 0
+    folder = os.open("/", FOLDER)
+    links = 0
     try:
         with suppress(OSError):  # Whoever follows the rest will meet the same error.
             while names and links < _MOST_LINKS:
-                entry, is_last = os.lstat(names[0], dir_fd=folder), to_file and len(names) == 1
-                if user and can_change(user, folder) and not _is_protected_by_sticky_bit(folder, entry):
+                entry = os.lstat(names[0], dir_fd=folder)
+                is_the_file = to_file and len(names) == 1
+                if not _root_may_follow(folder, entry, user, is_the_file):
                     break
-                if not stat.S_ISLNK(entry.st_mode):
-                    if is_last:
-                        break
-                    following, names = os.open(names[0], FOLDER, dir_fd=folder), names[1:]
-                elif not only_root_can_change(folder) or (is_last and is_in_proc(folder)):
-                    break
-                else:
-                    target, links = os.readlink(names[0], dir_fd=folder), links + 1
+                if stat.S_ISLNK(entry.st_mode):
+                    target = os.readlink(names[0], dir_fd=folder)
                     following = os.open("/" if os.path.isabs(target) else ".", FOLDER, dir_fd=folder)
                     names = _names(target) + names[1:]
+                    links += 1
+                else:
+                    following = os.open(names[0], FOLDER, dir_fd=folder)
+                    names = names[1:]
                 os.close(folder)
                 folder = following
         yield folder, "/".join(names)
@@ -46,23 +46,39 @@ def followed_by_root(path: str, user: User | None, to_file: bool = False) -> Ite
         os.close(folder)
 
 
+def _root_may_follow(folder: int, entry: os.stat_result, user: User | None, is_the_file: bool) -> bool:
+    """Whether root may go on through this entry of the folder."""
+    if user and can_change(user, folder) and not _is_protected_by_sticky_bit(folder, entry):
+        return False
+    if not stat.S_ISLNK(entry.st_mode):
+        return not is_the_file
+    if is_the_file and is_in_proc(folder):
+        # A link such as /proc/1/fd/1 leads to an open file, which may have no path.
+        return False
+    return only_root_can_change(folder)
+
+
 def can_change(user: User, folder: int) -> bool:
     """Whether the user may be able to add, remove or rename what is in the folder."""
     facts = os.fstat(folder)
     if facts.st_uid == user.uid or facts.st_mode & stat.S_IWOTH:
         return True
-    # With an access control list, the group's bits are the most that any entry of the list grants.
-    return bool(facts.st_mode & stat.S_IWGRP) and (facts.st_gid in user.groups or _has_access_list(folder))
+    if facts.st_mode & stat.S_IWGRP:
+        # With an access control list, the group's bits are the most that any entry of the list grants.
+        return facts.st_gid in user.groups or _has_access_list(folder)
+    return False
 
 
 def only_root_can_change(folder: int) -> bool:
     facts = os.fstat(folder)
-    others_in_group = facts.st_mode & stat.S_IWGRP and (facts.st_gid != 0 or _has_access_list(folder))
-    return facts.st_uid == 0 and not facts.st_mode & stat.S_IWOTH and not others_in_group
+    if facts.st_uid != 0 or facts.st_mode & stat.S_IWOTH:
+        return False
+    if facts.st_mode & stat.S_IWGRP:
+        return facts.st_gid == 0 and not _has_access_list(folder)
+    return True
 
 
 def is_in_proc(folder: int) -> bool:
-    """A link such as /proc/1/fd/1 leads to an open file, which may have no path."""
     return os.path.isdir("/proc/self") and os.fstat(folder).st_dev == os.stat("/proc").st_dev
 
 

@@ -7,28 +7,34 @@ from contextlib import suppress
 
 
 def signal_session(session: int, *numbers: int) -> None:
-    for group in [session, *live_groups(session) - {session}]:
+    """Send these signals to each process group in the session, the leader's first."""
+    other_groups = live_groups(session) - {session}
+    for group in [session, *other_groups]:
         with suppress(ProcessLookupError, PermissionError):
             for number in numbers:
                 os.killpg(group, number)
 
 
 def live_groups(session: int) -> set[int]:
+    """The session's process groups that still have a live process."""
     # Zombies do not count: in a container without an init they stay for ever.
     members = _from_proc(session) if os.path.isdir("/proc/self") else _from_ps(session)
     return {int(group) for state, group in members if not state.startswith(b"Z")}
 
 
 def _from_proc(session: int) -> Iterator[tuple[bytes, bytes]]:
+    """The state and the group of each process in the session."""
     for pid in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(OSError, ValueError):
             if os.getsid(int(pid)) == session:
                 with open(f"/proc/{pid}/stat", "rb") as file:
-                    state, _, group = file.read().rpartition(b")")[2].split()[:3]
+                    after_the_name = file.read().rpartition(b")")[2]
+                state, _parent, group = after_the_name.split()[:3]
                 yield state, group
 
 
 def _from_ps(session: int) -> Iterator[tuple[bytes, bytes]]:
+    """The same as `_from_proc`, for systems without /proc."""
     listing = subprocess.run(["/bin/ps", "-A", "-o", "pid=,stat=,pgid="], capture_output=True).stdout
     for pid, state, group in map(bytes.split, listing.splitlines()):
         with suppress(OSError):

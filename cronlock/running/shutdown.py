@@ -13,7 +13,7 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class Shutdown:
-    """Make it in the main thread."""
+    """Catches the signals that ask the runner to end. Make it in the main thread."""
 
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
@@ -30,10 +30,12 @@ class Shutdown:
         signal.signal(signal.SIGTSTP, lambda *_: None)
 
     def wait(self, seconds: float) -> bool:
+        """Sleep this long, or until a signal comes. True if one has come."""
         return self._requested.wait(seconds)
 
     @contextmanager
     def passed_to(self, listener: Callable[[int], None]) -> Iterator[None]:
+        """Inside this block, `listener` is called with the number of each signal."""
         self._listeners.add(listener)
         try:
             yield
@@ -42,13 +44,16 @@ class Shutdown:
 
     def _handle(self, number: int, _: object) -> None:
         # A shell's `&` children ignore SIGINT, so a second Ctrl-C insists.
-        self._received.put(signal.SIGTERM if self.signal and number == signal.SIGINT else number)
+        insists = self.signal is not None and number == signal.SIGINT
+        self._received.put(signal.SIGTERM if insists else number)
         self.signal = signal.Signals(number)
 
     def _pass_on(self) -> None:
-        while number := self._received.get():
+        while True:
+            number = self._received.get()
             self.signal = self.signal or signal.Signals(number)
-            self.sigterms += number == signal.SIGTERM
+            if number == signal.SIGTERM:
+                self.sigterms += 1
             self._requested.set()
             note_shutdown_signal()
             for listener in list(self._listeners):

@@ -2,8 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
-from itertools import chain, cycle, islice
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cronlock.notices.notify import ping_start
@@ -16,12 +15,14 @@ from cronlock.running.streams import STDERR, STDOUT, OwnStream, own_stream
 from cronlock.schedule.job import Job
 
 _KEPT_FOR_HOOKS = 64 * 1024
-# Could not be run, or died of a signal.
+# The exit statuses of a command that could not be run, or died of a signal.
 _NO_ANSWER = {126, 127, *range(129, 160)}
 Warn = Callable[[str], None]
 
 
 class Refusal(NamedTuple):
+    """Why a job's `when` or `unless`, named by `key`, holds it back."""
+
     key: str
     reason: str
     # The command hung, crashed or was not found. That must not pass for a quiet "no".
@@ -29,18 +30,19 @@ class Refusal(NamedTuple):
 
 
 def refusal(execution: Execution) -> Refusal | None:
-    """Which of `when` and `unless` holds the job back, and why."""
+    """Run `when` and `unless`. Returns the first that holds the job back, and why."""
     job = execution.job
-    for name, command, wanted in [("when", job.when, True), ("unless", job.unless, False)]:
-        if command:
-            output = discarded_output()
-            ending = execution.hook(command, output, {})
-            reason = f"'{name}' {ending.in_words()}"
-            if ending.trouble or ending.status in _NO_ANSWER:
-                last_words = output.tail if job.store_output else ""  # The reason goes into the history.
-                return Refusal(name, f"{reason}. {last_words}".strip(" .\n"), is_broken=True)
-            if ending.is_success != wanted:
-                return Refusal(name, reason)
+    for key, command, must_succeed in [("when", job.when, True), ("unless", job.unless, False)]:
+        if not command:
+            continue
+        output = discarded_output()
+        ending = execution.hook(command, output, {})
+        reason = f"'{key}' {ending.in_words()}"
+        if ending.trouble or ending.status in _NO_ANSWER:
+            last_words = output.tail if job.store_output else ""  # The reason goes into the history.
+            return Refusal(key, f"{reason}. {last_words}".strip(" .\n"), is_broken=True)
+        if ending.is_success != must_succeed:
+            return Refusal(key, reason)
     return None
 
 
@@ -52,31 +54,43 @@ def open_output(
     readers: Sequence[Reader] = (),
     to_own_streams: bool = True,
 ) -> Output:
-    """`stdout` is where a foreground job's goes. It is None if nobody reads this process's streams.
+    """Open the places that a run's output goes to.
+
+    `stdout` is where a foreground job's goes. It is None if nobody reads this process's streams.
 
     Without `to_own_streams`, one of the `readers` prints the output on stdout instead. The job then keeps the
     pace of whoever reads that, and its two streams are told apart wherever else they go.
     """
-    destinations: list[Destination | OwnStream]
-    if file := _open_output_file(job, launch, warn):
-        destinations = [file]
-    elif job.run_in_background or stdout is None:
-        destinations = [Log(job.name)]
-    else:
-        destinations = [own_stream(stdout), own_stream(STDERR)]
-    first, second = destinations[0], destinations[-1]
-    if not to_own_streams and isinstance(first, OwnStream):
-        first = second = Destination()
-    # One pipe for both streams keeps their lines in order.
-    by_stream = {"stdout": first} | ({} if first is second and to_own_streams else {"stderr": second})
+    readers_print = not to_own_streams
+    for_stdout, for_stderr = _destinations(job, launch, stdout, warn)
+    if readers_print and isinstance(for_stdout, OwnStream):
+        for_stdout = for_stderr = Destination()
+    by_stream = {"stdout": for_stdout}
+    # Where it can be, one pipe serves both streams, because that keeps their lines in order.
+    if readers_print or for_stderr is not for_stdout:
+        by_stream["stderr"] = for_stderr
     keep = _KEPT_FOR_HOOKS if job.email or job.has_later_hooks else OUTPUT_BYTES
-    return Output(job.name, by_stream, keep, warn, readers, readers_print=not to_own_streams)
+    return Output(job.name, by_stream, keep, warn, readers, readers_print=readers_print)
+
+
+def _destinations(
+    job: Job, launch: Launch, stdout: int | None, warn: Warn
+) -> tuple[Destination | OwnStream, Destination | OwnStream]:
+    """Where the job's stdout goes, and where its stderr goes."""
+    if file := _open_output_file(job, launch, warn):
+        return file, file
+    if job.run_in_background or stdout is None:
+        log = Log(job.name)
+        return log, log
+    return own_stream(stdout), own_stream(STDERR)
 
 
 def _open_output_file(job: Job, launch: Launch, warn: Warn) -> File | OwnStream | None:
     if not job.output:
         return None
-    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | (0 if job.output.append else os.O_TRUNC)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    if not job.output.append:
+        flags |= os.O_TRUNC
     try:
         file = File(open_file(job.output.path, flags, launch.user, warn))
     except OSError as error:
@@ -93,43 +107,86 @@ def perform(
     execution: Execution, run: Run, output: Output | None, on_start: Callable[[int], None], warn: Warn
 ) -> None:
     """Run `before` and the command, and put the result in `run`."""
-    job, began = execution.job, time.monotonic()
+    job = execution.job
+    began = time.monotonic()
     if job.before or job.ping:
         on_start(os.getpid())
     ping_start(job, warn)
-    if job.before and not (before := execution.hook(job.before, output, {})).is_success:
-        ending = Ending(None, trouble=f"'before' {before.in_words()}")
-    else:
-        run.attempts = 1
-        ending = execution.attempt(run.attempts, output, on_start)
-        for delay in islice(chain(job.retry_delay, cycle(job.retry_delay[-1:] or [0])), job.retries):
-            if ending.is_success or not execution.rest(delay):
-                break
-            run.attempts += 1
-            ending = execution.attempt(run.attempts, output, on_start)
-    run.seconds, run.exit_code = round(time.monotonic() - began, 3), ending.status
+    ending = _run_before(execution, output)
+    if ending is None:
+        ending = _run_with_retries(execution, run, output, on_start)
+
+    run.seconds = round(time.monotonic() - began, 3)
+    run.exit_code = ending.status
     run.reason = ending.trouble or execution.halted_because or run.reason
-    run.outcome = Outcome.SUCCEEDED
-    if not ending.is_success:
+    if ending.is_success:
+        run.outcome = Outcome.SUCCEEDED
+    else:
         run.outcome = Outcome.TIMED_OUT if ending.timed_out else Outcome.FAILED
-        run.output = output.tail[-OUTPUT_BYTES:] if output and output.size and job.store_output else None
+        run.output = _output_for_history(job, output)
+
+
+def _run_before(execution: Execution, output: Output | None) -> Ending | None:
+    """Run the job's `before`. If that fails, returns the ending that it gives the whole run."""
+    if not execution.job.before:
+        return None
+    ending = execution.hook(execution.job.before, output, {})
+    if ending.is_success:
+        return None
+    return Ending(None, trouble=f"'before' {ending.in_words()}")
+
+
+def _run_with_retries(
+    execution: Execution, run: Run, output: Output | None, on_start: Callable[[int], None]
+) -> Ending:
+    """Returns the ending of the last attempt."""
+    run.attempts = 1
+    ending = execution.attempt(run.attempts, output, on_start)
+    for delay in _retry_delays(execution.job):
+        if ending.is_success or not execution.rest(delay):
+            break
+        run.attempts += 1
+        ending = execution.attempt(run.attempts, output, on_start)
+    return ending
+
+
+def _retry_delays(job: Job) -> Iterator[float]:
+    """The delay before each retry. The last that the job names is repeated."""
+    delays = job.retry_delay or (0,)
+    for retry in range(job.retries):
+        yield delays[min(retry, len(delays) - 1)]
+
+
+def _output_for_history(job: Job, output: Output | None) -> str | None:
+    if output and output.size and job.store_output:
+        return output.tail[-OUTPUT_BYTES:]
+    return None
 
 
 def run_hooks(execution: Execution, run: Run, output: Output, warn: Warn) -> None:
-    job = execution.job
-    first = (
-        ("on_success", job.on_success) if run.outcome == Outcome.SUCCEEDED else ("on_failure", job.on_failure)
-    )
-    if hooks := [(name, command) for name, command in [first, ("after", job.after)] if command]:
-        from cronlock.running.hook_file import file_for_hooks
+    """Run `on_success` or `on_failure`, and then `after`. A hook that fails is only a warning."""
+    hooks = _hooks_for(execution.job, run)
+    if not hooks:
+        return
+    from cronlock.running.hook_file import file_for_hooks
 
-        with file_for_hooks(output.tail, execution, warn) as path:
-            variables = {
-                "CRONLOCK_OUTCOME": run.outcome,
-                "CRONLOCK_EXIT_CODE": str(1 if run.exit_code is None else run.exit_code),
-                "CRONLOCK_DURATION": str(run.seconds),
-                "CRONLOCK_OUTPUT_FILE": path,
-            }
-            for name, command in hooks:
-                if not (ending := execution.hook(command, output, variables)).is_success:
-                    warn(f"'{name}' {ending.in_words()}")
+    with file_for_hooks(output.tail, execution, warn) as path:
+        variables = {
+            "CRONLOCK_OUTCOME": run.outcome,
+            "CRONLOCK_EXIT_CODE": str(1 if run.exit_code is None else run.exit_code),
+            "CRONLOCK_DURATION": str(run.seconds),
+            "CRONLOCK_OUTPUT_FILE": path,
+        }
+        for key, command in hooks.items():
+            ending = execution.hook(command, output, variables)
+            if not ending.is_success:
+                warn(f"'{key}' {ending.in_words()}")
+
+
+def _hooks_for(job: Job, run: Run) -> dict[str, Sequence[str]]:
+    """The commands that follow this run, by their keys and in their order."""
+    if run.outcome == Outcome.SUCCEEDED:
+        hooks = {"on_success": job.on_success, "after": job.after}
+    else:
+        hooks = {"on_failure": job.on_failure, "after": job.after}
+    return {key: command for key, command in hooks.items() if command}

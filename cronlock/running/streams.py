@@ -15,8 +15,11 @@ from math import inf
 
 from cronlock.threads import in_thread
 
-STDOUT, STDERR = 1, 2
+STDOUT = 1
+STDERR = 2
+# A reader that has taken nothing for this many seconds has stalled.
 STALLED_AFTER = 5.0
+# With this many bytes waiting, a job is slowed down.
 _USUALLY_WAITING = 256 << 10
 _MOST_WAITING = 8 << 20
 # Python's own cost of keeping one more entry.
@@ -29,37 +32,43 @@ OnLoss = Callable[[str], None]
 
 
 class OwnStream:
+    """The queue of what is to be written to one descriptor, and the thread that writes it."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._queue: deque[tuple[Iterable[bytes], int, OnLoss]] = deque()
-        self._waiting = 0
-        self._moved_at = 0.0
+        self._bytes_waiting = 0
+        self._last_progress_at = 0.0
         self._writer: threading.Thread | None = None
         lock = threading.RLock()
-        self._added, self._written = threading.Condition(lock), threading.Condition(lock)
+        self._added = threading.Condition(lock)
+        self._written = threading.Condition(lock)
 
     def write(self, data: bytes, on_loss: OnLoss) -> None:
-        """For a job's output. It never blocks: call `wait_for_room` first."""
+        """Queue a job's output. It never blocks: call `wait_for_room` first."""
         self.write_later([data], len(data), on_loss)
 
     def write_later(self, pieces: Iterable[bytes], size: int, on_loss: OnLoss) -> None:
         """The same for pieces that are made only as they are written, from `size` bytes of memory."""
-        if self._waiting >= _MOST_WAITING and self._has_stalled:
+        if self._bytes_waiting >= _MOST_WAITING and self._has_stalled:
             on_loss("nothing is reading cronlock's output")
         else:
             self._add(pieces, size, on_loss)
 
     def write_line(self, line: bytes) -> bool:
-        """For cronlock's own lines, which have room that jobs cannot fill. False if it was dropped."""
-        if fits := self._waiting < 2 * _MOST_WAITING:
-            self._add([line], len(line), lambda _: None)
-        return fits
+        """Queue a line of cronlock's own. These have room that jobs cannot fill. False if it was dropped."""
+        if self._bytes_waiting >= 2 * _MOST_WAITING:
+            return False
+        self._add([line], len(line), lambda _: None)
+        return True
 
     def wait_for_room(self, seconds: float, must_finish: bool) -> bool:
+        """Whether a job may write more, after waiting this long at most."""
+
         def has_room() -> bool:
-            return self._waiting < _USUALLY_WAITING or (
-                must_finish and (self._waiting < _MOST_WAITING or self._has_stalled)
-            )
+            if must_finish:
+                return self._bytes_waiting < _MOST_WAITING or self._has_stalled
+            return self._bytes_waiting < _USUALLY_WAITING
 
         if has_room():
             return True
@@ -70,18 +79,18 @@ class OwnStream:
     def wait_until_written(self, seconds: float) -> bool:
         with self._written:
             self._write_here_if_no_writer()
-            return self._written.wait_for(lambda: not self._waiting, seconds)
+            return self._written.wait_for(lambda: not self._bytes_waiting, seconds)
 
     @property
     def _has_stalled(self) -> bool:
-        return time.monotonic() - self._moved_at > STALLED_AFTER
+        return time.monotonic() - self._last_progress_at > STALLED_AFTER
 
     def _add(self, pieces: Iterable[bytes], size: int, on_loss: OnLoss) -> None:
         with self._added:
-            if not self._waiting:
-                self._moved_at = time.monotonic()
+            if not self._bytes_waiting:
+                self._last_progress_at = time.monotonic()
             self._queue.append((pieces, size + _ENTRY_BYTES, on_loss))
-            self._waiting += size + _ENTRY_BYTES
+            self._bytes_waiting += size + _ENTRY_BYTES
             self._added.notify()
             if not self._writer:
                 with suppress(RuntimeError):  # The system allows no more threads.
@@ -107,20 +116,21 @@ class OwnStream:
             on_loss(str(error.strerror))
         finally:
             with self._written:
-                self._waiting -= size
+                self._bytes_waiting -= size
                 self._written.notify_all()
 
     def _send(self, data: memoryview) -> None:
         while data:
             try:
-                data = data[os.write(self._descriptor, data[:_PIECE]) :]
-                self._moved_at = time.monotonic()
+                written = os.write(self._descriptor, data[:_PIECE])
+                data = data[written:]
+                self._last_progress_at = time.monotonic()
             except BlockingIOError:
                 select.select([], [self._descriptor], [])
 
 
 _streams: dict[int, OwnStream] = {}
-_making = threading.Lock()
+_streams_lock = threading.Lock()
 _signalled = False
 _give_up_at = inf
 # A forked process has none of the threads, and must not repeat what its parent will write.
@@ -128,8 +138,11 @@ os.register_at_fork(after_in_child=_streams.clear)
 
 
 def own_stream(descriptor: int) -> OwnStream:
-    """Both descriptors get the same one if they lead to the same place, so that lines stay in order."""
-    with _making:
+    """The queue for stdout or stderr.
+
+    Both get the same one if they lead to the same place, so that lines stay in order.
+    """
+    with _streams_lock:
         if not _streams:
             _streams[STDERR] = OwnStream(STDERR)
             is_same = os.path.samestat(os.fstat(STDOUT), os.fstat(STDERR))
@@ -143,7 +156,7 @@ def note_shutdown_signal() -> None:
 
 
 def wait_until_all_is_written() -> None:
-    """As long as it takes, but only a little longer once the runner has been told to end."""
+    """Wait as long as it takes, but only a little longer once the runner has been told to end."""
     global _give_up_at
     # stdout comes first, because a failure there adds a warning to stderr.
     for stream in (own_stream(STDOUT), own_stream(STDERR)):

@@ -33,12 +33,15 @@ class Watchdog:
         self._pipe: tuple[int, int] | None = None
         self._shell: subprocess.Popen[bytes] | None = None
         self._sessions: set[int] = set()
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def watch(self, session: int) -> None:
-        with self._turn:
+        """Have this session killed if the runner dies. Starts the shell if none is running."""
+        with self._lock:
             # The reading end stays open here too, for a new shell if somebody kills this one.
-            reading, writing = self._pipe = self._pipe or os.pipe()
+            if self._pipe is None:
+                self._pipe = os.pipe()
+            reading, writing = self._pipe
             if not self._shell or self._shell.poll() is not None:
                 self._shell = _start_shell(reading)
                 for known in self._sessions:
@@ -47,10 +50,11 @@ class Watchdog:
             os.write(writing, b"+%d\n" % session)
 
     def forget(self, session: int) -> None:
-        with self._turn:
+        with self._lock:
             if self._pipe and session in self._sessions:
                 self._sessions.remove(session)
-                os.write(self._pipe[1], b"-%d\n" % session)
+                _, writing = self._pipe
+                os.write(writing, b"-%d\n" % session)
 
 
 def _start_shell(pipe: int) -> subprocess.Popen[bytes]:

@@ -15,11 +15,11 @@ def main(path: str, folder: int, flags: int, mode: int, uid: int, gid: int, *gro
         # The real user stays root, so the job's user cannot stop or trace this process.
         os.setegid(gid)
         os.seteuid(uid)
-        descriptor, moved_to = _open(path, flags, mode)
+        descriptor, suffix = _open(path, flags, mode)
     except OSError as error:
         runner.send(b"%d" % (error.errno or 0))
     else:
-        socket.send_fds(runner, [b"0 " + moved_to.encode()], [descriptor])
+        socket.send_fds(runner, [b"0 " + suffix.encode()], [descriptor])
 
 
 def _open(path: str, flags: int, mode: int) -> tuple[int, str]:
@@ -30,18 +30,23 @@ def _open(path: str, flags: int, mode: int) -> tuple[int, str]:
     except FileNotFoundError:
         if not flags & os.O_CREAT:
             raise
-        os.makedirs(os.path.dirname(path) or ".", 0o777 if mode & 0o077 else 0o700, exist_ok=True)
+        is_private = not mode & 0o077
+        os.makedirs(os.path.dirname(path) or ".", 0o700 if is_private else 0o777, exist_ok=True)
     except PermissionError:
         if not flags & os.O_CREAT or not _is_roots_file(path):
             raise
-        # Version 0.1 left such logs. Root may not hand one over, since it could be any file of root's.
-        os.rename(path, path + (suffix := f".old-{os.urandom(3).hex()}"))
+        # Root leaves such a log if it runs the job before the job has a `user`. The user moves it aside.
+        # Root may not hand it over, since it could be any file of root's.
+        suffix = f".old-{os.urandom(3).hex()}"
+        os.rename(path, path + suffix)
     return os.open(path, flags, mode), suffix
 
 
 def _is_roots_file(path: str) -> bool:
-    facts = os.lstat(path) if os.path.lexists(path) else None
-    return bool(facts and stat.S_ISREG(facts.st_mode) and facts.st_uid == 0 and facts.st_nlink == 1)
+    if not os.path.lexists(path):
+        return False
+    facts = os.lstat(path)
+    return stat.S_ISREG(facts.st_mode) and facts.st_uid == 0 and facts.st_nlink == 1
 
 
 if __name__ == "__main__":

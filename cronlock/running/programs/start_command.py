@@ -42,14 +42,16 @@ def main(requests: int, failures: int) -> None:
 
 
 def _become(candidates: list[bytes], arguments: list[bytes], env: dict[bytes, bytes]) -> OSError:
-    """Returns only if no candidate could be run. A program that is there but refused explains most."""
+    """Execute the first candidate that can be run. If none can, returns the error that explains most."""
     errors = []
     for path in candidates:
         try:
             os.execve(path, arguments, env)
         except OSError as error:
             errors.append(error)
-    return next((error for error in errors if error.errno not in (errno.ENOENT, errno.ENOTDIR)), errors[-1])
+    # A program that is there but refused says more than one that is missing.
+    refusals = [error for error in errors if error.errno not in (errno.ENOENT, errno.ENOTDIR)]
+    return refusals[0] if refusals else errors[-1]
 
 
 if __name__ == "__main__":

@@ -22,15 +22,18 @@ def default_store_folder() -> str:
 
 
 def make_state_dir() -> None:
-    """One that exists keeps its modes: it may be shared on purpose, or hold more than cronlock's files."""
+    """Make the state folder, for this user alone.
+
+    One that exists keeps its modes: it may be shared on purpose, or hold more than cronlock's files.
+    """
     os.makedirs(state_dir(), 0o700, exist_ok=True)
 
 
 def private_folder(*parts: str) -> str:
     """A folder inside the state folder, made if need be, that only this user can open. Raises `OSError`.
 
-    One that others can read, as version 0.1 left them, is closed. One that others can also write to has been
-    shared on purpose, and is left as it is.
+    One that others can read is closed, whoever made it: it may hold passwords and jobs' output. One that
+    others can also write to has been shared on purpose, and is left as it is.
     """
     make_state_dir()
     folder = state_dir()
@@ -39,10 +42,14 @@ def private_folder(*parts: str) -> str:
     if os.stat(folder).st_uid not in (0, os.geteuid()):
         raise PermissionError(f"{folder} belongs to another user")
     for part in parts:
-        os.makedirs(folder := os.path.join(folder, part), 0o700, exist_ok=True)
-        if (facts := os.lstat(folder)).st_uid != os.geteuid():
+        folder = os.path.join(folder, part)
+        os.makedirs(folder, 0o700, exist_ok=True)
+        facts = os.lstat(folder)
+        if facts.st_uid != os.geteuid():
             raise PermissionError(f"{folder} belongs to another user")
-        if facts.st_mode & 0o055 and not facts.st_mode & 0o022:
+        others_can_read = facts.st_mode & 0o055
+        others_can_write = facts.st_mode & 0o022
+        if others_can_read and not others_can_write:
             os.chmod(folder, 0o700)
     return folder
 

@@ -14,7 +14,9 @@ def iso(instant: float) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """'1 job' or '1,200 jobs'."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"
 
 
 def duration(seconds: float) -> str:
@@ -24,12 +26,13 @@ def duration(seconds: float) -> str:
     if seconds < 10:
         return f"{round(seconds, 2):g}s"
     rest = round(seconds)
-    parts: list[str] = []
-    for name, size in _UNITS:
+    units = [(name, size) for name, size in _UNITS if size <= rest]
+    text = ""
+    for name, size in units[:2]:
         amount, rest = divmod(rest, size)
-        if amount or parts:
-            parts.append(f"{amount}{name[0]}" if amount else "")
-    return "".join(parts[:2])
+        if amount:
+            text += f"{amount}{name[0]}"
+    return text
 
 
 def relative(instant: float, now: float) -> str:
@@ -37,12 +40,22 @@ def relative(instant: float, now: float) -> str:
     distance = abs(instant - now)
     if distance < 1:
         return "now" if instant > now else "just now"
-    name, size = next(unit for unit in _UNITS if distance >= unit[1] * (2 if unit[0] == "day" else 1))
+    name, size = _unit_for(distance)
     amount = count(round(distance / size), name)
     return f"in {amount}" if instant > now else f"{amount} ago"
 
 
+def _unit_for(seconds: float) -> tuple[str, int]:
+    """The largest unit that fits. Up to two days are told in hours."""
+    for name, size in _UNITS:
+        least = 2 * size if name == "day" else size
+        if seconds >= least:
+            return name, size
+    return _UNITS[-1]
+
+
 def listed(words: Iterable[str], last_joint: str = "and") -> str:
+    """'a, b and c'."""
     *others, last = words
     return f"{', '.join(others)} {last_joint} {last}" if others else last
 
@@ -54,11 +67,14 @@ def printable(text: str, but_for: str = "") -> str:
     import re
 
     # One replacement for each kind of sign, because binary output has thousands of each.
-    harmful, place = re.compile(_HARMFUL), 0
+    harmful = re.compile(_HARMFUL)
+    place = 0
     while found := harmful.search(text, place):
         place = found.end()
-        if found[0] not in but_for:
-            text = text.replace(found[0], ascii(found[0])[1:-1])
+        sign = found[0]
+        if sign not in but_for:
+            escape = ascii(sign).strip("'")
+            text = text.replace(sign, escape)
     return text
 
 
@@ -76,13 +92,20 @@ def command_line(command: str, job: str | None, *options: str) -> str:
     """A line to paste into a shell, whatever the job's name. `printable` leaves it as it is."""
     import shlex
 
-    name = [] if job is None else [job]
-    words = [*options, "--", job] if job and job.startswith("-") else [*name, *options]
+    if job is None:
+        words = list(options)
+    elif job.startswith("-"):
+        words = [*options, "--", job]
+    else:
+        words = [job, *options]
     return spelled_for_shell(shlex.join(["cronlock", command, *words]), _HARMFUL)
 
 
 def spelled_for_shell(command: str, pattern: str) -> str:
-    """The same command without the signs that match. They must all stand between single quotes."""
+    """The same command, with each sign that matches `pattern` left for `printf` to make.
+
+    Those signs must all stand between single quotes.
+    """
     import re
 
     def by_printf(found: re.Match[str]) -> str:
@@ -93,16 +116,19 @@ def spelled_for_shell(command: str, pattern: str) -> str:
 
 
 def quoted(text: str) -> str:
-    return f"'{printable(text[:80])}{'...' if len(text) > 80 else ''}'"
+    """A user's words for a message: in quotes, printable, and cut short if they are long."""
+    ellipsis = "..." if len(text) > 80 else ""
+    return f"'{printable(text[:80])}{ellipsis}'"
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """' Did you mean ...?', or nothing."""
-    return "".join(f" Did you mean {quoted(close)}?" for close in closest(word, known, cutoff=0.7))
+    similar = closest(word, known, cutoff=0.7)
+    return f" Did you mean {quoted(similar[0])}?" if similar else ""
 
 
 def closest(word: str, known: Iterable[str], cutoff: float) -> list[str]:
-    """The most similar one, if its similarity (from 0 to 1) reaches `cutoff`."""
+    """A list of the most similar known word. It is empty if the similarity (0 to 1) is below `cutoff`."""
     from difflib import get_close_matches
 
     def plain(text: str) -> str:

@@ -9,7 +9,10 @@ T = TypeVar("T")
 
 
 def in_thread(work: Callable[[], object]) -> threading.Thread:
-    """The thread does not keep the process alive. Raises `RuntimeError` if the system allows no more."""
+    """Start a thread that does not keep the process alive.
+
+    Raises `RuntimeError` if the system allows no more.
+    """
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     return thread
@@ -23,7 +26,10 @@ class Worker:
         self.thread = in_thread(self._serve)
 
     def call(self, work: Callable[[], T], seconds: float) -> T:
-        """Raises `TimeoutError` after `seconds`. The work itself cannot be interrupted, and goes on."""
+        """Have the thread do `work`, and return its result. Raises `TimeoutError` after `seconds`.
+
+        The work itself cannot be interrupted, and goes on.
+        """
         reply: SimpleQueue[tuple[T, Exception | None]] = SimpleQueue()
         self._calls.put((work, reply))
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.report import machine, table
-from cronlock.web.readings import GOOD_FOR
+from cronlock.web.cache import GOOD_FOR
 from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis
 from tests.site import Site, job

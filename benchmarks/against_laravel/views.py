@@ -21,7 +21,7 @@ from cronlock.backend.client import Backend
 from cronlock.records.history import write_history
 from cronlock.records.run import Outcome, Run
 from cronlock.slots.timetable import tick_of
-from cronlock.web.readings import GOOD_FOR
+from cronlock.web.cache import GOOD_FOR
 from tests.servers import wait_until
 from tests.servers.base import HOST, accepts_connections
 

@@ -1,1 +1,1 @@
-"""The read-only web view that `serve` offers."""
+"""The web view that `serve` offers. It only reads, unless it has a password for its buttons."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from cronlock.errors import Invalid
 
-_HOST_AND_PORT = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]+))(?::([0-9]{1,5}))?")
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::(?P<port>[0-9]{1,5}))?")
 
 
 class Address(NamedTuple):
@@ -22,15 +22,16 @@ class Address(NamedTuple):
 
 def parse_address(text: str) -> Address:
     match = _HOST_AND_PORT.fullmatch(text.strip().lower())
-    if not match or not match[3]:
+    if not match or not match["port"]:
         raise Invalid("expected a host and a port, like 127.0.0.1:8642 or [::1]:8642")
-    if int(match[3]) > 65535:
+    port = int(match["port"])
+    if port > 65535:
         raise Invalid("the port must be 65535 or less")
-    return Address(match[1] or match[2], int(match[3]))
+    return Address(match["ipv6"] or match["name"], port)
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone. What another name resolves to is up to whoever owns that name."""
+    """Judges by the spelling alone. What another name resolves to is up to whoever owns that name."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -38,8 +39,9 @@ def is_loopback(host: str) -> bool:
 
 
 def names_loopback(host_header: str) -> bool:
+    """Whether a request's Host header has a loopback name."""
     match = _HOST_AND_PORT.fullmatch(host_header.lower())
-    return bool(match and is_loopback(match[1] or match[2]))
+    return match is not None and is_loopback(match["ipv6"] or match["name"])
 
 
 def is_password(given: str | None, password: str) -> bool:

@@ -22,24 +22,43 @@ from cronlock.timeline.page import marks_style, readable, render_page
 from cronlock.web import words
 from cronlock.web.access import is_password, names_loopback
 from cronlock.web.buttons import add_buttons
+from cronlock.web.cache import Cache
 from cronlock.web.chart import RANGES, Timeline, read_timeline, read_zoomable_chart
 from cronlock.web.fleet import Fleet, check_backend, read_fleet, read_metrics
 from cronlock.web.job import read_job
 from cronlock.web.latest_schedule import LatestSchedule
 from cronlock.web.offers import offers
-from cronlock.web.readings import Readings
 from cronlock.web.request import read_request
 
 _JOBS_ON_A_PAGE = 100
 _NO_PAGE = "There is no page at this address. A proxy must take its own part, such as /cron, off the path."
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; "
     "img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
+# The templates call them by their own names.
+_TEMPLATE_FUNCTIONS: list[Callable[..., object]] = [
+    chain,
+    mark_of,
+    median,
+    offers,
+    params_in_words,
+    readable,
+    schedule_in_words,
+    text.count,
+    text.duration,
+    text.quoted,
+    text.relative,
+    words.job_url,
+    words.moment,
+    words.request_url,
+    words.state_in_words,
+    words.url,
+]
 
 
 class _AnyText(BaseConverter):
-    """A job's name may begin with a slash, or have two in a row."""
+    """Matches the rest of a path. A job's name may begin with a slash, or have two in a row."""
 
     regex = ".*"
     part_isolating = False
@@ -57,34 +76,40 @@ def create_app(
     app = Flask(__name__)
     app.url_map.merge_slashes = False
     app.url_map.converters["any_text"] = _AnyText
-    latest, readings = LatestSchedule(schedule, reload), Readings()
+    latest = LatestSchedule(schedule, reload)
+    cache = Cache()
     _prepare_templates(app)
     app.jinja_env.globals |= {"has_buttons": bool(action_password), "hide_commands": hide_commands}
     _guard(app, password, action_password, only_loopback_names)
-    _add_pages(app, latest, readings, hide_commands)
+    _add_pages(app, latest, cache, hide_commands)
+    _add_monitoring(app, latest, cache)
+    _add_error_pages(app, latest)
     if action_password:
-        add_buttons(app, latest, readings, action_password)
+        add_buttons(app, latest, cache, action_password)
     return app
 
 
 def _prepare_templates(app: Flask) -> None:
-    app.jinja_options = {"finalize": words.shown, "undefined": StrictUndefined, "trim_blocks": True}
-    app.jinja_options |= {"lstrip_blocks": True}
-    helpers = [text.count, text.duration, text.relative, chain, schedule_in_words, median, mark_of, readable]
-    helpers += [words.moment, words.state_in_words, words.url, words.job_url, words.request_url]
-    helpers += [text.quoted, params_in_words, offers]
-    app.jinja_env.globals |= {helper.__name__: helper for helper in helpers}
+    app.jinja_options = {
+        "finalize": words.shown,
+        "undefined": StrictUndefined,
+        "trim_blocks": True,
+        "lstrip_blocks": True,
+    }
+    app.jinja_env.globals |= {function.__name__: function for function in _TEMPLATE_FUNCTIONS}
+    app.jinja_env.globals |= {"version": __version__, "ranges": RANGES}
     app.jinja_env.filters["in_zone"] = words.in_zone
     app.jinja_env.tests["group"] = lambda line: isinstance(line, Group)
-    app.jinja_env.globals |= {"version": __version__, "ranges": RANGES}
 
 
 def _guard(app: Flask, password: str | None, action_password: str | None, only_loopback_names: bool) -> None:
+    """Checks who asks before any page is made, and gives every answer the headers that protect it."""
+
     @app.before_request
     def refuse_strangers() -> Response | None:
         login = request.authorization
         given = login.password if login and login.type == "basic" else None
-        g.may_act = bool(action_password and is_password(given, action_password))
+        g.may_act = is_password(given, action_password) if action_password else False
         if request.blueprint == "buttons" and not g.may_act:
             return _ask_for("CRONLOCK_SERVE_ACTION_PASSWORD, with your name as the user name")
         if password and not (g.may_act or is_password(given, password)):
@@ -96,89 +121,106 @@ def _guard(app: Flask, password: str | None, action_password: str | None, only_l
 
     @app.after_request
     def add_headers(response: Response) -> Response:
-        response.headers.setdefault("Content-Security-Policy", _POLICY)
+        response.headers.setdefault("Content-Security-Policy", _CONTENT_SECURITY_POLICY)
         response.headers.setdefault("Cache-Control", "no-store")
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.headers["Referrer-Policy"] = "no-referrer"
         return response
 
 
-def _add_pages(app: Flask, latest: LatestSchedule, readings: Readings, hide_commands: bool) -> None:
-    def page(template: str, schedule: Schedule, **values: object) -> str:
-        return render_template(template, schedule=schedule, schedule_error=latest.error, **values)
-
+def _add_pages(app: Flask, latest: LatestSchedule, cache: Cache, hide_commands: bool) -> None:
     @app.get("/")
     def fleet_page() -> str:
-        schedule, since, wanted = latest.get(), request.args.get("since", ""), request.args.get("q", "")
-        fleet = readings.get(schedule, read_fleet)
-        timeline = readings.get(schedule, read_timeline, fleet.jobs_to_draw(wanted), RANGES.get(since))
+        schedule = latest.get()
+        since = request.args.get("since", "")
+        wanted = request.args.get("q", "")
         first = request.args.get("from", 0, type=int)
-        reader = g.may_act, *get_flashed_messages()
-        return _fleet_page(schedule, latest.error, fleet, timeline, since, wanted, first, reader)
+        fleet = cache.get(schedule, read_fleet)
+        timeline = cache.get(schedule, read_timeline, fleet.jobs_to_draw(wanted), RANGES.get(since))
+        reader = (g.may_act, *get_flashed_messages())
+        return _render_fleet(schedule, latest.error, fleet, timeline, since, wanted, first, reader)
 
     @app.get("/jobs/<any_text:name>")
     def job_page(name: str) -> str:
-        schedule, name = latest.get(), name or request.args.get("name", "")
-        if not (view := readings.get(schedule, read_job, name, hide_commands)):
+        schedule = latest.get()
+        name = name or request.args.get("name", "")
+        view = cache.get(schedule, read_job, name, hide_commands)
+        if view is None:
             similar = text.suggestion(name, (job.name for job in [*schedule.written_jobs, *schedule.jobs]))
             abort(404, f"There is no job {text.quoted(name)}.{similar}")
-        return page("job.html", schedule, view=view)
+        return render_template("job.html", schedule=schedule, schedule_error=latest.error, view=view)
 
     @app.get("/requests/<request_id>")
     def request_page(request_id: str) -> str:
         schedule = latest.get()
-        if not (view := readings.get(schedule, read_request, request_id)):
-            abort(
-                404, f"There is no request {text.quoted(request_id)}. One that has ended is kept for a week."
-            )
-        return page("request.html", schedule, view=view)
+        view = cache.get(schedule, read_request, request_id)
+        if view is None:
+            cause = f"There is no request {text.quoted(request_id)}. One that has ended is kept for a week."
+            abort(404, cause)
+        return render_template("request.html", schedule=schedule, schedule_error=latest.error, view=view)
 
     @app.get("/timeline")
     def timeline_page() -> Response:
-        schedule, since, wanted = latest.get(), request.args.get("since", ""), request.args.get("q", "")
-        links, note = {"The fleet": words.url(q=wanted, since=since)}, None
-        if name := request.args.get("job"):
-            jobs = [job.name for job in schedule.items_of(name)] or [name]
-            links[text.printable(name)] = words.job_url(name)
-        else:
-            jobs = [each.name for each in readings.get(schedule, read_fleet).matching(wanted)]
-            note = wanted.strip() and f"This page holds only the jobs that match {text.quoted(wanted)}."
-        chart = readings.get(schedule, read_zoomable_chart, tuple(jobs), RANGES.get(since))
-        body = render_page(
-            chart, schedule.timezone, schedule.namespace, with_earlier=True, links=links, note=note
-        )
+        body = _render_timeline(latest.get(), cache)
         # That page states its own policy, all but this part, which only a header can.
-        policy = {"Content-Security-Policy": "frame-ancestors 'none'"}
-        return Response(body, headers=policy)
-
-    @app.get("/metrics")
-    def metrics() -> Response:
-        body = readings.get(latest.get(), read_metrics).encode(errors="replace")
-        return Response(body, content_type="text/plain; version=0.0.4; charset=utf-8")
-
-    @app.get("/healthz")
-    def healthz() -> Response:
-        readings.get(latest.get(), check_backend)
-        return _plain("ok", 200)
+        return Response(body, headers={"Content-Security-Policy": "frame-ancestors 'none'"})
 
     @app.get("/static/marks.css")
     def marks() -> Response:
         return Response(marks_style(), mimetype="text/css")
 
+
+def _add_monitoring(app: Flask, latest: LatestSchedule, cache: Cache) -> None:
+    @app.get("/metrics")
+    def metrics() -> Response:
+        body = cache.get(latest.get(), read_metrics).encode(errors="replace")
+        return Response(body, content_type="text/plain; version=0.0.4; charset=utf-8")
+
+    @app.get("/healthz")
+    def healthz() -> Response:
+        cache.get(latest.get(), check_backend)
+        return _plain("ok", 200)
+
+
+def _add_error_pages(app: Flask, latest: LatestSchedule) -> None:
+    def problem(heading: str, cause: str | None) -> str:
+        return render_template(
+            "problem.html", schedule=latest.get(), schedule_error=latest.error, heading=heading, cause=cause
+        )
+
     @app.errorhandler(CronlockError)
     def backend_is_down(error: CronlockError) -> ResponseReturnValue:
         if request.endpoint in ("metrics", "healthz"):
             return _plain(text.printable(str(error)), 503)
-        return page("problem.html", latest.get(), heading="The backend cannot be used", cause=str(error)), 503
+        return problem("The backend cannot be used", str(error)), 503
 
     @app.errorhandler(404)
     def not_found(error: HTTPException) -> ResponseReturnValue:
         cause = error.description if request.endpoint in ("job_page", "request_page") else _NO_PAGE
-        return page("problem.html", latest.get(), heading="Not found", cause=cause), 404
+        return problem("Not found", cause), 404
+
+
+def _render_timeline(schedule: Schedule, cache: Cache) -> str:
+    """The timeline that can be zoomed, of the job that is named or else of those that match the filter."""
+    since = request.args.get("since", "")
+    wanted = request.args.get("q", "")
+    name = request.args.get("job")
+    links = {"The fleet": words.url(q=wanted, since=since)}
+    note = None
+    if name:
+        jobs = [job.name for job in schedule.items_of(name)] or [name]
+        links[text.printable(name)] = words.job_url(name)
+    else:
+        jobs = [each.name for each in cache.get(schedule, read_fleet).matching(wanted)]
+        note = f"This page holds only the jobs that match {text.quoted(wanted)}." if wanted.strip() else ""
+    chart = cache.get(schedule, read_zoomable_chart, tuple(jobs), RANGES.get(since))
+    return render_page(
+        chart, schedule.timezone, schedule.namespace, with_earlier=True, links=links, note=note
+    )
 
 
 @lru_cache(maxsize=8)
-def _fleet_page(
+def _render_fleet(
     schedule: Schedule,
     error: str | None,
     fleet: Fleet,
@@ -188,7 +230,10 @@ def _fleet_page(
     first: int,
     _reader: tuple[object, ...],
 ) -> str:
-    """Open pages that share a reading share the work of drawing it, if their readers are shown the same."""
+    """The fleet's page. Open pages that got the same answers share the work of drawing it.
+
+    `_reader` is only there for the cache's key. It has all that is shown to one reader and not to another.
+    """
     lines = fleet.lines_matching(wanted)
     return render_template(
         "fleet.html",

@@ -22,8 +22,10 @@ class Timeline:
     chart: Chart
 
     def percent(self, instant: float) -> float:
+        """How far across the timeline an instant is. One outside it stands at the edge."""
         window = self.chart.window
-        return round(min(100, max(0, (instant - window.start) / window.seconds * 100)), 2)
+        percent = (instant - window.start) / window.seconds * 100
+        return round(min(100, max(0, percent)), 2)
 
     def labels(self, zone: Zone) -> list[tuple[float, str]]:
         return [(self.percent(at), text) for at, text in axis.labels(self.chart.window, zone, _AXIS_COLUMNS)]
@@ -35,14 +37,14 @@ class Timeline:
 
     @property
     def is_incomplete(self) -> bool:
+        """Whether history has dropped runs that it would show."""
         return any(self.chart.forgotten.get(row.job, 0) > self.chart.window.start for row in self.chart.rows)
 
 
 def read_timeline(backend: Backend, schedule: Schedule, jobs: tuple[str, ...], since: int | None) -> Timeline:
     # That the other servers left a slot alone is the normal case, and would take most of the rows.
-    return Timeline(
-        read_chart(backend, schedule, jobs, since, time.time(), left_out={Outcome.SKIPPED_OTHER_SERVER})
-    )
+    left_out = {Outcome.SKIPPED_OTHER_SERVER}
+    return Timeline(read_chart(backend, schedule, jobs, since, time.time(), left_out=left_out))
 
 
 def read_zoomable_chart(

@@ -22,8 +22,12 @@ from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count
 from cronlock.web.words import state_in_words
 
+# The target of a pause that names neither a job nor a server.
+_WHOLE_FLEET = (None, None)
 _JOBS_DRAWN = 20
 _FEWEST_ITEMS_DRAWN = 3
+# "no runs" is the one state of two words.
+_SEARCH_TERM = re.compile(r"no runs\b|\S+")
 
 
 @dataclass(eq=False)
@@ -37,6 +41,7 @@ class Fleet:
 
     @cached_property
     def lines(self) -> list[JobState | Group]:
+        """The lines of the list of jobs, where the items of a job share one."""
         return together(self.jobs)
 
     @property
@@ -48,15 +53,14 @@ class Fleet:
         return together(each for each in self.jobs if each.owed)
 
     def lines_matching(self, text: str) -> list[JobState | Group]:
-        """Items have their own lines if only some of them match, or if `text` has a slash."""
+        """The lines for a filter. Items have their own if only some match, or if `text` has a slash."""
         jobs = self.matching(text)
-        found = Counter(map(_line_of, jobs))
-        whole = {
-            each.name
-            for each in self.lines
-            if isinstance(each, Group) and found[each.name] == len(each.items)
-        }
-        return together(jobs, () if "/" in text else whole)
+        if "/" in text:
+            return list(jobs)
+        matches = Counter(_line_of(each) for each in jobs)
+        groups = [line for line in self.lines if isinstance(line, Group)]
+        whole_groups = {group.name for group in groups if matches[group.name] == len(group.items)}
+        return together(jobs, whole_groups)
 
     @property
     def pauses(self) -> list[Pause]:
@@ -67,69 +71,99 @@ class Fleet:
         return next(coming_slots(job, self.now), None)
 
     def jobs_to_draw(self, text: str) -> tuple[str, ...]:
-        """Of those that match, the most urgent, and then those that ran last."""
+        """The jobs for the timeline, in the schedule's order: of those that match, the most urgent."""
         jobs = self.matching(text)
-        ranked = sorted(
-            jobs, key=lambda each: (STATES.index(each.state), -each.last.started_at if each.last else 0)
-        )
-        if len(jobs) <= _JOBS_DRAWN:
-            return tuple(each.name for each in jobs)
-        # The items of one job must not crowd out all the other jobs.
-        most_items = max(_FEWEST_ITEMS_DRAWN, _JOBS_DRAWN // len(set(map(_line_of, jobs))))
-        chosen, taken = set[str](), Counter[str]()
-        for each in ranked:
-            taken[_line_of(each)] += 1
-            if taken[_line_of(each)] <= most_items and len(chosen) < _JOBS_DRAWN:
-                chosen.add(each.name)
-        return tuple(each.name for each in jobs if each.name in chosen)
+        if len(jobs) > _JOBS_DRAWN:
+            chosen = _most_urgent(jobs)
+            jobs = [each for each in jobs if each.name in chosen]
+        return tuple(each.name for each in jobs)
 
     def matching(self, text: str) -> list[JobState]:
         """The jobs that have every word of `text` in their name, tags or description, or as their state."""
         found = self.jobs
-        for word in re.findall(r"no runs\b|\S+", " ".join(text.casefold().split())):
-            found = [each for each in found if self._is(each, word) or word in _searched_text(each)]
+        plain_text = " ".join(text.casefold().split())
+        for word in _SEARCH_TERM.findall(plain_text):
+            found = [each for each in found if self._is_in_state(each, word) or word in _searched_text(each)]
         return found
 
-    def _is(self, each: JobState, word: str) -> bool:
-        """A failing job may be running, owed or paused as well."""
+    def _is_in_state(self, each: JobState, word: str) -> bool:
+        """It can be in several: a failing job may be running, owed or paused as well."""
         if word == "running":
             return any(run.job == each.name for run in self.status.running)
-        also = {
-            "trouble": each.state in TROUBLE,
-            "paused": each.pause or each.servers_paused,
-            "owed": each.owed,
-        }
-        return word in (each.state, state_in_words(each.state)) or bool(also.get(word))
+        if word in (each.state, state_in_words(each.state)):
+            return True
+        if word == "trouble":
+            return each.state in TROUBLE
+        if word == "paused":
+            return bool(each.pause or each.servers_paused)
+        if word == "owed":
+            return bool(each.owed)
+        return False
 
     def verdict(self, schedule_is_unusable: bool) -> tuple[str, str]:
-        """Whether everything is all right: good, notice, bad or quiet, and the same in words."""
-        status = self.status
+        """The page's headline: its tone, which is good, notice, bad or quiet, and its words."""
         if schedule_is_unusable:
             return "bad", "The schedule cannot be read"
         if troubled := len(self.in_trouble):
-            return "bad", f"{count(troubled, 'job')} {'needs' if troubled == 1 else 'need'} attention"
-        if (None, None) in status.pauses:
-            return "notice", "The whole fleet is paused"
+            verb = "needs" if troubled == 1 else "need"
+            return "bad", f"{count(troubled, 'job')} {verb} attention"
+        if notice := self._notice():
+            return "notice", notice
+        if self.status.running or any(each.last for each in self.jobs):
+            return "good", "Everything is all right"
+        return "quiet", "Nothing has run yet"
+
+    def _notice(self) -> str | None:
+        """What is most worth knowing while no job is in trouble."""
+        status = self.status
+        if _WHOLE_FLEET in status.pauses:
+            return "The whole fleet is paused"
         if status.warnings:
-            return "notice", f"No job is failing, but see the warning{'s' if status.warnings[1:] else ''}"
+            noun = "warning" if len(status.warnings) == 1 else "warnings"
+            return f"No job is failing, but see the {noun}"
         if owed := sum(each.owed_count for each in self.jobs):
-            return "notice", f"No job is failing, with {count(owed, 'slot')} owed"
+            return f"No job is failing, with {count(owed, 'slot')} owed"
         if status.pauses:
-            return "notice", f"No job is failing, with {count(len(status.pauses), 'pause')} in force"
-        if not any(each.last for each in self.jobs) and not status.running:
-            return "quiet", "Nothing has run yet"
-        return "good", "Everything is all right"
+            return f"No job is failing, with {count(len(status.pauses), 'pause')} in force"
+        return None
+
+
+def _most_urgent(jobs: list[JobState]) -> set[str]:
+    """The names of as many as the timeline draws. The items of one job must not crowd out the other jobs."""
+    lines = {_line_of(each) for each in jobs}
+    most_of_a_line = max(_FEWEST_ITEMS_DRAWN, _JOBS_DRAWN // len(lines))
+    chosen: set[str] = set()
+    chosen_of_line: Counter[str] = Counter()
+    for each in sorted(jobs, key=_urgency):
+        line = _line_of(each)
+        if chosen_of_line[line] < most_of_a_line and len(chosen) < _JOBS_DRAWN:
+            chosen_of_line[line] += 1
+            chosen.add(each.name)
+    return chosen
+
+
+def _urgency(each: JobState) -> tuple[int, float]:
+    """Sorts by state, and then puts those that ran last first."""
+    last_start = each.last.started_at if each.last else 0
+    return STATES.index(each.state), -last_start
 
 
 def _line_of(each: JobState) -> str:
-    return (each.job and each.job.group) or each.name
+    """The name of its line in the list: its group's, or its own."""
+    if each.job and each.job.group:
+        return each.job.group
+    return each.name
 
 
 def _searched_text(each: JobState) -> str:
-    return " ".join([each.name, *([*each.job.tags, each.job.description] if each.job else [])]).casefold()
+    parts = [each.name]
+    if each.job:
+        parts += [*each.job.tags, each.job.description]
+    return " ".join(parts).casefold()
 
 
 def known_jobs(backend: Backend, schedule: Schedule) -> Jobs:
+    """The schedule's jobs, then those with an error, and then the names that `exec` has run."""
     # The reports ask for these one by one. Read together, they cost one round trip.
     backend.read(*map(backend.key, ["execs", "servers", "files", "requests"]), *pause_keys(backend))
     jobs = {job.name: job for job in schedule.jobs}
@@ -140,9 +174,8 @@ def known_jobs(backend: Backend, schedule: Schedule) -> Jobs:
 def read_fleet(backend: Backend, schedule: Schedule) -> Fleet:
     now = time.time()
     status = read_status(backend, schedule, known_jobs(backend, schedule))
-    return Fleet(
-        now, backend.label, status, list(status.jobs.values()), read_open_requests(backend, schedule)
-    )
+    requests = read_open_requests(backend, schedule)
+    return Fleet(now, backend.label, status, list(status.jobs.values()), requests)
 
 
 def read_metrics(backend: Backend, schedule: Schedule) -> str:
@@ -151,4 +184,5 @@ def read_metrics(backend: Backend, schedule: Schedule) -> str:
 
 
 def check_backend(backend: Backend, _: Schedule) -> None:
+    """Raises `CronlockError` unless the backend answers."""
     backend.read(backend.key("servers"))

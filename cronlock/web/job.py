@@ -35,46 +35,64 @@ from cronlock.web.words import moment
 
 _NEXT_SLOTS = 5
 _SLOTS_WITH_RUNS = 100
-_SLOTS_WITHOUT = 25
+_SLOTS_WITHOUT_RUNS = 25
 _RUNS_PLOTTED = 100
 # A hook often calls a URL that is a password: the path of a webhook, or all of an Apprise URL.
 _URL_SECRET = re.compile(r"""(https?://[^\s/?"']+[/?]|(?<!http)(?<!https)://)[^\s"']+""", re.IGNORECASE)
-_HEADLINES = {"not_taken": "no server took it", "taken": "taken, with no result on record"}
-_HEADLINES |= {"not_due": "not due", "not_yet": "still to come", "unknown": "not on record"}
+# For the verdicts that have no mark with fitting words.
+_HEADLINES = {
+    "not_taken": "no server took it",
+    "taken": "taken, with no result on record",
+    "not_due": "not due",
+    "not_yet": "still to come",
+    "unknown": "not on record",
+}
 
 
 class Slot(NamedTuple):
+    """One row of the list of runs."""
+
     time: int
     why: Explanation
     is_on_every_server: bool
 
     @property
     def run(self) -> Run | None:
-        """The one for its row. Neither another server's success nor an extra run hides a failure."""
-        every = [run for run in self.why.evidence if not run.is_skip]
-        own = [run for run in every if run.trigger != "start"]
-        if self.why.verdict == Outcome.MARKED_DONE:
-            return own[-1] if own else None
-        if not own:
-            counted = every if self.why.verdict in ("ran", "not_started") else []
-        elif self.why.can_be_repaired:
-            counted = own
-        else:
-            counted = list({run.server: run for run in own}.values()) if self.is_on_every_server else own[-1:]
-        failed = [run for run in counted if run.outcome in FAILURES]
-        return max(failed or counted, key=lambda run: run.started_at, default=None)
+        """The run that its row shows: the latest that counts, but a failure before any other."""
+        runs = self._runs_that_count()
+        failures = [run for run in runs if run.outcome in FAILURES]
+        return max(failures or runs, key=lambda run: run.started_at, default=None)
 
     @property
     def mark(self) -> Mark:
-        # For the verdicts of `why` that are no outcomes.
-        outcomes = {"not_taken": Outcome.MISSED, "ran": self.why.fate}
-        outcome = outcomes.get(self.why.verdict, self.why.verdict)
-        return mark_of(self.run or Run("", self.time, outcome))
+        return mark_of(self.run or Run("", self.time, self._outcome_without_a_run()))
 
     @property
     def headline(self) -> str:
-        """For a slot without a run."""
+        """What its row says if it has no run."""
         return _HEADLINES.get(self.why.verdict, self.mark.words)
+
+    def _runs_that_count(self) -> list[Run]:
+        """Neither another server's success nor an extra run may hide a failure."""
+        all_runs = [run for run in self.why.evidence if not run.is_skip]
+        for_the_slot = [run for run in all_runs if run.trigger != "start"]
+        if self.why.verdict == Outcome.MARKED_DONE:
+            return for_the_slot[-1:]
+        if not for_the_slot:
+            return all_runs if self.why.verdict in ("ran", "not_started") else []
+        if self.why.can_be_repaired:
+            return for_the_slot
+        if self.is_on_every_server:
+            return _latest_on_each_server(for_the_slot)
+        return for_the_slot[-1:]
+
+    def _outcome_without_a_run(self) -> str:
+        """Most verdicts are outcomes too."""
+        if self.why.verdict == "not_taken":
+            return Outcome.MISSED
+        if self.why.verdict == "ran":
+            return self.why.fate
+        return self.why.verdict
 
 
 class Output(NamedTuple):
@@ -84,6 +102,8 @@ class Output(NamedTuple):
 
 
 class JobView(NamedTuple):
+    """All that the page shows. That of a job with `for_each` lists items, and has no slots."""
+
     now: float
     zone: Zone
     job: Job | None
@@ -92,7 +112,7 @@ class JobView(NamedTuple):
     requests: list[Request]
     upcoming: list[int]
     settings: dict[str, str]
-    # Those that are running, and then the one that ended last.
+    # Those that are running, and then the others, by when they ended: the latest first.
     slots: Sequence[Slot] = ()
     has_older_slots: bool = False
     # The latest runs that have ended, the oldest first.
@@ -102,98 +122,161 @@ class JobView(NamedTuple):
 
     @property
     def items(self) -> list[JobState]:
-        """The most urgent first."""
+        """Its items, the most urgent first."""
         items = self.state.items if isinstance(self.state, Group) else []
         return sorted(items, key=lambda each: STATES.index(each.state))
 
     @property
     def repairs(self) -> list[Repair]:
-        """For the slots that keep it in trouble, or else for the last that went wrong."""
+        """The repairs for the slots that keep it in trouble, or else for the last that went wrong."""
         urgent = [repair for each in self.status.jobs.values() for repair in each.repairs]
         if isinstance(self.state, Group):
-            latest = max((each.slot for each in urgent), default=None)
-            return [each for each in urgent if each.slot == latest]
-        times = {each.slot for each in urgent}
-        slots = [slot for slot in self.slots if slot.time in times] or self.slots
-        return list(next((slot.why.repairs for slot in slots if slot.why.repairs), ()))
+            return _of_the_latest_slot(urgent)
+        urgent_times = {repair.slot for repair in urgent}
+        urgent_slots = [slot for slot in self.slots if slot.time in urgent_times]
+        for slot in urgent_slots or self.slots:
+            if slot.why.repairs:
+                return list(slot.why.repairs)
+        return []
 
     def output_of(self, run: Run) -> Output:
-        stored, is_running = self.outputs.get(run.run_id), run.outcome == Outcome.RUNNING
-        if run.output and not (stored and stored.ended):
-            return Output(run.output, list(filter(None, [note_on_cut(run.output)])))
+        """What a run printed: all that was stored to its end, or else the tail in history, or else a part."""
+        stored = self.outputs.get(run.run_id)
+        if stored and stored.ended:
+            return _stored_output(stored, run, self.zone)
+        if run.output:
+            note = note_on_cut(run.output)
+            return Output(run.output, [note] if note else [])
         if stored:
-            notes = []
-            if stored.left_out:
-                notes.append(f"The first {count(stored.left_out, 'byte')} of its output are not kept.")
-            if not (stored.ended or is_running):
-                notes.append(f"What it printed after {moment(stored.written_at, self.zone)} is not stored.")
-            elif not stored.size:
-                notes.append(f"It printed nothing{' so far' if is_running else ''}.")
-            return Output(f"{'…' if stored.left_out else ''}{stored.text}", notes)
-        job = self.job
-        has_not_run = run.is_skip or run.outcome == Outcome.MARKED_DONE
-        if has_not_run or not (job and job.name == run.job and job.store_output == "always"):
+            return _stored_output(stored, run, self.zone)
+        if not self._should_have_output(run):
             return Output(None, [])
-        if is_running:
+        if run.outcome == Outcome.RUNNING:
             return Output(None, ["None of its output is stored yet."])
         return Output(None, [f"No output of this run is stored. It is kept for the latest {KEPT_RUNS} runs."])
 
+    def _should_have_output(self, run: Run) -> bool:
+        if run.is_skip or run.outcome == Outcome.MARKED_DONE:
+            return False
+        return self.job is not None and self.job.name == run.job and self.job.store_output == "always"
+
+
+def _latest_on_each_server(runs: list[Run]) -> list[Run]:
+    latest = {run.server: run for run in runs}
+    return list(latest.values())
+
+
+def _of_the_latest_slot(repairs: list[Repair]) -> list[Repair]:
+    latest = max((repair.slot for repair in repairs), default=None)
+    return [repair for repair in repairs if repair.slot == latest]
+
+
+def _stored_output(stored: StoredOutput, run: Run, zone: Zone) -> Output:
+    text = stored.text
+    notes = []
+    if stored.left_out:
+        text = f"…{text}"
+        notes.append(f"The first {count(stored.left_out, 'byte')} of its output are not kept.")
+    is_running = run.outcome == Outcome.RUNNING
+    if not stored.ended and not is_running:
+        notes.append(f"What it printed after {moment(stored.written_at, zone)} is not stored.")
+    elif not stored.size:
+        notes.append("It printed nothing so far." if is_running else "It printed nothing.")
+    return Output(text, notes)
+
 
 def read_job(backend: Backend, schedule: Schedule, name: str, hide_commands: bool) -> JobView | None:
-    now, known = time.time(), known_jobs(backend, schedule)
+    """Returns None if neither the schedule nor the backend knows that name."""
+    known = known_jobs(backend, schedule)
     job = known.get(name) or schedule.find_group(name)
-    zone = job.timing.zone if job else schedule.timezone
-    jobs: Jobs = {each.name: each for each in job.runs_as} if job else {name: None}
-    status = read_status(backend, schedule, jobs)
-    names = {name, job and job.group, *jobs}
-    view = JobView(
-        now,
-        zone,
-        job,
-        status.jobs.get(name) or Group(name, list(status.jobs.values())),
-        status,
-        [each for each in read_open_requests(backend, schedule) if schedule.name_of(each.job) in names],
-        list(islice(coming_slots(job, now), _NEXT_SLOTS)) if job else [],
-        _settings(job, hide_commands) if job else {},
-    )
-    if isinstance(state := view.state, Group):
+    view = _read_overview(backend, schedule, name, job, hide_commands)
+    state = view.state
+    if isinstance(state, Group):
         return view
 
-    explainer = Explainer(backend, schedule, partial(moment, zone=zone))
+    explainer = Explainer(backend, schedule, partial(moment, zone=view.zone))
     history = explainer.history(name, job)
     if name not in known and not history:
         return None
-    urgent = {each.slot for each in state.repairs}
-    recorded = {run.slot for run in history} | {each.slot for each in state.owed}
-    recorded |= {state.missed} if state.missed else set()
-    times = _slots_to_list(history, recorded)
-    times += sorted(urgent.difference(times), reverse=True)
-    found, is_on_every_server = explainer.explain(name, job, times), not (job and job.on_one_server)
-    timed = [run for run in history if run.seconds is not None and not run.is_skip]
+    recorded = _recorded_slots(history, state)
+    times = _slots_to_list(history, recorded, state)
+    explanations = explainer.explain(name, job, times)
+    is_on_every_server = job is None or not job.on_one_server
     return view._replace(
-        slots=[Slot(*each, is_on_every_server) for each in zip(times, found, strict=True)],
+        slots=[Slot(at, why, is_on_every_server) for at, why in zip(times, explanations, strict=True)],
         has_older_slots=not recorded.issubset(times),
-        timed_runs=sorted(timed, key=lambda run: run.started_at)[-_RUNS_PLOTTED:],
+        timed_runs=_runs_to_plot(history),
         outputs=read_outputs(backend, id_of(schedule, name)),
     )
 
 
-def _slots_to_list(history: list[Run], known: set[int]) -> list[int]:
-    """By when they ended, so that a long run stands above the slots that were skipped meanwhile."""
-    ends = dict(sorted((run.slot, end_of(run, math.inf)) for run in history if not run.is_skip))
-
-    def latest_first(slots: Iterable[int]) -> list[int]:
-        return sorted(slots, key=lambda slot: (ends.get(slot, slot), slot), reverse=True)
-
-    return latest_first(
-        latest_first(ends)[:_SLOTS_WITH_RUNS] + latest_first(known.difference(ends))[:_SLOTS_WITHOUT]
+def _read_overview(
+    backend: Backend, schedule: Schedule, name: str, job: Job | None, hide_commands: bool
+) -> JobView:
+    """The page without its slots."""
+    now = time.time()
+    jobs: Jobs = {each.name: each for each in job.runs_as} if job else {name: None}
+    status = read_status(backend, schedule, jobs)
+    # A request for a whole group concerns each item, and the other way round.
+    names = {name, *jobs}
+    if job and job.group:
+        names.add(job.group)
+    requests = [each for each in read_open_requests(backend, schedule) if schedule.name_of(each.job) in names]
+    return JobView(
+        now=now,
+        zone=job.timing.zone if job else schedule.timezone,
+        job=job,
+        state=status.jobs.get(name) or Group(name, list(status.jobs.values())),
+        status=status,
+        requests=requests,
+        upcoming=list(islice(coming_slots(job, now), _NEXT_SLOTS)) if job else [],
+        settings=_settings(job, hide_commands) if job else {},
     )
 
 
+def _recorded_slots(history: list[Run], state: JobState) -> set[int]:
+    slots = {run.slot for run in history}
+    slots.update(owed.slot for owed in state.owed)
+    if state.missed:
+        slots.add(state.missed)
+    return slots
+
+
+def _slots_to_list(history: list[Run], recorded: set[int], state: JobState) -> list[int]:
+    """The latest slots with runs and without, and then any older one that keeps the job in trouble.
+
+    They go by when they ended, so that a long run stands above the slots that were skipped meanwhile.
+    """
+    ended_at: dict[int, float] = {}
+    for run in history:
+        if not run.is_skip:
+            end = end_of(run, math.inf)
+            ended_at[run.slot] = max(end, ended_at.get(run.slot, end))
+
+    def latest_first(slots: Iterable[int]) -> list[int]:
+        return sorted(slots, key=lambda slot: (ended_at.get(slot, slot), slot), reverse=True)
+
+    with_runs = latest_first(ended_at)[:_SLOTS_WITH_RUNS]
+    without_runs = latest_first(recorded.difference(ended_at))[:_SLOTS_WITHOUT_RUNS]
+    latest = latest_first(with_runs + without_runs)
+    older_in_trouble = {repair.slot for repair in state.repairs}.difference(latest)
+    return latest + sorted(older_in_trouble, reverse=True)
+
+
+def _runs_to_plot(history: list[Run]) -> list[Run]:
+    ended = [run for run in history if run.seconds is not None and not run.is_skip]
+    return sorted(ended, key=lambda run: run.started_at)[-_RUNS_PLOTTED:]
+
+
 def _settings(job: Job, hide_commands: bool) -> dict[str, str]:
-    hidden = [name for name, key in Job.keys().items() if hide_commands and key.kind in (COMMAND, PARAMS)]
-    return {
-        name: "(hidden)" if name in hidden else _URL_SECRET.sub(r"\1***", text)
-        for name, text in keys_in_words(job).items()
-        if name != "description"
-    }
+    """The job's keys in words, without secrets."""
+    commands = [name for name, key in Job.keys().items() if key.kind in (COMMAND, PARAMS)]
+    settings = {}
+    for name, words in keys_in_words(job).items():
+        if name == "description":  # The page has it at the top.
+            continue
+        if hide_commands and name in commands:
+            settings[name] = "(hidden)"
+        else:
+            settings[name] = _URL_SECRET.sub(r"\1***", words)
+    return settings

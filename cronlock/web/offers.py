@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from cronlock.records.servers import Server
 from cronlock.reports.repairs import Repair, repair_commands
+from cronlock.schedule.job import Job
 
 
 class Offer(NamedTuple):
@@ -18,19 +19,31 @@ class Offer(NamedTuple):
 
 
 def offers(repairs: Iterable[Repair], servers: list[Server]) -> list[Offer]:
-    alike: dict[object, list[Repair]] = {}
-    for each in repairs:
-        alike.setdefault((each.job.group or each.job.name, each.server), []).append(each)
-    return [_offer(own, servers) for own in alike.values()]
+    """One offer for each job and server. The items of a job share theirs."""
+    by_job_and_server: dict[tuple[str, str | None], list[Repair]] = {}
+    for repair in repairs:
+        name = repair.job.group or repair.job.name
+        by_job_and_server.setdefault((name, repair.server), []).append(repair)
+    return [_offer(alike, servers) for alike in by_job_and_server.values()]
 
 
-def _offer(repairs: list[Repair], known: list[Server]) -> Offer:
-    (job, _, server), slots = repairs[0], [each.slot for each in repairs]
+def _offer(repairs: list[Repair], servers: list[Server]) -> Offer:
+    job = repairs[0].job
+    slots = [repair.slot for repair in repairs]
+    has_several_items = any(repair.job is not job for repair in repairs)
     [command] = repair_commands(repairs, as_ranges=True)
-    name = job.group if job.group and any(each.job is not job for each in repairs) else job.name
-    servers = (
-        [server]
-        if server or job.on_one_server
-        else [each.name for each in known if job.is_for_host(each.name)]
+    return Offer(
+        command=command,
+        name=job.group if job.group and has_several_items else job.name,
+        first=min(slots),
+        last=max(slots),
+        servers=_servers_to_offer(job, repairs[0].server, servers),
     )
-    return Offer(command, name, min(slots), max(slots), [*servers] if job.on_request else [])
+
+
+def _servers_to_offer(job: Job, failed_on: str | None, servers: list[Server]) -> list[str | None]:
+    if not job.on_request:
+        return []
+    if failed_on or job.on_one_server:
+        return [failed_on]
+    return [server.name for server in servers if job.is_for_host(server.name)]

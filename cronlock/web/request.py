@@ -23,7 +23,9 @@ class RequestView(NamedTuple):
 
 
 def read_request(backend: Backend, schedule: Schedule, request_id: str) -> RequestView | None:
-    if not (stored := read_requests(backend, [request_id])[0]):
+    """Returns None if there is no such request."""
+    [stored] = read_requests(backend, [request_id])
+    if not stored:
         return None
     request = as_it_stands(backend, schedule, stored)
     runs = sorted(_runs_of(backend, schedule, request), key=lambda run: run.started_at)
@@ -31,7 +33,9 @@ def read_request(backend: Backend, schedule: Schedule, request_id: str) -> Reque
 
 
 def _runs_of(backend: Backend, schedule: Schedule, request: Request) -> list[Run]:
-    named = jobs_named_by(request, schedule)
-    names = [job.name for job in (with_dependants(named, schedule) if request.slots else named)]
+    jobs = jobs_named_by(request, schedule)
+    if request.slots:  # A retry runs what waits for those slots too.
+        jobs = with_dependants(jobs, schedule)
+    names = [job.name for job in jobs]
     runs = read_named_runs(backend, schedule, names, [RUNS], newest=_NEWEST_OF_A_JOB)
     return [run for run in runs if run.request == request.id]

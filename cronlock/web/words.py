@@ -11,11 +11,14 @@ from cronlock.text import printable
 
 
 def moment(instant: float, zone: Zone) -> str:
+    """Such as "Mon 2 Mar 2026, 12:00 CET"."""
     local = zone.local(instant)
-    return f"{local:%a} {local.day} {local:%b %Y, %H:%M}{f':{local:%S}' if local.second else ''} {local:%Z}"
+    clock = f"{local:%H:%M:%S}" if local.second else f"{local:%H:%M}"
+    return f"{local:%a} {local.day} {local:%b %Y}, {clock} {local:%Z}"
 
 
 def in_zone(reason: str, zone: Zone) -> str:
+    """The reason, with the end of a pause in that zone's time."""
     return respelled(reason, partial(moment, zone=zone))
 
 
@@ -24,10 +27,11 @@ def state_in_words(state: str) -> str:
 
 
 def url(path: str = "", /, **query: object) -> str:
-    """Relative to the page that is asked for, so that it also holds under a proxy's path, such as /cron/."""
+    """An address relative to the page asked for, so that it holds under a proxy's path, such as /cron/."""
     depth = request.path.count("/") - 1
+    root = "../" * depth if depth else "./"
     given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
-    return f"{'../' * depth or './'}{path}{'?' if given else ''}{given}"
+    return f"{root}{path}?{given}" if given else f"{root}{path}"
 
 
 def job_url(name: str) -> str:
@@ -42,7 +46,7 @@ def request_url(request_id: str) -> str:
 
 
 def shown(value: object) -> object:
-    """Every value of a template passes through here, before it is escaped."""
+    """Makes a value printable. Every value of a template passes through here, before it is escaped."""
     if type(value) is str and not value.isprintable():
         return "\n".join(map(printable, value.split("\n")))
     return "" if value is None else value

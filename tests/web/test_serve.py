@@ -9,7 +9,7 @@ import pytest
 from cronlock.errors import Invalid
 from cronlock.text import iso
 from cronlock.web.access import is_loopback, parse_address
-from cronlock.web.readings import GOOD_FOR
+from cronlock.web.cache import GOOD_FOR
 from tests.site import job
 from tests.web.support import RARE, View, due_once, past_run, record
 

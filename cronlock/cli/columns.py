@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 
 import wcwidth
 
@@ -15,44 +16,73 @@ _LONGEST_WORD = 32
 
 
 def lay_out(headers: Sequence[str], rows: Sequence[Sequence[str]], room: int | None) -> list[str]:
-    """A string for the headers and one for each row. Columns that find no room go below their row."""
-    # Most cells repeat, and measuring them is the slow part.
-    width_of, wrapped = cache(wcwidth.width), cache(_wrapped)
-    columns = [set(cells) for cells in zip(headers, *rows, strict=True)]
-    widths = [max(map(width_of, cells)) for cells in columns]
-    if room:
-        words = [max(width_of(word) for cell in cells for word in cell.split(" ")) for cells in columns]
-        widths = _narrowed(widths, words, room)
+    """Returns a string for the headers and one for each row, at most `room` wide if that is given.
 
-    def beside(row: Sequence[str]) -> list[str]:
-        cells = [wrapped(cell, width) for cell, width in zip(row, widths, strict=False)]
-        lines = [""] * max(map(len, cells))
-        for parts, width in zip(cells, widths, strict=True):
-            for number in range(len(lines)):
-                part = parts[number] if number < len(parts) else ""
-                lines[number] += part + " " * (width - width_of(part)) + _GAP
-        return [line.rstrip() for line in lines]
-
-    def below(row: Sequence[str]) -> list[str]:
-        moved = list(zip(headers, row, strict=True))[len(widths) :]
-        texts = [f"{header.capitalize()}: {cell}" if header else cell for header, cell in moved if cell]
-        return [_INDENT + line for text in texts for line in wrapped(text, (room or 0) - len(_INDENT))]
-
-    return ["\n".join(beside(headers)), *("\n".join(beside(row) + below(row)) for row in rows)]
+    Columns that find no room go below their row.
+    """
+    layout = _Layout(headers, rows, room)
+    blocks = [layout.side_by_side(headers)]
+    blocks += [layout.side_by_side(row) + layout.below(row) for row in rows]
+    return ["\n".join(lines) for lines in blocks]
 
 
-def _narrowed(widths: list[int], longest_words: list[int], room: int) -> list[int]:
-    """The widths of as many of the first columns as fit."""
-    least = [
-        min(width, room, max(_NARROWEST, min(word, _LONGEST_WORD)))
-        for width, word in zip(widths, longest_words, strict=True)
-    ]
-    while _total(least) > room:
-        least.pop()
-    widths = [min(width, room) for width in widths[: len(least)]]
+class _Layout:
+    """The widths of one table's columns, and the lines of a row that follow from them."""
+
+    def __init__(self, headers: Sequence[str], rows: Sequence[Sequence[str]], room: int | None) -> None:
+        self._headers = headers
+        self._room = room or 0
+        # Most cells repeat, and measuring them is the slow part.
+        self._width_of = cache(wcwidth.width)
+        self._wrapped = cache(_wrapped)
+
+        columns = [set(cells) for cells in zip(headers, *rows, strict=True)]
+        # Only of the columns that find room.
+        self._widths = [max(map(self._width_of, cells)) for cells in columns]
+        if room:
+            longest_words = [self._longest_word(cells) for cells in columns]
+            self._widths = _narrowed(self._widths, longest_words, room)
+
+    def side_by_side(self, row: Sequence[str]) -> list[str]:
+        """The lines for the cells whose columns have room."""
+        cells = [self._wrapped(cell, width) for cell, width in zip(row, self._widths, strict=False)]
+        lines = []
+        for parts in zip_longest(*cells, fillvalue=""):
+            padded = [self._padded(part, width) for part, width in zip(parts, self._widths, strict=True)]
+            lines.append(_GAP.join(padded).rstrip())
+        return lines
+
+    def below(self, row: Sequence[str]) -> list[str]:
+        """The lines for the other cells, each after the name of its column."""
+        first_moved = len(self._widths)
+        lines = []
+        for header, cell in zip(self._headers[first_moved:], row[first_moved:], strict=True):
+            if cell:
+                text = f"{header.capitalize()}: {cell}" if header else cell
+                lines += [_INDENT + line for line in self._wrapped(text, self._room - len(_INDENT))]
+        return lines
+
+    def _padded(self, text: str, width: int) -> str:
+        return text + " " * (width - self._width_of(text))
+
+    def _longest_word(self, cells: set[str]) -> int:
+        return max(self._width_of(word) for cell in cells for word in cell.split(" "))
+
+
+def _narrowed(full_widths: list[int], longest_words: list[int], room: int) -> list[int]:
+    """Returns the widths of as many of the first columns as fit. The widest gives way first."""
+    least_widths = []
+    for full_width, longest_word in zip(full_widths, longest_words, strict=True):
+        readable_width = max(_NARROWEST, min(longest_word, _LONGEST_WORD))
+        least_widths.append(min(full_width, readable_width, room))
+    while _total(least_widths) > room:
+        least_widths.pop()
+
+    widths = [min(width, room) for width in full_widths[: len(least_widths)]]
     while _total(widths) > room:
-        can_shrink = (column for column, width in enumerate(widths) if width > least[column])
-        widths[max(can_shrink, key=widths.__getitem__)] -= 1
+        can_shrink = [column for column, width in enumerate(widths) if width > least_widths[column]]
+        widest = max(can_shrink, key=lambda column: widths[column])
+        widths[widest] -= 1
     return widths
 
 

@@ -37,7 +37,9 @@ Exit statuses:
 """
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """Imports a command only to run it, and lists the commands without importing any."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(modules())
 
@@ -69,12 +71,12 @@ class _Commands(click.Group):
 
 
 def _not_a_command(word: str) -> str:
+    """The error for a first word that is no command, with a guess at what was meant."""
     from shutil import which
 
     if word.startswith("-"):
-        return (
-            f"{quoted(word.partition('=')[0])} is not known here. Options go after the command: run -c FILE"
-        )
+        option, _, _ = word.partition("=")
+        return f"{quoted(option)} is not known here. Options go after the command: run -c FILE"
     if "://" in word:
         return "a URL is not a command. Give it after the command: run --backend URL"
     message = f"there is no command {quoted(word)}."
@@ -82,11 +84,13 @@ def _not_a_command(word: str) -> str:
         return f"{message} Name the schedule after the command: run -c FILE"
     if word in ("help", "version"):
         return f"{message} Did you mean '--{word}'?"
-    is_a_program = "/" in word or which(word)
-    return message + suggestion(word, modules()) + (_NOT_THE_SCRIPT if is_a_program else "")
+    message += suggestion(word, modules())
+    if "/" in word or which(word):
+        message += _NOT_THE_SCRIPT
+    return message
 
 
-@click.group(cls=_Commands, context_settings={"ignore_unknown_options": True}, epilog=_EPILOG)
+@click.group(cls=_LazyGroup, context_settings={"ignore_unknown_options": True}, epilog=_EPILOG)
 @click.version_option(__version__, prog_name="cronlock", message="%(prog)s %(version)s")
 def cronlock() -> None:
     """Run one schedule on many servers: each job once, and never on top of itself.
@@ -102,7 +106,10 @@ def cronlock() -> None:
 
 
 def run_command(started_at: float) -> int:
-    """Commands return their exit status, and find the time at which the process started in `ctx.obj`."""
+    """Runs the command that the arguments name, and returns the exit status.
+
+    A command returns its status, or None for 0. It finds `started_at`, the process's start, in `ctx.obj`.
+    """
     stdout = prepare_streams()
     # If the caller ignored it, the kernel would discard children's statuses, and every job would succeed.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -127,6 +134,7 @@ def run_command(started_at: float) -> int:
 
 
 def _status_of_command(started_at: float) -> int:
+    """Runs the command, and turns each error that is meant for the user into a message and a status."""
     try:
         status: int | None = cronlock.main(
             prog_name="cronlock", obj=started_at, standalone_mode=False, help_option_names=["-h", "--help"]

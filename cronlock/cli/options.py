@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -19,9 +19,7 @@ from cronlock.schedule.locate import NoSchedule, locate
 from cronlock.schedule.settings import Schedule
 from cronlock.text import quoted
 
-T = TypeVar("T")
 Handler = Callable[..., int | None]
-_Load = Callable[[str, str | None], Schedule]
 
 _BACKEND_HELP = (
     "Use this backend instead of the schedule's. Every user of this server can see a password given here, "
@@ -44,33 +42,45 @@ class Parsed(click.ParamType[Any]):
 
 
 def parse_moment(text: str) -> datetime:
+    """Reads a time, in ISO 8601 or as people write it. It has no zone unless the text gives one."""
+    text = text.strip().upper()
     try:
-        moment = datetime.fromisoformat(text.strip().upper())
+        moment = datetime.fromisoformat(text)
     except ValueError:
-        moment = _as_people_write_it(text.strip().upper())
+        moment = _parse_informal_moment(text)
     if not 1971 <= moment.year <= 9000:
         raise Invalid("the year must be from 1971 to 9000")
     return moment
 
 
-def _as_people_write_it(text: str) -> datetime:
+def _parse_informal_moment(text: str) -> datetime:
+    """Reads a time as people write it, such as 29 MAR 2026 5PM, with or without an offset from UTC."""
     if not re.search("[0-9]{4}", text):
         raise Invalid("not a date and time. Write it like 29 Mar 2026 5pm, or in ISO 8601: 2026-03-29T17:00")
-    zone = re.search(r" ?(Z|UTC|[+-][0-9]{2}:[0-9]{2})$", text)
-    moment = parse_date_and_time(text[: zone.start()] if zone else text)
+    offset = re.search(r" ?(Z|UTC|[+-][0-9]{2}:[0-9]{2})$", text)
+    if not offset:
+        return parse_date_and_time(text)
+    moment = parse_date_and_time(text[: offset.start()])
     try:
-        return datetime.fromisoformat(moment.isoformat() + zone[1].replace("UTC", "Z")) if zone else moment
+        return datetime.fromisoformat(moment.isoformat() + offset[1].replace("UTC", "Z"))
     except ValueError:
         raise Invalid("there is no such offset from UTC") from None
 
 
 def parse_last_moment(text: str) -> datetime:
-    """For `--to` and `--until`, where a date without a time includes that whole day."""
+    """Reads the time of `--to` or `--until`, where a date without a time includes that whole day."""
     moment = parse_moment(text)
+    if _has_time_of_day(text):
+        return moment
+    return moment + timedelta(days=1, seconds=-1)
+
+
+def _has_time_of_day(text: str) -> bool:
     day, time = split_date(text)
+    if time not in ("", "z", "utc"):
+        return True
     # `split_date` does not know ISO's other forms of a date, 20270115 and 2027-W02-5.
-    has_time = time not in ("", "z", "utc") or re.match(r"[0-9w-]{7,}[t ][0-9]", day)
-    return moment if has_time else moment + timedelta(days=1, seconds=-1)
+    return re.match(r"[0-9w-]{7,}[t ][0-9]", day) is not None
 
 
 def instant_of(moment: datetime | None, zone: Zone) -> float:
@@ -104,7 +114,7 @@ def _duration_or_zero(text: str) -> float:
     return 0 if text.strip() == "0" else parse_duration(text)
 
 
-def _only_one(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | None:
+def _only_one_path(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | None:
     if len(set(paths)) > 1:
         raise click.UsageError("-c can be given only once. To join several files, list them under 'include'")
     return paths[0] if paths else None
@@ -117,11 +127,14 @@ DURATION_OR_ZERO = Parsed("duration", _duration_or_zero)
 NAME = Parsed("name", parse_name)
 
 
-def _params(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+def _parse_params(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     params: dict[str, str] = {}
-    for name, sign, value in (pair.partition("=") for pair in pairs):
-        if not sign or params.setdefault(name, value) != value:
+    for pair in pairs:
+        name, equals_sign, value = pair.partition("=")
+        has_another_value = name in params and params[name] != value
+        if not equals_sign or has_another_value:
             raise click.UsageError(f"-p {quoted(name)}: give each parameter once, as KEY=VALUE")
+        params[name] = value
     return params
 
 
@@ -131,7 +144,7 @@ params_option = click.option(
     "params",
     metavar="KEY=VALUE",
     multiple=True,
-    callback=_params,
+    callback=_parse_params,
     help="One of the job's `params`.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
@@ -150,7 +163,10 @@ verbose_option = click.option(
 
 
 def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
-    """Add -c, --backend and --namespace, and hand the command the `schedule` that they lead to."""
+    """Adds -c, --backend and --namespace, and hands the command the `schedule` that they lead to.
+
+    If the command has the option --file-only, that is used up here too.
+    """
 
     def decorate(handler: Handler) -> Handler:
         @click.option(
@@ -158,36 +174,47 @@ def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
             "--config",
             type=click.Path(readable=False),
             multiple=True,
-            callback=_only_one,
+            callback=_only_one_path,
             help="The schedule file.",
         )
         @click.option("--backend", metavar="URL", help=_BACKEND_HELP)
         @click.option("--namespace", type=NAME, help="Use this namespace instead of the schedule's.")
         @functools.wraps(handler)
-        def loaded(config: str | None, backend: str | None, namespace: str | None, **rest: Any) -> int | None:
-            read: _Load = functools.partial(load, file_only=rest.pop("file_only", False))
-            return handler(_find_schedule(config, backend, namespace, required, read), **rest)
+        def load_and_handle(
+            config: str | None,
+            backend: str | None,
+            namespace: str | None,
+            file_only: bool = False,
+            **rest: Any,
+        ) -> int | None:
+            schedule = _find_schedule(config, backend, namespace, required=required, file_only=file_only)
+            return handler(schedule, **rest)
 
-        return loaded
+        return load_and_handle
 
     return decorate
 
 
 def schedule_loader(path: str | None) -> Callable[[], Schedule]:
-    """Loads that file again, under the present command's options."""
+    """Returns a function that loads that file again, under the present command's options."""
     given = click.get_current_context().params
-    return functools.partial(_find_schedule, path, given["backend"], given["namespace"], True)
+    return functools.partial(_find_schedule, path, given["backend"], given["namespace"], required=True)
+
+
+def refuse_empty_values(config: str | None, backend: str | None) -> None:
+    """An empty -c or --backend is most likely an unset variable. A default would lock in the wrong place."""
+    for option, value in [("-c", config), ("--backend", backend)]:
+        if value == "":
+            raise Invalid(f"{option} is empty. Give it a value, or leave it out")
 
 
 def _find_schedule(
-    config: str | None, backend: str | None, namespace: str | None, required: bool, read: _Load = load
+    config: str | None, backend: str | None, namespace: str | None, *, required: bool, file_only: bool = False
 ) -> Schedule:
-    if "" in (config, backend):
-        # Most likely an unset shell variable. Falling back would lock in the wrong place.
-        raise Invalid(f"{'-c' if config == '' else '--backend'} is empty. Give it a value, or leave it out")
+    refuse_empty_values(config, backend)
     backend = backend or os.environ.get("CRONLOCK_BACKEND")
     try:
-        schedule = read(locate(config), backend)
+        schedule = load(locate(config), backend, file_only=file_only)
     except NoSchedule:
         if required:
             raise

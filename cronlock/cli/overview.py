@@ -14,26 +14,38 @@ _GROUPS = {
 
 
 def modules() -> dict[str, str]:
-    """Each command's module, by the command's name."""
-    # A trailing underscore lets a command have the name of a Python keyword or builtin.
-    names = (file[:-3] for file in os.listdir(_FOLDER) if file.endswith(".py"))
-    return {name.rstrip("_").replace("_", "-"): name for name in names if not name.startswith("_")}
+    """Returns the name of each command's module, by the command's name."""
+    found = {}
+    for file in os.listdir(_FOLDER):
+        if file.endswith(".py") and not file.startswith("_"):
+            module = file.removesuffix(".py")
+            # A trailing underscore lets a command have the name of a Python keyword or builtin.
+            found[module.rstrip("_").replace("_", "-")] = module
+    return found
 
 
 def groups() -> Iterator[tuple[str, list[str]]]:
+    """Yields each heading of the help, with its commands."""
     known = modules()
-    others = sorted(set(known).difference(*_GROUPS.values()))
-    for heading, names in {**_GROUPS, "Other commands": others}.items():
+    grouped = {name for names in _GROUPS.values() for name in names}
+    headings = _GROUPS | {"Other commands": sorted(known.keys() - grouped)}
+    for heading, names in headings.items():
         if present := [name for name in names if name in known]:
             yield heading, present
 
 
 def summary(name: str) -> str:
-    """The first paragraph of the command's docstring."""
+    """Returns the first paragraph of the command's docstring, as one line."""
+    first_paragraph, _, _ = _docstring(name).partition("\n\n")
+    return " ".join(first_paragraph.split())
+
+
+def _docstring(name: str) -> str:
     import ast
 
     with open(os.path.join(_FOLDER, f"{modules()[name]}.py"), "rb") as file:
-        statements = ast.parse(file.read()).body
-    functions = {node.name: node for node in statements if isinstance(node, ast.FunctionDef)}
-    docstring = ast.get_docstring(functions["command"]) if "command" in functions else None
-    return " ".join((docstring or "").partition("\n\n")[0].split())
+        module = ast.parse(file.read())
+    for statement in module.body:
+        if isinstance(statement, ast.FunctionDef) and statement.name == "command":
+            return ast.get_docstring(statement) or ""
+    return ""

@@ -28,6 +28,7 @@ class Stdout(io.FileIO):
 
 
 def prepare_streams() -> Stdout:
+    """Opens /dev/null for each stream that is closed, and returns what now lies under `sys.stdout`."""
     closed = [name for name in ("stdin", "stdout", "stderr") if getattr(sys, name) is None]
     for name in closed:
         # A socket must not get the stream's number, and with it the jobs' output.

@@ -1,4 +1,4 @@
-"""`cronlock check`."""
+"""`cronlock check`: finds errors and likely mistakes in the schedule."""
 
 import json
 from contextlib import closing
@@ -65,27 +65,39 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
       cronlock check --file-only --strict
       cronlock check --schema > schedule.schema.json
     """
-    errors, warnings = lint(schedule, click.get_current_context().obj, read_job_env_file)
+    started_at = click.get_current_context().obj
+    errors, warnings = lint(schedule, started_at, read_job_env_file)
+    # Before the warnings about pauses are added, which never change it.
     status = BAD_INPUT if errors or (strict and warnings) else 0
-    warnings += [] if schedule.file_only else _ask_about_pauses(schedule)
+    if not schedule.file_only:
+        warnings += _warnings_about_pauses(schedule)
+
     if as_json:
         show_json({"path": schedule.path, "jobs": len(schedule.jobs), "errors": errors, "warnings": warnings})
     else:
-        for error in errors:
-            complain(error)
-        for warning in warnings:
-            complain(f"warning: {warning}")
-        found = [
-            count(len(items), noun) for noun, items in [("error", errors), ("warning", warnings)] if items
-        ]
-        say(f"{schedule.path}: {count(len(schedule.jobs), 'valid job')}, {', '.join(found) or 'no problems'}")
+        _show(schedule, errors, warnings)
     return status
 
 
-def _ask_about_pauses(schedule: Schedule) -> list[str]:
+def _warnings_about_pauses(schedule: Schedule) -> list[str]:
+    """One for each pause whose job is not in the schedule. There are none if the backend is slow or down."""
     try:
         with closing(Backend(schedule.backend, schedule.namespace, _WAIT_FOR_BACKEND)) as backend:
-            found = pauses_left_behind(backend, schedule, read_pauses(backend))
-            return [in_zone(warning, schedule.timezone) for warning in found]
+            warnings = pauses_left_behind(backend, schedule, read_pauses(backend))
+            return [in_zone(warning, schedule.timezone) for warning in warnings]
     except CronlockError:
         return []
+
+
+def _show(schedule: Schedule, errors: list[str], warnings: list[str]) -> None:
+    for error in errors:
+        complain(error)
+    for warning in warnings:
+        complain(f"warning: {warning}")
+    totals = []
+    if errors:
+        totals.append(count(len(errors), "error"))
+    if warnings:
+        totals.append(count(len(warnings), "warning"))
+    problems = ", ".join(totals) or "no problems"
+    say(f"{schedule.path}: {count(len(schedule.jobs), 'valid job')}, {problems}")

@@ -7,7 +7,7 @@ import click
 
 from cronlock.cli.options import NAME
 from cronlock.cli.terminal import complain
-from cronlock.crontab.convert import MAX_BYTES, convert
+from cronlock.crontab.convert import MAX_BYTES, Conversion, convert
 from cronlock.crontab.passwords import may_hold_password
 from cronlock.crontab.program import owner
 from cronlock.crontab.render import render
@@ -62,29 +62,38 @@ def command(
     settings = _settings(backend, namespace)
     if system is None:
         system = path is not None and _is_system_crontab(path)
-    jobs, notes = convert(_read(path), system=system, owner=_owner_name())
-    locks = {"on_one_server": on_one_server, "without_overlapping": without_overlapping}
-    click.echo(render(jobs, settings, locks).encode(), nl=False)
 
-    for note in notes:
-        complain(f"{path or 'stdin'}:{note.line}: {note.text}")
-    if not jobs:
-        complain("the crontab has no job to import")
+    conversion = convert(_read(path), system=system, owner=_owner_name())
+
+    locks = {"on_one_server": on_one_server, "without_overlapping": without_overlapping}
+    click.echo(render(conversion.jobs, settings, locks).encode(), nl=False)
+    _show_notes(conversion, path or "stdin")
     if config:
         complain("-c was neither read nor written. To save the schedule, redirect stdout")
-    return BAD_INPUT if any(note.is_error for note in notes) else 0
+    return BAD_INPUT if any(note.is_error for note in conversion.notes) else 0
+
+
+def _show_notes(conversion: Conversion, source: str) -> None:
+    for note in conversion.notes:
+        complain(f"{source}:{note.line}: {note.text}")
+    if not conversion.jobs:
+        complain("the crontab has no job to import")
 
 
 def _settings(backend: str | None, namespace: str | None) -> dict[str, str]:
+    """The keys for the top of the schedule."""
     if backend is not None:
-        store_module(backend)
+        store_module(backend)  # It raises if no store has the URL's scheme.
+    settings = {}
     if backend and may_hold_password(backend):
         complain(
             "--backend has a login, so it is left out. Add it to the schedule with the password in a "
             "'secrets_file', as the comment at the top shows"
         )
-        backend = None
-    settings = {name: value for name, value in [("backend", backend), ("namespace", namespace)] if value}
+    elif backend:
+        settings["backend"] = backend
+    if namespace:
+        settings["namespace"] = namespace
     for name, value in settings.items():
         if "${" in value or not value.isprintable():
             raise Invalid(f"--{name} must be plain text. To use a ${{VAR}}, write it into the schedule")

@@ -5,18 +5,22 @@ from contextlib import suppress
 
 import click
 
-from cronlock.cli.options import NAME, json_option
+from cronlock.cli.options import NAME, json_option, refuse_empty_values
 from cronlock.cli.terminal import complain, say, show_json
-from cronlock.crontab.change import addition, removal
-from cronlock.errors import Invalid
+from cronlock.crontab.change import Change, addition, removal
 
-# For each action: what is said after it, and what is said of it in a dry run.
-_WORDS = {
-    "added": ("Added to the crontab:", "Would add to the crontab:"),
-    "updated": ("Updated in the crontab:", "Would update in the crontab:"),
-    "unchanged": ("Already in the crontab:",) * 2,
-    "removed": ("Removed the crontab's line for {}", "Would remove the crontab's line for {}"),
-    "absent": ("The crontab has no line for {}",) * 2,
+# What is said of each action. {} stands for the schedule's path.
+_HEADLINES = {
+    "added": "Added to the crontab:",
+    "updated": "Updated in the crontab:",
+    "unchanged": "Already in the crontab:",
+    "removed": "Removed the crontab's line for {}",
+    "absent": "The crontab has no line for {}",
+}
+_DRY_RUN_HEADLINES = _HEADLINES | {
+    "added": "Would add to the crontab:",
+    "updated": "Would update in the crontab:",
+    "removed": "Would remove the crontab's line for {}",
 }
 
 
@@ -50,9 +54,9 @@ def command(
       cronlock install --dry-run
       cronlock install --remove
     """
-    if "" in (config, backend):
-        raise Invalid(f"{'-c' if config == '' else '--backend'} is empty. Give it a value, or leave it out")
+    refuse_empty_values(config, backend)
     backend = backend or os.environ.get("CRONLOCK_BACKEND")
+
     change = removal(config) if remove else addition(config, backend, namespace)
     if not dry_run:
         change.apply()
@@ -60,15 +64,30 @@ def command(
     # Before the result, so that a full stdout cannot keep them from being seen.
     for warning in change.warnings:
         complain(f"warning: {warning}")
-    words = _WORDS[change.action][dry_run]
     if as_json:
-        facts = {"action": change.action, "schedule": change.schedule, "line": change.line}
-        show_json({**facts, "dry_run": dry_run, "warnings": change.warnings})
-    elif change.line:
-        # Only the line goes to stdout, so that a dry run can feed another tool.
-        with suppress(OSError):
-            click.echo("Not added to the crontab:" if change.installed_in else words, err=True)
-        say(change.line)
+        show_json(_public(change, dry_run))
     else:
-        say(words.format(change.schedule))
+        _show(change, dry_run)
     return 0
+
+
+def _public(change: Change, dry_run: bool) -> dict[str, object]:
+    return {
+        "action": change.action,
+        "schedule": change.schedule,
+        "line": change.line,
+        "dry_run": dry_run,
+        "warnings": change.warnings,
+    }
+
+
+def _show(change: Change, dry_run: bool) -> None:
+    headlines = _DRY_RUN_HEADLINES if dry_run else _HEADLINES
+    headline = headlines[change.action]
+    if not change.line:
+        say(headline.format(change.schedule))
+        return
+    # Only the line goes to stdout, so that a dry run can feed another tool.
+    with suppress(OSError):
+        click.echo("Not added to the crontab:" if change.installed_in else headline, err=True)
+    say(change.line)

@@ -1,3 +1,6 @@
+"""`cronlock list`: the jobs, when each is due next, and who runs it now."""
+
+import math
 from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
@@ -22,7 +25,42 @@ from cronlock.text import iso, relative
 
 _HEADERS = ["JOB", "SCHEDULE", "NEXT DUE", "LOCKS", "NOW", "DESCRIPTION"]
 _SLOTS_IN_FULL = 3
-_LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
+_BRANCHES_LEFT_OUT = {None: "", "repeated": " (see above)", "too deep": " (and more)"}
+
+
+class _FleetState(NamedTuple):
+    """What the backend says of the jobs."""
+
+    # By the job's name, the servers on which it is running.
+    running_on: dict[str, set[str]]
+    pauses: Pauses
+    # Not 0 if the backend could not be asked.
+    exit_status: int = 0
+
+
+class _ListedJob(NamedTuple):
+    job: Job
+    upcoming: list[int]
+    # Where it is running, in words.
+    servers: str | None
+    # How many of its items are paused. Any other job counts as one.
+    paused: int
+
+    @property
+    def state(self) -> str:
+        parts = []
+        if self.servers:
+            parts.append(f"running on {self.servers}")
+        if self.paused:
+            is_all_paused = self.paused == len(self.job.runs_as)
+            parts.append("paused" if is_all_paused else f"{self.paused:,} paused")
+        return ", ".join(parts)
+
+    @property
+    def why_not_due(self) -> str:
+        if not self.job.enabled:
+            return "disabled"
+        return "never" if self.job.has_timing else "on request"
 
 
 @click.command("list")
@@ -61,29 +99,39 @@ def command(
     """
     for problem in schedule.problems:
         complain(problem)
-    jobs, now = schedule.select(names, tags), options.instant_of(at, schedule.timezone)
-    status, running, pauses = (0, {}, {}) if schedule.file_only else _ask_the_backend(schedule, jobs)
-    shown = jobs if as_json else _with_items_together(schedule, jobs, names, tags)
-    in_full = not tags and not as_json and [job.name for job in shown] == list(names[:1]) == list(names) != []
-    slots: dict[object, list[int]] = {}
-    listed = []
-    for job in shown:
-        if (alike := (job.timing, job.between, job.unless_between, job.enabled)) not in slots:
-            slots[alike] = list(
-                islice(coming_slots(job, now), how_many or (_SLOTS_IN_FULL if in_full else 1))
-            )
-        servers = {server for each in job.runs_as for server in running.get(each.name, ())}
-        paused = sum(pause_of(pauses, each) is not None for each in job.runs_as)
-        listed.append(_Listed(job, slots[alike], ", ".join(sorted(servers)) or None, paused))
+    jobs = schedule.select(names, tags)
+    now = options.instant_of(at, schedule.timezone)
+
+    fleet = _read_fleet_state(schedule, jobs)
+    if not as_json:
+        jobs = _with_items_together(schedule, jobs, names, tags)
+    in_full = not as_json and _is_one_exact_name(jobs, names, tags)
+    default_slots = _SLOTS_IN_FULL if in_full else 1
+    listed = _listed_jobs(jobs, fleet, now, how_many or default_slots)
+
     if as_json:
-        show_json([_entry(schedule, each, bool(how_many)) for each in listed])
+        show_json([_public(schedule, each, with_upcoming=bool(how_many)) for each in listed])
     elif in_full:
         _show_in_full(schedule, listed[0], zone, now)
     elif listed:
-        show_table(_HEADERS, [row for each in listed for row in _rows(each, zone, None if how_many else now)])
+        _show_as_table(listed, zone, now, full_times=bool(how_many))
     elif not schedule.problems:
         say(f"{schedule.path} has no jobs yet. Add one under 'jobs:', or see `cronlock import --help`.")
-    return max(status, BAD_INPUT if schedule.problems else 0)
+    return max(fleet.exit_status, BAD_INPUT if schedule.problems else 0)
+
+
+def _read_fleet_state(schedule: Schedule, jobs: list[Job]) -> _FleetState:
+    running_on: dict[str, set[str]] = {}
+    if schedule.file_only:
+        return _FleetState(running_on, {})
+    backend = Backend(schedule.backend, schedule.namespace, schedule.backend_timeout / 2)
+    try:
+        for run in read_activity(backend, schedule, [job.name for job in jobs]).running:
+            running_on.setdefault(run.job, set()).add(run.server)
+        return _FleetState(running_on, read_pauses(backend))
+    except CronlockError as error:
+        complain(f"cannot tell what is running or paused: {error}")
+        return _FleetState(running_on, {}, error.status)
 
 
 def _with_items_together(
@@ -95,96 +143,121 @@ def _with_items_together(
     return sorted(rows, key=lambda job: job.position)
 
 
-class _Listed(NamedTuple):
-    job: Job
-    upcoming: list[int]
-    servers: str | None
-    # How many of its items are paused. Any other job counts as one.
-    paused: int
-
-    @property
-    def state(self) -> str:
-        running = [f"running on {self.servers}"] if self.servers else []
-        paused = "paused" if self.paused == len(self.job.runs_as) else f"{self.paused:,} paused"
-        return ", ".join(running + [paused] * bool(self.paused))
-
-    @property
-    def why_not_due(self) -> str:
-        if not self.job.enabled:
-            return "disabled"
-        return "never" if self.job.has_timing else "on request"
+def _is_one_exact_name(jobs: list[Job], names: tuple[str, ...], tags: tuple[str, ...]) -> bool:
+    return not tags and len(names) == 1 and [job.name for job in jobs] == list(names)
 
 
-def _rows(listed: _Listed, zone: Zone | None, shorten_from: float | None) -> list[list[str]]:
+def _listed_jobs(jobs: list[Job], fleet: _FleetState, now: float, how_many_slots: int) -> list[_ListedJob]:
+    # A big schedule has few distinct timings, so the slots of each are worked out once.
+    slots_by_timing: dict[object, list[int]] = {}
+    listed = []
+    for job in jobs:
+        timing = (job.timing, job.between, job.unless_between, job.enabled)
+        if timing not in slots_by_timing:
+            slots_by_timing[timing] = list(islice(coming_slots(job, now), how_many_slots))
+        servers = {server for item in job.runs_as for server in fleet.running_on.get(item.name, ())}
+        paused = [item for item in job.runs_as if pause_of(fleet.pauses, item)]
+        listed.append(
+            _ListedJob(job, slots_by_timing[timing], ", ".join(sorted(servers)) or None, len(paused))
+        )
+    return listed
+
+
+def _show_as_table(listed: list[_ListedJob], zone: Zone | None, now: float, full_times: bool) -> None:
+    rows = []
+    for each in listed:
+        job_zone = zone or each.job.timing.zone
+        if full_times:
+            times = [local_time(slot, job_zone) for slot in each.upcoming]
+        else:
+            times = [_short_time(slot, job_zone, now) for slot in each.upcoming]
+        rows += _rows(each, times)
+    show_table(_HEADERS, rows)
+
+
+def _rows(listed: _ListedJob, times: list[str]) -> list[list[str]]:
+    """The job's row, and one more for each time after the first."""
     job = listed.job
-    times = [_time(slot, zone or job.timing.zone, shorten_from) for slot in listed.upcoming]
-    first, *later = times or [listed.why_not_due]
-    return [
-        [job.name, schedule_in_words(job), first, locks_in_words(job), listed.state, job.description],
-        *(["", "", time, "", "", ""] for time in later),
-    ]
+    next_due = times[0] if times else listed.why_not_due
+    rows = [[job.name, schedule_in_words(job), next_due, locks_in_words(job), listed.state, job.description]]
+    rows += [["", "", time, "", "", ""] for time in times[1:]]
+    return rows
 
 
-def _time(slot: int, zone: Zone, shorten_from: float | None) -> str:
-    if shorten_from is None:
-        return local_time(slot, zone)
+def _short_time(slot: int, zone: Zone, now: float) -> str:
+    """The weekday and the time if it is soon, and else only the date."""
     weekday, date, *clock = local_time(slot, zone).split()
-    return " ".join([weekday, *clock]) if slot - shorten_from < 6 * DAY else date
+    return " ".join([weekday, *clock]) if slot - now < 6 * DAY else date
 
 
-def _show_in_full(schedule: Schedule, listed: _Listed, zone: Zone | None, now: float) -> None:
+def _show_in_full(schedule: Schedule, listed: _ListedJob, zone: Zone | None, now: float) -> None:
     job = listed.job
-    times = (
-        f"{local_time(slot, zone or job.timing.zone)}, {relative(slot, now)}" for slot in listed.upcoming
+    zone = zone or job.timing.zone
+    times = [f"{local_time(slot, zone)}, {relative(slot, now)}" for slot in listed.upcoming]
+    _show_facts(
+        {
+            "name": job.name,
+            "file": f"{schedule.shown(job.path)}:{job.line}",
+            "schedule": _timing_in_full(job),
+            "timezone": job.timing.zone.name,
+            "next due": "\n".join(times) or listed.why_not_due,
+            "now": listed.state,
+            **keys_in_words(job),
+        }
     )
+    if any(item.needs for item in job.runs_as):
+        _show_tree("It waits for:", chain(schedule, job, "needs"))
+    if any(item.needed_by for item in job.runs_as):
+        _show_tree("These wait for it:", chain(schedule, job, "needed_by"))
+
+
+def _timing_in_full(job: Job) -> str:
     words = job.timing.in_words()
-    if job.cron and not all(text in words for text in job.cron):
+    if job.cron and not all(expression in words for expression in job.cron):
         words += f" ({'; '.join(job.cron)})"
-    facts = {
-        "name": job.name,
-        "file": f"{schedule.shown(job.path)}:{job.line}",
-        "schedule": words if job.has_own_timing else f"that of {job.written_needs[0].job}: {words}",
-        "timezone": job.timing.zone.name,
-        "next due": "\n".join(times) or listed.why_not_due,
-        "now": listed.state,
-        **keys_in_words(job),
-    }
-    width = max(map(len, facts)) + 2
+    if job.has_own_timing:
+        return words
+    return f"that of {job.written_needs[0].job}: {words}"
+
+
+def _show_facts(facts: dict[str, str]) -> None:
+    """Prints them in two columns. A fact may have several lines, and one that is empty is left out."""
+    width = max(len(name) for name in facts) + 2
     for name, text in facts.items():
         for number, line in enumerate(text.splitlines()):
-            say(f"{'' if number else name:{width}}{line}")
-    if any(each.needs for each in job.runs_as):
-        _show_tree("It waits for:", chain(schedule, job, "needs"))
-    if any(each.needed_by for each in job.runs_as):
-        _show_tree("These wait for it:", chain(schedule, job, "needed_by"))
+            label = name if number == 0 else ""
+            say(label.ljust(width) + line)
 
 
 def _show_tree(title: str, links: list[Link]) -> None:
     say()
     say(title)
     for job, lasts, left_out in links:
-        lines = "".join("    " if last else "│   " for last in lasts[:-1])
-        lines += "".join("└── " if last else "├── " for last in lasts[-1:])
-        when = f" ({job.timing.in_words(most_dates=1)})" if job.has_own_timing else ""
-        say(f"  {lines}{job.name}{when if job.enabled else ' (disabled)'}{_LEFT_OUT[left_out]}")
+        say(f"  {_tree_lines(lasts)}{job.name}{_remark_in_tree(job)}{_BRANCHES_LEFT_OUT[left_out]}")
 
 
-def _ask_the_backend(schedule: Schedule, jobs: list[Job]) -> tuple[int, dict[str, set[str]], Pauses]:
-    backend = Backend(schedule.backend, schedule.namespace, schedule.backend_timeout / 2)
-    running: dict[str, set[str]] = {}
-    try:
-        for run in read_activity(backend, schedule, [job.name for job in jobs]).running:
-            running.setdefault(run.job, set()).add(run.server)
-        return 0, running, read_pauses(backend)
-    except CronlockError as error:
-        complain(f"cannot tell what is running or paused: {error}")
-        return error.status, running, {}
+def _tree_lines(is_last_at_level: tuple[bool, ...]) -> str:
+    """What is drawn before a row's name. The root has no level, and gets nothing."""
+    if not is_last_at_level:
+        return ""
+    *ancestors, is_last = is_last_at_level
+    trunks = "".join("    " if ancestor_is_last else "│   " for ancestor_is_last in ancestors)
+    return trunks + ("└── " if is_last else "├── ")
 
 
-def _entry(schedule: Schedule, listed: _Listed, with_upcoming: bool) -> dict[str, object]:
-    job, upcoming = listed.job, listed.upcoming
-    capped = 0 < job.without_overlapping < float("inf")
-    return {
+def _remark_in_tree(job: Job) -> str:
+    if not job.enabled:
+        return " (disabled)"
+    if job.has_own_timing:
+        return f" ({job.timing.in_words(most_dates=1)})"
+    return ""
+
+
+def _public(schedule: Schedule, listed: _ListedJob, with_upcoming: bool) -> dict[str, object]:
+    job = listed.job
+    upcoming = listed.upcoming
+    has_overlap_cap = 0 < job.without_overlapping < math.inf
+    fields: dict[str, object] = {
         "name": job.name,
         "id": job.id,
         "group": job.group,
@@ -196,7 +269,7 @@ def _entry(schedule: Schedule, listed: _Listed, with_upcoming: bool) -> dict[str
         "next_due": iso(upcoming[0]) if upcoming else None,
         "on_one_server": job.on_one_server,
         "without_overlapping": bool(job.without_overlapping),
-        "overlap_cap_seconds": job.without_overlapping if capped else None,
+        "overlap_cap_seconds": job.without_overlapping if has_overlap_cap else None,
         "run_in_background": job.run_in_background,
         "tags": job.tags,
         "needs": job.needs,
@@ -208,5 +281,7 @@ def _entry(schedule: Schedule, listed: _Listed, with_upcoming: bool) -> dict[str
         "line": job.line,
         "running": listed.servers,
         "paused": bool(listed.paused),
-        **({"upcoming": list(map(iso, upcoming))} if with_upcoming else {}),
     }
+    if with_upcoming:
+        fields["upcoming"] = [iso(slot) for slot in upcoming]
+    return fields

@@ -1,3 +1,5 @@
+"""`cronlock metrics`: each job's health, for Prometheus."""
+
 from datetime import datetime
 
 import click
@@ -25,18 +27,15 @@ def command(
     Example, for node_exporter's textfile collector:
       /usr/local/bin/cronlock metrics > cronlock.tmp && mv cronlock.tmp cronlock.prom
     """
+    instant = options.instant_of(at, schedule.timezone) if at else None
+
     backend = connect(schedule)
-    jobs = list(
-        read_health(
-            backend,
-            schedule,
-            find_jobs(schedule, backend, names, tags),
-            options.instant_of(at, schedule.timezone) if at else None,
-        )
-    )
-    if not jobs:
+    jobs = find_jobs(schedule, backend, names, tags)
+    health = list(read_health(backend, schedule, jobs, instant))
+
+    if not health:
         complain(f"warning: no job is known in {source_in_words(schedule, backend)}")
     if as_json:
-        show_json([job._asdict() for job in jobs])
-        return
-    click.echo(prometheus_text(schedule, jobs).encode(errors="replace"))
+        show_json([of_job._asdict() for of_job in health])
+    else:
+        click.echo(prometheus_text(schedule, health).encode(errors="replace"))

@@ -1,3 +1,5 @@
+"""`cronlock pause`: holds back some jobs, all jobs, or one server."""
+
 import time
 from collections.abc import Collection
 from datetime import datetime
@@ -13,16 +15,22 @@ from cronlock.cli.fleet import (
     show_json_by_job,
     show_warnings,
     source_in_words,
+    targets_in_words,
 )
 from cronlock.cli.terminal import local_time, say, show_json
 from cronlock.machine import operator_name
-from cronlock.records.pauses import PAUSES_GOOD_FOR, Pause
+from cronlock.records.pauses import PAUSES_GOOD_FOR, Pause, Target
 from cronlock.records.run import Run
 from cronlock.reports.activity import read_activity
 from cronlock.reports.words import some_of
+from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.pauses import LONGEST_REASON, pause
+from cronlock.steering.pauses import LONGEST_REASON, Paused, pause
 from cronlock.text import command_line, relative
+
+_POLL_EVERY = 0.5
+# A run shows in history a moment after it has begun.
+_HISTORY_LAGS = 1.5
 
 
 @click.command("pause")
@@ -62,59 +70,107 @@ def command(
       cronlock pause sync-orders --until 2027-01-15
       cronlock pause --server web-2 --wait
     """
-    if reason and len(reason) > LONGEST_REASON:
-        raise click.UsageError(f"--reason takes at most {LONGEST_REASON} characters")
-    if seconds and until:
-        raise click.UsageError("give --for or --until, but not both")
+    _check_options(seconds, until, reason)
+    ends_at = options.instant_of(until, schedule.timezone) if until else None
+
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    end = options.instant_of(until, schedule.timezone) if until else None
     targets = pause_targets(schedule, names, tags, server, jobs)
-    pauses, warnings = pause(backend, schedule, targets, operator_name(), reason, end, seconds)
-    is_of_fleet = not (names or tags or server)
-    exempt = {job.name for job in schedule.jobs if job.even_when_paused and is_of_fleet}
-    covered = [name for name in jobs if name not in exempt]
+    paused = pause(backend, schedule, targets, operator_name(), reason, ends_at, seconds)
+
+    exempt = _exempt_jobs(schedule, targets)
     if as_json:
-        answers = {each.job or "": each.public() | {"warnings": warnings} for each in pauses}
-        show_json_by_job(schedule, answers, names, tags) if names or tags else show_json(answers[""])
+        _show_as_json(schedule, paused, names, tags)
     else:
-        what = some_of(each.job or (f"the server {server}" if server else "all jobs") for each in pauses)
-        say(f"Paused {what} in {source_in_words(schedule, backend)} until {_end(pauses, schedule)}.")
-        if waiting := _dependants(schedule, jobs):
-            say(f"Held back too, because of `needs`: {some_of(waiting)}.")
-        if exempt:
-            written = (job.name for job in schedule.written_jobs if job.even_when_paused)
-            say(f"Not held back, because of even_when_paused: {some_of(written)}.")
-    show_warnings(warnings, schedule)
-    if not as_json and (running := _running(backend, schedule, covered if wait else jobs, server)):
-        say(f"Still running: {some_of(f'{run.job} on {run.server}' for run in running)}.")
+        _show_paused(backend, schedule, paused.pauses)
+        _show_side_effects(schedule, jobs, exempt)
+    show_warnings(paused.warnings, schedule)
+    if not as_json:
+        watched = [name for name in jobs if name not in exempt] if wait else list(jobs)
+        _show_still_running(_running(backend, schedule, watched, server))
     if wait:
-        # A runner that has just read the pauses may still begin a slot, and history shows it a moment later.
-        time.sleep(PAUSES_GOOD_FOR + 1.5)
-        # Asked anew each time, because a first `exec` may have made itself known meanwhile.
-        while _running(backend, schedule, find_jobs(schedule, backend, names, tags).keys() - exempt, server):
-            time.sleep(0.5)
+        _wait_until_idle(backend, schedule, names, tags, server, exempt)
         if not as_json:
             say("Nothing that it covers is running now.")
 
 
-def _dependants(schedule: Schedule, paused: Collection[str]) -> list[str]:
-    names = (
-        job.group or job.name
-        for job in schedule.jobs
-        if job.name not in paused
-        and any(name in paused and job.need_of(name).outcome != "any" for name in job.needs)
-    )
-    return list(dict.fromkeys(names))
+def _check_options(seconds: float | None, until: datetime | None, reason: str | None) -> None:
+    options.check_reason(reason, LONGEST_REASON)
+    if seconds and until:
+        raise click.UsageError("give --for or --until, but not both")
+
+
+def _exempt_jobs(schedule: Schedule, targets: list[Target]) -> set[str]:
+    """The names of the jobs that go on running. Only a pause of the whole fleet has any."""
+    if targets != [(None, None)]:
+        return set()
+    return {job.name for job in schedule.jobs if job.even_when_paused}
+
+
+def _wait_until_idle(
+    backend: Backend,
+    schedule: Schedule,
+    names: tuple[str, ...],
+    tags: tuple[str, ...],
+    server: str | None,
+    exempt: set[str],
+) -> None:
+    # A runner that has just read the pauses may still begin a slot.
+    time.sleep(PAUSES_GOOD_FOR + _HISTORY_LAGS)
+    while True:
+        # Found anew each time, because a first `exec` may have made itself known meanwhile.
+        covered = find_jobs(schedule, backend, names, tags).keys() - exempt
+        if not _running(backend, schedule, covered, server):
+            return
+        time.sleep(_POLL_EVERY)
 
 
 def _running(backend: Backend, schedule: Schedule, names: Collection[str], server: str | None) -> list[Run]:
-    return [run for run in read_activity(backend, schedule, names).running if server in (None, run.server)]
+    """The running copies of these jobs. With a `server`, only those on it."""
+    running = read_activity(backend, schedule, names).running
+    return [run for run in running if server is None or run.server == server]
 
 
-def _end(pauses: list[Pause], schedule: Schedule) -> str:
+def _show_as_json(schedule: Schedule, paused: Paused, names: tuple[str, ...], tags: tuple[str, ...]) -> None:
+    answers = {each.job or "": each.public() | {"warnings": paused.warnings} for each in paused.pauses}
+    if names or tags:
+        show_json_by_job(schedule, answers, names, tags)
+    else:
+        show_json(answers[""])
+
+
+def _show_paused(backend: Backend, schedule: Schedule, pauses: list[Pause]) -> None:
+    what = targets_in_words(each.target for each in pauses)
+    say(f"Paused {what} in {source_in_words(schedule, backend)} until {_end_in_words(schedule, pauses)}.")
+
+
+def _end_in_words(schedule: Schedule, pauses: list[Pause]) -> str:
     first = pauses[0]
     if first.until:
         return f"{local_time(first.until, schedule.timezone)} ({relative(first.until, first.since)})"
-    of_server = ["--server", first.server] if first.server else []
-    return "they are resumed" if pauses[1:] else f"`{command_line('resume', first.job, *of_server)}`"
+    if len(pauses) > 1:
+        return "they are resumed"
+    server_option = ["--server", first.server] if first.server else []
+    return f"`{command_line('resume', first.job, *server_option)}`"
+
+
+def _show_side_effects(schedule: Schedule, paused: Collection[str], exempt: set[str]) -> None:
+    """Names the jobs that are held back without being paused, and those that run in spite of the pause."""
+    dependants = [job.group or job.name for job in schedule.jobs if _is_held_back_by_needs(job, paused)]
+    if dependants:
+        say(f"Held back too, because of `needs`: {some_of(dict.fromkeys(dependants))}.")
+    if exempt:
+        written = (job.name for job in schedule.written_jobs if job.even_when_paused)
+        say(f"Not held back, because of even_when_paused: {some_of(written)}.")
+
+
+def _is_held_back_by_needs(job: Job, paused: Collection[str]) -> bool:
+    if job.name in paused:
+        return False
+    return any(name in paused and job.need_of(name).outcome != "any" for name in job.needs)
+
+
+def _show_still_running(running: list[Run]) -> None:
+    if running:
+        copies = some_of(f"{run.job} on {run.server}" for run in running)
+        say(f"Still running: {copies}.")

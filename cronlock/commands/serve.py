@@ -1,3 +1,5 @@
+"""`cronlock serve`: shows the fleet in a browser."""
+
 import gc
 import os
 
@@ -52,20 +54,10 @@ def command(schedule: Schedule, address: Address, no_password: bool, hide_comman
       cronlock serve
       CRONLOCK_SERVE_PASSWORD=... cronlock serve --listen 0.0.0.0:8642
     """
-    password, is_local = os.environ.get("CRONLOCK_SERVE_PASSWORD"), is_loopback(address.host)
+    password = os.environ.get("CRONLOCK_SERVE_PASSWORD")
     action_password = os.environ.get("CRONLOCK_SERVE_ACTION_PASSWORD")
-    if password and password == action_password:
-        raise Invalid(
-            "CRONLOCK_SERVE_ACTION_PASSWORD is the same as CRONLOCK_SERVE_PASSWORD, so whoever may read "
-            "could also start and stop jobs. Choose another"
-        )
-    if password and no_password:
-        raise Invalid("--no-password is given, but CRONLOCK_SERVE_PASSWORD is set. Leave out one of them")
-    if not (is_local or password or no_password):
-        raise Invalid(
-            f"on {address}, other machines could read the jobs' commands and output. Put a password in "
-            "CRONLOCK_SERVE_PASSWORD, or give --no-password if something else keeps strangers out"
-        )
+    _check_passwords(address, password, action_password, no_password)
+
     try:
         from cronlock.web.app import create_app
         from cronlock.web.server import serve
@@ -81,12 +73,31 @@ def command(schedule: Schedule, address: Address, no_password: bool, hide_comman
         options.schedule_loader(schedule.path),
         password=password,
         action_password=action_password,
-        only_loopback_names=is_local and not password,
+        only_loopback_names=is_loopback(address.host) and not password,
         hide_commands=hide_commands,
     )
     listening = listen_on(address)
+
     # Start-up put off collecting garbage. A process that lives for months cannot.
     gc.freeze()
     gc.set_threshold(10_000)
-    complain(f"showing {source} at http://{address._replace(port=listening.getsockname()[1])}/")
+    bound_address = address._replace(port=listening.getsockname()[1])
+    complain(f"showing {source} at http://{bound_address}/")
     serve(app, listening)
+
+
+def _check_passwords(
+    address: Address, password: str | None, action_password: str | None, no_password: bool
+) -> None:
+    if password and password == action_password:
+        raise Invalid(
+            "CRONLOCK_SERVE_ACTION_PASSWORD is the same as CRONLOCK_SERVE_PASSWORD, so whoever may read "
+            "could also start and stop jobs. Choose another"
+        )
+    if password and no_password:
+        raise Invalid("--no-password is given, but CRONLOCK_SERVE_PASSWORD is set. Leave out one of them")
+    if not (is_loopback(address.host) or password or no_password):
+        raise Invalid(
+            f"on {address}, other machines could read the jobs' commands and output. Put a password in "
+            "CRONLOCK_SERVE_PASSWORD, or give --no-password if something else keeps strangers out"
+        )

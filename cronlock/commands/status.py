@@ -1,8 +1,11 @@
+"""`cronlock status`: what needs attention, and what is running, owed and paused."""
+
 import time
 from collections.abc import Iterable, Iterator
 
 import click
 
+from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, in_zone, nothing_recorded, whole_groups
@@ -11,15 +14,27 @@ from cronlock.records.pauses import Pause
 from cronlock.records.requests import Request
 from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import Server
+from cronlock.reports.activity import Jobs
 from cronlock.reports.groups import Group, sum_up_states, together
 from cronlock.reports.repairs import repair_commands
-from cronlock.reports.status import FEWEST_OF_A_JOB, MOST_OF_A_JOB, TROUBLE, JobState, PoolStatus, read_status
+from cronlock.reports.status import (
+    FEWEST_OF_A_JOB,
+    MOST_OF_A_JOB,
+    TROUBLE,
+    JobState,
+    PoolStatus,
+    Status,
+    read_status,
+)
 from cronlock.reports.words import MOST_NAMED, params_in_words, some_of
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count, duration, relative
 
 _MOST_ROWS = 20
+
+# What gets a line of its own: a job, or a job with `for_each` as a whole.
+_Entry = JobState | Group
 
 
 @click.command("status")
@@ -41,113 +56,169 @@ def command(
       cronlock status
       cronlock status --json | jq .running
     """
-    backend, now, zone = connect(schedule), time.time(), schedule.timezone
-    found, is_picked = find_jobs(schedule, backend, names, tags), bool(names or tags)
-    status = read_status(backend, schedule, found, most_owed=MOST_OF_A_JOB if as_json else FEWEST_OF_A_JOB)
-    picked = {*found, *(job.group for job in found.values() if job)}
-    named = (each._replace(name=schedule.name_of(each.job)) for each in read_open_requests(backend, schedule))
-    requests = [each for each in named if not is_picked or each.name in picked]
-    if as_json:
-        show_json(status.public() | {"requests": [each.public() for each in requests]})
-        return
-
-    jobs, running, pools, pauses, servers, warnings, _ = status
+    backend = connect(schedule)
+    now = time.time()
+    jobs = find_jobs(schedule, backend, names, tags)
+    status = read_status(backend, schedule, jobs, most_owed=MOST_OF_A_JOB if as_json else FEWEST_OF_A_JOB)
+    requests = _read_requests(backend, schedule)
+    is_picked = bool(names or tags)
     if is_picked:
-        pools = [pool for pool in pools if any(job and job.pool == pool.name for job in found.values())]
-    lines = together(jobs.values(), () if in_full else whole_groups(schedule, names, tags))
+        requests = _requests_for(jobs, requests)
+
+    if as_json:
+        show_json(status.public() | {"requests": [request.public() for request in requests]})
+        return
+    if is_picked:
+        status = status._replace(pools=_pools_of(jobs, status.pools))
+    entries = together(status.jobs.values(), () if in_full else whole_groups(schedule, names, tags))
     page = _Page(is_shortened=not (in_full or is_picked))
-    _show_trouble(page, [each for each in lines if each.state in TROUBLE], now, zone)
-    page.lines(f"Warning: {in_zone(warning, zone)}" for warning in warnings)
-    if not running:
-        page.lines(["Nothing is running."])
-    page.table(
-        ["RUNNING", "SERVER", "PID", "SINCE", "FOR"], (_running_row(run, now, zone) for run in running)
-    )
-    page.table(
-        ["REQUEST", "JOB", "FOR", "BY", "STATE", "DETAILS"], (_request_row(each, zone) for each in requests)
-    )
-    page.table(
-        ["OWED", "SLOT", "WINDOW CLOSES", "REASON"],
-        (row for each in lines for row in _owed_rows(each, now, zone)),
-    )
-    page.table(["POOL", "IN USE", "HELD BY", "WAITING"], map(_pool_row, pools))
-    widest_first = sorted(pauses.values(), key=lambda pause: (bool(pause.job), bool(pause.server)))
-    page.table(["PAUSED", "BY", "SINCE", "ENDS", "REASON"], (_pause_row(each, now) for each in widest_first))
-    if servers or any(job.last or job.servers_paused for job in jobs.values()):
-        _show_the_rest(page, lines, now, zone)
-        page.table(
-            ["SERVER", "LAST SEEN", "VERSION", "SCHEDULE"], (_server_row(each, now) for each in servers)
-        )
-    elif not running:
+    _show_trouble(page, entries, now, schedule.timezone)
+    _show_present(page, status, requests, entries, now, schedule.timezone)
+    if _has_anything_on_record(status):
+        _show_untroubled(page, entries, now, schedule.timezone)
+        _show_servers(page, status.servers, now)
+    elif not status.running:
         page.lines([nothing_recorded(schedule, backend)])
 
 
+def _read_requests(backend: Backend, schedule: Schedule) -> list[Request]:
+    """The open requests, with their jobs' present names."""
+    requests = read_open_requests(backend, schedule)
+    return [request._replace(name=schedule.name_of(request.job)) for request in requests]
+
+
+def _requests_for(jobs: Jobs, requests: list[Request]) -> list[Request]:
+    groups = {job.group for job in jobs.values() if job}
+    return [request for request in requests if request.name in jobs or request.name in groups]
+
+
+def _pools_of(jobs: Jobs, pools: list[PoolStatus]) -> list[PoolStatus]:
+    used = {job.pool for job in jobs.values() if job}
+    return [pool for pool in pools if pool.name in used]
+
+
+def _has_anything_on_record(status: Status) -> bool:
+    return bool(status.servers) or any(job.last or job.servers_paused for job in status.jobs.values())
+
+
 class _Page:
-    """Sections, with an empty line between them. One that has nothing in it is left out."""
+    """Prints sections, with an empty line between them. One that has nothing in it is left out."""
 
     def __init__(self, is_shortened: bool) -> None:
         self.is_shortened = is_shortened
         self._is_empty = True
 
-    def lines(self, lines: Iterable[str]) -> None:
-        if every := list(lines):
-            self._begin()
-            for line in every:
-                say(line)
+    def lines(self, lines: list[str]) -> None:
+        if not lines:
+            return
+        self._begin_section()
+        for line in lines:
+            say(line)
 
-    def table(self, headers: list[str], rows: Iterable[list[str]], may_be_cut: bool = True) -> None:
-        if every := list(rows):
-            self._begin()
-            shown = every[:_MOST_ROWS] if may_be_cut and self.is_shortened else every
-            show_table(headers, shown)
-            if len(shown) < len(every):
-                say(f"and {count(len(every) - len(shown), 'more line')}: see `cronlock status --all`")
+    def table(self, headers: list[str], rows: list[list[str]], may_be_cut: bool = True) -> None:
+        if not rows:
+            return
+        self._begin_section()
+        shown = rows[:_MOST_ROWS] if may_be_cut and self.is_shortened else rows
+        show_table(headers, shown)
+        if len(shown) < len(rows):
+            say(f"and {count(len(rows) - len(shown), 'more line')}: see `cronlock status --all`")
 
-    def _begin(self) -> None:
+    def _begin_section(self) -> None:
         if not self._is_empty:
             say()
         self._is_empty = False
 
 
-def _show_trouble(page: _Page, troubled: list[JobState | Group], now: float, zone: Zone) -> None:
+def _show_trouble(page: _Page, entries: list[_Entry], now: float, zone: Zone) -> None:
+    troubled = [entry for entry in entries if entry.state in TROUBLE]
     rows = []
-    for each in troubled:
-        items = each.in_trouble if isinstance(each, Group) else []
-        rows += [
-            _last_row(one, now, zone) for one in [each, *(items[:MOST_NAMED] if page.is_shortened else items)]
-        ]
+    for entry in troubled:
+        rows.append(_last_run_row(entry, now, zone))
+        if isinstance(entry, Group):
+            items = entry.in_trouble[:MOST_NAMED] if page.is_shortened else entry.in_trouble
+            rows += [_last_run_row(item, now, zone) for item in items]
     page.table(["NEEDS ATTENTION", "LAST RUN", "SERVER", "RESULT"], rows, may_be_cut=False)
-    jobs = (job for each in troubled for job in (each.items if isinstance(each, Group) else [each]))
+    _show_repairs(page, [job for entry in troubled for job in _jobs_in(entry)])
+
+
+def _show_repairs(page: _Page, jobs: list[JobState]) -> None:
     commands = repair_commands(repair for job in jobs for repair in job.repairs)
+    if not commands:
+        return
     shown = commands[:_MOST_ROWS] if page.is_shortened else commands
-    more = [f"  and {len(commands) - len(shown):,} more: see `cronlock status --all`"] * (shown != commands)
-    page.lines(
-        ["Once the cause is gone, repair it with:"] * bool(shown) + [f"  {each}" for each in shown] + more
-    )
+    lines = ["Once the cause is gone, repair it with:"]
+    lines += [f"  {each}" for each in shown]
+    if len(shown) < len(commands):
+        lines.append(f"  and {len(commands) - len(shown):,} more: see `cronlock status --all`")
+    page.lines(lines)
 
 
-def _show_the_rest(page: _Page, lines: list[JobState | Group], now: float, zone: Zone) -> None:
-    rest = [each for each in lines if each.state not in TROUBLE]
-    is_long = page.is_shortened and len(lines) > _MOST_ROWS
-    counted = {
-        each.name: each for each in rest if is_long and isinstance(each, JobState) and not each.servers_paused
-    }
-    rows = (_last_row(each, now, zone) for each in rest if each.name not in counted)
+def _show_present(
+    page: _Page, status: Status, requests: list[Request], entries: list[_Entry], now: float, zone: Zone
+) -> None:
+    """Prints the warnings, and what is running, asked for, owed, in a pool and paused."""
+    page.lines([f"Warning: {in_zone(warning, zone)}" for warning in status.warnings])
+
+    if not status.running:
+        page.lines(["Nothing is running."])
+    rows = [_running_row(run, now, zone) for run in status.running]
+    page.table(["RUNNING", "SERVER", "PID", "SINCE", "FOR"], rows)
+
+    rows = [_request_row(request, zone) for request in requests]
+    page.table(["REQUEST", "JOB", "FOR", "BY", "STATE", "DETAILS"], rows)
+
+    rows = [row for entry in entries for row in _owed_rows(entry, now, zone)]
+    page.table(["OWED", "SLOT", "WINDOW CLOSES", "REASON"], rows)
+
+    rows = [_pool_row(pool) for pool in status.pools]
+    page.table(["POOL", "IN USE", "HELD BY", "WAITING"], rows)
+
+    rows = [_pause_row(pause, now) for pause in _widest_first(status.pauses.values())]
+    page.table(["PAUSED", "BY", "SINCE", "ENDS", "REASON"], rows)
+
+
+def _show_untroubled(page: _Page, entries: list[_Entry], now: float, zone: Zone) -> None:
+    """Prints the other jobs. In a long list, those of which there is nothing to say are only counted."""
+    is_long = page.is_shortened and len(entries) > _MOST_ROWS
+    rows = []
+    counted = []
+    for entry in entries:
+        if entry.state in TROUBLE:
+            continue
+        if is_long and isinstance(entry, JobState) and not entry.servers_paused:
+            counted.append(entry)
+        else:
+            rows.append(_last_run_row(entry, now, zone))
     page.table(["JOB", "LAST RUN", "SERVER", "RESULT"], rows)
     if counted:
-        jobs = count(len(counted), "job" if len(counted) == len(lines) else "other job")
-        page.lines([f"{jobs}: {sum_up_states(counted.values())}. `cronlock status --all` lists them."])
+        how_many = count(len(counted), "job" if len(counted) == len(entries) else "other job")
+        page.lines([f"{how_many}: {sum_up_states(counted)}. `cronlock status --all` lists them."])
+
+
+def _show_servers(page: _Page, servers: list[Server], now: float) -> None:
+    rows = [[each.name, relative(each.seen_at, now), each.version, each.schedule or ""] for each in servers]
+    page.table(["SERVER", "LAST SEEN", "VERSION", "SCHEDULE"], rows)
+
+
+def _jobs_in(entry: _Entry) -> list[JobState]:
+    return entry.items if isinstance(entry, Group) else [entry]
+
+
+def _widest_first(pauses: Iterable[Pause]) -> list[Pause]:
+    """The fleet's, then those of servers, then those of jobs."""
+    return sorted(pauses, key=lambda pause: (bool(pause.job), bool(pause.server)))
 
 
 def _request_row(request: Request, zone: Zone) -> list[str]:
-    slots = (
-        f"{request.slots_tried:,} of {count(request.slots, 'slot')} begun"
-        if request.trigger == "retry"
-        else ""
-    )
     server = request.ran_on if request.state == Outcome.RUNNING and request.ran_on else request.server
-    state = request.state + (f" on {server}" if server else "")
-    details = ": ".join(filter(None, [request.trigger, slots or params_in_words(request.params or {})]))
+    state = f"{request.state} on {server}" if server else request.state
+    if request.trigger == "retry":
+        details = f"retry: {request.slots_tried:,} of {count(request.slots, 'slot')} begun"
+    elif request.params:
+        details = f"{request.trigger}: {params_in_words(request.params)}"
+    else:
+        details = request.trigger
     return [request.id, request.name, local_time(request.at, zone), request.by, state, details]
 
 
@@ -156,28 +227,30 @@ def _running_row(run: Run, now: float, zone: Zone) -> list[str]:
     return [run.job, run.server, str(run.pid), since, duration(max(0, now - run.started_at))]
 
 
-def _owed_rows(job: JobState | Group, now: float, zone: Zone) -> Iterator[list[str]]:
-    """The items that wait for the same thing share their lines."""
+def _owed_rows(entry: _Entry, now: float, zone: Zone) -> Iterator[list[str]]:
+    """The items that are owed the same slots, for the same reasons, share their rows."""
     alike: dict[object, list[JobState]] = {}
-    for item in job.items if isinstance(job, Group) else [job]:
-        alike.setdefault((item.owed_count, *((each.slot, each.reason) for each in item.owed)), []).append(
-            item
-        )
-    for first, *others in alike.values():
-        name = f"{job.name} ({count(len(others) + 1, 'item')})" if others else first.name
-        for each in first.owed:
-            yield [name, local_time(each.slot, zone), relative(each.until, now), in_zone(each.reason, zone)]
+    for job in _jobs_in(entry):
+        slots_and_reasons = tuple((owed.slot, owed.reason) for owed in job.owed)
+        alike.setdefault((job.owed_count, slots_and_reasons), []).append(job)
+    for jobs in alike.values():
+        first = jobs[0]
+        name = f"{entry.name} ({count(len(jobs), 'item')})" if len(jobs) > 1 else first.name
+        for owed in first.owed:
+            yield [name, local_time(owed.slot, zone), relative(owed.until, now), in_zone(owed.reason, zone)]
         if first.owed_count > len(first.owed):
             yield [name, f"and {first.owed_count - len(first.owed):,} more", "", ""]
 
 
 def _pool_row(pool: PoolStatus) -> list[str]:
-    places, queue = pool.state
-    holders = [f"{holder.job} on {holder.server}" for holder in places if holder]
-    name = f"{pool.name} on {pool.server}" if pool.server else pool.name
-    waiting = [waiter.job for waiter in queue]
-    lists = (some_of(each, most=3) if each else "" for each in (holders, waiting))
-    return [name, f"{len(holders)} of {len(places)}", *lists]
+    holders = [f"{holder.job} on {holder.server}" for holder in pool.state.places if holder]
+    waiting = [waiter.job for waiter in pool.state.queue]
+    return [
+        f"{pool.name} on {pool.server}" if pool.server else pool.name,
+        f"{len(holders)} of {len(pool.state.places)}",
+        some_of(holders, most=3) if holders else "",
+        some_of(waiting, most=3) if waiting else "",
+    ]
 
 
 def _pause_row(pause: Pause, now: float) -> list[str]:
@@ -186,23 +259,32 @@ def _pause_row(pause: Pause, now: float) -> list[str]:
     return [pause.job or whole, pause.by, relative(pause.since, now), ends, pause.reason or ""]
 
 
-def _last_row(job: JobState | Group, now: float, zone: Zone) -> list[str]:
-    if isinstance(job, Group):
-        started = max((each.last.started_at for each in job.items if each.last), default=None)
-        words = "; ".join(filter(None, [job.words, job.items[0].servers_paused]))
-        return [job.name, relative(started, now) if started else "none on record", "", in_zone(words, zone)]
-    run = job.last
-    notes = ["it has an error in the schedule"] * (job.state == "broken")
-    older = [each for each in job.failures if not run or each.run_id != run.run_id]
-    notes += [f"it {each.what} on {each.server}, for {local_time(each.slot, zone)}" for each in older]
-    if run:
-        notes.append(f"the last run {run.in_words()}" if older else run.in_words())
-    notes += [f"missed {local_time(job.missed, zone)}: {job.missed_because}"] if job.missed else []
+def _last_run_row(entry: _Entry, now: float, zone: Zone) -> list[str]:
+    runs = [job.last for job in _jobs_in(entry) if job.last]
+    when = relative(max(run.started_at for run in runs), now) if runs else "none on record"
+    if isinstance(entry, Group):
+        return [entry.name, when, "", in_zone(_group_result(entry), zone)]
+    server = entry.last.server if entry.last else ""
+    return [entry.name, when, server, in_zone(_job_result(entry, zone), zone)]
+
+
+def _group_result(group: Group) -> str:
+    parts = [group.words, group.items[0].servers_paused]
+    return "; ".join(part for part in parts if part)
+
+
+def _job_result(job: JobState, zone: Zone) -> str:
+    notes = []
+    if job.state == "broken":
+        notes.append("it has an error in the schedule")
+    last = job.last
+    earlier_failures = [failure for failure in job.failures if not last or failure.run_id != last.run_id]
+    for failure in earlier_failures:
+        notes.append(f"it {failure.what} on {failure.server}, for {local_time(failure.slot, zone)}")
+    if last:
+        notes.append(f"the last run {last.in_words()}" if earlier_failures else last.in_words())
+    if job.missed:
+        notes.append(f"missed {local_time(job.missed, zone)}: {job.missed_because}")
     if job.servers_paused and not any(job.servers_paused in note for note in notes):
         notes.append(job.servers_paused)
-    when = relative(run.started_at, now) if run else "none on record"
-    return [job.name, when, run.server if run else "", in_zone("; ".join(notes), zone)]
-
-
-def _server_row(server: Server, now: float) -> list[str]:
-    return [server.name, relative(server.seen_at, now), server.version, server.schedule or ""]
+    return "; ".join(notes)

@@ -1,15 +1,17 @@
+"""`cronlock test-alerts`: sends a sample to each receiver."""
+
 import os
 
 import click
 
-from cronlock.alerts.message import about_one
+from cronlock.alerts.message import Message, about_one
 from cronlock.alerts.receivers import describe, send
 from cronlock.cli import options
 from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED, Invalid
 from cronlock.machine import server_name
 from cronlock.records.incidents import News
-from cronlock.schedule.alerts import webhook_doubt
+from cronlock.schedule.alerts import Alert, webhook_doubt
 from cronlock.schedule.settings import Schedule
 
 
@@ -28,20 +30,29 @@ def command(schedule: Schedule, as_json: bool) -> int:
     """
     if not schedule.alerts:
         raise Invalid(f"{schedule.path} has no 'alerts'. Add one, like alerts: [{{email: ops@example.com}}]")
-    news = News("test", "This is a test of cronlock's alerts", None, server_name(), "nothing is wrong")
-    # A pager would add it in silence to an earlier sample that is still open.
-    sample, results = (
-        about_one(schedule.namespace, None, news)._replace(key=f"cronlock-test-{os.urandom(6).hex()}"),
-        [],
-    )
+
+    sample = _sample(schedule)
+    results = []
     for alert in schedule.alerts:
-        if doubt := webhook_doubt(alert):
-            complain(f"{schedule.path}:{alert.line}: alerts: webhook: {doubt}")
-        trouble = send(alert, sample, schedule, complain)
-        results.append({"line": alert.line, "kind": alert.kind, "arrived": not trouble, "reason": trouble})
+        if warning := webhook_doubt(alert):
+            complain(f"{schedule.path}:{alert.line}: alerts: webhook: {warning}")
+        failure = send(alert, sample, schedule, complain)
+        results.append({"line": alert.line, "kind": alert.kind, "arrived": not failure, "reason": failure})
         if not as_json:
-            receiver = f"line {alert.line}, {describe(alert)}"
-            say(f"FAILED   {receiver}: {trouble}" if trouble else f"arrived  {receiver}")
+            _show_result(alert, failure)
+
     if as_json:
         show_json(results)
     return 0 if all(result["arrived"] for result in results) else FAILED
+
+
+def _sample(schedule: Schedule) -> Message:
+    news = News("test", "This is a test of cronlock's alerts", None, server_name(), "nothing is wrong")
+    message = about_one(schedule.namespace, None, news)
+    # Without a key of its own, a pager would add it in silence to an earlier sample that is still open.
+    return message._replace(key=f"cronlock-test-{os.urandom(6).hex()}")
+
+
+def _show_result(alert: Alert, failure: str | None) -> None:
+    receiver = f"line {alert.line}, {describe(alert)}"
+    say(f"FAILED   {receiver}: {failure}" if failure else f"arrived  {receiver}")

@@ -1,3 +1,5 @@
+"""`cronlock timeline`: draws runs as bars over time."""
+
 import os
 import shutil
 import sys
@@ -57,50 +59,85 @@ def command(
       cronlock timeline sync-orders backup --since 6h --timezone Asia/Tokyo
       cronlock timeline --html timeline.html
     """
+    _check_page_path(page_path, as_json)
+    zone = zone or schedule.timezone
+
+    backend = connect(schedule)
+    jobs = _jobs_in_order_given(schedule, backend, names, tags)
+    chart = read_chart(backend, schedule, jobs, since, time.time())
+
+    if page_path:
+        _write_page(page_path, render_page(chart, zone, schedule.namespace, with_earlier=not since))
+    if as_json:
+        show_json(chart.public())
+        return
+    if page_path == "-":
+        return
+    if not chart.rows:
+        say(_why_empty(chart, backend, names, since))
+    if page_path:
+        say(f"Wrote {page_path}. Open it in a browser; it needs no network.")
+    elif chart.rows:
+        _draw(chart, zone, whole_groups(schedule, names, tags).values())
+
+
+def _check_page_path(page_path: str | None, as_json: bool) -> None:
     if page_path == "":
         raise Invalid("--html is empty. Give it a file name, or - for stdout")
     if page_path == "-" and as_json:
         raise Invalid("--json and --html - would both print to stdout. Give --html a file name")
-    backend, zone = connect(schedule), zone or schedule.timezone
-    picked = [find_jobs(schedule, backend, [name]) for name in names]
-    picked += [find_jobs(schedule, backend, (), tags)] if tags or not names else []
-    jobs = list(dict.fromkeys(name for some in picked for name in some))
-    chart = read_chart(backend, schedule, jobs, since, time.time())
 
-    if page_path:
-        _write(page_path, render_page(chart, zone, schedule.namespace, with_earlier=not since))
-    if as_json:
-        show_json(chart.public())
-    elif page_path == "-":
-        return
-    elif not chart.rows:
-        say(_why_empty(chart, backend, names, since))
-    elif not page_path:
-        chart, notes = _with_few_items(chart, whole_groups(schedule, names, tags).values())
-        lines = Drawing(chart, zone, shutil.get_terminal_size().columns, sys.stdout.encoding).lines()
-        text = "\n".join("".join(map(_styled, line)) for line in lines)
-        click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
-        for note in notes:
-            say(note)
-    if page_path and not as_json:
-        say(f"Wrote {page_path}. Open it in a browser; it needs no network.")
+
+def _jobs_in_order_given(
+    schedule: Schedule, backend: Backend, names: tuple[str, ...], tags: tuple[str, ...]
+) -> list[str]:
+    jobs: list[str] = []
+    for name in names:
+        jobs += find_jobs(schedule, backend, [name])
+    if tags or not names:
+        jobs += find_jobs(schedule, backend, (), tags)
+    return list(dict.fromkeys(jobs))
+
+
+def _draw(chart: Chart, zone: Zone, groups: Iterable[Job]) -> None:
+    chart, notes = _with_few_items(chart, groups)
+    drawing = Drawing(chart, zone, shutil.get_terminal_size().columns, sys.stdout.encoding)
+    lines = ["".join(_styled(piece) for piece in line) for line in drawing.lines()]
+    # With None, click colours it only on a terminal.
+    click.echo("\n".join(lines), color=False if os.environ.get("NO_COLOR") else None)
+    for note in notes:
+        say(note)
 
 
 def _with_few_items(chart: Chart, groups: Iterable[Job]) -> tuple[Chart, list[str]]:
-    drawn, left_out, notes = {row.job for row in chart.rows}, set[str](), []
-    runs = (bar.run for row in chart.rows for bar in row.bars)
-    troubled = {run.job for run in runs if run.outcome in (*FAILURES, Outcome.MISSED)}
+    """Returns the chart with only a few items of each of these jobs, and a note for each that was cut."""
+    drawn = {row.job for row in chart.rows}
+    troubled = _jobs_in_trouble(chart)
+    left_out: set[str] = set()
+    notes = []
     for group in groups:
-        own = [job.name for job in group.runs_as if job.name in drawn]
-        if rest := sorted(own, key=lambda name: name not in troubled)[MOST_NAMED:]:
-            left_out.update(rest)
+        items = [item.name for item in group.runs_as if item.name in drawn]
+        if len(items) > MOST_NAMED:
+            troubled_first = sorted(items, key=lambda name: name not in troubled)
+            left_out.update(troubled_first[MOST_NAMED:])
             each_item = command_line("timeline", f"{group.name}/*")
-            notes.append(f"{group.name} has runs of {len(own):,} items. To draw them all: {each_item}")
-    rows = [row for row in chart.rows if row.job not in left_out]
-    return chart._replace(rows=rows, runs=[run for run in chart.runs if run.job not in left_out]), notes
+            notes.append(f"{group.name} has runs of {len(items):,} items. To draw them all: {each_item}")
+    return _without_jobs(chart, left_out), notes
 
 
-def _write(path: str, page: str) -> None:
+def _jobs_in_trouble(chart: Chart) -> set[str]:
+    runs = (bar.run for row in chart.rows for bar in row.bars)
+    return {run.job for run in runs if run.outcome in FAILURES or run.outcome == Outcome.MISSED}
+
+
+def _without_jobs(chart: Chart, names: set[str]) -> Chart:
+    return chart._replace(
+        rows=[row for row in chart.rows if row.job not in names],
+        runs=[run for run in chart.runs if run.job not in names],
+    )
+
+
+def _write_page(path: str, page: str) -> None:
     try:
         with click.open_file(path, "wb") as file:
             file.write(page.encode())
@@ -112,8 +149,8 @@ def _why_empty(chart: Chart, backend: Backend, names: tuple[str, ...], since: fl
     runs = f"runs of {listed(map(quoted, names), 'or')}" if names else "runs"
     if since and chart.runs:
         latest = relative(max(end_of(run, chart.now) for run in chart.runs), chart.now)
-        cure = f"--since {since_for_all(chart)} shows all of history"
-        return f"No {runs} in the last {duration(since)}. The latest was {latest}; {cure}."
+        advice = f"--since {since_for_all(chart)} shows all of history"
+        return f"No {runs} in the last {duration(since)}. The latest was {latest}; {advice}."
     return (
         f"No {runs} are recorded yet in namespace {quoted(backend.namespace)} of {backend.label}. "
         "They appear once `cronlock run`, `work` or `exec` has had a job due."

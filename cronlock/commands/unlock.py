@@ -1,7 +1,10 @@
+"""`cronlock unlock`: takes a job's lease away from its holder."""
+
 import time
 
 import click
 
+from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import (
     connect,
@@ -16,7 +19,7 @@ from cronlock.errors import FAILED
 from cronlock.machine import operator_name
 from cronlock.records.leases import revoke
 from cronlock.records.run import Run
-from cronlock.reports.activity import read_leases
+from cronlock.reports.activity import HeldLease, Jobs, read_leases
 from cronlock.reports.words import some_of
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.actions import record_action
@@ -42,37 +45,55 @@ def command(
       cronlock unlock sync-orders --yes
     """
     require_jobs(names, tags)
+
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    leases, unlocked = read_leases(backend, schedule, jobs, of_any_scope=True), []
-    for lease in leases:
-        run, name = lease.as_run(), lease.job
-        if not (yes or _confirmed(run)):
-            complain(f"{name} stays locked. To unlock it without being asked, add --yes")
-        elif backend.read(lease.key) != [lease.value]:
-            complain(f"nothing was unlocked: that copy on {run.server} no longer holds the lease of {name}")
-        else:
-            revoke(backend, lease.key, lease.value, operator_name())
-            unlocked.append(run)
-    show_warnings(
-        record_action(backend, schedule, "unlock", [run.job for run in unlocked], operator_name()), schedule
-    )
+    leases = read_leases(backend, schedule, jobs, of_any_scope=True)
+    unlocked = _revoke_each(backend, leases, asks_first=not yes)
+    warnings = record_action(backend, schedule, "unlock", [run.job for run in unlocked], operator_name())
+
+    show_warnings(warnings, schedule)
     if as_json:
-        answers = {
-            name: {"job": name, "unlocked": [run.public() for run in unlocked if run.job == name]}
-            for name in jobs
-        }
-        show_json_by_job(schedule, answers, names, tags)
+        show_json_by_job(schedule, _public(jobs, unlocked), names, tags)
     elif not leases:
-        takes_none = all(job and not job.without_overlapping for job in jobs.values())
-        hint = " It takes none, without 'without_overlapping'." if takes_none else ""
-        say(f"Nobody holds the lease of {some_of(names_as_given(schedule, names, tags, jobs), 'or')}.{hint}")
-    for run in [] if as_json else unlocked:
-        say(f"Unlocked {run.job}, which was held by {_holder_in_words(run)}.")
+        say(_nobody_holds(names_as_given(schedule, names, tags, jobs), jobs))
+    else:
+        for run in unlocked:
+            say(f"Unlocked {run.job}, which was held by {_holder_in_words(run)}.")
     return FAILED if len(unlocked) < len(leases) else 0
 
 
-def _confirmed(run: Run) -> bool:
+def _revoke_each(backend: Backend, leases: list[HeldLease], asks_first: bool) -> list[Run]:
+    """Returns the runs that have lost their lease. Of each other one, it says why not."""
+    unlocked = []
+    for lease in leases:
+        run = lease.as_run()
+        if asks_first and not _is_confirmed(run):
+            complain(f"{lease.job} stays locked. To unlock it without being asked, add --yes")
+        elif backend.read(lease.key) != [lease.value]:
+            complain(
+                f"nothing was unlocked: that copy on {run.server} no longer holds the lease of {lease.job}"
+            )
+        else:
+            revoke(backend, lease.key, lease.value, operator_name())
+            unlocked.append(run)
+    return unlocked
+
+
+def _public(jobs: Jobs, unlocked: list[Run]) -> dict[str, object]:
+    return {
+        name: {"job": name, "unlocked": [run.public() for run in unlocked if run.job == name]}
+        for name in jobs
+    }
+
+
+def _nobody_holds(names: list[str], jobs: Jobs) -> str:
+    takes_no_lease = all(job and not job.without_overlapping for job in jobs.values())
+    hint = " It takes none, without 'without_overlapping'." if takes_no_lease else ""
+    return f"Nobody holds the lease of {some_of(names, 'or')}.{hint}"
+
+
+def _is_confirmed(run: Run) -> bool:
     question = f"{run.job} is held by {_holder_in_words(run)}. A second copy could start. Unlock it?"
     try:
         return click.confirm(printable(question), err=True)
@@ -82,4 +103,5 @@ def _confirmed(run: Run) -> bool:
 
 
 def _holder_in_words(run: Run) -> str:
-    return f"{run.server} (runner's pid {run.pid}, for {duration(max(0, time.time() - run.started_at))})"
+    held_for = duration(max(0, time.time() - run.started_at))
+    return f"{run.server} (runner's pid {run.pid}, for {held_for})"

@@ -211,10 +211,7 @@ class _Answers:
 
         servers_paused = only_servers_paused(job, self._snapshot) if job else None
         if _no_server_came_to_it(explanation):
-            is_explained = (
-                servers_paused or explanation.cause or (job and came_too_late(job, explanation.fate))
-            )
-            if not is_explained and explanation.verdict in ("not_taken", "missed"):
+            if not servers_paused and _may_be_for_lack_of_ticks(job, explanation):
                 yield from self._notes_on_cron()
             yield from self._notes_on_other_servers(explanation)
 
@@ -294,6 +291,13 @@ def _runs_of_cause(explanation: Explanation) -> list[Run]:
 
 def _no_server_came_to_it(explanation: Explanation) -> bool:
     return not explanation.claim and all(run.outcome == Outcome.MISSED for run in explanation.evidence)
+
+
+def _may_be_for_lack_of_ticks(job: Job | None, explanation: Explanation) -> bool:
+    """Whether nobody took the slot, and neither its needs nor a late deployment explain that."""
+    if explanation.verdict not in ("not_taken", "missed") or explanation.cause:
+        return False
+    return not (job and came_too_late(job, explanation.fate))
 
 
 def _by_written_job(slots: tuple[NeededSlot, ...]) -> dict[str, list[NeededSlot]]:

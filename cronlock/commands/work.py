@@ -1,10 +1,12 @@
+"""`cronlock work`: ticks in the foreground, without cron."""
+
 import gc
 import sys
 
 import click
 
 from cronlock.cli import options
-from cronlock.cli.progress import Progress
+from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.running.detach import leave_an_init_behind
 from cronlock.schedule.settings import Schedule
 from cronlock.work.loop import work
@@ -48,9 +50,4 @@ def command(schedule: Schedule, log_format: str | None, verbose: bool, as_json: 
         stamped=True,
         log_format=log_format,
     )
-    work(
-        schedule,
-        options.schedule_loader(schedule.path),
-        progress,
-        (sys.stderr if as_json else sys.stdout).fileno(),
-    )
+    work(schedule, options.schedule_loader(schedule.path), progress, jobs_stdout(as_json))

@@ -57,11 +57,8 @@ def mark_done(
     write_history(backend, (_history_line(job, slot, by, reason) for job, slot in newest))
 
     # The wake-up is for the alerts. Slots that these have held up are open, so ticks check them anyway.
-    if schedule.alerts:
-        in_trouble = [job for job in to_mark if by_name[job.name].record.lasting_troubles]
-    else:
-        in_trouble = []
-    call(backend, {job.id: time.time() for job in in_trouble})
+    to_wake = [job for job in to_mark if schedule.alerts and by_name[job.name].record.lasting_troubles]
+    call(backend, {job.id: time.time() for job in to_wake})
     record_action(backend, schedule, "mark-done", [job.name for job in to_mark], by, reason)
     return picked
 

@@ -16,7 +16,7 @@ from cronlock.slots.account import Account
 from cronlock.slots.reading import Reading
 from cronlock.slots.requests import slots_that_need, with_dependants
 from cronlock.slots.states import WENT_WRONG, Fate
-from cronlock.slots.timetable import latest_slot
+from cronlock.slots.timetable import Timetable, latest_slot
 from cronlock.steering.request_queue import (
     DEFAULT_WITHIN,
     TakesNoRequests,
@@ -151,13 +151,18 @@ def _retry_candidates(account: Account, now: float, again: bool, server: str | N
         latest = latest_slot(timetable.timing, now)
         if latest:
             yield latest
+    if failed := _latest_slot_gone_wrong(account, timetable, now):
+        yield failed
+
+
+def _latest_slot_gone_wrong(account: Account, timetable: Timetable, now: float) -> int | None:
     for first, last, state in reversed(account.record.states.entries):
         if state.fate not in WENT_WRONG:
             continue
         slot = latest_slot(timetable.timing, last)
         if slot and slot >= first and timetable.has(slot) and account.fate(slot, now).can_be_repaired:
-            yield slot
-            return
+            return slot
+    return None
 
 
 class _Planner:

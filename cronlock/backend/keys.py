@@ -20,19 +20,22 @@ def make_key(namespace: str, kind: str, *parts: str) -> str:
 
 @lru_cache(maxsize=1024)
 def _escape(text: str) -> str:
+    """Returns the text percent-encoded. If that is too long, a hash stands for most of it."""
     escaped = quote(text, safe="", errors="surrogatepass")
     if len(escaped) <= _LONGEST_PART:
         return escaped
     # No escaped text has a bare =, so a hashed name cannot meet a short one.
-    return f"{escaped[:19]}={hashlib.sha256(escaped.encode()).hexdigest()[:40]}"
+    digest = hashlib.sha256(escaped.encode()).hexdigest()
+    return f"{escaped[:19]}={digest[:40]}"
 
 
 def encode(fields: dict[str, Any]) -> str:
+    """Returns the value to store: the fields as ASCII JSON, with the format's number."""
     return _COMPACT.encode({**fields, "v": FORMAT})
 
 
 def decode(value: str | None) -> dict[str, Any]:
-    """A value's fields. One that is absent, or is not cronlock's, has none."""
+    """Returns a value's fields. One that is absent, or is not cronlock's, has none."""
     try:
         fields = json.loads(value or "{}")
     except (ValueError, RecursionError):
@@ -42,4 +45,9 @@ def decode(value: str | None) -> dict[str, Any]:
 
 def file_name_for(url: str, *parts: str) -> str:
     """Names what a server keeps about one backend in its state folder. A new login does not change it."""
-    return hashlib.sha256(ascii([re.sub("://[^/]*@", "://", url), *parts]).encode()).hexdigest()[:16]
+    identity = ascii([without_login(url), *parts])
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+
+def without_login(url: str) -> str:
+    return re.sub("://[^/]*@", "://", url)

@@ -1,5 +1,10 @@
-"""What the fleet has run."""
+"""What the fleet has run: reads and writes the journals of many jobs in few requests.
 
+The work on one journal is a generator, written as if it were alone. It yields what it wants of the backend,
+and `_run_together` sends what all the generators want as one request.
+"""
+
+import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -7,64 +12,75 @@ from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
 from cronlock.backend.client import Backend, Update
-from cronlock.records.journal import LONGEST_AGE, Head, Journal, Pages, finality, is_too_old
+from cronlock.records.journal import LONGEST_AGE, Entry, Head, Journal, Pages, finality, is_too_old
 from cronlock.records.leases import heartbeat_key
 from cronlock.records.run import Outcome, Run
 from cronlock.stores import Write
 
-# Each job has several journals, so that its skips cannot push its runs out. Slots that wait or were missed
-# have their own, because the first release would take them for runs.
-RUNS, SKIPS, OWED = "runs", "skips", "owed"
+# The kinds of journal. Each job has one of each, so that its skips, and its slots that wait or were missed,
+# cannot push its runs out.
+RUNS = "runs"
+SKIPS = "skips"
+OWED = "owed"
 # Entries in a page, and pages in a journal. Every write sends the head three times, and it is half a page
 # long on average. Every server writes a skip for every slot, so those have the smallest pages.
 _PAGE_SIZE = {RUNS: 8, SKIPS: 3, OWED: 8}
 _MOST_PAGES = {RUNS: 126, SKIPS: 100, OWED: 126}
-_WRITTEN_AT_ONCE, _READ_AT_ONCE = 500, 100
+_JOURNALS_WRITTEN_AT_ONCE = 500
+_JOURNALS_READ_AT_ONCE = 100
+_SHORTEST_PAGE_TTL = 60
 _LONGEST_PAUSE = 0.5
 
+
+class _AskToRead(NamedTuple):
+    """The answer is the value of each key."""
+
+    keys: list[str]
+
+
+class _AskToWrite(NamedTuple):
+    """Each write is made only if the one before it was. The answer is whether all were."""
+
+    writes: list[Write]
+
+
 T = TypeVar("T")
-# The work on one journal, written as if it were alone. It yields a list of keys and gets their values, or
-# yields a tuple of writes and gets how many were made. `_together` sends the requests of many as one.
-Steps = Generator[list[str] | tuple[Write, ...], Any, T]
+_Steps = Generator[_AskToRead | _AskToWrite, Any, T]
+# How many more pages to read, given what is known of the unread ones and how many have been read.
+_PagesWanted = Callable[[Pages, int], int]
 
 
-class _Keys(NamedTuple):
+class _Address(NamedTuple):
+    """Where one journal is stored."""
+
     backend: Backend
     kind: str
     name: str
 
     @property
-    def head(self) -> str:
+    def head_key(self) -> str:
         return self.backend.key(self.kind, self.name)
 
-    def page(self, number: int) -> str:
+    def page_key(self, number: int) -> str:
         """A new page takes the oldest one's key, so the store holds no more, whoever crashes and whenever."""
         return self.backend.key(self.kind, self.name, str(number % _MOST_PAGES[self.kind]))
 
 
-def write_history(backend: Backend, runs: Iterable[Run], also: Sequence[Update] = ()) -> None:
-    """Writing a run twice changes nothing. The updates in `also` come last in the same requests."""
-    by_journal: dict[_Keys, list[Run]] = {}
-    for run in runs:
-        kind = OWED if run.outcome in (Outcome.WAITING, Outcome.MISSED) else SKIPS if run.is_skip else RUNS
-        by_journal.setdefault(_Keys(backend, kind, run.job_id or run.job), []).append(run)
-    work = [*(_add(keys, own) for keys, own in by_journal.items()), *map(_update, also)]
-    for start in range(0, len(work), _WRITTEN_AT_ONCE):
-        _together(backend, work[start : start + _WRITTEN_AT_ONCE])
+# Reading
 
 
 def journals(backend: Backend, kind: str, names: Sequence[str]) -> Iterator[Journal]:
-    """The heads. Each has the running entries, and the latest that has ended."""
+    """Yields the head for each name. It has the running entries, and the latest that has ended."""
     return map(Journal, backend.read_each([backend.key(kind, name) for name in names]))
 
 
 def first_slot(runs: Journal, skips: Journal) -> int | None:
-    """Where a job's record begins. Of earlier slots nothing is known."""
-    return min(filter(None, [runs.first_slot, skips.first_slot]), default=None)
+    """Returns where a job's history begins. Of earlier slots nothing is known."""
+    return min((slot for slot in (runs.first_slot, skips.first_slot) if slot), default=None)
 
 
 def mark_the_dead(backend: Backend, runs: Sequence[Run]) -> None:
-    """A run that has not ended, and whose heartbeat has, never will."""
+    """Changes to `died` each run that has not ended although its heartbeat has. It never will."""
     unfinished = [run for run in runs if run.outcome == Outcome.RUNNING]
     heartbeats = backend.read_each([heartbeat_key(backend, run.run_id) for run in unfinished])
     for run, heartbeat in zip(unfinished, heartbeats, strict=True):
@@ -79,133 +95,241 @@ def read_runs(
     newest: int | None = None,
     slot: int | None = None,
 ) -> Iterator[Run]:
-    """With `newest` or `slot`, it reads back only as far as those entries lie, and yields all it reads."""
+    """Yields the entries of these jobs, in no order.
+
+    With `newest` or `slot`, it reads back only as far as that many entries, or that slot's, lie. It still
+    yields all that it reads.
+    """
     unfinished = []
     for kind in kinds:
-        heads = zip(names, journals(backend, kind, names), strict=True)
-        while some := list(islice(heads, _READ_AT_ONCE)):
-            work = [_read(_Keys(backend, kind, name), head, newest, slot) for name, head in some]
-            found = zip(some, _together(backend, work), strict=True)
-            for run in (run.of_job(name) for (name, _), own in found for run in own.values()):
-                if run.outcome == Outcome.RUNNING:
-                    unfinished.append(run)
-                else:
-                    yield run
+        for run in _read_runs_of_kind(backend, names, kind, newest, slot):
+            if run.outcome == Outcome.RUNNING:
+                unfinished.append(run)
+            else:
+                yield run
     mark_the_dead(backend, unfinished)
     yield from unfinished
 
 
-def _read(keys: _Keys, head: Journal, newest: int | None, slot: int | None) -> Steps[dict[str, Run]]:
+def _read_runs_of_kind(
+    backend: Backend, names: Sequence[str], kind: str, newest: int | None, slot: int | None
+) -> Iterator[Run]:
+    heads = zip(names, journals(backend, kind, names), strict=True)
+    while some := list(islice(heads, _JOURNALS_READ_AT_ONCE)):
+        work = [_read_journal(_Address(backend, kind, name), head, newest, slot) for name, head in some]
+        for (name, _), runs in zip(some, _run_together(backend, work), strict=True):
+            for run in runs:
+                yield run.of_job(name)
+
+
+def _read_journal(
+    address: _Address, head: Journal, newest: int | None, slot: int | None
+) -> _Steps[list[Run]]:
     found = {run.run_id: run for run in head.entries()}
 
-    def how_many(unread: Pages, read: int) -> int:
+    def pages_wanted(unread: Pages, pages_read: int) -> int:
         if slot is not None and slot > unread.last_slot:
             return 0
         if newest is not None:
             # A run that was delivered late is in a newer page than the runs that came after it.
-            lacking = newest - sum(run.started_at >= unread.last_start for run in found.values())
-            return -(-lacking // _PAGE_SIZE[keys.kind])
-        return unread.written if slot is None else 1 + 2 * read
+            surely_newest = [run for run in found.values() if run.started_at >= unread.last_start]
+            return math.ceil((newest - len(surely_newest)) / _PAGE_SIZE[address.kind])
+        if slot is not None:
+            return _pages_for_a_search(pages_read)
+        return unread.written
 
     if pages := head.pages:
-        yield from _read_pages(keys, pages, found, how_many)
-    return found
+        yield from _read_pages(address, pages, found, pages_wanted)
+    return list(found.values())
 
 
-def _read_pages(
-    keys: _Keys, pages: Pages, found: dict[str, Run], how_many: Callable[[Pages, int], int]
-) -> Steps[None]:
-    """Newest first, into `found`. `how_many` is asked with what is unread, and the number read so far."""
-    numbers, read = range(pages.written)[::-1][: _MOST_PAGES[keys.kind]], 0
-    while some := numbers[read : read + max(0, how_many(pages, read))]:
-        values = yield list(map(keys.page, some))
-        for number, page in zip(some, map(Journal, values), strict=True):
-            if page.is_page(pages, number):
-                pages = page.pages or pages
-                for run in (run for run in page.entries() if not is_too_old(run)):
-                    found[run.run_id] = max(found.get(run.run_id, run), run, key=finality)
-        read += len(some)
+def _pages_for_a_search(pages_read: int) -> int:
+    """Returns 1, 3, 9 and so on: most searches end in the first page, and the others in few requests."""
+    return 1 + 2 * pages_read
 
 
-def _add(keys: _Keys, runs: list[Run]) -> Steps[None]:
+def _read_pages(address: _Address, pages: Pages, found: dict[str, Run], wanted: _PagesWanted) -> _Steps[None]:
+    """Adds the runs in the pages to `found`, by run id, from the newest page on until no more are wanted."""
+    newest_first = range(pages.written - 1, -1, -1)[: _MOST_PAGES[address.kind]]
+    unread = pages
+    pages_read = 0
     while True:
-        [old] = yield [keys.head]
-        head = Head(Journal(old), _PAGE_SIZE[keys.kind])
-        left = head.add(runs, (yield from _find_in_pages(keys, head, runs)))
-        if not (head.has_changed or head.is_long):
+        how_many = max(0, wanted(unread, pages_read))
+        numbers = newest_first[pages_read : pages_read + how_many]
+        if not numbers:
             return
-        if (yield from _write(keys, head, old)) and not (runs := left) and not head.is_long:
-            return
+        values = yield _AskToRead([address.page_key(number) for number in numbers])
+        for number, value in zip(numbers, values, strict=True):
+            page = Journal(value)
+            if page.is_page(pages, number):
+                unread = page.pages or unread
+                _collect_runs(page, found)
+        pages_read += len(numbers)
 
 
-def _find_in_pages(keys: _Keys, head: Head, runs: list[Run]) -> Steps[dict[str, Run]]:
-    """A run may come again at any time: after a lost reply, from a state folder, or from another server."""
+def _collect_runs(page: Journal, found: dict[str, Run]) -> None:
+    for run in page.entries():
+        if is_too_old(run):
+            continue
+        known = found.get(run.run_id)
+        if known is None or finality(run) > finality(known):
+            found[run.run_id] = run
+
+
+# Writing
+
+
+def write_history(backend: Backend, runs: Iterable[Run], also: Sequence[Update] = ()) -> None:
+    """Adds the runs to their journals. Writing a run twice changes nothing.
+
+    The updates in `also` come last in the same requests.
+    """
+    by_journal: dict[_Address, list[Run]] = {}
+    for run in runs:
+        address = _Address(backend, _kind_of_journal(run), run.job_id or run.job)
+        by_journal.setdefault(address, []).append(run)
+    work = [_add_to_journal(address, own) for address, own in by_journal.items()]
+    work += [_apply_update(update) for update in also]
+    for start in range(0, len(work), _JOURNALS_WRITTEN_AT_ONCE):
+        _run_together(backend, work[start : start + _JOURNALS_WRITTEN_AT_ONCE])
+
+
+def _kind_of_journal(run: Run) -> str:
+    if run.outcome in (Outcome.WAITING, Outcome.MISSED):
+        return OWED
+    return SKIPS if run.is_skip else RUNS
+
+
+def _add_to_journal(address: _Address, runs: list[Run]) -> _Steps[None]:
+    """Starts again after a lost race, and goes on while runs found no room or the head is too long."""
+    while True:
+        [old] = yield _AskToRead([address.head_key])
+        head = Head(Journal(old), _PAGE_SIZE[address.kind])
+        in_pages = yield from _find_in_pages(address, head, runs)
+        without_room = head.add(runs, in_pages)
+        if not head.has_changed and not head.is_long:
+            return
+        yield from _check_heartbeats(address.backend, head)
+        was_written = yield from _write_pages_and_head(address, head, old)
+        if was_written:
+            runs = without_room
+            if not runs and not head.is_long:
+                return
+
+
+def _find_in_pages(address: _Address, head: Head, runs: list[Run]) -> _Steps[dict[str, Run]]:
+    """Returns, by run id, the entries of the pages that may have any of these runs.
+
+    A run may come again at any time: after a lost reply, from a state folder, or from another server.
+    """
     found: dict[str, Run] = {}
 
-    def how_many(unread: Pages, read: int) -> int:
+    def pages_wanted(unread: Pages, pages_read: int) -> int:
         sought = (run for run in runs if run not in head and run.run_id not in found)
-        return 1 + 2 * read if any(map(unread.may_hold, sought)) else 0
+        if any(unread.may_hold(run) for run in sought):
+            return _pages_for_a_search(pages_read)
+        return 0
 
-    yield from _read_pages(keys, head.pages, found, how_many)
+    yield from _read_pages(address, head.pages, found, pages_wanted)
     return found
 
 
-def _write(keys: _Keys, head: Head, old: str | None) -> Steps[bool]:
-    """The pages that are due, one after the other, and then the head. False if it lost a race."""
-    if ids := head.in_doubt():
-        heartbeats = yield [heartbeat_key(keys.backend, run_id) for run_id in ids]
-        head.note_heartbeats(ids, {run_id for run_id, beat in zip(ids, heartbeats, strict=True) if beat})
-    writes: tuple[Write, ...] = ()
+def _check_heartbeats(backend: Backend, head: Head) -> _Steps[None]:
+    run_ids = head.runs_to_check()
+    if run_ids:
+        heartbeats = yield _AskToRead([heartbeat_key(backend, run_id) for run_id in run_ids])
+        alive = {run_id for run_id, heartbeat in zip(run_ids, heartbeats, strict=True) if heartbeat}
+        head.note_heartbeats(run_ids, alive)
+
+
+def _write_pages_and_head(address: _Address, head: Head, old_head: str | None) -> _Steps[bool]:
+    """Writes the pages that are due, one after the other, and then the head. False if it lost a race."""
+    # A page's write is held back, so that the last one goes in the same request as the head's.
+    held_back: list[Write] = []
     while entries := head.next_page():
-        if writes and not (yield writes):
-            return False
-        key, writes = keys.page(head.pages.written), ()
-        [value] = yield [key]
+        if held_back:
+            was_written = yield _AskToWrite(held_back)
+            if not was_written:
+                return False
+            held_back = []
+        key = address.page_key(head.pages.written)
+        [old_page] = yield _AskToRead([key])
+        page = Journal(old_page)
         # The first to write a page says what is in it, also if it crashed before it wrote the head.
-        if not (page := Journal(value)).is_page(head.pages, head.pages.written):
-            age = time.time() - max(run.started_at for _, run in entries)
-            new = head.page_of(entries, replaced=page)
-            writes, page = (
-                (Write(key, value, new, min(max(LONGEST_AGE - age, 60), LONGEST_AGE)),),
-                Journal(new),
-            )
-        head.leave_to(page)
-    writes += (Write(keys.head, old, head.encoded(), LONGEST_AGE),)
-    return bool((yield writes) == len(writes))
+        if not page.is_page(head.pages, head.pages.written):
+            new_page = head.encoded_page(entries, replaced=page)
+            held_back = [Write(key, old_page, new_page, _page_ttl(entries))]
+            page = Journal(new_page)
+        head.hand_over_to(page)
+    head_write = Write(address.head_key, old_head, head.encoded(), LONGEST_AGE)
+    were_written: bool = yield _AskToWrite([*held_back, head_write])
+    return were_written
 
 
-def _update(update: Update) -> Steps[None]:
-    while True:
-        [old] = yield [update.key]
-        if (new := update.change(old)) is None or (yield (Write(update.key, old, new, update.ttl),)):
+def _page_ttl(entries: list[Entry]) -> float:
+    """Returns the seconds until the newest of the entries is too old."""
+    age = time.time() - max(entry.run.started_at for entry in entries)
+    return min(max(LONGEST_AGE - age, _SHORTEST_PAGE_TTL), LONGEST_AGE)
+
+
+def _apply_update(update: Update) -> _Steps[None]:
+    is_done = False
+    while not is_done:
+        [old] = yield _AskToRead([update.key])
+        new = update.change(old)
+        if new is None:
             return
+        is_done = yield _AskToWrite([Write(update.key, old, new, update.ttl)])
 
 
-def _together(backend: Backend, work: Sequence[Steps[T]]) -> list[T]:
-    results: dict[Steps[T], T] = {}
-    reads: dict[Steps[T], list[str]] = {}
-    writes: dict[Steps[T], tuple[Write, ...]] = {}
-    answers: dict[Steps[T], Any] = dict.fromkeys(work)
+# Sharing requests
+
+
+def _run_together(backend: Backend, work: Sequence[_Steps[T]]) -> list[T]:
+    """Runs the generators to their ends, and returns their results in order."""
     began = time.monotonic()
+    results: dict[_Steps[T], T] = {}
+    reads: dict[_Steps[T], list[str]] = {}
+    writes: dict[_Steps[T], list[Write]] = {}
+    # A generator is started by sending it None.
+    answers: dict[_Steps[T], Any] = dict.fromkeys(work)
     while answers:
         for steps, answer in answers.items():
             try:
-                request = steps.send(answer)
+                asked = steps.send(answer)
             except StopIteration as end:
                 results[steps] = end.value
                 continue
-            if isinstance(request, list):
-                reads[steps] = request
+            if isinstance(asked, _AskToRead):
+                reads[steps] = asked.keys
             else:
-                writes[steps] = request
+                writes[steps] = asked.writes
         if reads:  # The writes wait for them, so that they too go in one request.
-            values = backend.read_each([key for keys in reads.values() for key in keys])
-            answers, reads = {steps: list(islice(values, len(keys))) for steps, keys in reads.items()}, {}
+            answers = _answer_reads(backend, reads)
+            reads = {}
         else:
-            made = backend.write(*writes.values())
-            if made != list(map(len, writes.values())):
-                # Every server writes at the same moment, and a lost race costs all the bytes again. So they
-                # drift apart, further with each loss and on a slower network.
-                time.sleep(os.urandom(1)[0] / 256 * min(_LONGEST_PAUSE, 8 * (time.monotonic() - began)))
-            answers, writes = dict(zip(writes, made, strict=True)), {}
+            answers = _answer_writes(backend, writes)
+            writes = {}
+            if not all(answers.values()):
+                _pause_after_lost_race(began)
     return [results[steps] for steps in work]
+
+
+def _answer_reads(backend: Backend, reads: dict[T, list[str]]) -> dict[T, list[str | None]]:
+    values = backend.read_each([key for keys in reads.values() for key in keys])
+    return {asker: list(islice(values, len(keys))) for asker, keys in reads.items()}
+
+
+def _answer_writes(backend: Backend, writes: dict[T, list[Write]]) -> dict[T, bool]:
+    made = backend.write(*writes.values())
+    return {asker: count == len(writes[asker]) for asker, count in zip(writes, made, strict=True)}
+
+
+def _pause_after_lost_race(began: float) -> None:
+    """Every server writes at the same moment, and a lost race costs all the bytes again.
+
+    So they drift apart, further with each loss and on a slower network.
+    """
+    longest = min(_LONGEST_PAUSE, 8 * (time.monotonic() - began))
+    random_share = os.urandom(1)[0] / 256
+    time.sleep(random_share * longest)

@@ -6,7 +6,7 @@ They are one value, so an incident cannot count as told without its alert being 
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode
@@ -21,6 +21,8 @@ _BYTES_OF_JOBS = 4096
 
 
 class News(NamedTuple):
+    """What an alert says."""
+
     event: str = "failed"
     # What follows the job's name in the text, such as "timed out after 5m".
     what: str = "failed"
@@ -37,27 +39,36 @@ class News(NamedTuple):
     more_jobs: int | None = None
     succeeded: int | None = None
 
-    def stored(self) -> dict[str, Any]:
-        short = self._replace(reason=self.reason and self.reason[:_LONGEST_REASON])
-        short = short._replace(description=self.description and self.description[:_LONGEST_DESCRIPTION])
+    def stored(self) -> Fields:
+        """Returns the fields that are set, cut short enough for a record to hold many."""
+        short = self
+        if self.reason:
+            short = short._replace(reason=self.reason[:_LONGEST_REASON])
+        if self.description:
+            short = short._replace(description=self.description[:_LONGEST_DESCRIPTION])
         if self.jobs is not None:
-            jobs = list(self.jobs)
-            while jobs[1:] and len(encode({"": jobs})) > _BYTES_OF_JOBS:
-                del jobs[len(jobs) * 3 // 4 :]
-            short = short._replace(jobs=jobs, more_jobs=(self.more_jobs or 0) + len(self.jobs) - len(jobs))
+            named = _names_that_fit(self.jobs)
+            left_out = len(self.jobs) - len(named)
+            short = short._replace(jobs=named, more_jobs=(self.more_jobs or 0) + left_out)
         return {name: value for name, value in short._asdict().items() if value is not None}
 
 
+def _names_that_fit(names: list[str]) -> list[str]:
+    while len(names) > 1 and len(encode({"": names})) > _BYTES_OF_JOBS:
+        names = names[: len(names) * 3 // 4]
+    return names
+
+
 class LatestTrouble(NamedTuple):
-    """A success must come after it: by the real time, or else by its slot."""
+    """An incident's last trouble. A success must come after it: by the real time, or else by its slot."""
 
     at: float | None = None
     slot: int | None = None
-    # By the clock of the tick. Only version 0.2 reads it.
-    heard_at: float | None = None
 
 
 class Unsent(NamedTuple):
+    """An alert in the outbox."""
+
     news: News
     id: str
     # For each receiver that still lacks it, the tries so far and the time of the next.
@@ -66,7 +77,9 @@ class Unsent(NamedTuple):
     is_reminder: bool = False
 
 
-class _Tries(NamedTuple):
+class _Delivery(NamedTuple):
+    """The fields of an `Unsent` that are stored beside those of its news."""
+
     id: str = ""
     tries: dict[str, float] | None = None
     retry_at: dict[str, float] | None = None
@@ -74,7 +87,9 @@ class _Tries(NamedTuple):
 
 
 @dataclass
-class _Plain:
+class _SimpleFields:
+    """The fields of an `AlertRecord` that are stored just as their annotations say."""
+
     # The job's tags as they were last seen.
     tags: list[str] = field(default_factory=list)
     # No slot up to this one is left to be told of as missed, and these runs have been told of.
@@ -90,18 +105,24 @@ class _Plain:
     reached: list[str] = field(default_factory=list)
 
 
-class AlertRecord(_Plain):
+class AlertRecord(_SimpleFields):
     def __init__(self, value: str | None) -> None:
-        self._fields = fields = decode(value)
-        super().__init__(**vars(read_as(_Plain, fields)))
+        fields = decode(value)
+        super().__init__(**vars(read_as(_SimpleFields, fields)))
+        # Kept for the sake of those that a later release has added.
+        self._fields_as_read = fields
         # The open incident: the latest news of each event, oldest first.
-        self.troubles = {news.event: news for news in map(_news_in, read_all(Fields, fields.get("troubles")))}
-        self.outbox = list(map(_unsent_in, read_all(Fields, fields.get("outbox"))))
+        troubles = map(_news_in, read_all(Fields, fields.get("troubles")))
+        self.troubles = {news.event: news for news in troubles}
+        self.outbox = [_unsent_in(entry) for entry in read_all(Fields, fields.get("outbox"))]
 
     def post(self, news: News, receivers: list[str], is_reminder: bool = False) -> None:
-        self.outbox.append(Unsent(news, os.urandom(4).hex(), dict.fromkeys(receivers, 0), {}, is_reminder))
+        """Puts an alert for these receivers into the outbox."""
+        tries: dict[str, float] = dict.fromkeys(receivers, 0)
+        self.outbox.append(Unsent(news, os.urandom(4).hex(), tries, retry_at={}, is_reminder=is_reminder))
 
     def next_for(self, receiver: str) -> Unsent | None:
+        """Returns the oldest alert that this receiver still lacks."""
         return next((unsent for unsent in self.outbox if receiver in unsent.tries), None)
 
     def waits_to_recover(self, receiver: str) -> bool:
@@ -110,28 +131,31 @@ class AlertRecord(_Plain):
         is_down = any(unsent.tries[receiver] for unsent in own)
         return not is_down and any(unsent.news.event == "recovered" for unsent in own)
 
-    def stored(self) -> dict[str, Any]:
+    def stored(self) -> Fields:
+        """Returns the fields to store. Of the causes and the unsent alerts, only the latest are kept."""
         outbox = [unsent for unsent in self.outbox if unsent.tries][-_MOST_UNSENT:]
         causes = list(self.causes.items())[-_MOST_CAUSES:]
         return {
-            **self._fields,
-            **{name: getattr(self, name) for name in _Plain.__annotations__},
+            **self._fields_as_read,
+            **{name: getattr(self, name) for name in _SimpleFields.__annotations__},
             "troubles": [news.stored() for news in self.troubles.values()],
             "causes": {name: cause._asdict() for name, cause in causes},
-            "outbox": [
-                unsent.news.stored() | {name: getattr(unsent, name) for name in _Tries._fields}
-                for unsent in outbox
-            ],
+            "outbox": [_stored_unsent(unsent) for unsent in outbox],
         }
 
 
-def _news_in(fields: dict[str, Any]) -> News:
+def _news_in(fields: Fields) -> News:
     return read_as(News, fields) or News()
 
 
-def _unsent_in(fields: dict[str, Any]) -> Unsent:
-    found = read_as(_Tries, fields) or _Tries()
+def _unsent_in(fields: Fields) -> Unsent:
+    found = read_as(_Delivery, fields) or _Delivery()
     return Unsent(_news_in(fields), found.id, found.tries or {}, found.retry_at or {}, found.is_reminder)
+
+
+def _stored_unsent(unsent: Unsent) -> Fields:
+    delivery = _Delivery(unsent.id, unsent.tries, unsent.retry_at, unsent.is_reminder)
+    return unsent.news.stored() | delivery._asdict()
 
 
 def read_alert_records(backend: Backend, names: list[str]) -> dict[str, AlertRecord]:
@@ -145,14 +169,16 @@ def change_alert_records(
     """Returns the records as they now stand. A change is made again after a lost race or a lost reply."""
     records: dict[str, AlertRecord] = {}
 
-    def update(name: str) -> Update:
+    def update_of(name: str) -> Update:
         def change(old: str | None) -> str | None:
-            record = records[name] = AlertRecord(old)
+            record = AlertRecord(old)
+            records[name] = record
             before = encode(record.stored())
             changes[name](record)
-            return new if (new := encode(record.stored())) != before else None
+            after = encode(record.stored())
+            return after if after != before else None
 
         return Update(backend.key("alerts", name), change, LONGEST_AGE)
 
-    backend.update(*map(update, changes))
+    backend.update(*map(update_of, changes))
     return records

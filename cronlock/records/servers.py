@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cronlock import __version__
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode
-from cronlock.backend.shapes import read_all
+from cronlock.backend.shapes import Fields, read_all
 from cronlock.machine import environment_name, server_name
 from cronlock.records.lists import Entries, decode_entries, entering
 from cronlock.schedule.settings import Schedule
@@ -19,6 +19,7 @@ _MEMORY = 30 * 86400
 _LATELY = 25 * 3600
 # After the tick that a server was expected for. The next two may still show it.
 _GRACE = 150
+_ONE_TICK = 60 + _GRACE
 # So many of the servers that run only `exec` count for `_LATELY`. The others count for one tick.
 _EXEC_SERVERS = 5
 _SKEW_THAT_MATTERS = 5
@@ -38,45 +39,68 @@ class Server(NamedTuple):
     environment: str | None = None
     # The settings that `work` has read and cannot follow.
     needs_restart: str | None = None
-    # When it no longer counts. It equals `seen_at` once the server has signed off. `exec` and earlier
-    # releases leave it as it is, so it means nothing if `seen_at` is later.
+    # When it no longer counts. It equals `seen_at` once the server has signed off. `exec` leaves it as it is,
+    # so it means nothing if `seen_at` is later.
     until: float | None = None
 
     def public(self) -> dict[str, object]:
-        shown = ["name", "version", "schedule", "clock_ahead", "needs_restart"]
-        return {name: getattr(self, name) for name in shown} | {"seen_at": iso(self.seen_at)}
+        return {
+            "name": self.name,
+            "version": self.version,
+            "schedule": self.schedule,
+            "clock_ahead": self.clock_ahead,
+            "needs_restart": self.needs_restart,
+            "seen_at": iso(self.seen_at),
+        }
 
 
 def clock_ahead(store: Store) -> float | None:
-    before, theirs = time.time(), store.clock()
+    """Returns the seconds by which this server's clock is ahead of the store's, if that tells the time."""
+    asked_at = time.time()
+    theirs = store.clock()
+    if theirs is None:
+        return None
     # Any time between the question and the answer counts as right, so a slow reply is no skew.
-    return None if theirs is None else round(min(max(theirs, before), time.time()) - theirs, 1)
+    ours = min(max(theirs, asked_at), time.time())
+    return round(ours - theirs, 1)
 
 
 def announcing_server(
     backend: Backend, schedule: Schedule | None, needs_restart: str | None, next_due: float | None
 ) -> Update:
-    """`next_due` is when this server will next announce itself, if it knows. Those that have gone leave."""
-    ahead, now = backend.call(clock_ahead), time.time()
-    facts: dict[str, object] = {"version": __version__, "clock_ahead": ahead}
+    """Returns the update that enters this server in the list, and takes out those that have gone.
+
+    `next_due` is when this server will next announce itself, if it knows.
+    """
+    ahead = backend.call(clock_ahead)
+    now = time.time()
+    facts: Fields = {"version": __version__, "clock_ahead": ahead}
     if schedule:
-        facts |= {"schedule": schedule.digest, "file": os.path.basename(schedule.path or "")}
-        facts |= {"ticked_at": int(now), "environment": environment_name(), "needs_restart": needs_restart}
-        facts |= {"until": None if next_due is None else int(max(next_due, now) + _GRACE)}
+        facts |= {
+            "schedule": schedule.digest,
+            "file": os.path.basename(schedule.path or ""),
+            "ticked_at": int(now),
+            "environment": environment_name(),
+            "needs_restart": needs_restart,
+            "until": None if next_due is None else int(max(next_due, now) + _GRACE),
+        }
+    # A server whose clock is ahead must not drop the others.
+    earliest_now = now - max(0, ahead or 0)
 
     def still_wanted(entries: Entries) -> Entries:
-        ticking = {server.name for server in still_ticking(_servers_in(entries), now - max(0, ahead or 0))}
+        ticking = {server.name for server in still_ticking(_servers_in(entries), earliest_now)}
         return {name: entry for name, entry in entries.items() if name in ticking}
 
     return entering(backend, "servers", server_name(), facts, _MEMORY, still_wanted)
 
 
 def signing_off(backend: Backend) -> Update:
-    """It must come after this server's last announcement."""
+    """Returns the update that says this server has stopped. It must come after the last announcement."""
 
     def change(old: str | None) -> str | None:
         entries = decode_entries(old)
-        if not (own := entries.get(server_name())):
+        own = entries.get(server_name())
+        if not own:
             return None
         own["until"] = own["seen_at"]
         return encode(decode(old) | {"entries": entries})
@@ -84,69 +108,100 @@ def signing_off(backend: Backend) -> Update:
     return Update(backend.key("servers"), change, _MEMORY)
 
 
+def read_servers(backend: Backend) -> list[Server]:
+    """Returns the servers by name. Those that have gone are among them until another server ticks."""
+    [value] = backend.read(backend.key("servers"))
+    return decode_servers(value)
+
+
 def decode_servers(value: str | None) -> list[Server]:
     return _servers_in(decode_entries(value))
 
 
 def _servers_in(entries: Entries) -> list[Server]:
-    return read_all(Server, [entry | {"name": name} for name, entry in sorted(entries.items())])
+    return read_all(Server, [_migrated(entry) | {"name": name} for name, entry in sorted(entries.items())])
 
 
-def read_servers(backend: Backend) -> list[Server]:
-    """Those that have gone are among them until another server ticks."""
-    return decode_servers(backend.read(backend.key("servers"))[0])
+def _migrated(entry: Fields) -> Fields:
+    if entry.get("schedule") and "file" not in entry:
+        from cronlock.migrations import server_entry_from_0_1
+
+        return server_entry_from_0_1(entry, counts_for=_ONE_TICK)
+    return entry
 
 
 def still_ticking(servers: Sequence[Server], now: float) -> list[Server]:
-    """Without those that have signed off, or have let their ticks go by."""
-    by_age = sorted(servers, key=_seen_at)
-    latest = {server.file: _seen_at(server) for server in by_age if server.schedule}
-    latest[None] = max(latest.values(), default=0)  # Version 0.1 names no file.
-    wrappers = {server.name for server in [each for each in by_age if not each.schedule][-_EXEC_SERVERS:]}
+    """Returns the servers but for those that have signed off, or have let their ticks go by."""
+    oldest_first = sorted(servers, key=_last_seen)
+    latest_tick_of_file = {server.file: _last_seen(server) for server in oldest_first if server.schedule}
+    only_exec = [server.name for server in oldest_first if not server.schedule]
+    latest_only_exec = only_exec[-_EXEC_SERVERS:]
 
-    def counts(server: Server) -> bool:
-        seen_at = _seen_at(server)
+    def is_ticking(server: Server) -> bool:
+        last_seen = _last_seen(server)
         if server.until is not None and server.until >= server.seen_at:
-            return server.until > server.seen_at and now - seen_at < server.until - server.seen_at
-        # It has not said when it will be back: it is an earlier release, or runs only `exec`.
-        if seen_at <= now - _LATELY:
+            counts_for = server.until - server.seen_at
+            has_signed_off = counts_for == 0
+            return not has_signed_off and now - last_seen < counts_for
+        # It has not said when it will be back: it did not know, or its latest word came from `exec`.
+        if last_seen <= now - _LATELY:
             return False
-        if server.schedule:
-            return seen_at > min(latest[server.file], now) - 60 - _GRACE
-        return server.name in wrappers or seen_at > now - 60 - _GRACE
+        if server.schedule:  # It counts until the others with its file have ticked without it.
+            return last_seen > min(latest_tick_of_file[server.file], now) - _ONE_TICK
+        return server.name in latest_only_exec or last_seen > now - _ONE_TICK
 
-    return list(filter(counts, servers))
+    return [server for server in servers if is_ticking(server)]
 
 
-def _seen_at(server: Server) -> float:
-    """At the latest, whichever clock is right. A server whose clock is behind must stay, for the warning."""
-    return server.seen_at + min(max(0, -(server.clock_ahead or 0)), _LATELY)
+def _last_seen(server: Server) -> float:
+    """Returns the latest time at which it may have been seen, whichever clock is right.
+
+    A server whose clock is behind must stay in the list, for the warning.
+    """
+    behind = max(0, -(server.clock_ahead or 0))
+    return server.seen_at + min(behind, _LATELY)
 
 
 def disagreements(servers: Sequence[Server], now: float) -> list[str]:
+    """Returns warnings about the servers' schedules, versions, settings and clocks."""
     # One that was retired between two monthly slots must not cause warnings for a month.
-    servers = [server for server in still_ticking(servers, now) if _seen_at(server) > now - _LATELY]
-    found = []
-    for what, fact in [("schedules", "schedule"), ("versions of cronlock", "version")]:
-        groups: dict[str, list[str]] = {}
-        for server in servers:
-            if value := getattr(server, fact):
-                groups.setdefault(value, []).append(server.name)
-        if len(groups) > 1:
-            sides = "; ".join(f"{value} on {listed(names)}" for value, names in groups.items())
-            found.append(f"the servers' {what} differ: {sides}")
-    for server in servers:
+    recent = [server for server in still_ticking(servers, now) if _last_seen(server) > now - _LATELY]
+    warnings = [
+        _difference("schedules", {server.name: server.schedule for server in recent}),
+        _difference("versions of cronlock", {server.name: server.version for server in recent}),
+    ]
+    for server in recent:
         if server.needs_restart:
-            found.append(f"`work` on {server.name} needs a restart to use the new {server.needs_restart}")
-        ahead, other = server.clock_ahead, "the backend's"
-        if ahead is None:
-            ahead, other = max(0, server.seen_at - now), "this server's"
-        if skew := skew_in_words(ahead):
-            found.append(f"the clock of {server.name} is {skew} {other}")
-    return found
+            warnings.append(f"`work` on {server.name} needs a restart to use the new {server.needs_restart}")
+        warnings.append(_clock_warning(server, now))
+    return [warning for warning in warnings if warning]
+
+
+def _difference(what: str, value_by_server: dict[str, str | None]) -> str | None:
+    servers_by_value: dict[str, list[str]] = {}
+    for name, value in value_by_server.items():
+        if value:
+            servers_by_value.setdefault(value, []).append(name)
+    if len(servers_by_value) <= 1:
+        return None
+    sides = "; ".join(f"{value} on {listed(names)}" for value, names in servers_by_value.items())
+    return f"the servers' {what} differ: {sides}"
+
+
+def _clock_warning(server: Server, now: float) -> str | None:
+    if server.clock_ahead is None:
+        # The store tells no time. A clock that is behind cannot be told from a tick that was long ago.
+        skew = skew_in_words(max(0, server.seen_at - now))
+        other_clock = "this server's"
+    else:
+        skew = skew_in_words(server.clock_ahead)
+        other_clock = "the backend's"
+    return f"the clock of {server.name} is {skew} {other_clock}" if skew else None
 
 
 def skew_in_words(ahead: float) -> str | None:
+    """Returns words such as "7s ahead of", or None if the skew does not matter."""
     if abs(ahead) < _SKEW_THAT_MATTERS:
         return None
-    return f"{duration(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'}"
+    direction = "ahead of" if ahead > 0 else "behind"
+    return f"{duration(abs(ahead))} {direction}"

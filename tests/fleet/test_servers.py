@@ -74,8 +74,10 @@ def test_an_entry_of_an_earlier_release_counts_until_others_tick_without_it(clie
     entries = {"first": old, "second": old | {"file": "schedule.yaml"}, "other": old | {"file": "daily.yaml"}}
     entries |= {"downgraded": entries["second"] | {"until": now - 9000}}
     client.put(client.key("servers"), json.dumps({"entries": entries}), 86400)
-    move_clock(monkeypatch, 3600)
     assert ticking(client) == sorted(entries)
+    move_clock(monkeypatch, 3600)
+    # The first release named no file, so it counts for one tick.
+    assert ticking(client) == ["downgraded", "other", "second"]
     announce("new")
     assert [server.name for server in read_servers(client)] == ["new", "other"]
 

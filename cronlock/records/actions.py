@@ -28,15 +28,16 @@ class Action(NamedTuple):
 def note_action(
     backend: Backend, action: str, jobs: Iterable[str | None], by: str, reason: str | None = None
 ) -> None:
-    """None stands for no one job."""
+    """Records the action once for each job. None stands for an action that is about no one job."""
     write_history(backend, [action_line(action, job, by, reason) for job in jobs])
 
 
 def action_line(action: str, job: str | None, by: str | None, reason: str | None = None) -> Run:
+    """Returns the action as an entry of history, whose outcome is the command's name."""
     return Run(job or "", int(time.time()), action, by=by, reason=reason, job_id=_ID)
 
 
 def read_actions(backend: Backend, newest: int | None = None) -> list[Action]:
-    """Newest first."""
+    """Returns the actions, newest first. With `newest`, at least so many if there are."""
     runs = sorted(read_runs(backend, [_ID], [RUNS], newest), key=lambda run: -run.started_at)
     return [Action(run.started_at, run.outcome, run.job or None, run.by, run.reason) for run in runs]

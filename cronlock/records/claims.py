@@ -10,15 +10,19 @@ LONGEST_CLAIM = 3660 * DAY
 
 
 def claim_key(backend: Backend, job: str, slot: int) -> str:
-    return backend.key("claim", job, iso(slot).replace(":", "").replace("-", ""))
+    compact_time = iso(slot).replace(":", "").replace("-", "")
+    return backend.key("claim", job, compact_time)
 
 
 def claim_is_kept_until(job: Job, slot: int) -> float:
-    """An hour past the next slot, so that a server that is late, or whose clock is behind, still finds it."""
+    """Returns the time an hour past the next slot.
+
+    So a server that is late, or whose clock is behind, still finds the claim.
+    """
     next_slot = job.timing.next_after(slot) or slot + LONGEST_CLAIM
     return min(next_slot + job.jitter + HOUR, slot + LONGEST_CLAIM)
 
 
 def read_claim(backend: Backend, job: str, slot: int) -> Holder | None:
-    value = backend.read(claim_key(backend, job, slot))[0]
+    [value] = backend.read(claim_key(backend, job, slot))
     return None if value is None else Holder.decoded(value)

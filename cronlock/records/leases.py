@@ -16,7 +16,10 @@ _REVOCATION_TTL = 30 * 86400
 
 
 class Lease:
-    """`cap` is the time after which it is given up, although the run goes on."""
+    """One such key. It expires `seconds` after its last write.
+
+    After `cap` seconds in all it is given up, although the run goes on.
+    """
 
     def __init__(
         self,
@@ -26,7 +29,7 @@ class Lease:
         cap: float = math.inf,
         name: str = "lease",
         can_be_unlocked: bool = False,
-    ):
+    ) -> None:
         self.key = key
         self.value = value
         self.seconds = seconds
@@ -39,34 +42,46 @@ class Lease:
 
     @property
     def is_wanted(self) -> bool:
+        """False once it has been given up, or has reached its cap."""
         return time.monotonic() < self.ends_at
 
     def give_up(self) -> Write:
+        """Ends its renewals, and returns the write that removes the key if it is still ours."""
         self.ends_at = 0
         return Write(self.key, self.value, None)
 
     def taking(self, old: str | None = None) -> Write:
-        ttl = max(0.001, min(self.seconds, self.ends_at - time.monotonic()))
+        """Returns the write that acquires or renews it, if the key still holds `old`."""
+        until_cap = self.ends_at - time.monotonic()
+        ttl = max(0.001, min(self.seconds, until_cap))
         return Write(self.key, old, self.value, ttl)
 
     def take(self, backend: Backend) -> Holder | None:
-        """Take it, or say who has it."""
-        return None if backend.write([self.taking()])[0] else self.after_refusal(backend)
+        """Acquires it and returns None, or returns who has it."""
+        [made] = backend.write([self.taking()])
+        if made:
+            return None
+        return self.after_refusal(backend)
 
     def after_refusal(self, backend: Backend) -> Holder | None:
-        """Say who has it, or take it after all."""
-        while (current := backend.read(self.key)[0]) in (None, self.value):
+        """Returns who has it, now that a write was not made. None if it could be acquired after all."""
+        while True:
+            [current] = backend.read(self.key)
+            if current is not None and current != self.value:
+                return Holder.decoded(current)
             # If it is ours, a reply was lost. Writing again restarts the expiry, and waits for replicas.
             sent_at = time.monotonic()
-            if backend.write([self.taking(current)])[0]:
+            [made] = backend.write([self.taking(current)])
+            if made:
                 self.confirmed_at = sent_at
                 return None
-        return Holder.decoded(current or "")
 
 
 def lease_key(backend: Backend, job: str, server: str | None = None) -> str:
-    """With a server, the key for one copy on each server."""
-    return backend.key("lease", job, *([server] if server else []))
+    """Returns the key of the fleet's lease or, for a job with one copy on each server, of that server's."""
+    if server:
+        return backend.key("lease", job, server)
+    return backend.key("lease", job)
 
 
 def lease_key_here(backend: Backend, job: Job) -> str:
@@ -74,7 +89,7 @@ def lease_key_here(backend: Backend, job: Job) -> str:
 
 
 def waiter_key(backend: Backend, job: Job) -> str:
-    """It says that a runner waits for this lease with a scheduled slot."""
+    """Returns the key which says that a runner waits for the job's lease with a scheduled slot."""
     return f"{lease_key_here(backend, job)}:"
 
 
@@ -83,7 +98,7 @@ def heartbeat_key(backend: Backend, run_id: str) -> str:
 
 
 def heartbeat(backend: Backend, run_id: str, seconds: float) -> Lease:
-    """A run that has not ended, and whose heartbeat has, has died."""
+    """Returns a run's heartbeat. A run that has not ended, and whose heartbeat has, has died."""
     return Lease(heartbeat_key(backend, run_id), encode({}), seconds, name="heartbeat")
 
 
@@ -92,10 +107,13 @@ def revocation_key(backend: Backend, run_id: str) -> str:
 
 
 def revoke(backend: Backend, key: str, value: str, by: str) -> None:
-    # Said first: a holder that finds its lease gone takes it again, unless it also finds this.
-    backend.put(revocation_key(backend, Holder.decoded(value).run_id), encode({"by": by}), _REVOCATION_TTL)
+    """Takes a lease away from its holder, for `unlock`."""
+    run_id = Holder.decoded(value).run_id
+    # Said first: a holder that finds its lease gone acquires it again, unless it also finds this.
+    backend.put(revocation_key(backend, run_id), encode({"by": by}), _REVOCATION_TTL)
     backend.write([Write(key, value, None)])
 
 
 def revoked_by(revocation: str) -> str:
+    """Returns why the lease was lost, from the stored revocation."""
     return f"it was unlocked by {decode(revocation).get('by')}"

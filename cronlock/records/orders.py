@@ -15,4 +15,5 @@ def order_stop(backend: Backend, run_id: str, by: str) -> None:
 
 
 def stopped_by(order: str) -> str:
+    """Returns the run's reason, from the stored order."""
     return f"stopped by {decode(order).get('by')}"

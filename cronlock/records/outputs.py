@@ -7,7 +7,6 @@ written longest ago. So the store never holds more than ten, whoever crashes and
 import threading
 import time
 from base64 import b64decode, b64encode
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -51,7 +50,7 @@ class StoredOutput(NamedTuple):
 
     @property
     def text(self) -> str:
-        """Not yet safe for a terminal or a page."""
+        """The tail as text. It is not yet safe for a terminal or a page."""
         return self.tail.decode(errors="replace")
 
     @property
@@ -75,13 +74,20 @@ class StoredOutput(NamedTuple):
 
 
 def read_outputs(backend: Backend, job_id: str) -> dict[str, StoredOutput]:
-    """By run id, in one request."""
+    """Returns the job's stored outputs by run id, in one request."""
     outputs = map(StoredOutput.decoded, backend.read(*_keys_of(backend, job_id)))
     return {output.run_id: output for output in outputs if output}
 
 
 def _keys_of(backend: Backend, job_id: str) -> list[str]:
     return [backend.key("output", job_id, str(number)) for number in range(KEPT_RUNS)]
+
+
+class _Place(NamedTuple):
+    """One of a job's keys, and the value that it holds."""
+
+    key: str
+    value: str | None
 
 
 class LiveOutput:
@@ -91,26 +97,29 @@ class LiveOutput:
         self.run = run
         self.job_id = run.job_id or run.job
         self.ended = False
-        # Its key and what that holds, once a write has worked.
-        self.stored: tuple[str, str] | None = None
+        # Where its last write went and what that said. None before the first, and after a lost race.
+        self.place: _Place | None = None
         self.written: StoredOutput | None = None
         # One value, so that the writer's thread never sees a size with another moment's tail.
-        self._tail_and_size = b"", 0
+        self._tail_and_size = (b"", 0)
 
     def add(self, _stream: str, data: bytes) -> None:
         tail, size = self._tail_and_size
-        self._tail_and_size = (tail + data[-KEPT_BYTES:])[-KEPT_BYTES:], size + len(data)
+        new_tail = (tail + data[-KEPT_BYTES:])[-KEPT_BYTES:]
+        self._tail_and_size = (new_tail, size + len(data))
 
     @property
     def has_news(self) -> bool:
-        size = self._tail_and_size[1]
+        """Whether there is something to write. A command that has started counts, although it is silent."""
+        _, size = self._tail_and_size
         if self.written:
-            return (self.written.size, self.written.ended) != (size, self.ended)
-        return bool(size) or self.run.pid is not None
+            return self.written.size != size or self.written.ended != self.ended
+        return size > 0 or self.run.pid is not None
 
     def so_far(self) -> StoredOutput:
         ended = self.ended  # Read first: whatever was printed before the end is then included.
-        return StoredOutput(self.run.run_id, *self._tail_and_size, ended, round(time.time(), 3))
+        tail, size = self._tail_and_size
+        return StoredOutput(self.run.run_id, tail, size, ended, round(time.time(), 3))
 
 
 class OutputWriter:
@@ -119,19 +128,20 @@ class OutputWriter:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._outputs: list[LiveOutput] = []
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._wake = threading.Event()
         self._is_closing = False
         self._thread = in_thread(self._serve)
 
     def watch(self, output: LiveOutput) -> None:
-        with self._turn:
+        with self._lock:
             self._outputs.append(output)
 
     def end(self, output: LiveOutput) -> None:
-        with self._turn:
+        with self._lock:
             output.ended = True
-            if len(ended := [other for other in self._outputs if other.ended]) > _MOST_UNWRITTEN:
+            ended = [other for other in self._outputs if other.ended]
+            if len(ended) > _MOST_UNWRITTEN:
                 self._outputs.remove(ended[0])
         self._wake.set()
 
@@ -142,50 +152,80 @@ class OutputWriter:
             self._thread.join()
 
     def _serve(self) -> None:
-        last_round, everything_at = False, time.monotonic() + WRITE_EVERY
-        while not last_round:
-            self._wake.wait(max(0, everything_at - time.monotonic()))
+        """A run's end is written at once. That must not make the other runs write more often."""
+        is_last_round = False
+        running_due_at = time.monotonic() + WRITE_EVERY
+        while not is_last_round:
+            self._wake.wait(max(0, running_due_at - time.monotonic()))
             self._wake.clear()
-            last_round, everything = self._is_closing, time.monotonic() >= everything_at
+            is_last_round = self._is_closing
+            are_running_due = time.monotonic() >= running_due_at
             with suppress(Exception):  # Whatever it was, the next round tries again.
-                self._write_round(everything)
-            if everything:
-                everything_at = time.monotonic() + WRITE_EVERY
+                self._write_all(self._with_news(running_too=are_running_due))
+            if are_running_due:
+                running_due_at = time.monotonic() + WRITE_EVERY
         self._backend.close()
 
-    def _write_round(self, everything: bool) -> None:
-        """A run's end is written at once. That must not make the other runs write more often."""
-        with self._turn:
+    def _with_news(self, running_too: bool) -> list[LiveOutput]:
+        """Returns the outputs to write, and forgets those whose end has been written."""
+        with self._lock:
             self._outputs = [output for output in self._outputs if output.has_news or not output.ended]
-            left = [output for output in self._outputs if output.has_news and (everything or output.ended)]
+            return [output for output in self._outputs if output.has_news and (running_too or output.ended)]
+
+    def _write_all(self, outputs: list[LiveOutput]) -> None:
         lost_races = 0
-        while left and lost_races < _MOST_LOST_RACES:
-            # One run of a job at a time, or two would choose the same key.
-            some = list({output.job_id: output for output in reversed(left[:_RUNS_AT_ONCE])}.values())
-            written = self._write(some)
-            left = [output for output in left if output not in written]
+        while outputs and lost_races < _MOST_LOST_RACES:
+            written = self._write(_first_of_each_job(outputs[:_RUNS_AT_ONCE]))
+            outputs = [output for output in outputs if output not in written]
             lost_races = 0 if written else lost_races + 1
 
-    def _write(self, outputs: Sequence[LiveOutput]) -> list[LiveOutput]:
-        """Those that did not lose a race for their key."""
-        keys = {output: _keys_of(self._backend, output.job_id) for output in outputs if not output.stored}
-        wanted = [key for own in keys.values() for key in own]
-        found = dict(zip(wanted, self._backend.read(*wanted), strict=True))
-        writes, states = [], [output.so_far() for output in outputs]
-        for output, state in zip(outputs, states, strict=True):
-            key, old = output.stored or _choose(state.run_id, [(key, found[key]) for key in keys[output]])
-            writes.append(Write(key, old, state.encoded(), LONGEST_AGE))
+    def _write(self, outputs: list[LiveOutput]) -> list[LiveOutput]:
+        """Makes one attempt at each. Returns those that did not lose a race for their key."""
+        places = self._places_for(outputs)
+        states = [output.so_far() for output in outputs]
+        writes = [
+            Write(place.key, place.value, state.encoded(), LONGEST_AGE)
+            for place, state in zip(places, states, strict=True)
+        ]
         made = self._backend.write(*([write] for write in writes))
         for output, state, write, won in zip(outputs, states, writes, made, strict=True):
-            output.stored, output.written = ((write.key, str(write.new)), state) if won else (None, None)
-        return [output for output in outputs if output.stored]
+            output.place = _Place(write.key, write.new) if won else None
+            output.written = state if won else None
+        return [output for output in outputs if output.place]
+
+    def _places_for(self, outputs: list[LiveOutput]) -> list[_Place]:
+        """Returns each one's place. The keys of the jobs of those that have none are read together."""
+        keys = [
+            key for output in outputs if not output.place for key in _keys_of(self._backend, output.job_id)
+        ]
+        values = dict(zip(keys, self._backend.read(*keys), strict=True))
+        places = []
+        for output in outputs:
+            if output.place:
+                places.append(output.place)
+            else:
+                candidates = [_Place(key, values[key]) for key in _keys_of(self._backend, output.job_id)]
+                places.append(_choose_place(output.run.run_id, candidates))
+        return places
 
 
-def _choose(run_id: str, candidates: Sequence[tuple[str, str | None]]) -> tuple[str, str | None]:
-    """The run's own key comes first: a write whose reply was lost may have been made."""
+def _first_of_each_job(outputs: list[LiveOutput]) -> list[LiveOutput]:
+    """Two runs of one job cannot be written together, since they would choose the same key."""
+    by_job: dict[str, LiveOutput] = {}
+    for output in outputs:
+        by_job.setdefault(output.job_id, output)
+    return list(by_job.values())
 
-    def rank(candidate: tuple[str, str | None]) -> tuple[bool, float]:
-        output = StoredOutput.decoded(candidate[1])
-        return (output.run_id != run_id, output.written_at) if output else (True, 0)
 
-    return min(candidates, key=rank)
+def _choose_place(run_id: str, candidates: list[_Place]) -> _Place:
+    """Returns an empty place, or else the one that was written longest ago.
+
+    The run's own comes before those: a write whose reply was lost may have been made.
+    """
+    written_at: dict[_Place, float] = {}
+    for place in candidates:
+        output = StoredOutput.decoded(place.value)
+        if output and output.run_id == run_id:
+            return place
+        written_at[place] = output.written_at if output else 0
+    return min(candidates, key=lambda place: written_at[place])

@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import decode, encode
+from cronlock.backend.keys import TEN_YEARS, decode, encode
 from cronlock.backend.shapes import Fields, as_stored, read_all, read_as
 from cronlock.errors import BackendError, Invalid
 from cronlock.schedule.job import Job
@@ -14,16 +14,16 @@ from cronlock.text import iso
 
 # No slot begins on older knowledge of the pauses than this, which is what `pause --wait` relies on.
 PAUSES_GOOD_FOR = 2.0
-_TTL = 3660 * 86400
 _MOST_BYTES = 120_000
 _MOST_ENDED = 200
+_LONGEST_ENDED_REASON = 100
 
 # A job and a server, of which at most one is given.
 Target = tuple[str | None, str | None]
 
 
 class Pause(NamedTuple):
-    """Of one job, of one server, or with neither of the whole fleet."""
+    """A pause of one job, of one server, or with neither of the whole fleet."""
 
     # As stored, the job's id.
     job: str | None = None
@@ -38,28 +38,53 @@ class Pause(NamedTuple):
         return self.job, self.server
 
     def covers(self, instant: float) -> bool:
-        return self.since <= instant and not (self.until and self.until <= instant)
+        return self.since <= instant and not _has_run_out(self, instant)
 
     def in_words(self) -> str:
-        until = f" until {iso(self.until)}" if self.until else ""
-        reason = f" ({self.reason})" if self.reason else ""
-        subject = "" if self.job else f"the server {self.server} is " if self.server else "the fleet is "
-        return f"{subject}paused by {self.by}{until}{reason}"
+        """Returns a whole clause or, for a job's pause, what follows the job's name."""
+        words = f"paused by {self.by}"
+        if self.until:
+            words += f" until {iso(self.until)}"
+        if self.reason:
+            words += f" ({self.reason})"
+        if self.job:
+            return words
+        if self.server:
+            return f"the server {self.server} is {words}"
+        return f"the fleet is {words}"
 
     def public(self) -> dict[str, object]:
-        return self._asdict() | {"since": iso(self.since), "until": self.until and iso(self.until)}
+        shown = self._asdict() | {"since": iso(self.since)}
+        if self.until:
+            shown["until"] = iso(self.until)
+        return shown
 
 
 Pauses = dict[Target, Pause]
 
 
 def pause_keys(backend: Backend) -> list[str]:
-    # Apart, because the first release takes any pause without a job for a pause of the whole fleet.
-    return [backend.key("pauses"), backend.key("servers", "pauses")]
+    """Returns the keys whose values `decode_pauses` takes."""
+    return [_key_for_jobs(backend), _key_for_servers(backend)]
+
+
+def _key_for_jobs(backend: Backend) -> str:
+    """The fleet's pause is here too."""
+    return backend.key("pauses")
+
+
+def _key_for_servers(backend: Backend) -> str:
+    """One key would do for all pauses, but version 0.3 keeps those of servers here, and resumes them here."""
+    return backend.key("servers", "pauses")
+
+
+def _key_for_ended(backend: Backend) -> str:
+    return backend.key("pauses", "ended")
 
 
 def decode_pauses(values: Sequence[str | None]) -> Pauses:
-    return {pause.target: pause for pause in _pauses_in(values) if not _is_over(pause)}
+    """Returns the pauses that have not run out."""
+    return {pause.target: pause for pause in _pauses_in(values) if not _has_run_out(pause, time.time())}
 
 
 def read_pauses(backend: Backend) -> Pauses:
@@ -67,84 +92,111 @@ def read_pauses(backend: Backend) -> Pauses:
 
 
 def read_pauses_past_and_present(backend: Backend) -> list[Pause]:
-    """Of jobs and of the fleet."""
-    return _pauses_in(backend.read(backend.key("pauses", "ended"), backend.key("pauses")))
+    """Returns those of jobs and of the fleet."""
+    return _pauses_in(backend.read(_key_for_ended(backend), _key_for_jobs(backend)))
 
 
 def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Pause] = ()) -> None:
-    """All must be of servers, or none."""
-    targets, ended = {pause.target for pause in [*add, *end]}, list[Pause]()
-
-    def stays(entry: dict[str, Any]) -> bool:
-        pause = _pause_in(entry)
-        return not pause or not (pause.target in targets or _is_over(pause))
+    """Adds and ends pauses in one write, so all must be of servers, or none. Any that ran out leave."""
+    targets = {pause.target for pause in [*add, *end]}
+    # Of every attempt: one whose reply was lost has removed them, and the next no longer finds them.
+    removed: list[Pause] = []
 
     def change(old: str | None) -> str:
         fields = decode(old)
-        ended.extend(pause for pause in _pauses_in([old]) if not stays(pause._asdict()))
-        entries = [
-            *filter(stays, read_all(Fields, fields.get("pauses"))),
-            *(pause._asdict() for pause in add),
-        ]
-        if len(new := encode(fields | {"pauses": entries})) > _MOST_BYTES and add:
+        entries = []
+        for entry in _entries_in(fields):
+            pause = _pause_in(entry)
+            if pause and (pause.target in targets or _has_run_out(pause, time.time())):
+                removed.append(pause)
+            else:
+                entries.append(entry)
+        entries += [pause._asdict() for pause in add]
+        new = encode(fields | {"pauses": entries})
+        if add and len(new) > _MOST_BYTES:
             raise Invalid("too many jobs are paused one by one. Pause the whole fleet, or resume some")
         return new
 
-    backend.update(Update(pause_keys(backend)[any(server for _, server in targets)], change, _TTL))
-    # The change has been made. Without this, the worst that happens is that a paused slot is called missed.
-    with suppress(BackendError):
-        _note_ends(
-            backend, [pause for pause in dict.fromkeys(ended) if not pause.server and pause not in add]
-        )
+    are_of_servers = any(server for _, server in targets)
+    key = _key_for_servers(backend) if are_of_servers else _key_for_jobs(backend)
+    backend.update(Update(key, change, TEN_YEARS))
+
+    ended = [pause for pause in dict.fromkeys(removed) if not pause.server and pause not in add]
+    if ended:
+        # The change has been made. If this fails, the worst is that a paused slot is called missed.
+        with suppress(BackendError):
+            _remember_ended(backend, ended)
 
 
-def _note_ends(backend: Backend, pauses: list[Pause]) -> None:
-    """No tick may have seen them, and their slots must still not count as missed."""
+def _remember_ended(backend: Backend, pauses: list[Pause]) -> None:
+    """Keeps pauses that have ended. No tick may have seen them, and their slots must not count as missed."""
     now = time.time()
-    ends = [
-        {"job": None}
-        | as_stored(
-            each._replace(until=min(each.until or now, now), reason=each.reason and each.reason[:100])
-        )
-        for each in pauses
-    ]
+    new_entries = [_ended_entry(pause, now) for pause in pauses]
 
     def change(old: str | None) -> str:
         fields = decode(old)
-        return encode(fields | {"pauses": [*read_all(Fields, fields.get("pauses")), *ends][-_MOST_ENDED:]})
+        entries = _entries_in(fields) + new_entries
+        return encode(fields | {"pauses": entries[-_MOST_ENDED:]})
 
-    if ends:
-        backend.update(Update(backend.key("pauses", "ended"), change, _TTL))
+    backend.update(Update(_key_for_ended(backend), change, TEN_YEARS))
+
+
+def _ended_entry(pause: Pause, now: float) -> Fields:
+    ended = pause._replace(until=min(pause.until or now, now))
+    if pause.reason:
+        ended = ended._replace(reason=pause.reason[:_LONGEST_ENDED_REASON])
+    # `as_stored` leaves defaults out, and `_pause_in` wants the fleet's pause to say that it has no job.
+    return {"job": None, **as_stored(ended)}
 
 
 def pause_of(pauses: Pauses, job: Job | str, server: str | None = None) -> Pause | None:
-    """An id stands for a job that this schedule lacks."""
-    targets = [*((each, None) for each in _ids_that_pause(job)), *([(None, server)] if server else [])]
-    return next(filter(None, map(pauses.get, targets)), None)
+    """Returns the pause that holds the job back there. An id stands for a job that this schedule lacks."""
+    targets: list[Target] = [(job_id, None) for job_id in _ids_that_pause(job)]
+    if server:
+        targets.append((None, server))
+    for target in targets:
+        if target in pauses:
+            return pauses[target]
+    return None
 
 
 def covering(pauses: Sequence[Pause], job: Job) -> list[Pause]:
+    """Returns those that hold the job back on every server, whenever that is."""
     ids = _ids_that_pause(job)
     return [pause for pause in pauses if pause.job in ids and not pause.server]
 
 
 def _ids_that_pause(job: Job | str) -> list[str | None]:
-    """None is the whole fleet's."""
+    """Returns the ids whose pauses the job obeys, the nearest first. None is the whole fleet's."""
     if isinstance(job, str):
         return [job, None]
-    return [job.id, *([job.group_id] if job.group_id else []), *([] if job.even_when_paused else [None])]
+    ids: list[str | None] = [job.id]
+    if job.group_id:
+        ids.append(job.group_id)
+    if not job.even_when_paused:
+        ids.append(None)
+    return ids
+
+
+def _entries_in(fields: Fields) -> list[Fields]:
+    return read_all(Fields, fields.get("pauses"))
 
 
 def _pauses_in(values: Sequence[str | None]) -> list[Pause]:
-    entries = (entry for value in values for entry in read_all(Fields, decode(value).get("pauses")))
-    return list(filter(None, map(_pause_in, entries)))
+    pauses = (_pause_in(entry) for value in values for entry in _entries_in(decode(value)))
+    return [pause for pause in pauses if pause]
 
 
-def _pause_in(entry: dict[str, Any]) -> Pause | None:
+def _pause_in(entry: Fields) -> Pause | None:
+    """Returns None if it does not say whom it holds back: that must not pass for a pause of everything."""
+    if "job" not in entry:
+        return None
     pause = read_as(Pause, entry) or Pause()
-    # One that does not say whom it holds back must not pass for a pause of everything.
-    return pause if pause.target == (entry.get("job", False), entry.get("server")) else None
+    is_target_readable = pause.target == (entry["job"], entry.get("server"))
+    return pause if is_target_readable else None
 
 
-def _is_over(pause: Pause) -> bool:
-    return bool(pause.until and pause.until <= time.time())
+def _has_run_out(pause: Pause, instant: float) -> bool:
+    if not pause.until:
+        return False
+    return pause.until <= instant

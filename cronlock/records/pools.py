@@ -1,8 +1,8 @@
-"""A pool: one key for each of its places, held like a lease, and a queue that says whose turn is next."""
+"""A pool: one key for each of its places, held like a lease, and a queue that says who is next."""
 
 import time
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode
@@ -40,16 +40,21 @@ class PoolState(NamedTuple):
 
 
 def pool_keys(backend: Backend, name: str, pool: Pool, server: str | None = None) -> list[str]:
-    """The queue's, then each place's."""
-    where = [name, server or server_name()] if pool.scope == "server" else [name]
-    return [backend.key("queue", *where), *(backend.key("place", *where, str(n)) for n in range(pool.size))]
+    """Returns the queue's key, and then each place's."""
+    parts = [name]
+    if pool.scope == "server":
+        parts.append(server or server_name())
+    places = [backend.key("place", *parts, str(number)) for number in range(pool.size)]
+    return [backend.key("queue", *parts), *places]
 
 
 def decode_pool(values: Sequence[str | None]) -> PoolState:
-    places = [None if value is None else Holder.decoded(value) for value in values[1:]]
+    """Reads the values of `pool_keys`. A slot that has a place no longer waits, whatever the queue says."""
+    queue_value, *place_values = values
+    places = [None if value is None else Holder.decoded(value) for value in place_values]
     holding = {(holder.job, holder.slot) for holder in places if holder}
-    waiters = read_all(Waiter, _entries(decode(values[0])))
-    return PoolState(places, [waiter for waiter in waiters if waiter[:2] not in holding])
+    waiters = read_all(Waiter, _confirmed_entries(decode(queue_value)))
+    return PoolState(places, [waiter for waiter in waiters if (waiter.job, waiter.slot) not in holding])
 
 
 def read_pool(backend: Backend, name: str, pool: Pool, server: str | None = None) -> PoolState:
@@ -61,19 +66,26 @@ def needs_confirming(waiter: Waiter) -> bool:
 
 
 def queue_update(key: str, waiting: Mapping[str, Waiter], leaving: Collection[str]) -> Update:
-    """A job that is in the queue, and does not leave, keeps its turn."""
+    """Returns the update by which jobs leave the queue and join it. One that stays keeps its position."""
 
     def change(old: str | None) -> str | None:
         fields = decode(old)
-        entries = {entry["job"]: entry for entry in _entries(fields) if entry["job"] not in leaving}
+        by_job = {entry["job"]: entry for entry in _confirmed_entries(fields) if entry["job"] not in leaving}
         for job, waiter in waiting.items():
-            entries[job] = entries.get(job, {}) | waiter._asdict()
-        new = encode(fields | {"waiting": list(entries.values())[:LONGEST_QUEUE]})
-        return new if new != old and (old or entries) else None
+            by_job[job] = by_job.get(job, {}) | waiter._asdict()
+        if not old and not by_job:
+            return None
+        new = encode(fields | {"waiting": list(by_job.values())[:LONGEST_QUEUE]})
+        return new if new != old else None
 
     return Update(key, change, 2 * _FORGET_AFTER)
 
 
-def _entries(fields: dict[str, Any]) -> list[dict[str, Any]]:
-    entries = ((entry, read_as(Waiter, entry)) for entry in read_all(Fields, fields.get("waiting")))
-    return [entry for entry, waiter in entries if waiter and waiter.seen_at > time.time() - _FORGET_AFTER]
+def _confirmed_entries(fields: Fields) -> list[Fields]:
+    """Returns the queue's entries as they are stored, but for those that no tick has confirmed lately."""
+    confirmed = []
+    for entry in read_all(Fields, fields.get("waiting")):
+        waiter = read_as(Waiter, entry)
+        if waiter and waiter.seen_at > time.time() - _FORGET_AFTER:
+            confirmed.append(entry)
+    return confirmed

@@ -10,22 +10,29 @@ from cronlock.backend.client import Backend
 from cronlock.records.holder import Holder
 from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, revocation_key, revoked_by
 from cronlock.records.orders import stop_key, stopped_by
+from cronlock.stores import Write
 from cronlock.text import duration
 from cronlock.threads import in_thread
 
-# A job that must not outlive its lease gets SIGTERM after the first share of it without a renewal, and
-# SIGKILL after the second too.
-STOP_AFTER, KILL_WITHIN = 0.7, 0.2
-_LOOK_EVERY = 0.1
+# Shares of a lease. A job that must not outlive its lease gets SIGTERM after the first without a renewal,
+# and SIGKILL after the second too.
+STOP_AFTER = 0.7
+KILL_WITHIN = 0.2
+_CHECK_EVERY = 0.1
+_RETRY_AFTER = 0.25
 
 
 class Loss(NamedTuple):
+    """How a lease was lost."""
+
     # Only `lapsed` is not certain: a lease that has run out may yet be taken again.
     kind: Literal["unlocked", "taken", "lapsed"]
     words: str
 
 
 class Watch(NamedTuple):
+    """What one run holds, and whom to tell when it is ordered to stop or loses a lease."""
+
     run_id: str
     heartbeat: Lease
     # The heartbeat is among them if losing it matters to the run.
@@ -36,24 +43,28 @@ class Watch(NamedTuple):
 
 
 class Renewer:
-    """It has a connection of its own, so that nothing that the tick waits for delays a renewal."""
+    """Renews in the background, on a connection of its own, so that nothing in the tick delays a renewal."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self._watches: dict[str, Watch] = {}
-        self._trouble: str | None = None
+        # When the last round that worked began.
+        self._last_round = 0.0
+        # If the latest round failed: why, and the earliest time for the next.
+        self._failure: str | None = None
+        self._next_try = 0.0
         self._closed = threading.Event()
         self._has_watches = threading.Event()
         in_thread(lambda: self._repeat(self._renew_if_due))
         # In another thread, because a renewal can hang for longer than the lease has left.
         in_thread(lambda: self._repeat(self._report_lapses))
-        self._last_round = self._next_try = 0.0
 
     def watch(self, watch: Watch) -> None:
         self._watches[watch.run_id] = watch
         self._has_watches.set()
 
     def forget(self, watch: Watch) -> None:
+        """Ends the renewals for a run. It still hears of a lapse that the threads have not come to."""
         if self._watches.pop(watch.run_id, None):
             self._report_lapse(watch)
         watch.heartbeat.give_up()
@@ -64,7 +75,12 @@ class Renewer:
         self.backend.close()
 
     def _repeat(self, step: Callable[[list[Watch]], None]) -> None:
-        while self._has_watches.wait() and not self._closed.wait(_LOOK_EVERY):
+        """Takes the step again and again until the renewer is closed, and sleeps while nothing runs."""
+        while True:
+            self._has_watches.wait()
+            if self._closed.wait(_CHECK_EVERY):
+                return
+            # Cleared before the watches are read, so that one that is added meanwhile is not slept through.
             self._has_watches.clear()
             if watches := list(self._watches.values()):
                 self._has_watches.set()
@@ -72,77 +88,110 @@ class Renewer:
                     step(watches)
 
     def _renew_if_due(self, watches: list[Watch]) -> None:
+        now = time.monotonic()
+        if now < self._next_round_at(watches):
+            return
+        # Before renewing: another copy may have come and gone while this process was frozen.
+        self._report_lapses(watches)
+        try:
+            self._renew(watches)
+        except Exception as error:
+            self._failure = str(error) or repr(error)
+            self._next_try = time.monotonic() + _RETRY_AFTER
+        else:
+            self._last_round = now
+            self._failure = None
+
+    def _next_round_at(self, watches: list[Watch]) -> float:
         def due_at(lease: Lease) -> float:
             return max(lease.confirmed_at, self._last_round) + lease.seconds / RENEWALS_PER_LEASE
 
-        now = time.monotonic()
-        if now >= max(self._next_try, min(due_at(watch.heartbeat) for watch in watches) - _LOOK_EVERY):
-            # Before renewing: another copy may have come and gone while this process was frozen.
-            self._report_lapses(watches)
-            try:
-                self._renew(watches)
-                self._last_round, self._trouble = now, None
-            except Exception as error:
-                self._trouble, self._next_try = str(error) or repr(error), time.monotonic() + 0.25
+        first_due = min(due_at(watch.heartbeat) for watch in watches)
+        return max(self._next_try, first_due - _CHECK_EVERY)
 
     def _renew(self, watches: list[Watch]) -> None:
-        held = {
-            lease: watch for watch in watches for lease in [*watch.leases, watch.heartbeat] if lease.is_wanted
-        }
+        held = _wanted_leases(watches)
+        began = time.monotonic()
         try:
-            sent_at = time.monotonic()
-            made = self.backend.write(*([lease.taking(lease.value)] for lease in held))
-            for lease in (lease for lease, is_renewed in zip(held, made, strict=True) if is_renewed):
-                lease.confirmed_at = sent_at
+            self._write_leases({lease: lease.taking(lease.value) for lease in held})
         finally:
             # After the renewals: `unlock` leaves its order first and then removes the lease.
             self._bring_orders(watches)
-        gone = [lease for lease in held if lease.confirmed_at < sent_at]
+        gone = [lease for lease in held if lease.confirmed_at < began]
         # In batches too: one by one, a few dozen would take so long that all the others ran out.
         while gone := [lease for lease in gone if lease.is_wanted]:
-            gone = self._take_again(gone, held)
+            gone = self._acquire_again(gone, held)
 
-    def _take_again(self, gone: list[Lease], held: dict[Lease, Watch]) -> list[Lease]:
-        """The store has forgotten them, or another copy has them. Returns those that changed meanwhile."""
+    def _write_leases(self, writes: dict[Lease, Write]) -> list[Lease]:
+        """Confirms each lease whose write is made. Returns the others."""
+        sent_at = time.monotonic()
+        made = self.backend.write(*([write] for write in writes.values()))
+        refused = []
+        for lease, was_made in zip(writes, made, strict=True):
+            if was_made:
+                lease.confirmed_at = sent_at
+            else:
+                refused.append(lease)
+        return refused
+
+    def _acquire_again(self, gone: list[Lease], held: dict[Lease, Watch]) -> list[Lease]:
+        """Acquires those that the store has forgotten, and reports those that another copy has.
+
+        Returns those that changed meanwhile.
+        """
         free = {}
-        for lease, current in zip(gone, self.backend.read(*(lease.key for lease in gone)), strict=True):
+        current_values = self.backend.read(*(lease.key for lease in gone))
+        for lease, current in zip(gone, current_values, strict=True):
             if current is None or current == lease.value:
                 free[lease] = lease.taking(current)
             else:
-                held[lease].on_lost(
-                    lease, Loss("taken", f"a copy on {Holder.decoded(current).server} has it now")
-                )
-        sent_at = time.monotonic()
-        made = dict(zip(free, self.backend.write(*([write] for write in free.values())), strict=True))
-        for lease in filter(made.__getitem__, made):
-            lease.confirmed_at = sent_at
-        # Those whose runs have ended meanwhile were taken again for nobody.
-        ended = (lease for lease in made if not lease.is_wanted and lease is not held[lease].heartbeat)
+                server = Holder.decoded(current).server
+                held[lease].on_lost(lease, Loss("taken", f"a copy on {server} has it now"))
+        changed = self._write_leases(free)
+        # Those whose runs have ended meanwhile were acquired again for nobody.
+        ended = (lease for lease in free if not lease.is_wanted and lease is not held[lease].heartbeat)
         self.backend.write(*([lease.give_up()] for lease in ended))
-        return [lease for lease in made if not made[lease]]
+        return changed
 
     def _bring_orders(self, watches: list[Watch]) -> None:
-        keys = [key(self.backend, watch.run_id) for watch in watches for key in (stop_key, revocation_key)]
+        keys = []
+        for watch in watches:
+            keys += [stop_key(self.backend, watch.run_id), revocation_key(self.backend, watch.run_id)]
         orders = self.backend.read(*keys)
         for watch, stop, revocation in zip(watches, orders[::2], orders[1::2], strict=True):
             if stop:
                 watch.on_stop(stopped_by(stop))
-            for lease in watch.leases:
-                if revocation and lease.can_be_unlocked and lease.is_wanted:
-                    watch.on_lost(lease, Loss("unlocked", revoked_by(revocation)))
-                    self.backend.write([lease.give_up()])
+            if revocation:
+                self._obey_unlock(watch, revocation)
+
+    def _obey_unlock(self, watch: Watch, revocation: str) -> None:
+        for lease in watch.leases:
+            if lease.can_be_unlocked and lease.is_wanted:
+                watch.on_lost(lease, Loss("unlocked", revoked_by(revocation)))
+                self.backend.write([lease.give_up()])
 
     def _report_lapses(self, watches: list[Watch]) -> None:
         for watch in watches:
             self._report_lapse(watch)
 
     def _report_lapse(self, watch: Watch) -> None:
+        """Tells the run of the first of its leases that has gone too long without a renewal."""
+        share = STOP_AFTER if watch.stops_when_lost else 1
         for lease in watch.leases:
-            silence = lease.seconds * (STOP_AFTER if watch.stops_when_lost else 1)
-            expires_early = lease.confirmed_at + lease.seconds < lease.ends_at
-            if expires_early and lease.confirmed_at + silence < time.monotonic():
-                cause = self._trouble or "the backend did not answer, or this process was held up"
-                watch.on_lost(
-                    lease, Loss("lapsed", f"it could not be renewed for {duration(silence)} ({cause})")
-                )
+            longest_silence = lease.seconds * share
+            needs_renewal = lease.confirmed_at + lease.seconds < lease.ends_at
+            if needs_renewal and lease.confirmed_at + longest_silence < time.monotonic():
+                cause = self._failure or "the backend did not answer, or this process was held up"
+                words = f"it could not be renewed for {duration(longest_silence)} ({cause})"
+                watch.on_lost(lease, Loss("lapsed", words))
                 return
+
+
+def _wanted_leases(watches: list[Watch]) -> dict[Lease, Watch]:
+    """Returns each lease and heartbeat that is to be renewed, with its run."""
+    held = {}
+    for watch in watches:
+        for lease in [*watch.leases, watch.heartbeat]:
+            if lease.is_wanted:
+                held[lease] = watch
+    return held

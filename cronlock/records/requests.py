@@ -17,7 +17,7 @@ from cronlock.text import iso
 MOST_REQUESTS = 1000
 WITHDRAWN = "withdrawn"
 _MOST_BYTES = 120_000
-# For so long, its key still stands for it.
+# For so long, repeating a command with its `--key` still finds it.
 _TTL_ONCE_ENDED = 7 * 86400
 
 
@@ -44,7 +44,7 @@ class Request(NamedTuple):
     ran_on: str = ""
     began_at: float = 0
     reruns: int = 0
-    # Of a retry: how many slots it has, and how many of those have had their turn.
+    # Of a retry: how many slots it has, and how many of those have been tried.
     slots: int = 0
     slots_tried: int = 0
 
@@ -53,14 +53,12 @@ class Request(NamedTuple):
         return self.state not in (Outcome.WAITING, Outcome.RUNNING)
 
     def public(self) -> dict[str, object]:
-        shown = {
+        return {
             "id": self.id,
             "job": self.name,
             "at": iso(self.at),
             "params": self.params or {},
             "by": self.by,
-        }
-        return shown | {
             "state": self.state,
             "trigger": self.trigger,
             "server": self.server,
@@ -69,67 +67,77 @@ class Request(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """What the list of open requests says of one."""
+
     id: str
     job: str
     at: int
 
 
-# By the job's id, each request's time and id.
-_List = dict[str, list[tuple[int, str]]]
+# The list as it is stored: by the job's id, each request's time and id.
+_OpenByJob = dict[str, list[tuple[int, str]]]
 
 
 def read_requests(backend: Backend, ids: Sequence[str]) -> list[Request | None]:
-    return [_decoded(value) for value in backend.read_each([backend.key("request", each) for each in ids])]
+    keys = [_request_key(backend, request_id) for request_id in ids]
+    return [_request_in(value) for value in backend.read_each(keys)]
 
 
 def add_request(backend: Backend, request: Request) -> Request:
-    """If there is one with this id already, that one stays and is returned."""
-    found = [request]
+    """Stores the request and returns it. If one has this id already, that one stays and is returned."""
+    stored = request
 
     def change(old: str | None) -> str | None:
-        found[0] = _decoded(old) or request
-        return None if _decoded(old) else encode(as_stored(request))
+        nonlocal stored
+        existing = _request_in(old)
+        stored = existing or request
+        return None if existing else encode(as_stored(request))
 
-    backend.update(Update(backend.key("request", request.id), change, TEN_YEARS))
-    return found[0]
+    backend.update(Update(_request_key(backend, request.id), change, TEN_YEARS))
+    return stored
 
 
 def remove_request(backend: Backend, request: Request) -> None:
-    """If it is still as it was added."""
-    backend.write([Write(backend.key("request", request.id), encode(as_stored(request)), None)])
+    """Removes the request, if it is still as it was added."""
+    backend.write([Write(_request_key(backend, request.id), encode(as_stored(request)), None)])
 
 
 def change_request(backend: Backend, request_id: str, change: Callable[[Request], Request]) -> Request | None:
-    """Returns it as it now stands. One that has ended changes no more."""
+    """Returns the request as it now stands. One that has ended changes no more."""
+    key = _request_key(backend, request_id)
     while True:
-        key = backend.key("request", request_id)
         [value] = backend.read(key)
-        if not (old := _decoded(value)) or old.has_ended or (new := change(old)) == old:
+        old = _request_in(value)
+        if old is None or old.has_ended:
             return old
-        later = {name: each for name, each in decode(value).items() if name not in Request._fields}
-        write = Write(
-            key, value, encode(later | as_stored(new)), _TTL_ONCE_ENDED if new.has_ended else TEN_YEARS
-        )
-        if backend.write([write])[0]:
+        new = change(old)
+        if new == old:
+            return old
+        unknown_fields = {name: field for name, field in decode(value).items() if name not in Request._fields}
+        ttl = _TTL_ONCE_ENDED if new.has_ended else TEN_YEARS
+        [made] = backend.write([Write(key, value, encode(unknown_fields | as_stored(new)), ttl)])
+        if made:
             return new
 
 
 def read_open_entries(backend: Backend) -> list[Entry]:
-    """The earliest first. Some may have ended since a tick last looked."""
-    by_job = _list_in(backend.read(backend.key("requests"))[0])
-    return sorted(
-        (Entry(each, job, at) for job, own in by_job.items() for at, each in own), key=lambda each: each.at
-    )
+    """Returns the open requests' entries, the earliest first. Some may have ended since a tick read it."""
+    [value] = backend.read(_list_key(backend))
+    entries = []
+    for job, own in _open_in(value).items():
+        entries += [Entry(request_id, job, at) for at, request_id in own]
+    return sorted(entries, key=lambda entry: entry.at)
 
 
 def enter(backend: Backend, request: Request) -> None:
-    """Raises `Invalid` if the list is full."""
+    """Puts the request on the list of those that are open. Raises `Invalid` if the list is full."""
 
     def change(old: str | None) -> str | None:
-        by_job = _list_in(old)
-        if (request.at, request.id) in by_job.setdefault(request.job, []):
+        by_job = _open_in(old)
+        own = by_job.setdefault(request.job, [])
+        if (request.at, request.id) in own:
             return None
-        by_job[request.job].append((request.at, request.id))
+        own.append((request.at, request.id))
         new = encode(decode(old) | {"requests": by_job})
         if sum(map(len, by_job.values())) > MOST_REQUESTS or len(new) > _MOST_BYTES:
             raise Invalid(
@@ -137,21 +145,35 @@ def enter(backend: Backend, request: Request) -> None:
             )
         return new
 
-    backend.update(Update(backend.key("requests"), change, TEN_YEARS))
+    backend.update(Update(_list_key(backend), change, TEN_YEARS))
 
 
 def strike(backend: Backend, ids: Collection[str]) -> None:
+    """Takes these requests off the list of those that are open."""
+
     def change(old: str | None) -> str:
-        by_job = {job: [each for each in own if each[1] not in ids] for job, own in _list_in(old).items()}
-        return encode(decode(old) | {"requests": {job: own for job, own in by_job.items() if own}})
+        by_job: _OpenByJob = {}
+        for job, own in _open_in(old).items():
+            still_open = [(at, request_id) for at, request_id in own if request_id not in ids]
+            if still_open:
+                by_job[job] = still_open
+        return encode(decode(old) | {"requests": by_job})
 
     if ids:
-        backend.update(Update(backend.key("requests"), change, TEN_YEARS))
+        backend.update(Update(_list_key(backend), change, TEN_YEARS))
 
 
-def _decoded(value: str | None) -> Request | None:
+def _request_key(backend: Backend, request_id: str) -> str:
+    return backend.key("request", request_id)
+
+
+def _list_key(backend: Backend) -> str:
+    return backend.key("requests")
+
+
+def _request_in(value: str | None) -> Request | None:
     return read_as(Request, decode(value))
 
 
-def _list_in(value: str | None) -> _List:
-    return read_as(_List, decode(value).get("requests")) or {}
+def _open_in(value: str | None) -> _OpenByJob:
+    return read_as(_OpenByJob, decode(value).get("requests")) or {}

@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 from cronlock.backend.keys import encode
-from cronlock.backend.shapes import read_as
+from cronlock.backend.shapes import Fields, read_as
 from cronlock.machine import server_name
 from cronlock.records.holder import Holder
 from cronlock.text import duration, iso
@@ -44,6 +44,8 @@ _NOT_RUN = {Outcome.BACKEND_ERROR, Outcome.WAITING, Outcome.MISSED}
 
 @dataclass(slots=True)
 class Run:
+    """A run, or the reason why there was none. It is also an entry of history."""
+
     job: str
     slot: int
     # Text, so that an outcome from a later release can be read.
@@ -70,9 +72,12 @@ class Run:
 
     @property
     def short_output(self) -> str | None:
-        output = self.output and self.output[-OUTPUT_BYTES:]
+        """The end of the output, cut to what history and alerts have room for."""
+        if not self.output:
+            return self.output
+        output = self.output[-OUTPUT_BYTES:]
         # Escaped, one character can take twelve bytes.
-        while output and len(encode({"": output})) > 2 * OUTPUT_BYTES:
+        while len(encode({"": output})) > 2 * OUTPUT_BYTES:
             output = output[len(output) // 4 :]
         return output
 
@@ -85,34 +90,48 @@ class Run:
         return Run(*_values_of(self)).of_job(self.job_id)
 
     def of_job(self, job_id: str | None) -> "Run":
+        """Sets `job_id`, and returns this run."""
         self.job_id = job_id
         return self
 
     def as_dead(self) -> "Run":
-        self.outcome, self.reason = Outcome.DIED, DIED_BECAUSE
+        """Changes the outcome to `died`, and returns this run."""
+        self.outcome = Outcome.DIED
+        self.reason = DIED_BECAUSE
         return self
 
     def as_holder(self) -> Holder:
         return Holder(self.run_id, self.server, os.getpid(), self.slot, self.started_at, self.trigger)
 
-    def stored(self) -> dict[str, Any]:
-        """The outcome comes first, so that history can be searched without being parsed."""
-        values = {name: getattr(self, name) for name in _FIELDS}
-        return {"outcome": self.outcome} | {
-            name: value for name, value in values.items() if value is not None
-        }
+    def stored(self) -> Fields:
+        """Returns the fields that are set. The outcome is first, so that history can be searched unparsed."""
+        stored: Fields = {"outcome": self.outcome}
+        for name, value in zip(_FIELDS, _values_of(self), strict=True):
+            if value is not None:
+                stored[name] = value
+        return stored
 
     @classmethod
-    def from_stored(cls, values: dict[str, Any]) -> "Run | None":
+    def from_stored(cls, values: Fields) -> "Run | None":
+        # Without a start of its own, it would seem to start anew each time that it is read.
         return read_as(cls, {"started_at": values.get("slot"), **values})
 
     @classmethod
     def of_holder(cls, job: str, holder: Holder) -> "Run":
-        run_id, server, pid, slot, started_at, trigger, *_ = holder
-        return cls(job, slot, Outcome.RUNNING, trigger, server, run_id, started_at, pid=pid)
+        """Returns the run that holds a lock, as far as the lock tells of it."""
+        return cls(
+            job,
+            holder.slot,
+            Outcome.RUNNING,
+            trigger=holder.trigger,
+            server=holder.server,
+            run_id=holder.run_id,
+            started_at=holder.started_at,
+            pid=holder.pid,
+        )
 
     def once_in_the_fleet(self) -> "Run":
-        """Every server gives this fact the same id, so that history keeps it only once."""
+        """Returns this run with the id that every server gives this fact, so that history keeps it once."""
         fact = ascii((self.job, self.slot, str(self.outcome), self.reason))
         self.run_id = hashlib.sha256(fact.encode()).hexdigest()[:32]
         return self
@@ -122,19 +141,27 @@ class Run:
         return {name: getattr(self, name) for name in _FIELDS} | times
 
     def in_words(self) -> str:
-        """What follows the job's name in a message."""
-        words = "skipped" if self.outcome.startswith("skipped") else self.outcome.replace("_", " ")
-        if self.outcome == Outcome.BACKEND_ERROR:
-            words = "not run"
-        elif self.outcome == Outcome.STARTED:
-            words += " in the background"
-        elif self.outcome == Outcome.FAILED and self.exit_code is not None:
-            words += f" with exit status {self.exit_code}"
+        """Returns what follows the job's name in a message."""
+        words = self._outcome_in_words()
         if self.seconds is not None:
-            words += f" {'in' if self.outcome == Outcome.SUCCEEDED else 'after'} {duration(self.seconds)}"
+            preposition = "in" if self.outcome == Outcome.SUCCEEDED else "after"
+            words += f" {preposition} {duration(self.seconds)}"
         if self.attempts and self.attempts > 1:
             words += f" ({self.attempts} attempts)"
-        return f"{words}: {self.reason}" if self.reason else words
+        if self.reason:
+            words += f": {self.reason}"
+        return words
+
+    def _outcome_in_words(self) -> str:
+        if self.outcome.startswith("skipped"):
+            return "skipped"
+        if self.outcome == Outcome.BACKEND_ERROR:
+            return "not run"
+        if self.outcome == Outcome.STARTED:
+            return "started in the background"
+        if self.outcome == Outcome.FAILED and self.exit_code is not None:
+            return f"failed with exit status {self.exit_code}"
+        return self.outcome.replace("_", " ")
 
 
 _FIELDS = [declared.name for declared in fields(Run) if declared.name != "job_id"]

@@ -9,19 +9,25 @@ from cronlock.schedule.settings import Schedule
 
 
 def seen_file(schedule: Schedule) -> str:
+    """Returns the path of what this server has seen of the schedule's slot records."""
     name = file_name_for(schedule.backend, schedule.namespace, os.path.abspath(schedule.path or "/"))
     return os.path.join(state_dir(), "seen", name)
 
 
 def undelivered_folder(schedule: Schedule) -> str:
+    """Returns the path of the results that the backend did not take."""
     return os.path.join(state_dir(), "undelivered", file_name_for(schedule.backend, schedule.namespace))
 
 
 def is_own(path: str) -> bool:
     """Whether it exists, in a place that no other user could have steered."""
-    with suppress(OSError):
-        return os.lstat(path).st_uid == os.geteuid() and bool(_private_folder_of(path))
-    return False
+    try:
+        if os.lstat(path).st_uid != os.geteuid():
+            return False
+        _private_folder_of(path)
+    except OSError:
+        return False
+    return True
 
 
 def read_state_file(path: str) -> str | None:
@@ -33,10 +39,11 @@ def read_state_file(path: str) -> str | None:
 
 
 def write_state_file(path: str, text: str) -> None:
-    """Raises `OSError`."""
+    """Replaces the file in one step, so that no reader finds half of it. Raises `OSError`."""
     draft = os.path.join(_private_folder_of(path), f".{os.urandom(8).hex()}")
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
+        descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with open(descriptor, "w") as file:
             file.write(text)
         os.replace(draft, path)
     except OSError:
@@ -51,4 +58,6 @@ def remove_state_file(path: str) -> None:
 
 
 def _private_folder_of(path: str) -> str:
-    return private_folder(*os.path.relpath(os.path.dirname(path), state_dir()).split(os.sep))
+    """Returns the file's folder, which it makes if need be. Raises `OSError` if that is not private."""
+    below_state_folder = os.path.relpath(os.path.dirname(path), state_dir())
+    return private_folder(*below_state_folder.split(os.sep))

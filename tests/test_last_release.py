@@ -88,6 +88,12 @@ def history(site, *arguments, **server):
     return {run["run_id"]: run for run in result.json}
 
 
+def history_through(site, number, *arguments, **server):
+    """Later slots are left out: a view counts them as missed by the real clock, which runs on."""
+    runs = history(site, *arguments, **server)
+    return {run_id: run for run_id, run in runs.items() if run["slot"] <= minute(number)}
+
+
 def test_an_old_server_is_its_release(site, old):
     assert LAST_RELEASE in site.cronlock("--version", **old).out
     where = [sys.executable, "-c", "import cronlock; print(cronlock.__file__)"]
@@ -113,7 +119,7 @@ def test_a_race_doubles_no_slot_and_loses_none_and_both_tell_the_same_history(fl
     assert Counter(run[:2] for run in ran(fleet)) == expected
     assert {server for name, _, server in ran(fleet) if name.startswith("meet")} == {"old", "new"}
 
-    as_old, as_new = history(fleet, **old), history(fleet, **NEW)
+    as_old, as_new = history_through(fleet, 5, **old), history_through(fleet, 5, **NEW)
     # History also has the minutes in which nobody ticked.
     runs = [run for run in as_new.values() if run["outcome"] != "missed"]
     assert sorted((run["job"], run["slot"], run["server"]) for run in runs) == sorted(ran(fleet))
@@ -163,7 +169,9 @@ def test_the_old_one_sees_what_runs_waits_and_was_missed_as_the_new_one_does(red
     site.tick(3, **NEW)
 
     def seen_by(server):
-        lines = {(run["slot"], run["outcome"]) for run in history(site, "--skips", **server).values()}
+        lines = {
+            (run["slot"], run["outcome"]) for run in history_through(site, 3, "--skips", **server).values()
+        }
         running = [run["slot"] for run in site.cronlock("status", "--json", **server).json["running"]]
         whys = [site.cronlock("why", "job", "--json", "--at", minute(n), **server) for n in (1, 2)]
         return lines, running, [why.json["verdict"] for why in whys]

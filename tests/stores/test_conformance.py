@@ -60,12 +60,17 @@ def test_a_key_lasts_for_its_latest_ttl_and_is_then_absent_in_every_operation(st
     store.write([[Write(in_batch[0], None, "old", 1.5), Write(in_batch[1], None, "old", 600)]])
     store.write([[Write(in_batch[2], None, "old", 600)], [Write(in_batch[3], None, "old", 1.5)]])
     store.write([[Write(in_batch[2], "old", "old", 1.5)], [Write(in_batch[3], "old", "old", 600)]])
+    # Each Memcached shard moves its clock once a second, at a moment of its own, so a key on one shard can
+    # outlast a later key on another. To read the keys above until they go would itself clear them away.
+    on_every_shard = [f"{key}witness-{number}" for number in range(32)]
+    store.write([[Write(witness, None, "old", 1.5)] for witness in on_every_shard])
     written = time.monotonic()
     store.add(watched, "old", 1.5)
 
     wait_until(lambda: store.read([watched]) == [None], "the expiry", seconds=20)
 
     assert time.monotonic() - written >= 1.5
+    wait_until(lambda: not any(store.read(on_every_shard)), "the expiry on every shard", seconds=20)
     assert store.read([renewed, rewritten, shortened]) == ["old", "new", None]
     assert store.read(in_batch) == [None, "old", None, "old"]
     assert store.write([[Write(in_batch[0], "old", "old", 60)], [Write(in_batch[2], None, "next", 60)]]) == [

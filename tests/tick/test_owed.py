@@ -106,6 +106,7 @@ def test_a_slot_that_succeeded_is_settled_after_its_claim_has_gone_and_by_a_forc
     assert len(site.runs()) == 3
 
 
+@pytest.mark.real_start
 def test_a_server_that_claimed_a_slot_and_froze_neither_loses_nor_doubles_it(redis_fleet, proxy_to):
     site = redis_fleet
     site.write(job(**HOURLY, catch_up="6h", on_one_server=True), lease="3s")

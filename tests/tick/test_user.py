@@ -83,7 +83,7 @@ def test_what_is_made_in_the_users_folder_belongs_to_the_user(site):
     assert {(site.folder / path).stat().st_uid for path in ("own/log", "own/log/out")} == {NOBODY}
 
 
-def test_a_log_that_the_last_release_left_to_root_is_moved_aside(site):
+def test_a_log_that_belongs_to_root_is_moved_aside(site):
     (site.folder / "own/out.log").write_text("old\n")
     site.write(job(command="echo new", output="own/out.log"))
     result = site.cronlock("run")

@@ -5,7 +5,7 @@ import os
 
 from cronlock.errors import Invalid
 from cronlock.stores._base import TIMEOUT, PartlyWritten, Store, Write, Writes
-from cronlock.stores._url import password_in
+from cronlock.stores._url import password_in, unknown_scheme
 
 __all__ = [
     "TIMEOUT",
@@ -31,15 +31,23 @@ def store_module(url: str) -> str:
     scheme, separator, _ = url.partition("://")
     family = scheme.lower().partition("+")[0]
     name = _OTHER_SPELLINGS.get(family, family)
-    known = sorted(file[:-3] for file in os.listdir(__path__[0]) if file.endswith(".py") and file[0] != "_")
+    known = _store_modules()
     if not separator or name not in known:
         # The URL is not quoted: without a known shape there is no telling which part is a password.
-        raise Invalid(f"the backend URL must start with one of {', '.join(f'{k}://' for k in known)}")
+        raise unknown_scheme(known)
     return name
 
 
+def _store_modules() -> list[str]:
+    files = [file for file in os.listdir(__path__[0]) if file.endswith(".py") and not file.startswith("_")]
+    return sorted(file.removesuffix(".py") for file in files)
+
+
 def open_store(url: str, timeout: float = TIMEOUT) -> Store:
-    """`timeout` is the seconds that the driver may wait to connect, and again for each reply."""
+    """The store for this URL, not yet connected.
+
+    `timeout` is the seconds that the driver may wait to connect, and again for each reply.
+    """
     name = store_module(url)
     try:
         module = importlib.import_module(f"{__name__}.{name}")

@@ -1,7 +1,7 @@
 """What a store has to provide. Claims, leases, pauses and history are all built on this."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cronlock.errors import BackendUnavailable
@@ -27,6 +27,16 @@ class Write(NamedTuple):
 
 # One write, or two. The second is made only if the first was: a claim, and then its lease.
 Writes = Sequence[Write]
+
+
+def write_in_order(writes: Writes, write_one: Callable[[Write], bool]) -> int:
+    """Make the writes until one fails its comparison. Returns how many were made."""
+    made = 0
+    for write in writes:
+        if not write_one(write):
+            break
+        made += 1
+    return made
 
 
 class PartlyWritten(BackendUnavailable):
@@ -56,6 +66,11 @@ class Store(ABC):
     `_write_each` in place of `_write_one`, or all of `write`.
     """
 
+    # False if only one machine can see the keys.
+    shared = True
+    # True if a restart always loses every key.
+    volatile = False
+
     @abstractmethod
     def __init__(self, url: str, timeout: float) -> None:
         """Check the URL, raising `Invalid`. Must not connect, create files or start threads."""
@@ -69,13 +84,18 @@ class Store(ABC):
 
         Items are independent, and in no order. After an error, any of them may have been made.
         """
-        made = [int(won) for won in self._write_each([writes[0] for writes in batch])]
-        if pairs := [number for number, writes in enumerate(batch) if made[number] and len(writes) > 1]:
-            for number, won in zip(pairs, self._write_each([batch[n][1] for n in pairs]), strict=True):
-                made[number] += won
+        firsts_won = self._write_each([writes[0] for writes in batch])
+        made = [1 if won else 0 for won in firsts_won]
+        half_made = [number for number, writes in enumerate(batch) if firsts_won[number] and len(writes) > 1]
+        if half_made:
+            seconds_won = self._write_each([batch[number][1] for number in half_made])
+            for number, won in zip(half_made, seconds_won, strict=True):
+                if won:
+                    made[number] = 2
         return made
 
     def _write_each(self, writes: Sequence[Write]) -> list[bool]:
+        """Whether each of these independent writes was made."""
         return [self._write_one(write) for write in writes]
 
     def _write_one(self, write: Write) -> bool:
@@ -113,8 +133,3 @@ class Store(ABC):
 
     def sweep(self) -> None:  # noqa: B027 (most stores expire keys by themselves)
         """Remove expired keys. Called about once a minute by every server, so it must be cheap."""
-
-    # False if only one machine can see the keys.
-    shared = True
-    # True if a restart always loses every key.
-    volatile = False

@@ -36,10 +36,12 @@ class ConnectedStore(Store, Generic[Connection]):
 
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
+        """Yields the connection, made if need be. Whatever fails inside the block is explained."""
         self._leave_parents_connection()
         try:
             if self._connection is None:
-                self._connection, self._connected_in_process = self._connect(), os.getpid()
+                self._connection = self._connect()
+                self._connected_in_process = os.getpid()
             yield self._connection
         except CronlockError:
             raise
@@ -48,7 +50,7 @@ class ConnectedStore(Store, Generic[Connection]):
             raise self._explain(error) from None
 
     def _ask_if_known(self, question: Callable[[Connection], T]) -> T | None:
-        """None behind a proxy that hangs up on commands that it does not know, as twemproxy does."""
+        """The answer, or None behind a proxy that hangs up on unknown commands, as twemproxy does."""
         # The first hang-up may be a server that has restarted. The second follows an answer, and so is not.
         for is_second_try in (False, True):
             with self._connected() as connection:
@@ -65,7 +67,8 @@ class ConnectedStore(Store, Generic[Connection]):
 
     def close(self) -> None:
         self._leave_parents_connection()
-        connection, self._connection = self._connection, None
+        connection = self._connection
+        self._connection = None
         if connection is not None:
             with suppress(Exception):
                 connection.close()
@@ -78,10 +81,13 @@ class ConnectedStore(Store, Generic[Connection]):
 
 
 def require_readable(options: Mapping[str, str], names: Iterable[str]) -> None:
-    """TLS libraries report a missing file without its name."""
+    """Check the files that these options name. TLS libraries report a missing one without its name."""
     for name in names:
         if name in options and not os.access(options[name], os.R_OK):
             raise BackendError(f"cannot read {options[name]}. Check the URL's option '{name}'")
+
+
+# The errors that several stores share. `said` is what the driver or the server said, without any password.
 
 
 def unreachable(said: str) -> BackendUnavailable:

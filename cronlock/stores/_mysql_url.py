@@ -19,6 +19,7 @@ _MODES = ["disabled", "preferred", "required", "verify_ca", "verify_identity"]
 
 
 def _flag(if_true: str, if_false: str) -> dict[str, str]:
+    """The mode that each spelling of true and false stands for."""
     return {word: if_true if is_true else if_false for word, is_true in FLAGS.items()}
 
 
@@ -41,18 +42,24 @@ def parse(text: str) -> Url:
 
 
 def tls_mode(url: Url) -> str:
-    """The strictest that any option asks for."""
-    asked = [url.choice(name, modes) for name, modes in _MODE_OPTIONS.items() if name in url.options]
-    if "ssl_ca" in url.options:
-        asked.append("verify_ca" if asked else "verify_identity")
-    if "ssl_cert" in url.options or "ssl_key" in url.options:
-        asked.append("required")
+    """The strictest mode that any option asks for."""
+    asked = _modes_asked_for(url)
     mode = max(asked, key=_MODES.index, default="preferred")
     if "disabled" in asked and mode != "disabled":
         raise Invalid("the backend URL turns TLS off with one option, and on with another. Remove one")
     if mode == "verify_ca" and "ssl_ca" not in url.options:
         raise Invalid("the backend URL asks to verify the CA, so it must name the CA's file: add ssl_ca=PATH")
     return mode
+
+
+def _modes_asked_for(url: Url) -> list[str]:
+    """Those that the options name, and those that the TLS files imply."""
+    asked = [url.choice(name, modes) for name, modes in _MODE_OPTIONS.items() if name in url.options]
+    if "ssl_ca" in url.options:
+        asked.append("verify_ca" if asked else "verify_identity")
+    if "ssl_cert" in url.options or "ssl_key" in url.options:
+        asked.append("required")
+    return asked
 
 
 def tls_settings(url: Url, mode: str) -> dict[str, Any]:

@@ -19,12 +19,13 @@ def explain_os_error(error: OSError, folder: str) -> BackendError:
 
 
 def explain_denial(path: str, store: str | None = None) -> BackendError:
-    """Name this file, or else the folder above it, that is closed to this user."""
+    """The error that names what is closed to this user: this file, or else a folder above it."""
     is_closed = os.path.exists(path) and not os.access(path, os.R_OK | os.W_OK)
     obstacle = path if is_closed else os.path.dirname(path)
     while not os.path.exists(obstacle):
         obstacle = os.path.dirname(obstacle)
-    me, owner = _user_name(os.geteuid()), _user_name(os.stat(obstacle).st_uid)
+    me = _user_name(os.geteuid())
+    owner = _user_name(os.stat(obstacle).st_uid)
     # The files in a store's private folder are private too.
     chown = "chown -R" if obstacle == store and not os.access(obstacle, os.X_OK) else "chown"
     return BackendError(

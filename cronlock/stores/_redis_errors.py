@@ -12,7 +12,7 @@ from cronlock.stores._connected import (
     unreachable,
     untrusted,
 )
-from cronlock.stores._redis_node import Refusal
+from cronlock.stores._redis_node import ErrorReply
 from cronlock.stores._redis_url import CLUSTER_PREFIX, TLS_FILES, RedisUrl
 
 _RIGHTS = "+get +mget +set +del +pexpire +eval +wait +info"
@@ -22,8 +22,8 @@ _FAILOVER_CODES = {"READONLY", "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "MASTE
 
 def explain(error: Exception, url: RedisUrl) -> BackendError:
     said = url.parts.redact(error)
-    if isinstance(error, Refusal):
-        return _explain_refusal(error, said, url)
+    if isinstance(error, ErrorReply):
+        return _explain_reply(error, said, url)
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
         return untrusted(said, "ssl_ca_certs")
     if is_about_a_tls_file(said):
@@ -38,9 +38,9 @@ def explain(error: Exception, url: RedisUrl) -> BackendError:
     return BackendUnavailable(f"{unreachable(said)}. If that port has no TLS, start the URL with redis://")
 
 
-def _explain_refusal(error: Refusal, said: str, url: RedisUrl) -> BackendError:
+def _explain_reply(error: ErrorReply, said: str, url: RedisUrl) -> BackendError:
     code = error.code
-    if error.is_of_login:
+    if error.is_about_login:
         return login_refused(said)
     if code in _FAILOVER_CODES and url.topology in ("sentinel", "cluster"):
         return BackendUnavailable(f"no primary takes writes ({said}). A failover may be under way")
@@ -51,18 +51,23 @@ def _explain_refusal(error: Refusal, said: str, url: RedisUrl) -> BackendError:
     if code == "OOM" or "OOM command not allowed" in str(error):
         return full(said, "Raise maxmemory, or remove keys")
     if code == "NOPERM" or "can't run this command" in said or "ACL failure in script" in said:
-        rights = f"~cronlock:* {_RIGHTS} +select"
-        if url.topology == "cluster":
-            rights = f"~{CLUSTER_PREFIX}cronlock:* {_RIGHTS} {_CLUSTER_RIGHTS}"
-        return BackendError(
-            f"the user lacks a right ({said}). Have an administrator run this on every node:\n"
-            f"ACL SETUSER {url.login.user or 'default'} {rights}"
-        )
+        return _lacks_right(said, url)
     if code == "NOREPLICAS" or "NOREPLICAS" in said:
         return BackendUnavailable(
             f"Redis takes no writes while it has too few replicas ({said}). "
             "Bring the replicas back, or lower its min-replicas-to-write"
         )
-    if error.is_passing:
+    if error.is_temporary:
         return BackendUnavailable(f"Redis is not ready ({said})")
     return BackendError(f"Redis refused ({said}). Check the URL's scheme and database, and its log")
+
+
+def _lacks_right(said: str, url: RedisUrl) -> BackendError:
+    if url.topology == "cluster":
+        rights = f"~{CLUSTER_PREFIX}cronlock:* {_RIGHTS} {_CLUSTER_RIGHTS}"
+    else:
+        rights = f"~cronlock:* {_RIGHTS} +select"
+    return BackendError(
+        f"the user lacks a right ({said}). Have an administrator run this on every node:\n"
+        f"ACL SETUSER {url.login.user or 'default'} {rights}"
+    )

@@ -1,6 +1,6 @@
 """One connection to one Redis process. A plain one needs only hiredis, which loads far faster than redis-py.
 
-What goes wrong is a `Refusal`, an `OSError` or hiredis's `ProtocolError`, whichever library is in use.
+What goes wrong is an `ErrorReply`, an `OSError` or hiredis's `ProtocolError`, whichever library is in use.
 """
 
 import socket
@@ -15,19 +15,19 @@ from cronlock.stores._url import Address
 Command = Sequence[str | int]
 
 
-class Refusal(Exception):
-    """An error reply."""
+class ErrorReply(Exception):
+    """Redis's refusal of a command."""
 
     def __init__(self, reply: str) -> None:
         super().__init__(reply)
         self.code = reply.partition(" ")[0]
-        self.is_of_login = self.code in ("NOAUTH", "WRONGPASS")
+        self.is_about_login = self.code in ("NOAUTH", "WRONGPASS")
         # The last of these has no code of its own.
-        self.is_passing = self.code in ("LOADING", "BUSY") or reply.startswith("ERR max number of clients")
+        self.is_temporary = self.code in ("LOADING", "BUSY") or reply.startswith("ERR max number of clients")
 
     @property
-    def holds_for_any_command(self) -> bool:
-        return self.is_of_login or self.is_passing or self.code == "DENIED"
+    def applies_to_every_command(self) -> bool:
+        return self.is_about_login or self.is_temporary or self.code == "DENIED"
 
 
 class Login(NamedTuple):
@@ -37,17 +37,29 @@ class Login(NamedTuple):
 
 
 class Node(ABC):
-    """It connects and logs in on first use, and closes on any failure but the refusal of one command."""
+    """A connection that opens and logs in on first use.
+
+    It closes on any failure but the refusal of one command.
+    """
 
     def __init__(self, login: Login) -> None:
         self._login = login
         self._is_open = False
 
     def call(self, *command: str | int) -> Any:
-        return unless_refused(self.call_together([command]))[0]
+        """The reply to one command. An `ErrorReply` is raised."""
+        reply = self.try_call(*command)
+        if isinstance(reply, ErrorReply):
+            raise reply
+        return reply
 
-    def call_together(self, commands: Sequence[Command]) -> list[Any]:
-        """In one round trip. A refusal is returned in place of its reply, and does not stop the rest."""
+    def try_call(self, *command: str | int) -> Any:
+        """The reply to one command, which may be an `ErrorReply`."""
+        (reply,) = self.pipeline([command])
+        return reply
+
+    def pipeline(self, commands: Sequence[Command]) -> list[Any]:
+        """The replies to these commands, in one round trip. An `ErrorReply` does not stop the rest."""
         try:
             if not self._is_open:
                 self._is_open = True
@@ -67,19 +79,23 @@ class Node(ABC):
     def _log_in(self) -> None:
         user, password, database = self._login
         if user or password:
-            (refusal,) = self.call_together([["AUTH", *([user] if user else []), password or ""]])
-            if isinstance(refusal, Refusal) and user:  # Before version 6, Redis has no users.
-                (refusal,) = self.call_together([["AUTH", password or ""]])
-            if isinstance(refusal, Refusal):
-                refusal.is_of_login = True
-                raise refusal
-        # Not in one round trip with what follows, which would go to database 0 if this is refused.
-        if database and isinstance(refusal := self.call_together([["SELECT", database]])[0], Refusal):
-            raise refusal
+            self._authenticate(user, password or "")
+        if database:
+            # Not in one round trip with what follows, which would go to database 0 if this is refused.
+            self.call("SELECT", database)
+
+    def _authenticate(self, user: str | None, password: str) -> None:
+        if user and not isinstance(self.try_call("AUTH", user, password), ErrorReply):
+            return
+        # Also if the user was refused: before version 6, Redis has no users.
+        reply = self.try_call("AUTH", password)
+        if isinstance(reply, ErrorReply):
+            reply.is_about_login = True
+            raise reply
 
     def _next_reply(self) -> Any:
         reply = self._receive()
-        if isinstance(reply, Refusal) and reply.holds_for_any_command:
+        if isinstance(reply, ErrorReply) and reply.applies_to_every_command:
             raise reply
         return reply
 
@@ -91,7 +107,7 @@ class Node(ABC):
 
     @abstractmethod
     def _receive(self) -> Any:
-        """The next reply, which may be a `Refusal`."""
+        """The next reply, which may be an `ErrorReply`."""
 
     @abstractmethod
     def _disconnect(self) -> None: ...
@@ -108,7 +124,7 @@ class PlainNode(Node):
         self._timeout = timeout
 
     def _open(self) -> None:
-        self._reader = hiredis.Reader(replyError=Refusal, encoding="utf-8", errors="replace")
+        self._reader = hiredis.Reader(replyError=ErrorReply, encoding="utf-8", errors="replace")
         if isinstance(self._place, str):
             self._socket = socket.socket(socket.AF_UNIX)
             self._socket.settimeout(self._timeout)
@@ -126,8 +142,9 @@ class PlainNode(Node):
 
     def _receive(self) -> Any:
         assert self._socket
-        while (reply := self._reader.gets()) is False:
-            if not (data := self._socket.recv(65536)):
+        while (reply := self._reader.gets()) is False:  # No whole reply has come yet.
+            data = self._socket.recv(65536)
+            if not data:
                 raise ConnectionError("the connection was closed")
             self._reader.feed(data)
         return reply
@@ -142,8 +159,7 @@ def packed(commands: Sequence[Command]) -> bytes:
     return b"".join(hiredis.pack_command(tuple(command)) for command in commands)  # type: ignore[arg-type]
 
 
-def unless_refused(replies: list[Any]) -> list[Any]:
+def raise_any_error(replies: list[Any]) -> None:
     for reply in replies:
-        if isinstance(reply, Refusal):
+        if isinstance(reply, ErrorReply):
             raise reply
-    return replies

@@ -14,7 +14,7 @@ from redis.crc import key_slot
 
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._connected import require_readable
-from cronlock.stores._redis_node import Command, Login, Node, Refusal, packed
+from cronlock.stores._redis_node import Command, ErrorReply, Login, Node, packed
 from cronlock.stores._redis_url import CLUSTER_PREFIX, TLS_FILES, RedisUrl
 from cronlock.stores._url import Address
 
@@ -27,7 +27,8 @@ class _TlsConnection(redis.SSLConnection):
         self._certified_name = certified_name
 
     def _wrap_socket_with_ssl(self, sock: Any) -> Any:
-        address, self.host = self.host, self._certified_name
+        address = self.host
+        self.host = self._certified_name
         try:
             return super()._wrap_socket_with_ssl(sock)  # type: ignore[no-untyped-call]
         finally:
@@ -51,18 +52,25 @@ class _RedisPyNode(Node):
         with _as_plain_errors():
             try:
                 return self._connection.read_response()
+            except redis.ResponseError as error:
+                return _as_error_reply(error)
             except redis.RedisError as error:
-                code = error.status_code
-                if not code and not isinstance(error, redis.ResponseError):
+                if not error.status_code:
                     raise
-                # It takes the codes that it knows off the reply's text.
-                refusal = Refusal(f"{code} {str(error).removeprefix(f'{code} ')}" if code else str(error))
-                if not isinstance(error, redis.ResponseError):  # It has closed the connection.
-                    raise refusal from None
-                return refusal
+                # An error reply too, but one after which redis-py has closed the connection.
+                raise _as_error_reply(error) from None
 
     def _disconnect(self) -> None:
         self._connection.disconnect()
+
+
+def _as_error_reply(error: redis.RedisError) -> ErrorReply:
+    """The reply as Redis sent it. redis-py takes the codes that it knows off the text."""
+    code = error.status_code
+    if not code:
+        return ErrorReply(str(error))
+    words = str(error).removeprefix(f"{code} ")
+    return ErrorReply(f"{code} {words}")
 
 
 @contextmanager
@@ -78,6 +86,8 @@ def _as_plain_errors() -> Iterator[None]:
 
 
 class Locator:
+    """Finds the node that takes writes, and connects to it."""
+
     def __init__(self, url: RedisUrl, timeout: float) -> None:
         self._url = url
         self._addresses = url.addresses
@@ -87,7 +97,9 @@ class Locator:
 
     def connect(self) -> Node:
         if self._url.topology == "sentinel":
-            return self._confirm_primary(self.node_at(self._discover(self._ask_sentinel)))
+            node = self.node_at(self._discover(self._ask_sentinel))
+            _confirm_primary(node)
+            return node
         if self._url.topology == "cluster":
             return self.node_at(self._discover(self._ask_seed))
         return self.node_at(self._addresses[0])
@@ -112,9 +124,10 @@ class Locator:
 
     def _tls_connection(self, settings: dict[str, Any]) -> _TlsConnection:
         # A cluster may announce its nodes by IP address, while their certificate has the name in the URL.
-        host, named = settings["host"], [name for name, _ in self._url.addresses]
-        *first, last = [host] if host in named else dict.fromkeys([host, *named])
-        for name in first:
+        host = settings["host"]
+        names_in_url = list(dict.fromkeys(name for name, _ in self._url.addresses))
+        candidates = [host] if host in names_in_url else [host, *names_in_url]
+        for name in candidates[:-1]:
             connection = _TlsConnection(name, **settings)
             try:
                 with _as_plain_errors():
@@ -123,9 +136,10 @@ class Locator:
             except ConnectionError as error:
                 if "mismatch" not in str(error):
                     raise
-        return _TlsConnection(last, **settings)
+        return _TlsConnection(candidates[-1], **settings)
 
     def _discover(self, ask: Callable[[Address], Address]) -> Address:
+        """Ask the URL's nodes for the primary's address, until one gives it."""
         failures: list[Exception] = []
         for _ in range(len(self._addresses)):
             address = self._addresses[0]
@@ -133,10 +147,11 @@ class Locator:
             self._addresses = [*self._addresses[1:], address]
             try:
                 return ask(address)
-            except (Refusal, OSError, ProtocolError, BackendError) as error:
+            except (ErrorReply, OSError, ProtocolError, BackendError) as error:
                 failures.append(error)
         # A node that answered and refused says more than one that is down.
-        raise next((failure for failure in failures if not isinstance(failure, OSError)), failures[0])
+        refusals = [failure for failure in failures if not isinstance(failure, OSError)]
+        raise refusals[0] if refusals else failures[0]
 
     def _ask_sentinel(self, address: Address) -> Address:
         options = self._url.parts.options
@@ -144,8 +159,8 @@ class Locator:
         with closing(self.node_at(address, self._discovery_timeout, login)) as sentinel:
             try:
                 primary = sentinel.call("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._url.service)
-            except Refusal as error:
-                if not error.is_of_login:
+            except ErrorReply as error:
+                if not error.is_about_login:
                     raise
                 raise BackendError(
                     f"a sentinel refused the login ({self._url.parts.redact(error)}). "
@@ -158,18 +173,20 @@ class Locator:
         return primary[0], int(primary[1])
 
     def _ask_seed(self, address: Address) -> Address:
-        slot = key_slot(CLUSTER_PREFIX.encode())
+        hash_slot = key_slot(CLUSTER_PREFIX.encode())
         with closing(self.node_at(address, self._discovery_timeout)) as seed:
-            for first, last, (host, port, *_), *_ in seed.call("CLUSTER", "SLOTS"):
-                if first <= slot <= last:
+            for first, last, primary, *_replicas in seed.call("CLUSTER", "SLOTS"):
+                if first <= hash_slot <= last:
+                    host, port = primary[:2]
                     return host or address[0], port
-        raise BackendUnavailable(f"no node serves slot {slot}. Check the cluster: redis-cli --cluster check")
+        raise BackendUnavailable(
+            f"no node serves slot {hash_slot}. Check the cluster: redis-cli --cluster check"
+        )
 
-    @staticmethod
-    def _confirm_primary(node: Node) -> Node:
-        # A sentinel that has missed a failover names a replica, whose reads would be stale.
-        (role,) = node.call_together([["ROLE"]])
-        if isinstance(role, Refusal) or role[0] == "master":
-            return node
+
+def _confirm_primary(node: Node) -> None:
+    # A sentinel that has missed a failover names a replica, whose reads would be stale.
+    role = node.try_call("ROLE")
+    if not isinstance(role, ErrorReply) and role[0] != "master":
         node.close()
         raise BackendUnavailable("the sentinels name a replica as primary: a failover is under way")

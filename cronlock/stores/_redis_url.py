@@ -6,7 +6,7 @@ from cronlock.errors import Invalid
 from cronlock.stores._redis_node import Login
 from cronlock.stores._url import FLAGS, POOL_OPTIONS, Address, parse_url
 
-# This hash tag keeps every key in one slot, so that a cluster is used like a single server.
+# This hash tag keeps every key in one hash slot, so that a cluster is used like a single server.
 CLUSTER_PREFIX = "{cronlock}"
 TLS_FILES = ["ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile"]
 
@@ -38,43 +38,67 @@ class RedisUrl:
         scheme, _, rest = text.partition("://")
         scheme = scheme.lower().replace("valkey", "redis")
         scheme = _OTHER_SCHEMES.get(scheme, scheme)
+        # "unix", "sentinel" or "cluster". It is empty for one address that is reached over TCP.
         self.topology = scheme.partition("+")[2]
         options = ["replicas", "username", "password", *_OPTIONS.get(self.topology, []), *_TLS_OPTIONS]
         example = _EXAMPLES.get(self.topology, "")
-        self.parts = url = parse_url(f"{scheme}://{rest}", example, _SCHEMES, options, _IGNORED)
-        self.replicas = self._whole_number(url.options.get("replicas", "0"), "replicas")
+        self.parts = parse_url(f"{scheme}://{rest}", example, _SCHEMES, options, _IGNORED)
+        # How many replicas must confirm each write.
+        self.replicas = self._whole_number(self.parts.options.get("replicas", "0"), "replicas")
         self.tls = self._tls_settings()
-        self.addresses: list[Address] = []
+        self.addresses = self._addresses()
+        # The service is the name under which sentinels know the primary.
+        self.service, database = self._service_and_database()
+        self.login = self._login(database)
 
-        database = url.path.strip("/")
+    def _addresses(self) -> list[Address]:
         if self.topology == "unix":
-            if url.hosts or not database:
-                raise url.malformed("needs the socket's absolute path, and no host")
-            database = ""
-        elif self.topology == "sentinel":
-            self.addresses = url.addresses(26379)
-            self.service, _, database = database.partition("/")
-            if not self.service:
-                raise url.malformed("lacks the name under which the sentinels know the primary")
-        else:
-            self.addresses = url.addresses(6379) if self.topology == "cluster" else [url.address(6379)]
-        if database and "db" in url.options:
+            return []
+        if self.topology == "sentinel":
+            return self.parts.addresses(26379)
+        if self.topology == "cluster":
+            return self.parts.addresses(6379)
+        return [self.parts.address(6379)]
+
+    def _service_and_database(self) -> tuple[str, str]:
+        """What the path says of these two. Either may be empty."""
+        path = self.parts.path.strip("/")
+        if self.topology == "unix":
+            if self.parts.hosts or not path:
+                raise self.parts.malformed("needs the socket's absolute path, and no host")
+            return "", ""
+        if self.topology == "sentinel":
+            service, _, database = path.partition("/")
+            if not service:
+                raise self.parts.malformed("lacks the name under which the sentinels know the primary")
+            return service, database
+        return "", path
+
+    def _login(self, database_in_path: str) -> Login:
+        url = self.parts
+        if database_in_path and "db" in url.options:
             raise url.malformed("names its database twice")
-        self.login = Login(
-            url.user or url.options.get("username"),
-            url.password or url.options.get("password"),
-            self._whole_number(database or url.options.get("db", "0"), "the database"),
-        )
-        if self.topology == "cluster" and self.login.database:
+        database = self._whole_number(database_in_path or url.options.get("db", "0"), "the database")
+        if self.topology == "cluster" and database != 0:
             raise url.malformed("names a database, but a cluster has only database 0")
+        user = url.user or url.options.get("username")
+        password = url.password or url.options.get("password")
+        return Login(user, password, database)
+
+    def _uses_tls(self) -> bool:
+        by_scheme = self.parts.scheme.startswith("rediss")
+        if "ssl" not in self.parts.options:
+            return by_scheme
+        by_option = self.parts.choice("ssl", FLAGS)
+        if by_scheme and not by_option:
+            raise Invalid("the backend URL asks for TLS with rediss://, and turns it off with 'ssl'")
+        return by_option
 
     def _tls_settings(self) -> dict[str, Any] | None:
+        """redis-py's settings for TLS. None if the URL does not use it."""
         url = self.parts
         settings: dict[str, Any] = {name: url.options[name] for name in _TLS_OPTIONS if name in url.options}
-        by_scheme = url.scheme.startswith("rediss")
-        if not (url.choice("ssl", FLAGS) if "ssl" in url.options else by_scheme):
-            if by_scheme:
-                raise Invalid("the backend URL asks for TLS with rediss://, and turns it off with 'ssl'")
+        if not self._uses_tls():
             if settings:
                 raise Invalid(
                     f"the backend URL has the option '{next(iter(settings))}', but does not use TLS. "

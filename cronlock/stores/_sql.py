@@ -25,6 +25,8 @@ class Result(NamedTuple):
 
 
 class SqlStore(ConnectedStore[Connection]):
+    """A subclass gives these statements in its dialect, and the methods that talk to its driver."""
+
     CREATE: str
     READ: str
     # An upsert whose condition is the expiry. If it read first and wrote later, two servers would win.
@@ -62,7 +64,9 @@ class SqlStore(ConnectedStore[Connection]):
         if not batch:
             return []
         if len(batch) == 1 and len(batch[0]) == 1:
-            return [self._with_table(lambda connection: self._execute_write(connection, batch[0][0]))]
+            only_write = batch[0][0]
+            won = self._with_table(lambda connection: self._execute_write(connection, only_write))
+            return [1 if won else 0]
         return self._with_table(lambda connection: self._transact(connection, batch))
 
     def sweep(self) -> None:
@@ -70,41 +74,54 @@ class SqlStore(ConnectedStore[Connection]):
         while self._sweep_batch() == SWEEP_BATCH and time.monotonic() < deadline:
             pass
 
-    def _execute_write(self, connection: Connection, write: Write) -> int:
-        statement = self.ADD if write.old is None else self.DELETE if write.new is None else self.REPLACE
+    def _execute_write(self, connection: Connection, write: Write) -> bool:
+        if write.old is None:
+            statement = self.ADD
+        elif write.new is None:
+            statement = self.DELETE
+        else:
+            statement = self.REPLACE
         values = {"name": write.key, "old": write.old, "new": write.new, "ttl": write.ttl}
-        return int(self._execute(connection, statement, values).changed > 0)
+        return self._execute(connection, statement, values).changed > 0
+
+    def _risks_that_apply(self, risks: Mapping[str, str]) -> list[str]:
+        """`risks` has a sentence for each SQL condition. Returns those whose conditions hold."""
+        (answers,) = self._run(f"SELECT {', '.join(risks)}").rows
+        return [risk for risk, applies in zip(risks.values(), answers, strict=True) if applies]
 
     def _run(self, statement: str, **values: object) -> Result:
         return self._with_table(lambda connection: self._execute(connection, statement, values))
 
     def _with_table(self, request: Callable[[Connection], T]) -> T:
+        """Make the request. If the table is missing, create it and make the request again."""
         with self._connected() as connection:
             try:
-                return self._settle(connection, request)
+                return self._retry_conflicts(connection, request)
             except Exception as error:
                 if not self._lacks_table(error):
                     raise
             failure = self._create_table(connection)
             try:
-                return self._settle(connection, request)
+                return self._retry_conflicts(connection, request)
             except Exception as error:
-                raise (failure if failure and self._lacks_table(error) else error) from None
+                if failure and self._lacks_table(error):
+                    raise failure from None
+                raise
 
     def _create_table(self, connection: Connection) -> Exception | None:
-        """A refusal is returned, because it counts only if the table is still missing afterwards.
+        """Create the table. A refusal is returned, because it counts only if the table is still missing.
 
         Despite IF NOT EXISTS, creating it at the same moment as another server can fail in many ways.
         """
         try:
-            self._settle(connection, lambda connection: self._execute(connection, self.CREATE, {}))
+            self._retry_conflicts(connection, lambda connection: self._execute(connection, self.CREATE, {}))
         except Exception as error:
             if isinstance(self._explain(error), BackendUnavailable):
                 raise
             return error
         return None
 
-    def _settle(self, connection: Connection, request: Callable[[Connection], T]) -> T:
+    def _retry_conflicts(self, connection: Connection, request: Callable[[Connection], T]) -> T:
         deadline = time.monotonic() + self._timeout
         while True:
             try:
@@ -117,6 +134,18 @@ class SqlStore(ConnectedStore[Connection]):
 def sorted_keys(batch: Sequence[Writes]) -> list[str]:
     """The order in which every server locks a batch's rows, so that no two wait for each other."""
     return sorted(write.key for writes in batch for write in writes)
+
+
+def table_is_locked(said: str) -> BackendUnavailable:
+    return BackendUnavailable(f"cronlock_locks is locked ({said}). End the transaction that holds it")
+
+
+def unusable_database(said: str) -> BackendError:
+    return BackendError(f"the database cannot be used ({said}). Create it, or check the URL's path")
+
+
+def bad_options(said: str) -> BackendError:
+    return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
 
 
 def lacks_right(said: str, create: str, grantee: str) -> BackendError:

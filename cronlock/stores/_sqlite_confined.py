@@ -20,11 +20,13 @@ _NO_GROUP = 65534
 
 
 class ConfinedConnection:
+    """Starts that process, and exchanges one line of JSON with it for each statement."""
+
     def __init__(self, folder: int, name: str, path: str, timeout: float) -> None:
         owner = os.lstat(name, dir_fd=folder).st_uid
-        orders = json.dumps([folder, name, path, timeout, owner, _groups_of(owner)])
+        arguments = json.dumps([folder, name, path, timeout, owner, _groups_of(owner)])
         self._process = subprocess.Popen(
-            [sys.executable, "-I", "-S", __file__, orders],
+            [sys.executable, "-I", "-S", __file__, arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -52,8 +54,11 @@ class ConfinedConnection:
 
     def _reply(self) -> Any:
         assert self._process.stdout
-        ended = {"error": "the process that had it open has ended", "code": sqlite3.SQLITE_INTERRUPT}
-        reply: Any = json.loads(line) if (line := self._process.stdout.readline()) else ended
+        line = self._process.stdout.readline()
+        if line:
+            reply = json.loads(line)
+        else:
+            reply = {"error": "the process that had it open has ended", "code": sqlite3.SQLITE_INTERRUPT}
         if "error" in reply:
             error = sqlite3.OperationalError(reply["error"])
             error.sqlite_errorcode = reply["code"]
@@ -70,7 +75,7 @@ def _groups_of(uid: int) -> list[int]:
 
 
 def _confine(folder: int, name: str, path: str, owner: int, groups: list[int]) -> str:
-    """Returns the file's path from then on."""
+    """Shut this process into the folder, with the owner's rights. Returns the file's path from then on."""
     sys.meta_path.clear()  # An import would now find the other user's files.
     os.fchdir(folder)
     try:
@@ -79,12 +84,13 @@ def _confine(folder: int, name: str, path: str, owner: int, groups: list[int]) -
     except PermissionError:
         # Some containers forbid it. In root's sticky folder, nobody else can replace root's file.
         here = os.stat(".")
-        if not owner and (here.st_uid or not here.st_mode & stat.S_ISVTX):
+        is_roots_sticky_folder = here.st_uid == 0 and bool(here.st_mode & stat.S_ISVTX)
+        if owner == 0 and not is_roots_sticky_folder:
             raise sqlite3.OperationalError(
                 "it is root's, another user can change its path, and chroot is not allowed here. "
                 "Keep it in a folder that only root can change, or give it to that user"
             ) from None
-    if owner:
+    if owner != 0:
         os.setgroups(groups)
         os.setgid(groups[0])
         os.setuid(owner)

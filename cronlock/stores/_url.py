@@ -30,6 +30,7 @@ class Url(NamedTuple):
     hosts: list[tuple[str, int | None]]
     path: str
     options: dict[str, str]
+    # A good URL of this kind, for messages.
     example: str
 
     def malformed(self, problem: str) -> Invalid:
@@ -52,17 +53,17 @@ class Url(NamedTuple):
         return name
 
     def choice(self, option: str, meanings: Mapping[str, T]) -> T:
-        if (word := self.options[option].lower()) not in meanings:
+        """What the option's value means. It must be one of the words in `meanings`."""
+        word = self.options[option].lower()
+        if word not in meanings:
             raise Invalid(f"the backend URL's option '{option}' must be one of {', '.join(meanings)}")
         return meanings[word]
 
     def redact(self, said: object) -> str:
         """What a driver said, on one line and without the passwords, which some servers echo."""
         text = str(said)
-        for secret in [
-            self.password,
-            *(value for name, value in self.options.items() if _SECRET_OPTION.search(name)),
-        ]:
+        in_options = [value for name, value in self.options.items() if _SECRET_OPTION.search(name)]
+        for secret in [self.password, *in_options]:
             if secret:
                 text = text.replace(secret, "***")
         return " ".join(text.split()).rstrip(".")
@@ -73,11 +74,19 @@ def password_in(url: str) -> str | None:
     scheme, _, rest = url.partition("://")
     if scheme.lower() in ("file", "sqlite"):
         return None
-    shape = _SHAPE.fullmatch(url)
-    login = (shape["login"] or "") if shape else (rest or url).rpartition("@")[0]
-    options = [pair.partition("=") for pair in rest.partition("?")[2].split("&")]
-    found = [login.partition(":")[2], *(value for name, _, value in options if _SECRET_OPTION.search(name))]
-    return next((unquote(password) for password in found if password), None)
+    if shape := _SHAPE.fullmatch(url):
+        login = shape["login"] or ""
+    else:
+        login, _, _ = (rest or url).rpartition("@")
+    _, _, password = login.partition(":")
+    if password:
+        return unquote(password)
+    _, _, query = rest.partition("?")
+    for pair in query.split("&"):
+        name, _, value = pair.partition("=")
+        if value and _SECRET_OPTION.search(name):
+            return unquote(value)
+    return None
 
 
 def parse_url(
@@ -90,7 +99,11 @@ def parse_url(
     any_driver: bool = False,
     bare_port: bool = False,
 ) -> Url:
-    """`any_driver` allows a scheme such as mysql+pymysql, and `bare_port` a port without a host."""
+    """Take the URL apart, or raise `Invalid`.
+
+    `options` are kept, `ignored` ones are dropped, and any other is refused. `spellings` are other names for
+    them. `any_driver` allows a scheme such as mysql+pymysql, and `bare_port` a port without a host.
+    """
     shape = _SHAPE.fullmatch(text)
     if not shape:
         raise Invalid(
@@ -99,18 +112,23 @@ def parse_url(
         )
     if "\0" in unquote(text):  # A C driver would stop reading there.
         raise _malformed("has a NUL in it", example)
-    scheme = shape["scheme"].lower().partition("+")[0] if any_driver else shape["scheme"].lower()
+    parts = shape.groupdict(default="")
+    scheme = parts["scheme"].lower()
+    if any_driver:
+        scheme, _, _driver = scheme.partition("+")
     if scheme not in schemes:
-        raise Invalid(f"the backend URL must start with one of {', '.join(f'{s}://' for s in schemes)}")
-    user, _, password = (shape["login"] or "").partition(":")
-    hosts = (
-        [_parse_host(host, example, bare_port) for host in shape["hosts"].split(",")]
-        if shape["hosts"]
-        else []
-    )
-    given = _parse_options(shape["query"] or "", options, ignored, spellings or {})
-    path = unquote(shape["path"] or "")
-    return Url(scheme, unquote(user), unquote(password), hosts, path, given, example)
+        raise unknown_scheme(schemes)
+    user, _, password = parts["login"].partition(":")
+    hosts = []
+    if parts["hosts"]:
+        hosts = [_parse_host(host, example, bare_port) for host in parts["hosts"].split(",")]
+    given = _parse_options(parts["query"], options, ignored, spellings or {})
+    return Url(scheme, unquote(user), unquote(password), hosts, unquote(parts["path"]), given, example)
+
+
+def unknown_scheme(known: Collection[str]) -> Invalid:
+    starts = ", ".join(f"{scheme}://" for scheme in known)
+    return Invalid(f"the backend URL must start with one of {starts}")
 
 
 def parse_local_path(text: str, scheme: str, example: str) -> str:
@@ -129,9 +147,12 @@ def parse_local_path(text: str, scheme: str, example: str) -> str:
 def _parse_host(text: str, example: str, bare_port: bool) -> tuple[str, int | None]:
     address = _ADDRESS.fullmatch(text)
     lacks_host = not text or (text.startswith(":") and not bare_port)
-    if not address or lacks_host or not 0 < int(address["port"] or 1) < 65536:
-        raise _malformed("has a host or a port that is not valid", example)
-    return unquote(address["ipv6"] or address["name"]), int(address["port"]) if address["port"] else None
+    if address and not lacks_host:
+        host = unquote(address["ipv6"] or address["name"])
+        port = int(address["port"]) if address["port"] else None
+        if port is None or 0 < port < 65536:
+            return host, port
+    raise _malformed("has a host or a port that is not valid", example)
 
 
 def _parse_options(
@@ -146,18 +167,19 @@ def _parse_options(
             continue
         if name not in known:
             # After a password with an unescaped &, this "name" is the rest of that password.
-            shown = "" if any(map(_SECRET_OPTION.search, options)) else f" '{written}'"
-            raise Invalid(f"the backend URL has an unknown option{shown}. {_known_options(name, known)}")
+            follows_a_password = any(_SECRET_OPTION.search(earlier) for earlier in options)
+            shown = "" if follows_a_password else f" '{written}'"
+            raise Invalid(f"the backend URL has an unknown option{shown}. {_advice_on_option(name, known)}")
         if name in options or not value:
             raise Invalid(f"the backend URL must give its option '{written}' once, with a value")
         options[name] = unquote(value)
     return options
 
 
-def _known_options(unknown: str, known: Collection[str]) -> str:
+def _advice_on_option(unknown: str, known: Collection[str]) -> str:
     from difflib import get_close_matches
 
-    if nearest := get_close_matches(unknown, known, 1, 0.75):
+    if nearest := get_close_matches(unknown, known, n=1, cutoff=0.75):
         return f"Did you mean '{nearest[0]}'?"
     if len(known) > 20:
         return "Remove it, or look up its name in docs/reference/backends.md"

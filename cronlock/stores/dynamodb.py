@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -20,10 +20,11 @@ from botocore.loaders import create_loader
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._base import SWEEP_SECONDS, PartlyWritten, Write, Writes
 from cronlock.stores._connected import ConnectedStore, unreachable
-from cronlock.stores._url import parse_url
+from cronlock.stores._url import Url, parse_url
 from cronlock.threads import in_thread
 
-_LOADER, _ONE_AT_A_TIME = create_loader(), threading.Lock()
+_LOADER = create_loader()
+_LOADER_LOCK = threading.Lock()
 _KEY = "cronlock_key"
 _READ_BATCH = 100  # The most that the API takes.
 # DynamoDB's own batches have no conditions, and its transactions fail as a whole.
@@ -33,7 +34,7 @@ _EXPIRED = "expires_at <= :now"
 _FREE = f"attribute_not_exists({_KEY}) OR {_EXPIRED}"
 _HOLDS_OLD = "lock_value = :old AND expires_at > :now"
 _FIRST_PAUSE = 0.025
-_SWEEP_TURN = "last sweep"  # No caller's key has a space.
+_SWEEP_MARKER = "last sweep"  # No caller's key has a space.
 _SWEEP_EVERY = 600
 _THROTTLED = {"ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"}
 _LOGIN_REFUSED = {"UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException"}
@@ -42,15 +43,8 @@ _LOGIN_REFUSED = {"UnrecognizedClientException", "InvalidSignatureException", "E
 class DynamodbStore(ConnectedStore[Any]):
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
-        example = "dynamodb://TABLE?region=eu-west-1"
-        self._url = parts = parse_url(url, example, ["dynamodb"], ["region", "endpoint"])
-        if parts.user or parts.password:
-            raise parts.malformed("has a login, but AWS keys come from the environment, a profile or a role")
-        self._table, port = parts.hosts[0] if len(parts.hosts) == 1 else ("", None)
-        if port or parts.path.strip("/") or not re.fullmatch(r"[A-Za-z0-9_.-]{3,255}", self._table):
-            raise parts.malformed("needs a table's name, of 3 to 255 letters, digits, _ . or -")
-        if "endpoint" in parts.options and not re.fullmatch(r"https?://[^@\s]+", parts.options["endpoint"]):
-            raise parts.malformed("has an endpoint that is not an http:// or https:// URL without a login")
+        self._url = _parse(url)
+        self._table, _ = self._url.hosts[0]
         self._definition = {
             "TableName": self._table,
             "KeySchema": [{"AttributeName": _KEY, "KeyType": "HASH"}],
@@ -63,80 +57,69 @@ class DynamodbStore(ConnectedStore[Any]):
         waiting = [{_KEY: {"S": key}} for key in dict.fromkeys(keys)]
         pause = _FIRST_PAUSE
         while waiting:
-            batch, waiting = waiting[:_READ_BATCH], waiting[_READ_BATCH:]
-            request = {self._table: {"Keys": batch, "ConsistentRead": True}}
-            try:
-                reply = self._call("batch_get_item", RequestItems=request)
-            except _Throttled:
-                reply = {"Responses": {}, "UnprocessedKeys": request}
-            items = reply["Responses"].get(self._table, [])
+            items, left_out = self._read_batch(waiting[:_READ_BATCH])
+            waiting = waiting[_READ_BATCH:] + left_out
             for item in items:
                 if float(item["expires_at"]["N"]) > time.time():
                     found[item[_KEY]["S"]] = item["lock_value"]["S"]
-            # Not absent: the reply grew too large, or the table is throttled.
-            if left_out := reply.get("UnprocessedKeys", {}).get(self._table, {}).get("Keys"):
+            if left_out:
                 if pause > self._timeout and not items:
                     raise _Throttled("it leaves keys unread")
                 time.sleep(min(pause, self._timeout / 4) * random.uniform(0.5, 1))
-                waiting, pause = waiting + left_out, pause * 2
+                pause *= 2
         return [found.get(key) for key in keys]
 
+    def _read_batch(self, keys: list[Any]) -> tuple[list[Any], list[Any]]:
+        """The items that were found, and the keys that were left unread.
+
+        Those are not absent: the reply grew too large, or the table is throttled.
+        """
+        request = {self._table: {"Keys": keys, "ConsistentRead": True}}
+        try:
+            reply = self._call("batch_get_item", RequestItems=request)
+        except _Throttled:
+            return [], keys
+        unprocessed = reply.get("UnprocessedKeys", {}).get(self._table, {})
+        return reply["Responses"].get(self._table, []), unprocessed.get("Keys", [])
+
     def write(self, batch: Sequence[Writes]) -> list[int]:
-        made = [0] * len(batch)
-        waiting = deque(enumerate(batch))
-        finished: set[int] = set()
-        errors: list[Exception] = []
-
-        def work() -> None:
-            while not errors:
-                try:
-                    number, writes = waiting.popleft()
-                except IndexError:
-                    return
-                try:
-                    while made[number] < len(writes) and self._write_one(writes[made[number]]):
-                        made[number] += 1
-                    finished.add(number)
-                except Exception as error:
-                    errors.append(error)
-
+        shared = _SharedBatch(batch, self._write_one)
         threads = []
         # Connected first, so that the threads share one client. If the system allows fewer, those do it all.
         with self._connected(), suppress(RuntimeError):
             for _ in range(min(len(batch), _WRITES_IN_FLIGHT) - 1):
-                threads.append(in_thread(work))
-        work()
+                threads.append(in_thread(shared.work))
+        shared.work()
         for thread in threads:
             thread.join()
-        if not errors:
-            return made
-        error = next((each for each in errors if not isinstance(each, BackendUnavailable)), errors[0])
-        if isinstance(error, BackendUnavailable) and (finished or any(made)):
-            raise PartlyWritten(str(error), made, sorted(set(range(len(batch))) - finished))
-        raise error
+        return shared.result()
 
     def _write_one(self, write: Write) -> bool:
         key, old, new, ttl = write
         if new is None:
             return self._write_if(_HOLDS_OLD, "delete_item", old, Key={_KEY: {"S": key}})
-        return self._write_if(
-            _FREE if old is None else _HOLDS_OLD, "put_item", old, Item=_item(key, new, ttl)
-        )
+        condition = _FREE if old is None else _HOLDS_OLD
+        return self._write_if(condition, "put_item", old, Item=_item(key, new, ttl))
 
     def clock(self) -> float | None:
-        reply = self._call(
-            "batch_get_item", RequestItems={self._table: {"Keys": [{_KEY: {"S": _SWEEP_TURN}}]}}
-        )
+        any_read = {self._table: {"Keys": [{_KEY: {"S": _SWEEP_MARKER}}]}}
+        reply = self._call("batch_get_item", RequestItems=any_read)
         date = reply["ResponseMetadata"]["HTTPHeaders"].get("date")
         # The header is rounded down to a second.
         return parsedate_to_datetime(date).timestamp() + 0.5 if date else None
 
     def sweep(self) -> None:
-        # Scans are paid for, so the servers take turns, and scan only where DynamoDB will not do the work.
-        if self.add(_SWEEP_TURN, "", _SWEEP_EVERY) and not self._turn_on_ttl() and not self._remove_expired():
-            self.delete(_SWEEP_TURN, "")
+        # Scans are paid for, so only the server that adds the marker sweeps.
+        if not self.add(_SWEEP_MARKER, "", _SWEEP_EVERY):
+            return
+        if self._turn_on_ttl():
+            return
+        is_finished = self._remove_expired()
+        if not is_finished:
+            self.delete(_SWEEP_MARKER, "")  # The next sweep goes on with it.
 
     def _turn_on_ttl(self) -> bool:
+        """Have DynamoDB remove expired items by itself. False if it will not, so that a scan must."""
         with self._connected() as client, suppress(failures.ClientError):
             state = client.describe_time_to_live(TableName=self._table)["TimeToLiveDescription"]
             if state["TimeToLiveStatus"] != "DISABLED":
@@ -147,7 +130,7 @@ class DynamodbStore(ConnectedStore[Any]):
         return False
 
     def _remove_expired(self) -> bool:
-        """False if time ran out first."""
+        """Scan for expired items and delete them. False if time ran out first."""
         deadline = time.monotonic() + SWEEP_SECONDS
         scan = {
             "FilterExpression": _EXPIRED,
@@ -171,12 +154,14 @@ class DynamodbStore(ConnectedStore[Any]):
         return False
 
     def _write_if(self, condition: str, operation: str, old: str | None = None, **request: object) -> bool:
-        values = _now() if old is None else {**_now(), ":old": {"S": old}}
+        values = _now()
+        if old is not None:
+            values[":old"] = {"S": old}
         request.update(TableName=self._table, ConditionExpression=condition, ExpressionAttributeValues=values)
         return self._call(operation, **request) is not None
 
     def _call(self, operation: str, **request: object) -> Any:
-        """The reply, or None if the request's condition did not hold."""
+        """The reply, or None if the request's condition did not hold. A missing table is made first."""
         deadline = None
         with self._connected() as client:
             while True:
@@ -201,7 +186,7 @@ class DynamodbStore(ConnectedStore[Any]):
         # A new session reads the keys afresh. Reading the API's description is slow, so that is shared.
         session = botocore.session.get_session()
         session.register_component("data_loader", _LOADER)
-        with _ONE_AT_A_TIME:
+        with _LOADER_LOCK:
             return session.create_client(
                 "dynamodb",
                 region_name=self._url.options.get("region"),
@@ -242,9 +227,70 @@ class DynamodbStore(ConnectedStore[Any]):
         )
 
 
+class _SharedBatch:
+    """A batch of writes that several threads work through. All stop at the first error."""
+
+    def __init__(self, batch: Sequence[Writes], write_one: Callable[[Write], bool]) -> None:
+        self._write_one = write_one
+        self._waiting = deque(enumerate(batch))
+        self._made = [0] * len(batch)
+        self._finished: set[int] = set()
+        self._errors: list[Exception] = []
+
+    def work(self) -> None:
+        while not self._errors:
+            try:
+                number, writes = self._waiting.popleft()
+            except IndexError:
+                return
+            try:
+                self._write_item(number, writes)
+            except Exception as error:
+                self._errors.append(error)
+
+    def _write_item(self, number: int, writes: Writes) -> None:
+        for write in writes:
+            if not self._write_one(write):
+                break
+            # Counted at once, because the second write may fail after the first was made.
+            self._made[number] += 1
+        self._finished.add(number)
+
+    def result(self) -> list[int]:
+        """How many of each item's writes were made. Call it when all the threads have ended."""
+        if not self._errors:
+            return self._made
+        for error in self._errors:
+            if not isinstance(error, BackendUnavailable):  # Another attempt would not help.
+                raise error
+        if self._finished or any(self._made):
+            unfinished = [number for number in range(len(self._made)) if number not in self._finished]
+            raise PartlyWritten(str(self._errors[0]), self._made, unfinished)
+        raise self._errors[0]
+
+
 class _Throttled(BackendUnavailable):
     def __init__(self, said: str) -> None:
         super().__init__(f"DynamoDB is throttling ({said}). Raise the table's capacity")
+
+
+def _parse(text: str) -> Url:
+    """The URL, whose one host is the table's name."""
+    url = parse_url(text, "dynamodb://TABLE?region=eu-west-1", ["dynamodb"], ["region", "endpoint"])
+    if url.user or url.password:
+        raise url.malformed("has a login, but AWS keys come from the environment, a profile or a role")
+    if not _names_only_a_table(url):
+        raise url.malformed("needs a table's name, of 3 to 255 letters, digits, _ . or -")
+    if "endpoint" in url.options and not re.fullmatch(r"https?://[^@\s]+", url.options["endpoint"]):
+        raise url.malformed("has an endpoint that is not an http:// or https:// URL without a login")
+    return url
+
+
+def _names_only_a_table(url: Url) -> bool:
+    if len(url.hosts) != 1 or url.path.strip("/"):
+        return False
+    table, port = url.hosts[0]
+    return port is None and re.fullmatch(r"[A-Za-z0-9_.-]{3,255}", table) is not None
 
 
 def _now() -> dict[str, Any]:

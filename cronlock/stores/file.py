@@ -1,7 +1,7 @@
 """A folder with one file for each key.
 
 A file is only ever replaced whole, so readers take no lock and a killed writer leaves the old value.
-Writers of one key take turns under `flock` on its file, which the kernel drops when its holder dies.
+A writer holds `flock` on the key's file, which the kernel drops when its holder dies.
 Every file is reached through the folder's descriptor, and never through a link, which another user of the
 folder could have put there.
 """
@@ -14,10 +14,11 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from cronlock.errors import BackendUnavailable
 from cronlock.machine import default_store_folder
-from cronlock.stores._base import SWEEP_SECONDS, Store, Write, Writes
+from cronlock.stores._base import SWEEP_SECONDS, Store, Write, Writes, write_in_order
 from cronlock.stores._folder import open_folder
 from cronlock.stores._paths import explain_os_error
 from cronlock.stores._url import parse_local_path
@@ -41,51 +42,47 @@ class FileStore(Store):
     def read(self, keys: Sequence[str]) -> list[str | None]:
         with self._explained(), suppress(FileNotFoundError), self._opened() as folder:
             return [_live_value(folder, _file_name(key)) for key in keys]
-        return [None] * len(keys)
+        return [None] * len(keys)  # There is no folder until the first write.
 
     def write(self, batch: Sequence[Writes]) -> list[int]:
-        made = []
         with self._explained(), self._opened(create=True) as folder:
             if self._is_default:
                 _close_to_strangers(folder)
-            for first, *second in batch:
-                won = int(self._swap(folder, first))
-                made.append(won + self._swap(folder, second[0]) if won and second else won)
-        return made
+            write_one = partial(self._compare_and_swap, folder)
+            return [write_in_order(writes, write_one) for writes in batch]
 
     def close(self) -> None:
         pass
 
     def sweep(self) -> None:
         with self._explained(), suppress(FileNotFoundError), self._opened() as folder:
-            with suppress(FileNotFoundError):
-                if abs(time.time() - os.lstat(_SWEEP_MARKER, dir_fd=folder).st_mtime) < _SWEEP_EVERY:
-                    return
-            if self._remove_expired(folder):
-                _remove(folder, _SWEEP_MARKER)
-                with suppress(FileExistsError):
-                    os.close(os.open(_SWEEP_MARKER, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
+            if _was_swept_lately(folder):
+                return
+            is_finished = self._remove_expired(folder)
+            if is_finished:
+                _mark_as_swept(folder)
 
     def _remove_expired(self, folder: int) -> bool:
-        """False if time ran out first."""
+        """Remove the files of expired keys. False if time ran out first."""
         deadline = time.monotonic() + SWEEP_SECONDS
-        readable = os.open(".", os.O_RDONLY, dir_fd=folder)
-        try:
-            names = os.listdir(readable)
-        finally:
-            os.close(readable)
-        for name in names:
+        for name in _names_in(folder):
             if time.monotonic() > deadline:
                 return False
-            with suppress(OSError, BackendUnavailable):
-                if name.endswith(_SUFFIX) and os.lstat(name, dir_fd=folder).st_mtime <= time.time():
-                    with self._locked(folder, name, patience=0):
-                        # Checked again under the lock: someone may have just taken the key.
-                        if _live_value(folder, name) is None:
-                            _remove(folder, name + _DRAFT, name)
+            if name.endswith(_SUFFIX):
+                with suppress(OSError, BackendUnavailable):
+                    self._remove_if_expired(folder, name)
         return True
 
-    def _swap(self, folder: int, write: Write) -> bool:
+    def _remove_if_expired(self, folder: int, name: str) -> None:
+        expires_at = os.lstat(name, dir_fd=folder).st_mtime  # As `_replace_file` set it.
+        if expires_at > time.time():
+            return
+        with self._locked(folder, name, patience=0):
+            # Checked again under the lock: someone may have just taken the key.
+            if _live_value(folder, name) is None:
+                _remove(folder, name + _DRAFT, name)
+
+    def _compare_and_swap(self, folder: int, write: Write) -> bool:
         key, old, new, ttl = write
         name = _file_name(key)
         if _live_value(folder, name) != old:
@@ -101,6 +98,7 @@ class FileStore(Store):
 
     @contextmanager
     def _locked(self, folder: int, name: str, patience: float) -> Iterator[None]:
+        """Hold the lock on this file, after waiting `patience` seconds for it at most."""
         deadline = time.monotonic() + patience
         while True:
             descriptor = _open_for_locking(folder, name)
@@ -133,12 +131,42 @@ class FileStore(Store):
 
 
 def _close_to_strangers(folder: int) -> None:
-    """Version 0.1 let everybody read the default store. Those who may write to it share it on purpose."""
+    """Close the default store if everybody can read it, whoever made it so: it holds jobs' output.
+
+    Those who may also write to it share it on purpose, and keep their rights.
+    """
     facts = os.fstat(folder)
-    if facts.st_uid == os.geteuid() and facts.st_mode & stat.S_IROTH and not facts.st_mode & stat.S_IWOTH:
-        closed_to = stat.S_IRWXO if facts.st_mode & stat.S_IWGRP else stat.S_IRWXO | stat.S_IRWXG
-        with suppress(OSError):  # Some file systems have no modes.
-            os.chmod(".", stat.S_IMODE(facts.st_mode) & ~closed_to, dir_fd=folder)
+    everybody_can_only_read = facts.st_mode & stat.S_IROTH and not facts.st_mode & stat.S_IWOTH
+    if facts.st_uid != os.geteuid() or not everybody_can_only_read:
+        return
+    mode = stat.S_IMODE(facts.st_mode) & ~stat.S_IRWXO
+    if not facts.st_mode & stat.S_IWGRP:
+        mode &= ~stat.S_IRWXG
+    with suppress(OSError):  # Some file systems have no modes.
+        os.chmod(".", mode, dir_fd=folder)
+
+
+def _was_swept_lately(folder: int) -> bool:
+    try:
+        swept_at = os.lstat(_SWEEP_MARKER, dir_fd=folder).st_mtime
+    except FileNotFoundError:
+        return False
+    return abs(time.time() - swept_at) < _SWEEP_EVERY
+
+
+def _mark_as_swept(folder: int) -> None:
+    _remove(folder, _SWEEP_MARKER)
+    with suppress(FileExistsError):
+        os.close(os.open(_SWEEP_MARKER, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
+
+
+def _names_in(folder: int) -> list[str]:
+    # The store's own descriptor may be one that cannot be read from (O_PATH).
+    readable = os.open(".", os.O_RDONLY, dir_fd=folder)
+    try:
+        return os.listdir(readable)
+    finally:
+        os.close(readable)
 
 
 def _file_name(key: str) -> str:
@@ -147,8 +175,13 @@ def _file_name(key: str) -> str:
 
 
 def _live_value(folder: int, name: str) -> str | None:
+    """The value in this file. None if it is absent or has expired."""
+
+    def open_in_folder(path: str, _flags: int) -> int:
+        return os.open(path, _PLAIN_FILE, dir_fd=folder)
+
     try:
-        with open(name, "rb", 0, opener=lambda *_: os.open(name, _PLAIN_FILE, dir_fd=folder)) as file:
+        with open(name, "rb", buffering=0, opener=open_in_folder) as file:
             record = json.loads(file.read())
         return str(record["value"]) if record["expires_at"] > time.time() else None
     except (FileNotFoundError, ValueError, KeyError, TypeError):
@@ -157,8 +190,10 @@ def _live_value(folder: int, name: str) -> str | None:
 
 
 def _replace_file(folder: int, name: str, key: str, value: str, expires_at: float) -> None:
-    draft, state = name + _DRAFT, os.fstat(folder)
-    mode = 0o666 if state.st_mode & 0o077 else 0o600  # Only as private as the folder: others may share it.
+    draft = name + _DRAFT
+    folder_facts = os.fstat(folder)
+    # Only as private as the folder: others may share it.
+    mode = 0o666 if folder_facts.st_mode & 0o077 else 0o600
     _remove(folder, draft)
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder), "wb") as file:
         file.write(json.dumps({"key": key, "expires_at": expires_at, "value": value}).encode() + b"\n")
@@ -168,7 +203,7 @@ def _replace_file(folder: int, name: str, key: str, value: str, expires_at: floa
             os.utime(file.fileno(), (expires_at, expires_at))
             if os.geteuid() == 0:
                 # One run by root must not lock the folder's usual user out.
-                os.fchown(file.fileno(), state.st_uid, state.st_gid)
+                os.fchown(file.fileno(), folder_facts.st_uid, folder_facts.st_gid)
     os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
 
 

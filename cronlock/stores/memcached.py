@@ -55,29 +55,24 @@ class MemcachedStore(ConnectedStore[Client]):
 
     def _write_each(self, writes: Sequence[Write]) -> list[bool]:
         won = set()
-        waiting = list(zip(writes, self._expiries(writes), strict=True))
+        expiries = self._expiries(writes)
+        waiting = list(writes)
         with self._connected() as client:
             while waiting:
-                compared = [write.key for write, _ in waiting if write.old is not None]
-                found = client.gets_many(compared) if compared else {}
-                sent, commands = [], []
-                for write, expiry in waiting:
-                    value, version = found.get(write.key, (None, None))
-                    if write.old is None or value == write.old.encode():
-                        sent.append((write, expiry))
-                        commands.append(_command(write, version, expiry))
+                answers = _compare_and_send(client, waiting, expiries)
                 waiting = []
-                for (write, expiry), answer in zip(sent, _send_together(client, commands), strict=True):
+                for write, answer in answers:
                     if answer == b"STORED":
                         won.add(write.key)
                     elif answer == b"EXISTS":  # Written since `gets`, but perhaps with the same value.
-                        waiting.append((write, expiry))
+                        waiting.append(write)
                     elif answer not in (b"NOT_STORED", b"NOT_FOUND"):
                         raise MemcacheUnknownError(answer[:32])
         return [write.key in won for write in writes]
 
-    def _expiries(self, writes: Sequence[Write]) -> list[int]:
-        now = cache(self.clock)
+    def _expiries(self, writes: Sequence[Write]) -> dict[str, int]:
+        """Each key's expiry, as Memcached wants it."""
+        now = cache(self.clock)  # It costs a round trip, and only a long expiry needs it.
 
         def expiry(write: Write) -> int:
             if write.new is None:  # There is no conditional delete, so it is a `cas` that expires at once.
@@ -85,7 +80,7 @@ class MemcachedStore(ConnectedStore[Client]):
             seconds = math.ceil(write.ttl) + _CLOCK_LAG
             return seconds if seconds <= _LONGEST_RELATIVE_EXPIRY else _as_unix_time(seconds, now())
 
-        return [expiry(write) for write in writes]
+        return {write.key: expiry(write) for write in writes}
 
     def _stats(self, *section: str) -> dict[bytes, Any]:
         def ask(client: Client) -> dict[bytes, Any]:
@@ -122,11 +117,30 @@ class MemcachedStore(ConnectedStore[Client]):
 
 def _as_unix_time(seconds: int, now: float | None) -> int:
     # A long expiry is read as a Unix time on the server's clock, in 32 bits. Too long beats too short.
-    return _NEVER if now is None or now + seconds > _LAST_32_BIT_TIME else int(now) + seconds
+    if now is None or now + seconds > _LAST_32_BIT_TIME:
+        return _NEVER
+    return int(now) + seconds
+
+
+def _compare_and_send(
+    client: Client, writes: Sequence[Write], expiries: dict[str, int]
+) -> list[tuple[Write, bytes]]:
+    """Send the adds, and the other writes whose keys hold what they expect. Returns each with its answer."""
+    to_compare = [write.key for write in writes if write.old is not None]
+    found = client.gets_many(to_compare) if to_compare else {}
+    sent = []
+    commands = []
+    for write in writes:
+        value, version = found.get(write.key, (None, None))
+        if write.old is None or value == write.old.encode():
+            sent.append(write)
+            commands.append(_command(write, version, expiries[write.key]))
+    return list(zip(sent, _send_together(client, commands), strict=True))
 
 
 def _command(write: Write, version: bytes | None, expiry: int) -> bytes:
-    key, value = check_key_helper(write.key, False), (write.new or "").encode()
+    key = check_key_helper(write.key, allow_unicode_keys=False)
+    value = (write.new or "").encode()
     if version is None:
         return b"add %b 0 %d %d\r\n%b\r\n" % (key, expiry, len(value), value)
     if int(version) == 0:
@@ -135,8 +149,10 @@ def _command(write: Write, version: bytes | None, expiry: int) -> bytes:
 
 
 def _send_together(client: Client, commands: list[bytes]) -> list[bytes]:
+    if not commands:
+        return []
     # The public `add` and `cas` wait for each answer before they send the next command.
-    answers: list[bytes] = client._misc_cmd(commands, b"add", noreply=False) if commands else []
+    answers: list[bytes] = client._misc_cmd(commands, b"add", noreply=False)
     return answers
 
 

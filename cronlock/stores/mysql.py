@@ -8,8 +8,8 @@ from typing import Any
 import pymysql
 from pymysql.constants import CLIENT, ER
 
-from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import Writes
+from cronlock.errors import BackendError
+from cronlock.stores._base import Write, Writes
 from cronlock.stores._connected import (
     bad_tls_file,
     full,
@@ -20,7 +20,16 @@ from cronlock.stores._connected import (
     untrusted,
 )
 from cronlock.stores._mysql_url import TLS_FILES, parse, tls_mode, tls_settings
-from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right, sorted_keys
+from cronlock.stores._sql import (
+    SWEEP_BATCH,
+    Result,
+    SqlStore,
+    bad_options,
+    lacks_right,
+    sorted_keys,
+    table_is_locked,
+    unusable_database,
+)
 
 # NOW() is in the session's zone, which differs between clients and jumps twice a year.
 _NOW = "UTC_TIMESTAMP(6)"
@@ -55,7 +64,7 @@ _RISKS = {
 _LOGIN_CODES = {ER.ACCESS_DENIED_ERROR, ER.HOST_NOT_PRIVILEGED, 1698}  # The last: a login by socket only.
 _READ_ONLY_CODES = {ER.OPTION_PREVENTS_STATEMENT, ER.OPEN_AS_READONLY, 1792, 1836}
 # Too many connections, a Galera node that is not ready, a shutdown, and a statement or connection killed.
-_PASSING_CODES = {1040, 1203, 1047, 1053, 1317, 1927, 4031}
+_TEMPORARY_CODES = {1040, 1203, 1047, 1053, 1317, 1927, 4031}
 _INSECURE_TRANSPORT = 3159
 _CLIENT_CODES = range(2000, 3000)
 
@@ -85,7 +94,8 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
 
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
-        self._url = parts = parse(url)
+        parts = parse(url)
+        self._url = parts
         self._tls_mode = tls_mode(parts)
         host, port = (None, 0) if "unix_socket" in parts.options else parts.address(3306)
         self._settings: dict[str, Any] = {
@@ -99,11 +109,11 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
         }
 
     def clock(self) -> float | None:
-        return float(self._run(f"SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {_NOW})").rows[0][0]) / 1e6
+        microseconds = self._run(f"SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {_NOW})").rows[0][0]
+        return float(microseconds) / 1e6
 
     def risks(self) -> list[str]:
-        (answers,) = self._run(f"SELECT {', '.join(_RISKS)}").rows
-        return [risk for risk, applies in zip(_RISKS.values(), answers, strict=True) if applies]
+        return self._risks_that_apply(_RISKS)
 
     def _sweep_batch(self) -> int:
         names = [name for (name,) in self._run(_FIND_EXPIRED).rows]
@@ -134,6 +144,7 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
         cursor = connection.cursor()
         try:
             cursor.execute(_batch_request(batch, connection.escape))
+            # Only the last statement returns a row.
             while cursor.nextset() and not cursor.description:
                 pass
             ((counts,),) = cursor.fetchall()
@@ -153,51 +164,70 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
     def _explain(self, error: Exception) -> BackendError:
         code = _code(error)
         said = self._url.redact(error.args[-1] if code else error)
+        explained = self._explain_code(code, said) or _explain_tls_failure(said)
+        if explained:
+            return explained
+        if not code or code in _CLIENT_CODES or code in _TEMPORARY_CODES:
+            return unreachable(said)
+        return BackendError(f"the database refused ({said}). Check the table cronlock_locks, and the log")
+
+    def _explain_code(self, code: int, said: str) -> BackendError | None:
+        """The error for a code that has a cure of its own."""
         if code == _INSECURE_TRANSPORT:
             return BackendError(f"the server requires TLS ({said}). Put ssl-mode=REQUIRED in the URL")
         if code in _LOGIN_CODES:
             return login_refused(said)
         if code in (ER.TABLEACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR):
-            return lacks_right(said, self.CREATE, "'{}'".format(self._settings["user"].replace("'", "''")))
+            escaped_user = self._settings["user"].replace("'", "''")
+            return lacks_right(said, self.CREATE, f"'{escaped_user}'")
         if code == ER.BAD_DB_ERROR:
-            return BackendError(f"the database cannot be used ({said}). Create it, or check the URL's path")
+            return unusable_database(said)
         if code in _READ_ONLY_CODES:
             return read_only(said)
         if code in (ER.RECORD_FILE_FULL, ER.DISK_FULL):
             return full(said, "Free some room on the database's disk")
         if code in (ER.LOCK_DEADLOCK, ER.CHECKREAD, ER.LOCK_WAIT_TIMEOUT):
-            return BackendUnavailable(f"cronlock_locks is locked ({said}). End the transaction that holds it")
-        if "CERTIFICATE_VERIFY_FAILED" in said:
-            return untrusted(
-                said, "ssl_ca. With MySQL's own ca.pem, which names no host, add ssl-mode=VERIFY_CA"
-            )
-        if is_about_a_tls_file(said):
-            return bad_tls_file(said, TLS_FILES)
-        if "SSL is required" in said:
-            return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
-        if not code or code in _CLIENT_CODES or code in _PASSING_CODES:
-            return unreachable(said)
-        return BackendError(f"the database refused ({said}). Check the table cronlock_locks, and the log")
+            return table_is_locked(said)
+        return None
+
+
+def _explain_tls_failure(said: str) -> BackendError | None:
+    """These have no codes of their own, only their texts."""
+    if "CERTIFICATE_VERIFY_FAILED" in said:
+        return untrusted(said, "ssl_ca. With MySQL's own ca.pem, which names no host, add ssl-mode=VERIFY_CA")
+    if is_about_a_tls_file(said):
+        return bad_tls_file(said, TLS_FILES)
+    if "SSL is required" in said:
+        return bad_options(said)
+    return None
 
 
 def _batch_request(batch: Sequence[Writes], quoted: Callable[[str], str]) -> str:
-    """Its answer has a digit for each item: how many of its writes were made."""
-    tests, flags, values, expiries, chosen, counts = [], list[str](), [], [], [], []
+    """`_BATCH`, filled in. Its answer has a digit for each item: how many of its writes were made."""
+    # One of each for every write.
+    tests = []  # Whether the row holds what the write expects.
+    flags: list[str] = []  # The variable that keeps that answer.
+    chosen = []  # The row's name if the write is to be made, and otherwise NULL.
+    values = []
+    expiries = []
+    # One for every item.
+    counts = []
     for writes in batch:
-        start, are_made = len(flags), []
-        for key, old, new, ttl in writes:
-            name = quoted(key)
-            holds = f"expires_at <= {_NOW}"
-            if old is not None:
-                holds = f"value = {quoted(old)} AND expires_at > {_NOW}"
-            tests.append(f"MAX(name = {name} AND {holds})")
-            flags.append(f"@holds{len(flags)}")
-            are_made.append(f"({' AND '.join(flags[start:])})")
-            chosen.append(f"IF({are_made[-1]}, {name}, NULL)")
-            later = f"{_NOW} + INTERVAL {math.ceil(ttl * 1e6)} MICROSECOND"
-            values.append(f"WHEN {name} THEN {quoted(new or '')}")
-            expiries.append(f"WHEN {name} THEN {_LONG_AGO if new is None else later}")
-        counts.append(" + ".join(are_made))
+        item_flags = []
+        conditions = []
+        for write in writes:
+            name = quoted(write.key)
+            flag = f"@holds{len(flags)}"
+            flags.append(flag)
+            tests.append(f"MAX(name = {name} AND {_holds_old(write, quoted)})")
+            # An item's second write needs the first one's flag as well as its own.
+            item_flags.append(flag)
+            condition = f"({' AND '.join(item_flags)})"
+            conditions.append(condition)
+            chosen.append(f"IF({condition}, {name}, NULL)")
+            values.append(f"WHEN {name} THEN {quoted(write.new or '')}")
+            expiries.append(f"WHEN {name} THEN {_expiry(write)}")
+        counts.append(" + ".join(conditions))
     names = [quoted(key) for key in sorted_keys(batch)]
     return _BATCH.format(
         absent=", ".join(f"({name}, '', {_LONG_AGO})" for name in names),
@@ -211,9 +241,23 @@ def _batch_request(batch: Sequence[Writes], quoted: Callable[[str], str]) -> str
     )
 
 
+def _holds_old(write: Write, quoted: Callable[[str], str]) -> str:
+    if write.old is None:
+        return f"expires_at <= {_NOW}"
+    return f"value = {quoted(write.old)} AND expires_at > {_NOW}"
+
+
+def _expiry(write: Write) -> str:
+    if write.new is None:
+        return _LONG_AGO
+    return f"{_NOW} + INTERVAL {math.ceil(write.ttl * 1e6)} MICROSECOND"
+
+
 def _code(error: Exception) -> int:
-    code = error.args[0] if isinstance(error, pymysql.Error) and error.args else 0
-    return code if isinstance(code, int) else 0
+    """MySQL's number for the error, or 0 if it has none."""
+    if isinstance(error, pymysql.Error) and error.args and isinstance(error.args[0], int):
+        return error.args[0]
+    return 0
 
 
 def _decoded(cell: object) -> object:

@@ -10,11 +10,20 @@ from typing import Any
 import psycopg
 from psycopg.sql import Identifier
 
-from cronlock.errors import BackendError, BackendUnavailable
+from cronlock.errors import BackendError
 from cronlock.stores._base import TIMEOUT, Writes
 from cronlock.stores._connected import full, login_refused, read_only, unreachable, untrusted
 from cronlock.stores._postgresql_url import libpq_settings, parse
-from cronlock.stores._sql import SWEEP_BATCH, Result, SqlStore, lacks_right, sorted_keys
+from cronlock.stores._sql import (
+    SWEEP_BATCH,
+    Result,
+    SqlStore,
+    bad_options,
+    lacks_right,
+    sorted_keys,
+    table_is_locked,
+    unusable_database,
+)
 
 _LATER = "now() + make_interval(secs => %(ttl)s)"
 # The INSERT locks every row, in one order. Where there is none it makes an expired one, which counts as
@@ -92,7 +101,8 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
             "client_encoding": "utf8",
         }
         # Without it, each attempt that gave up on a locked row would leave a server process waiting there.
-        self._preamble = f"SET LOCAL lock_timeout = {math.ceil(timeout * 750)};"
+        lock_timeout_ms = math.ceil(timeout * 750)  # Three quarters of the driver's own.
+        self._preamble = f"SET LOCAL lock_timeout = {lock_timeout_ms};"
         self._schema = _quoted(self._url.options.get("schema"))
         if self._schema:
             self._preamble += f"SET LOCAL search_path = {self._schema.replace('%', '%%')};"
@@ -101,8 +111,7 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
         return float(self._run("SELECT extract(epoch FROM clock_timestamp())").rows[0][0])
 
     def risks(self) -> list[str]:
-        (answers,) = self._run(f"SELECT {', '.join(_RISKS)}").rows
-        return [risk for risk, applies in zip(_RISKS.values(), answers, strict=True) if applies]
+        return self._risks_that_apply(_RISKS)
 
     def _sweep_batch(self) -> int:
         return self._run(_SWEEP).changed
@@ -119,7 +128,7 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
 
     def _execute(self, connection: _Connection, statement: str, values: Mapping[str, object]) -> Result:
         cursor = connection.execute(self._preamble + statement, values)
-        while cursor.nextset():
+        while cursor.nextset():  # Only the last statement's result counts.
             pass
         return Result(cursor.fetchall() if cursor.description else [], cursor.rowcount)
 
@@ -130,7 +139,9 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
             for key, old, new, ttl in writes
         ]
         values = {"names": json.dumps(sorted_keys(batch)), "writes": json.dumps(asked)}
-        made = Counter(self._execute(connection, _BATCH, values).rows[0][0])
+        # An item's number comes back once for each of its writes that was made.
+        written_items = self._execute(connection, _BATCH, values).rows[0][0]
+        made = Counter(written_items)
         return [made[item] for item in range(len(batch))]
 
     def _lacks_table(self, error: Exception) -> bool:
@@ -144,40 +155,48 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
         said = self._url.redact(answer or error)
         errors = psycopg.errors
         if isinstance(error, errors.InsufficientPrivilege | errors.InvalidSchemaName):
-            user, create = _quoted(self._settings.get("user", "USER")), self.CREATE
-            if schema := self._schema:
-                create = (
-                    f"CREATE SCHEMA IF NOT EXISTS {schema};\nGRANT USAGE ON SCHEMA {schema} TO {user};\n"
-                    f"SET search_path = {schema};\n{create}"
-                )
-            return lacks_right(said, create, user)
+            return self._lacks_right(said)
         if isinstance(error, errors.ReadOnlySqlTransaction):
             return read_only(said)
         if isinstance(error, errors.DiskFull):
             return full(said, "Free some room on the database's disk")
         if isinstance(error, errors.LockNotAvailable):
-            return BackendUnavailable(f"cronlock_locks is locked ({said}). End the transaction that holds it")
+            return table_is_locked(said)
         if isinstance(error, psycopg.ProgrammingError) and not error.sqlstate:
-            return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
-        if not isinstance(error, psycopg.OperationalError | OSError):
-            return BackendError(f"PostgreSQL refused ({said}). Check the table cronlock_locks, and the log")
-        # A failure to connect has no SQLSTATE, only its text.
-        if re.search(r'authentication failed|no password supplied|pg_hba|role ".*" does not exist', said):
-            return login_refused(said)
-        if re.search(r'database ".*" does not exist|no such database|permission denied for database', said):
-            return BackendError(f"the database cannot be used ({said}). Create it, or check the URL's path")
-        if "unsupported startup parameter" in said:
-            return BackendError(
-                f"a connection pooler such as PgBouncer refused a setting ({said}). Take 'options' out of "
-                "the URL. To choose a schema, write schema=NAME; set anything else with ALTER ROLE"
+            return bad_options(said)
+        if isinstance(error, psycopg.OperationalError | OSError):
+            return _explain_connection_failure(said)
+        return BackendError(f"PostgreSQL refused ({said}). Check the table cronlock_locks, and the log")
+
+    def _lacks_right(self, said: str) -> BackendError:
+        user = _quoted(self._settings.get("user", "USER"))
+        create = self.CREATE
+        if schema := self._schema:
+            create = (
+                f"CREATE SCHEMA IF NOT EXISTS {schema};\nGRANT USAGE ON SCHEMA {schema} TO {user};\n"
+                f"SET search_path = {schema};\n{create}"
             )
-        if "certificate" in said:
-            return untrusted(said, "sslrootcert, or write sslrootcert=system for a public CA")
-        if re.search(
-            r"invalid (\S+ value|port)|SSL was required|SSL required|weak sslmode|channel binding", said
-        ):
-            return BackendError(f"cannot connect as asked ({said}). Check the URL's options")
-        return unreachable(said)
+        return lacks_right(said, create, user)
+
+
+def _explain_connection_failure(said: str) -> BackendError:
+    """A failure to connect has no SQLSTATE, only its text."""
+    if re.search(r'authentication failed|no password supplied|pg_hba|role ".*" does not exist', said):
+        return login_refused(said)
+    if re.search(r'database ".*" does not exist|no such database|permission denied for database', said):
+        return unusable_database(said)
+    if "unsupported startup parameter" in said:
+        return BackendError(
+            f"a connection pooler such as PgBouncer refused a setting ({said}). Take 'options' out of "
+            "the URL. To choose a schema, write schema=NAME; set anything else with ALTER ROLE"
+        )
+    if "certificate" in said:
+        return untrusted(said, "sslrootcert, or write sslrootcert=system for a public CA")
+    if re.search(
+        r"invalid (\S+ value|port)|SSL was required|SSL required|weak sslmode|channel binding", said
+    ):
+        return bad_options(said)
+    return unreachable(said)
 
 
 def _quoted(name: str | None) -> str:

@@ -10,15 +10,18 @@ from cronlock.errors import BackendError
 from cronlock.stores._base import Write, Writes
 from cronlock.stores._connected import ConnectedStore
 from cronlock.stores._redis_errors import explain
-from cronlock.stores._redis_node import Command, Node, PlainNode, Refusal, unless_refused
+from cronlock.stores._redis_node import Command, ErrorReply, Node, PlainNode, raise_any_error
 from cronlock.stores._redis_url import CLUSTER_PREFIX, RedisUrl
 
+# If the key holds the first argument, the other arguments are the command that changes it.
 _IF_HOLDS = """if redis.call('GET', KEYS[1]) ~= ARGV[1] then return 0 end
 redis.call(ARGV[2], KEYS[1], unpack(ARGV, 3)) return 1"""
 # A proxy sends a script to its first key's shard, where a write to a second key may be one that nobody reads.
 # So _MARK goes ahead to the second key's shard, and _PAIR does nothing unless it finds that mark.
 _MARK = "return redis.call('SET', KEYS[2], '', 'PX', 10000)"
-# Each write's arguments are the old value after a = or else nothing, the length of its change, and that.
+# Makes two writes, the second only if the first was made, and returns how many it made.
+# The keys are those of the two writes, and the mark. Each write then has these arguments:
+# "=" and the old value, or "" for an absent key; the number of words in its command; and those words.
 _PAIR = """if redis.call('DEL', KEYS[3]) == 0 then return -1 end
 local at = 1
 for n = 1, 2 do
@@ -28,6 +31,7 @@ redis.call(ARGV[at + 2], KEYS[n], unpack(ARGV, at + 3, last))
 at = last + 1
 end
 return 2"""
+# What _PAIR returns without its mark. The two writes must then be sent one after the other.
 _NOT_TRIED = -1
 
 
@@ -45,39 +49,52 @@ class RedisStore(ConnectedStore[Node]):
         self._replica_wait_ms = _milliseconds(timeout / 2)
         self._clustered = self._url.topology == "cluster"
         self._prefix = CLUSTER_PREFIX if self._clustered else ""
-        self._reads_together = self._writes_pairs = True
+        # Each is given up, until the next connection, if the keys turn out to lie on several shards.
+        self._can_mget = True
+        self._can_write_pairs = True
 
     def read(self, keys: Sequence[str]) -> list[str | None]:
         if not keys:
             return []
         names = [self._prefix + key for key in keys]
         with self._connected() as node:
-            if self._reads_together:
-                if isinstance(found := node.call_together([["MGET", *names]])[0], list):
+            if self._can_mget:
+                found = node.try_call("MGET", *names)
+                if isinstance(found, list):
                     return found
-                # The keys are in several slots, or their slot is moving. Any other refusal will come again.
-                self._reads_together = False
-            values = node.call_together([["GET", name] for name in names])
-            for number, value in enumerate(values):
-                if importer := self._importer(value):
-                    with closing(importer):
-                        _, values[number] = importer.call_together([["ASKING"], ["GET", names[number]]])
-            return unless_refused(values)
+                # The keys are in several hash slots, or theirs is moving. Any other refusal will come again.
+                self._can_mget = False
+            return self._get_each(node, names)
+
+    def _get_each(self, node: Node, names: list[str]) -> list[str | None]:
+        values = node.pipeline([["GET", name] for name in names])
+        for number, value in enumerate(values):
+            if new_node := self._redirected_to(value):
+                with closing(new_node):
+                    _, values[number] = new_node.pipeline([["ASKING"], ["GET", names[number]]])
+        raise_any_error(values)
+        return values
 
     def write(self, batch: Sequence[Writes]) -> list[int]:
         if not batch:
             return []
         with self._connected() as node:
-            made = self._send(node, batch) if self._writes_pairs else [_NOT_TRIED] * len(batch)
-            if left := [number for number, outcome in enumerate(made) if outcome == _NOT_TRIED]:
-                self._writes_pairs = False
-                for number, outcome in zip(left, super().write([batch[n] for n in left]), strict=True):
+            if not self._can_write_pairs:
+                return super().write(batch)
+            made = self._send(node, batch)
+            not_tried = [number for number, outcome in enumerate(made) if outcome == _NOT_TRIED]
+            if not_tried:
+                self._can_write_pairs = False
+                outcomes = super().write([batch[number] for number in not_tried])
+                for number, outcome in zip(not_tried, outcomes, strict=True):
                     made[number] = outcome
             return made
 
     def clock(self) -> float | None:
-        now = self._ask_if_allowed("TIME")
-        return int(now[0]) + int(now[1]) / 1e6 if now else None
+        reply = self._ask_if_allowed("TIME")
+        if not reply:
+            return None
+        return int(reply[0]) + int(reply[1]) / 1e6
 
     def restored_ago(self) -> float | None:
         # Nothing tells how old the snapshot was, or whether the shutdown saved one: rdb_last_save_time is
@@ -91,7 +108,8 @@ class RedisStore(ConnectedStore[Node]):
     def risks(self) -> list[str]:
         info = self._info()  # Managed Redis has no CONFIG.
         risks = []
-        if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+        policy = info.get("maxmemory_policy", "noeviction")
+        if policy != "noeviction":
             risks.append(
                 f"Redis may evict a lock when its memory runs out: maxmemory-policy is {policy}. "
                 "Set it to noeviction."
@@ -107,55 +125,88 @@ class RedisStore(ConnectedStore[Node]):
             return [made == 1 for made in self._send(node, [[write] for write in writes])]
 
     def _send(self, node: Node, batch: Sequence[Writes]) -> list[int]:
+        """For each item, how many of its writes were made, or `_NOT_TRIED`. Follows a cluster's redirects."""
         outcomes = self._exchange(node, batch)
-        for number, outcome in enumerate(outcomes):
-            if len(batch[number]) == 1 and (importer := self._importer(outcome)):
-                with closing(importer):
-                    (outcomes[number],) = self._exchange(importer, [batch[number]], asking=True)
-        return unless_refused(outcomes)
+        for number, writes in enumerate(batch):
+            if len(writes) > 1:
+                continue
+            if new_node := self._redirected_to(outcomes[number]):
+                with closing(new_node):
+                    (outcomes[number],) = self._exchange(new_node, [writes], asking=True)
+        raise_any_error(outcomes)
+        return outcomes
 
     def _exchange(self, node: Node, batch: Sequence[Writes], asking: bool = False) -> list[Any]:
-        """Each item has its own commands, so that a full server's refusal of one does not stop the others."""
-        commands: list[Command] = [["ASKING"]] if asking else []
-        commands += [command for writes in batch for command in self._commands(writes)]
-        replicas = self._url.replicas if _stores_a_value(batch) else 0
-        commands += [["WAIT", replicas, self._replica_wait_ms]] if replicas else []
-        replies = iter(node.call_together(commands))
+        """Send the batch in one round trip. Returns each item's `_outcome`.
+
+        Each item has its own commands, so that a full server's refusal of one does not stop the others.
+        `asking` is for the node that a cluster has redirected to.
+        """
+        needs_replicas = self._url.replicas > 0 and _stores_a_value(batch)
+        commands: list[Command] = []
         if asking:
-            unless_refused([next(replies)])
-        outcomes = [_outcome(*(next(replies) for _ in writes)) for writes in batch]
-        confirmed = next(replies, 0)
-        if isinstance(confirmed, Refusal) or confirmed < replicas:
-            made = [ws[:n] for ws, n in zip(batch, outcomes, strict=True) if isinstance(n, int) and n > 0]
-            if _stores_a_value(made):
-                self._take_back_adds(node, made, asking)
-                raise confirmed if isinstance(confirmed, Refusal) else _too_few(confirmed, replicas)
+            commands.append(["ASKING"])
+        for writes in batch:
+            commands.extend(self._commands(writes))
+        if needs_replicas:
+            commands.append(["WAIT", self._url.replicas, self._replica_wait_ms])
+
+        replies = iter(node.pipeline(commands))
+        if asking:
+            raise_any_error([next(replies)])
+        outcomes = []
+        for writes in batch:
+            own_replies = [next(replies) for _ in writes]
+            outcomes.append(_outcome(own_replies))
+        if needs_replicas:
+            self._require_replicas(node, next(replies), _writes_made(batch, outcomes), asking)
         return outcomes
 
     def _commands(self, writes: Writes) -> list[Command]:
-        """As many as there are writes."""
-        first, *second = (self._prefix + write.key for write in writes)
-        if second:
-            mark = f"{second[0]}:{os.urandom(8).hex()}"
-            pair: list[str | int] = ["EVAL", _PAIR, 3, first, *second, mark]
-            for write in writes:
-                change = _change(write)
-                pair += ["" if write.old is None else f"={write.old}", len(change), *change]
-            return [["EVAL", _MARK, 2, *second, mark], pair]
-        verb, *arguments = _change(writes[0])
-        if writes[0].old is None:
-            return [[verb, first, *arguments, "NX"]]
-        return [["EVAL", _IF_HOLDS, 1, first, writes[0].old, verb, *arguments]]
+        """The commands for one item. There are as many as it has writes."""
+        if len(writes) > 1:
+            return self._commands_for_pair(writes)
+        (write,) = writes
+        key = self._prefix + write.key
+        verb, *arguments = _change(write)
+        if write.old is None:
+            return [[verb, key, *arguments, "NX"]]
+        return [["EVAL", _IF_HOLDS, 1, key, write.old, verb, *arguments]]
+
+    def _commands_for_pair(self, writes: Writes) -> list[Command]:
+        first_key, second_key = (self._prefix + write.key for write in writes)
+        mark = f"{second_key}:{os.urandom(8).hex()}"
+        pair: list[str | int] = ["EVAL", _PAIR, 3, first_key, second_key, mark]
+        for write in writes:
+            expected = "" if write.old is None else f"={write.old}"
+            change = _change(write)
+            pair += [expected, len(change), *change]
+        return [["EVAL", _MARK, 2, second_key, mark], pair]
+
+    def _require_replicas(
+        self, node: Node, confirmed: int | ErrorReply, made: Sequence[Writes], asking: bool
+    ) -> None:
+        """Raise if a value was stored and too few replicas have it. `confirmed` is the reply to WAIT."""
+        if isinstance(confirmed, int) and confirmed >= self._url.replicas:
+            return
+        if not _stores_a_value(made):
+            return
+        self._take_back_adds(node, made, asking)
+        if isinstance(confirmed, ErrorReply):
+            raise confirmed
+        raise _too_few(confirmed, self._url.replicas)
 
     def _take_back_adds(self, node: Node, made: Sequence[Writes], asking: bool) -> None:
         # The caller will not run these jobs, so the keys must not tell other servers that it does.
-        deletes = [[Write(key, new, None)] for writes in made for key, old, new, _ in writes if old is None]
-        with suppress(Refusal, OSError):
+        adds = [write for writes in made for write in writes if write.old is None]
+        deletes = [[Write(add.key, add.new, None)] for add in adds]
+        with suppress(ErrorReply, OSError):
             self._exchange(node, deletes, asking)
 
-    def _importer(self, reply: object) -> Node | None:
-        """The node that has the key, if the reply says that its slot is moving there."""
-        if not (self._locator and isinstance(reply, Refusal) and reply.code == "ASK" and self._clustered):
+    def _redirected_to(self, reply: object) -> Node | None:
+        """The node that has the key, if the reply says that its hash slot is moving there."""
+        is_redirect = isinstance(reply, ErrorReply) and reply.code == "ASK"
+        if not is_redirect or not self._clustered or not self._locator:
             return None
         host, _, port = str(reply).split()[-1].rpartition(":")
         return self._locator.node_at((host, int(port)))
@@ -165,14 +216,16 @@ class RedisStore(ConnectedStore[Node]):
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def _ask_if_allowed(self, command: str) -> Any:
-        reply = self._ask_if_known(lambda node: node.call_together([[command]])[0])
-        return None if isinstance(reply, Refusal) else reply
+        """The reply, or None if the user may not ask or a proxy does not know the command."""
+        reply = self._ask_if_known(lambda node: node.try_call(command))
+        return None if isinstance(reply, ErrorReply) else reply
 
     def _ping(self, connection: Node) -> None:
-        connection.call_together([["PING"]])
+        connection.try_call("PING")
 
     def _connect(self) -> Node:
-        self._reads_together = self._writes_pairs = True
+        self._can_mget = True
+        self._can_write_pairs = True
         if self._locator:
             return self._locator.connect()
         place = self._url.parts.path if self._url.topology == "unix" else self._url.addresses[0]
@@ -183,19 +236,32 @@ class RedisStore(ConnectedStore[Node]):
 
 
 def _change(write: Write) -> Command:
-    """The command that makes the write, without its key. A full server still accepts PEXPIRE."""
+    """The command that makes the write, without its key."""
     if write.new is None:
         return ["DEL"]
-    ms = _milliseconds(write.ttl)
-    return ["PEXPIRE", ms] if write.new == write.old else ["SET", write.new, "PX", ms]
+    if write.new == write.old:
+        return ["PEXPIRE", _milliseconds(write.ttl)]  # A full server still accepts this.
+    return ["SET", write.new, "PX", _milliseconds(write.ttl)]
 
 
-def _outcome(*replies: Any) -> Any:
-    """SET answers OK or nothing, where a script counts the writes that it made."""
-    *mark, reply = replies
-    if mark and isinstance(mark[0], Refusal):
+def _outcome(replies: list[Any]) -> Any:
+    """What the replies for one item say: how many writes were made, `_NOT_TRIED`, or an `ErrorReply`."""
+    is_pair = len(replies) > 1
+    if is_pair and isinstance(replies[0], ErrorReply):  # Its mark was refused.
         return _NOT_TRIED
-    return 1 if reply == "OK" else reply or 0
+    reply = replies[-1]
+    # SET answers OK or nothing, where a script counts the writes that it made.
+    if reply == "OK":
+        return 1
+    return reply or 0
+
+
+def _writes_made(batch: Sequence[Writes], outcomes: list[Any]) -> list[Writes]:
+    made = []
+    for writes, outcome in zip(batch, outcomes, strict=True):
+        if isinstance(outcome, int) and outcome > 0:
+            made.append(writes[:outcome])
+    return made
 
 
 def _stores_a_value(batch: Sequence[Writes]) -> bool:

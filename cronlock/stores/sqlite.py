@@ -8,10 +8,11 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import Any, Protocol
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import Writes
+from cronlock.stores._base import Writes, write_in_order
 from cronlock.stores._connected import full
 from cronlock.stores._folder import open_folder_of, others_can_write
 from cronlock.stores._paths import explain_denial, explain_os_error
@@ -66,10 +67,11 @@ class SqliteStore(SqlStore[_Connection]):
     def _connect(self) -> _Connection:
         folder, name = open_folder_of(self._path)
         with closing(folder):
-            state = os.fstat(folder.descriptor)
+            facts = os.fstat(folder.descriptor)
             with _creating, suppress(FileExistsError):
-                _create(folder.descriptor, name, state)
-            if os.geteuid() == 0 and (folder.exposed or state.st_uid != 0 or others_can_write(state)):
+                _create(folder.descriptor, name, facts)
+            others_can_interfere = folder.exposed or facts.st_uid != 0 or others_can_write(facts)
+            if os.geteuid() == 0 and others_can_interfere:
                 from cronlock.stores._sqlite_confined import ConfinedConnection
 
                 return ConfinedConnection(folder.descriptor, name, self._path, self._timeout)
@@ -87,12 +89,9 @@ class SqliteStore(SqlStore[_Connection]):
         return Result(*connection.run(statement, {**values, "names": names, "now": time.time()}))
 
     def _transact(self, connection: _Connection, batch: Sequence[Writes]) -> list[int]:
-        made = []
+        write_one = partial(self._execute_write, connection)
         with _transaction(connection):
-            for first, *second in batch:
-                won = self._execute_write(connection, first)
-                made.append(won + self._execute_write(connection, second[0]) if won and second else won)
-        return made
+            return [write_in_order(writes, write_one) for writes in batch]
 
     def _lacks_table(self, error: Exception) -> bool:
         return "no such table: cronlock_locks" in str(error)
@@ -122,18 +121,17 @@ class SqliteStore(SqlStore[_Connection]):
         return all(os.access(path, os.W_OK) for path in needed if os.path.exists(path))
 
 
-def _create(folder: int, name: str, folder_state: os.stat_result) -> None:
-    """The file is private, unless its folder is shared. SQLite gives the journal the same mode."""
-    for_everyone = folder_state.st_mode & stat.S_IWOTH
-    file = os.open(
-        name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666 if for_everyone else 0o600, dir_fd=folder
-    )
+def _create(folder: int, name: str, folder_facts: os.stat_result) -> None:
+    """Make the empty file: private, unless its folder is shared. SQLite gives the journal the same mode."""
+    for_everyone = folder_facts.st_mode & stat.S_IWOTH
+    mode = 0o666 if for_everyone else 0o600
+    file = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
     with suppress(OSError):
         if os.geteuid() == 0:
             # One run by root must not lock the folder's usual user out.
-            os.fchown(file, folder_state.st_uid, folder_state.st_gid)
-        if others_can_write(folder_state) and not for_everyone:
-            os.fchown(file, -1, folder_state.st_gid)
+            os.fchown(file, folder_facts.st_uid, folder_facts.st_gid)
+        if others_can_write(folder_facts) and not for_everyone:
+            os.fchown(file, -1, folder_facts.st_gid)
             os.fchmod(file, 0o660)
     os.close(file)
 

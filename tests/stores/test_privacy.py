@@ -154,7 +154,7 @@ def test_sqlites_journal_stays_in_its_folder_when_the_path_changes(home, roots, 
         ("named", 0o755, 0o755),
     ],
 )
-def test_a_default_store_that_the_last_release_left_open_is_closed(
+def test_a_default_store_that_everybody_can_read_is_closed(
     tmp_path, monkeypatch, connect, key, name, before, after
 ):
     monkeypatch.setenv("CRONLOCK_STATE_DIR", str(tmp_path))

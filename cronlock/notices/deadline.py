@@ -11,7 +11,10 @@ class PartlyRefused(str):
 
 
 def trouble_within(seconds: float, send: Callable[[], str | None]) -> str | None:
-    """What went wrong. A socket's timeout would cover neither the name lookup nor a reply that drips."""
+    """Call `send` with a hard deadline. Returns what went wrong, or None.
+
+    A socket's timeout would cover neither the name lookup nor a reply that drips.
+    """
     try:
         return within(seconds + 0.5, send)
     except Exception as error:
@@ -19,7 +22,7 @@ def trouble_within(seconds: float, send: Callable[[], str | None]) -> str | None
 
 
 def in_words(error: BaseException, seconds: float) -> str:
-    """Only the system's own words: a library's may quote the URL."""
+    """The error for a message. It takes only the system's own words: a library's may quote the URL."""
     if isinstance(error, TimeoutError) or isinstance(error.__context__, TimeoutError):
         return f"no answer in {duration(seconds)}"
     if isinstance(error, ConnectionError) and not error.strerror:

@@ -28,14 +28,16 @@ class _NoRedirects(HTTPRedirectHandler):
 def post_json(
     url: SplitResult, fields: object, seconds: float, authorization: str | None = None
 ) -> str | None:
-    """What went wrong, in words that hold no part of the URL."""
+    """Send the fields. Returns what went wrong, in words that hold no part of the URL, or None."""
 
     def post() -> str | None:
         try:
             request(url, seconds, json.dumps(fields).encode(), authorization)
         except HTTPError as error:
             error.close()
-            return f"HTTP status {error.code}{', and redirects are not followed' if error.code < 400 else ''}"
+            if error.code < 400:
+                return f"HTTP status {error.code}, and redirects are not followed"
+            return f"HTTP status {error.code}"
         except (OSError, HTTPException) as error:
             return in_words(cause_of(error), seconds)
         return None
@@ -46,16 +48,18 @@ def post_json(
 def request(
     url: SplitResult, seconds: float, json_body: bytes | None = None, authorization: str | None = None
 ) -> None:
-    address = url._replace(
-        netloc=url.netloc.rpartition("@")[2], path=_ascii(url.path), query=_ascii(url.query)
-    ).geturl()
+    """A GET, or with `json_body` a POST. A login in the URL is sent as basic authentication."""
+    _login, _, host = url.netloc.rpartition("@")
+    address = url._replace(netloc=host, path=_ascii(url.path), query=_ascii(url.query)).geturl()
     logins = HTTPPasswordMgrWithPriorAuth()
     if url.username is not None:
         login = unquote(url.username), unquote(url.password or "")
         logins.add_password(None, address, *login, is_authenticated=True)
     headers = {"User-Agent": f"cronlock/{__version__}"}
-    headers |= {"Content-Type": "application/json"} if json_body else {}
-    headers |= {"Authorization": authorization} if authorization else {}
+    if json_body:
+        headers["Content-Type"] = "application/json"
+    if authorization:
+        headers["Authorization"] = authorization
     # Only the proxy variables: asking macOS for its own settings can crash a process that has forked.
     opener = build_opener(
         ProxyHandler(getproxies_environment()),
@@ -66,7 +70,10 @@ def request(
 
 
 def cause_of(error: Exception) -> Exception:
-    return error.reason if isinstance(error, URLError) and isinstance(error.reason, OSError) else error
+    """The system's error, if urllib has wrapped one."""
+    if isinstance(error, URLError) and isinstance(error.reason, OSError):
+        return error.reason
+    return error
 
 
 def _ascii(text: str) -> str:

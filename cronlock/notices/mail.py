@@ -25,14 +25,17 @@ def send_mail(
     seconds: float,
     warn: Callable[[str], None],
 ) -> str | None:
-    """What went wrong. It raises nothing, and takes about `seconds` at most. No `smtp` means sendmail."""
+    """Send through `smtp`, or without it through sendmail. Returns what went wrong, or None.
+
+    It raises nothing, and takes about `seconds` at most.
+    """
 
     def send() -> str | None:
-        # sendmail knows a better default for the sender.
-        shown_sender = sender or (f"cronlock@{os.uname().nodename}" if smtp else None)
-        message = _compose(recipients, subject, body, shown_sender)
         if smtp:
+            message = _compose(recipients, subject, body, sender or f"cronlock@{os.uname().nodename}")
             return send_by_smtp(message, smtp, seconds, warn)
+        # sendmail knows a better default for the sender.
+        message = _compose(recipients, subject, body, sender)
         return _by_sendmail(message, recipients, sender, seconds)
 
     return trouble_within(seconds, send)
@@ -49,7 +52,8 @@ def _compose(recipients: Sequence[str], subject: str, body: str, sender: str | N
     message["Date"] = formatdate()
     message["Message-ID"] = make_msgid(domain=os.uname().nodename)
     message["Auto-Submitted"] = "auto-generated"
-    message.set_content(without_sequences(body).replace("\0", "").encode(errors="replace").decode())
+    text = without_sequences(body).replace("\0", "")
+    message.set_content(text.encode(errors="replace").decode())  # Without lone surrogates.
     return message
 
 
@@ -58,18 +62,28 @@ def _by_sendmail(message: EmailMessage, to: Sequence[str], sender: str | None, s
     program = shutil.which("sendmail", path=f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/usr/lib")
     if not program:
         return "this server has no sendmail. Install one, or give the schedule an 'smtp' URL"
-    command, quiet = [program, "-i", *(["-f", sender] if sender else [])], subprocess.DEVNULL
-    mail, deadline, refused = bytes(message), time.monotonic() + seconds, dict[str, int]()
+    command = [program, "-i"]
+    if sender:
+        command += ["-f", sender]
+    mail = bytes(message)
+    deadline = time.monotonic() + seconds
+    refused: dict[str, int] = {}
     # One by one, because an exit status cannot say which addresses got the mail.
     for address in to:
-        try:
-            left = deadline - time.monotonic()
-            done = subprocess.run([*command, address], input=mail, stdout=quiet, stderr=quiet, timeout=left)
-        except subprocess.TimeoutExpired:
-            raise TimeoutError from None
-        if done.returncode:
-            refused[address] = done.returncode
+        status = _run_sendmail([*command, address], mail, deadline - time.monotonic())
+        if status != 0:
+            refused[address] = status
     if not refused:
         return None
     trouble = f"sendmail ended with exit status {max(refused.values())}"
-    return trouble if refused.keys() == set(to) else PartlyRefused(f"{trouble} for {', '.join(refused)}")
+    if set(refused) == set(to):
+        return trouble
+    return PartlyRefused(f"{trouble} for {', '.join(refused)}")
+
+
+def _run_sendmail(command: list[str], mail: bytes, seconds: float) -> int:
+    quiet = subprocess.DEVNULL
+    try:
+        return subprocess.run(command, input=mail, stdout=quiet, stderr=quiet, timeout=seconds).returncode
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None

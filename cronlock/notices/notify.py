@@ -17,37 +17,65 @@ def ping_start(job: Job, warn: Warn) -> None:
 
 
 def notify_end(job: Job, run: Run, tail: str, smtp: SplitResult | None, warn: Warn) -> None:
-    succeeded = run.outcome == Outcome.SUCCEEDED
-    if ping := job.ping:
-        status = _below(ping.healthcheck, "0" if succeeded else str(run.exit_code or 1))
-        for url in [status, ping.on_success if succeeded else ping.on_failure, ping.after]:
-            _ping(job, url, warn)
-    if (email := job.email) and {"failure": not succeeded, "output": bool(tail), "always": True}[email.on]:
-        from cronlock.notices.deadline import PartlyRefused
-        from cronlock.notices.mail import send_mail
+    """Send the pings and the mail that the job asks for after this run. `tail` is the end of its output."""
+    _ping_end(job, run, warn)
+    _mail_end(job, run, tail, smtp, warn)
 
-        subject = f"cronlock: {run.job} {run.outcome.replace('_', ' ')} on {run.server}"
-        facts = f"{run.job}: {run.in_words()}\nServer: {run.server}\nSlot: {iso(run.slot)}\nRun: {run.run_id}"
-        body, sender = f"{facts}\n\n{tail or '(no output)'}", email.from_[0] if email.from_ else None
-        seconds = _time_limit(job)
-        if trouble := send_mail(
-            email.to, subject, body, sender=sender, smtp=smtp, seconds=seconds, warn=warn
-        ):
-            outcome = "did not reach everyone" if isinstance(trouble, PartlyRefused) else "was not sent"
-            warn(f"its mail {outcome}: {trouble}")
+
+def _ping_end(job: Job, run: Run, warn: Warn) -> None:
+    if not job.ping:
+        return
+    if run.outcome == Outcome.SUCCEEDED:
+        _ping(job, _below(job.ping.healthcheck, "0"), warn)
+        _ping(job, job.ping.on_success, warn)
+    else:
+        _ping(job, _below(job.ping.healthcheck, str(run.exit_code or 1)), warn)
+        _ping(job, job.ping.on_failure, warn)
+    _ping(job, job.ping.after, warn)
+
+
+def _mail_end(job: Job, run: Run, tail: str, smtp: SplitResult | None, warn: Warn) -> None:
+    email = job.email
+    if not email or not _calls_for_mail(email.on, run, tail):
+        return
+    from cronlock.notices.deadline import PartlyRefused
+    from cronlock.notices.mail import send_mail
+
+    subject = f"cronlock: {run.job} {run.outcome.replace('_', ' ')} on {run.server}"
+    facts = f"{run.job}: {run.in_words()}\nServer: {run.server}\nSlot: {iso(run.slot)}\nRun: {run.run_id}"
+    body = f"{facts}\n\n{tail or '(no output)'}"
+    sender = email.from_[0] if email.from_ else None
+    trouble = send_mail(
+        email.to, subject, body, sender=sender, smtp=smtp, seconds=_time_limit(job), warn=warn
+    )
+    if isinstance(trouble, PartlyRefused):
+        warn(f"its mail did not reach everyone: {trouble}")
+    elif trouble:
+        warn(f"its mail was not sent: {trouble}")
+
+
+def _calls_for_mail(on: str, run: Run, tail: str) -> bool:
+    if on == "failure":
+        return run.outcome != Outcome.SUCCEEDED
+    if on == "output":
+        return bool(tail)
+    return on == "always"
 
 
 def _below(url: SplitResult | None, name: str) -> SplitResult | None:
+    """The URL with one more name at the end of its path."""
     return url._replace(path=f"{url.path.rstrip('/')}/{name}") if url else None
 
 
 def _ping(job: Job, url: SplitResult | None, warn: Warn) -> None:
-    if url:
-        from cronlock.notices.ping import send_ping
+    if not url:
+        return
+    from cronlock.notices.ping import send_ping
 
+    if trouble := send_ping(url, _time_limit(job)):
         # The path, the query and the login are all secrets.
-        if trouble := send_ping(url, _time_limit(job)):
-            warn(f"its ping to {url.netloc.rpartition('@')[2]} failed: {trouble}")
+        _login, _, host = url.netloc.rpartition("@")
+        warn(f"its ping to {host} failed: {trouble}")
 
 
 def _time_limit(job: Job) -> float:

@@ -13,23 +13,34 @@ _PAUSES = (0.5, 1.0)
 
 
 def send_ping(url: SplitResult, seconds: float) -> str | None:
-    """What went wrong, in words that hold no part of the URL. All the tries together get `seconds`."""
+    """Request the URL. Returns what went wrong, in words that hold no part of it, or None.
+
+    All the tries together get `seconds`.
+    """
     return trouble_within(seconds, lambda: _keep_trying(url, seconds))
 
 
 def _keep_trying(url: SplitResult, seconds: float) -> str | None:
+    deadline = time.monotonic() + seconds
     # The first try gets half the time, so that a connection that hangs leaves room for another.
-    deadline, patience, pauses = time.monotonic() + seconds, seconds / 2, list(_PAUSES)
+    patience = seconds / 2
+    pauses = list(_PAUSES)
     while True:
         try:
             request(url, patience)
             return None
         except HTTPError as error:
             error.close()
-            trouble, may_pass = f"HTTP status {error.code}", error.code in (408, 429) or error.code >= 500
+            trouble = f"HTTP status {error.code}"
+            is_temporary = error.code in (408, 429) or error.code >= 500
         except (OSError, HTTPException) as error:
             cause = cause_of(error)
-            trouble, may_pass = in_words(cause, seconds), not isinstance(cause, SSLCertVerificationError)
-        if not may_pass or not pauses or (patience := deadline - time.monotonic() - pauses[0]) <= 0:
+            trouble = in_words(cause, seconds)
+            is_temporary = not isinstance(cause, SSLCertVerificationError)
+        if not is_temporary or not pauses:
             return trouble
-        time.sleep(pauses.pop(0))
+        pause = pauses.pop(0)
+        patience = deadline - time.monotonic() - pause
+        if patience <= 0:
+            return trouble
+        time.sleep(pause)

@@ -12,11 +12,14 @@ from urllib.parse import SplitResult, unquote_to_bytes
 from cronlock.notices.deadline import PartlyRefused
 
 _PORTS = {"smtp": 25, "smtps": 465, "smtp+starttls": 587}
+# The server's codes during a login.
+_GO_ON = 334
+_LOGGED_IN = 235
 Warn = Callable[[str], None]
 
 
 def send_by_smtp(message: EmailMessage, url: SplitResult, seconds: float, warn: Warn) -> str | None:
-    """What went wrong."""
+    """Send the message. Returns what the server refused, or None. Errors of the network are raised."""
     host = url.hostname
     try:
         with closing(_connect(url, seconds, warn)) as server:
@@ -41,37 +44,55 @@ def send_by_smtp(message: EmailMessage, url: SplitResult, seconds: float, warn: 
 
 
 def _connect(url: SplitResult, seconds: float, warn: Warn) -> smtplib.SMTP:
-    host, port, verified = url.hostname or "", url.port or _PORTS[url.scheme], ssl.create_default_context()
+    host = url.hostname or ""
+    port = url.port or _PORTS[url.scheme]
+    tls = ssl.create_default_context()
     if url.scheme == "smtps":
-        return smtplib.SMTP_SSL(host, port, timeout=seconds, context=verified)
-    server, weakness = smtplib.SMTP(host, port, timeout=seconds), None
-    server.ehlo_or_helo_if_needed()
+        return smtplib.SMTP_SSL(host, port, timeout=seconds, context=tls)
+
+    def connect() -> smtplib.SMTP:
+        return smtplib.SMTP(host, port, timeout=seconds)
+
     if url.scheme == "smtp+starttls":
-        server.starttls(context=verified)
-    elif not server.has_extn("starttls"):
-        weakness = "in clear text, because that server offers no STARTTLS"
-    else:
-        try:
-            server.starttls(context=verified)
-        except ssl.SSLCertVerificationError:
-            # Many relays sign their own certificate. smtp:// allows clear text, and this is no worse.
-            server.close()
-            verified.check_hostname, verified.verify_mode = False, ssl.CERT_NONE
-            server = smtplib.SMTP(host, port, timeout=seconds)
-            server.starttls(context=verified)
-            weakness = "although its certificate cannot be verified"
-        except (ssl.SSLError, smtplib.SMTPResponseException):
-            if url.username:
-                raise
-            server.close()  # Its TLS is broken or too old, and there is no password to protect.
-            server = smtplib.SMTP(host, port, timeout=seconds)
+        server = connect()
+        server.starttls(context=tls)
+        return server
+    server, weakness = _connect_with_best_tls(connect, tls, has_password=bool(url.username))
     if weakness and url.username and not _is_on_this_machine(server):
         warn(f"the mail password goes to {host} {weakness}. Use smtp+starttls:// or smtps:// to forbid that")
     return server
 
 
+def _connect_with_best_tls(
+    connect: Callable[[], smtplib.SMTP], tls: ssl.SSLContext, has_password: bool
+) -> tuple[smtplib.SMTP, str | None]:
+    """For smtp://, which takes what it can get. Also returns how a password would be exposed, if it would."""
+    server = connect()
+    server.ehlo_or_helo_if_needed()
+    if not server.has_extn("starttls"):
+        return server, "in clear text, because that server offers no STARTTLS"
+    try:
+        server.starttls(context=tls)
+    except ssl.SSLCertVerificationError:
+        # Many relays sign their own certificate. smtp:// allows clear text, and this is no worse.
+        server.close()
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
+        server = connect()
+        server.starttls(context=tls)
+        return server, "although its certificate cannot be verified"
+    except (ssl.SSLError, smtplib.SMTPResponseException):
+        if has_password:
+            raise
+        server.close()  # Its TLS is broken or too old, and there is no password to protect.
+        return connect(), None
+    return server, None
+
+
 def _is_on_this_machine(server: smtplib.SMTP) -> bool:
-    return bool(server.sock and ip_address(server.sock.getpeername()[0]).is_loopback)
+    if not server.sock:
+        return False
+    return ip_address(server.sock.getpeername()[0]).is_loopback
 
 
 def _log_in(server: smtplib.SMTP, user: bytes, password: bytes) -> None:
@@ -80,10 +101,15 @@ def _log_in(server: smtplib.SMTP, user: bytes, password: bytes) -> None:
         return
     # smtplib takes only ASCII, but the protocol carries UTF-8 (RFC 4616).
     server.ehlo_or_helo_if_needed()
-    is_plain = "PLAIN" in server.esmtp_features.get("auth", "").upper().split()
-    code, reply = server.docmd("AUTH", "PLAIN" if is_plain else "LOGIN")
-    for answer in [b"\0%s\0%s" % (user, password)] if is_plain else [user, password]:
-        if code == 334:
+    if "PLAIN" in server.esmtp_features.get("auth", "").upper().split():
+        mechanism = "PLAIN"
+        answers = [b"\0%s\0%s" % (user, password)]
+    else:
+        mechanism = "LOGIN"
+        answers = [user, password]
+    code, reply = server.docmd("AUTH", mechanism)
+    for answer in answers:
+        if code == _GO_ON:
             code, reply = server.docmd(b64encode(answer).decode())
-    if code != 235:
+    if code != _LOGGED_IN:
         raise smtplib.SMTPAuthenticationError(code, reply)

@@ -15,13 +15,13 @@ from typing import NamedTuple
 
 from cronlock.crontab.edit import Crontab
 from cronlock.crontab.passwords import may_hold_password
-from cronlock.crontab.run_line import Run
+from cronlock.crontab.run_line import RunLine
 from cronlock.crontab.shell import quote
 from cronlock.errors import Invalid
 from cronlock.machine import private_folder, state_dir
 
 _FOLDER = "backend-urls"
-_OURS = re.compile(rf"@(/.*/{_FOLDER}/[0-9a-f]{{16}})")
+_OURS = re.compile(rf"@/.*/{_FOLDER}/[0-9a-f]{{16}}")
 
 
 class BackendFile(NamedTuple):
@@ -34,7 +34,10 @@ class BackendFile(NamedTuple):
 
     @contextmanager
     def saved(self) -> Iterator[None]:
-        """It must be there before the line that reads it, and is put back if the line cannot be written."""
+        """Write the file, and put back what was there if the block cannot write the crontab.
+
+        The file must be there before the line that reads it.
+        """
         before = _read(self.path)
         _write(self.path, self.url)
         try:
@@ -48,28 +51,31 @@ class BackendFile(NamedTuple):
 
 
 def backend_file(schedule_path: str, url: str | None) -> BackendFile | None:
-    """None for a URL that may stand in the line."""
+    """The file that this schedule's URL needs. None for a URL that may stand in the line."""
     if not url or not may_hold_password(url):
         return None
     name = hashlib.sha256(os.fsencode(schedule_path)).hexdigest()[:16]
     return BackendFile(os.path.join(state_dir(), _FOLDER, name), url)
 
 
-def login_url_of(run: Run) -> str | None:
+def login_url_of(line: RunLine) -> str | None:
     """The URL with a login that an installed line uses, whether it stands in the line or in our file."""
-    value = run.settings.get("--backend") or run.settings.get("CRONLOCK_BACKEND", "")
+    value = line.settings.get("--backend") or line.settings.get("CRONLOCK_BACKEND", "")
     if value.startswith("@"):
-        return _read(value[1:])
+        return _read(value.removeprefix("@"))
     # In any other spelling the shell may fill in a part of it.
-    return value if may_hold_password(value) and quote(value) in run.entry.text else None
+    if may_hold_password(value) and quote(value) in line.entry.text:
+        return value
+    return None
 
 
 def remove_unused(old: Crontab, new_text: str) -> None:
-    for run in old.runs:
-        found = _OURS.fullmatch(run.settings.get("CRONLOCK_BACKEND", ""))
-        if found and quote(found[0]) not in new_text:
+    """Remove the files that the old crontab's lines read, and the new one's do not."""
+    for line in old.run_lines:
+        value = line.settings.get("CRONLOCK_BACKEND", "")
+        if _OURS.fullmatch(value) and quote(value) not in new_text:
             with suppress(OSError):
-                os.remove(found[1])
+                os.remove(value.removeprefix("@"))
 
 
 def _read(path: str) -> str | None:

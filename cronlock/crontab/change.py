@@ -13,9 +13,11 @@ from cronlock.crontab.system import file_that_ticks, read_system_crontabs
 from cronlock.errors import Invalid
 from cronlock.schedule.load import load, without_file
 from cronlock.schedule.locate import NoSchedule, candidates, locate
+from cronlock.schedule.settings import Schedule
 
 
 class Change(NamedTuple):
+    # "added", "updated" or "unchanged", or for a removal "removed" or "absent".
     action: str
     schedule: str
     old: Crontab
@@ -34,40 +36,66 @@ class Change(NamedTuple):
 
 
 def addition(config: str | None, backend: str | None, namespace: str | None) -> Change:
+    """The change that makes cron run the schedule every minute."""
     path = absolute(locate(config))
-    if os.path.exists(path) and not os.path.isfile(path):
-        raise Invalid(f"{path} is not an ordinary file, so cron could not read it. Name one with -c")
-    schedule = load(path, backend)
-    if schedule.problems:
-        raise Invalid("\n".join([*schedule.problems, "Nothing was installed. Mend the schedule first"]))
+    schedule = _load_for_cron(path, backend)
     home = owner().pw_dir
     crontab = Crontab(read_crontab(), [path], home)
-    if not backend and crontab.runs and schedule.backend == without_file(None).backend:
-        # Without the old line's backend, this server would lock on its own and run every job.
-        backend = login_url_of(crontab.runs[0])
+    backend = backend or _backend_to_keep(crontab, schedule)
     file = backend_file(path, backend)
     cron_home = crontab.variables.get("HOME", home)
     wanted = invocation(path, f"@{file.path}" if file else backend, namespace, cron_home)
     line = crontab.shown(wanted)
 
     system = read_system_crontabs([path])
-    doubled = [text for name in system for text in doubled_jobs(schedule, system[name], name)]
-    doubled += doubled_jobs(schedule, crontab)
-    if not crontab.runs and (ticking := file_that_ticks(system)):
+    doubled = _all_doubled_jobs(schedule, crontab, system)
+    ticking = file_that_ticks(system)
+    if ticking and not crontab.run_lines:
         advice = "Your crontab gets no line, or jobs would run twice. To change that line, edit the file"
         warnings = [*_system_lines({ticking: system[ticking]}, advice), *doubled]
         return Change("unchanged", path, crontab, crontab.text, warnings, line, installed_in=ticking)
 
     text = crontab.with_line(wanted)
-    is_same = text == crontab.text and (not file or file.is_saved)
-    action = "unchanged" if is_same else "updated" if crontab.runs else "added"
-    twice = _system_lines(system, "With your crontab's line too, jobs can run twice. Remove one of the two")
-    return Change(
-        action, path, crontab, text, [*pitfalls(schedule, crontab, wanted), *twice, *doubled], line, file
-    )
+    advice = "With your crontab's line too, jobs can run twice. Remove one of the two"
+    warnings = [*pitfalls(schedule, crontab, wanted), *_system_lines(system, advice), *doubled]
+    return Change(_action(crontab, text, file), path, crontab, text, warnings, line, file)
+
+
+def _load_for_cron(path: str, backend: str | None) -> Schedule:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise Invalid(f"{path} is not an ordinary file, so cron could not read it. Name one with -c")
+    schedule = load(path, backend)
+    if schedule.problems:
+        raise Invalid("\n".join([*schedule.problems, "Nothing was installed. Mend the schedule first"]))
+    return schedule
+
+
+def _backend_to_keep(crontab: Crontab, schedule: Schedule) -> str | None:
+    """The old line's backend, if the schedule names none.
+
+    Without it, this server would lock on its own and run every job.
+    """
+    if crontab.run_lines and schedule.backend == without_file(None).backend:
+        return login_url_of(crontab.run_lines[0])
+    return None
+
+
+def _all_doubled_jobs(schedule: Schedule, own: Crontab, system: dict[str, Crontab]) -> list[str]:
+    warnings: list[str] = []
+    for file, crontab in system.items():
+        warnings.extend(doubled_jobs(schedule, crontab, file))
+    warnings.extend(doubled_jobs(schedule, own))
+    return warnings
+
+
+def _action(old: Crontab, new_text: str, file: BackendFile | None) -> str:
+    if new_text == old.text and (file is None or file.is_saved):
+        return "unchanged"
+    return "updated" if old.run_lines else "added"
 
 
 def removal(config: str | None) -> Change:
+    """The change that takes the schedule's lines out, even if its file is gone."""
     try:
         paths = [absolute(locate(config))]
     except NoSchedule:
@@ -75,14 +103,15 @@ def removal(config: str | None) -> Change:
     home = owner().pw_dir
     crontab = Crontab(read_crontab(), paths, home)
     warnings = _system_lines(read_system_crontabs(paths), "To stop that too, remove the line from that file")
-    if not crontab.runs:
+    if not crontab.run_lines:
         return Change("absent", paths[0], crontab, crontab.text, warnings)
-    return Change("removed", crontab.runs[0].schedule(home), crontab, crontab.without_line(), warnings)
+    return Change("removed", crontab.run_lines[0].schedule(home), crontab, crontab.without_line(), warnings)
 
 
 def _system_lines(system: dict[str, Crontab], advice: str) -> list[str]:
+    """A warning for each line of a system crontab that runs the schedule."""
     return [
-        f"line {run.entry.line} of {file} runs this schedule as {run.entry.user}. {advice}"
+        f"line {line.entry.line} of {file} runs this schedule as {line.entry.user}. {advice}"
         for file, crontab in system.items()
-        for run in crontab.runs
+        for line in crontab.run_lines
     ]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cronlock.crontab.jobs import CRON_VARIABLES, Keys, job_keys, remark_on
 from cronlock.crontab.lines import Entry, Unreadable, Variable, read_lines
 from cronlock.crontab.names import name_entries
-from cronlock.crontab.run_line import find_run
+from cronlock.crontab.run_line import find_run_line
 from cronlock.errors import Invalid
 
 MAX_BYTES = 1 << 20
@@ -47,13 +47,15 @@ def convert(data: bytes, *, system: bool, owner: str) -> Conversion:
 
 
 def _job(entry: Entry, owner: str, notes: list[Note]) -> Keys | None:
+    """The entry's keys, or None if it is left out. What there is to say about it is added to `notes`."""
+
     def remark(text: str) -> None:
         notes.append(Note(entry.line, text))
 
     if entry.timing.lower() == "@reboot":
         remark("left out: @reboot is an event, not a time. Keep this line in the crontab")
         return None
-    if find_run(entry):
+    if find_run_line(entry):
         remark("left out: it starts `cronlock run` itself. Keep this line in the crontab")
         return None
     if not entry.user and _starts_with_a_user(entry):
@@ -66,13 +68,17 @@ def _job(entry: Entry, owner: str, notes: list[Note]) -> Keys | None:
 
 
 def _starts_with_a_user(entry: Entry) -> bool:
-    first, *others = entry.text.split() or [""]
+    words = entry.text.split()
+    if len(words) < 2:
+        return False
+    user, _, _group = words[0].partition(":")
     try:
-        pwd.getpwnam(first.partition(":")[0])
+        pwd.getpwnam(user)
     except KeyError:
         return False
     # Some programs have a user of the same name: mail, mysql, sync.
-    return bool(others) and not shutil.which(first, path=entry.variables.get("PATH", CRON_VARIABLES["PATH"]))
+    path = entry.variables.get("PATH", CRON_VARIABLES["PATH"])
+    return shutil.which(words[0], path=path) is None
 
 
 def _decoded(data: bytes) -> str:
@@ -87,6 +93,7 @@ def _decoded(data: bytes) -> str:
 
 
 def _bounded(items: Iterator[Entry | Variable | Unreadable]) -> Iterator[Entry | Variable | Unreadable]:
+    """The same items. Raises `Invalid` once their variables would make the schedule too large."""
     repeated = 0
     for item in items:
         if isinstance(item, Entry):

@@ -26,7 +26,7 @@ _NOT_TEXT = re.compile("[\ud800-\udfff]")
 
 
 def job_keys(entry: Entry, owner: str, remark: Callable[[str], None]) -> Keys:
-    """Everything but the name. Raises `Invalid` for a line that cannot become a job."""
+    """All the job's keys but its name. Raises `Invalid` for a line that cannot become a job."""
     _refuse_the_impossible(entry)
     for difference in differences(entry):
         remark(difference)
@@ -42,11 +42,14 @@ def job_keys(entry: Entry, owner: str, remark: Callable[[str], None]) -> Keys:
     if entry.user:
         keys["user"] = entry.user
     keys["cwd"] = entry.variables.get("HOME") or _home(entry.user, remark)
+    keys |= _mail(entry, owner)
     passed_on = {name: value for name, value in entry.variables.items() if name not in _NOT_PASSED_ON}
-    return {**keys, **_mail(entry, owner), "env": CRON_VARIABLES | passed_on}
+    keys["env"] = CRON_VARIABLES | passed_on
+    return keys
 
 
 def command_of(entry: Entry) -> str | list[str]:
+    """The job's `command`. The text after a % reaches it as a here-document."""
     command, stdin = split_input(entry.text)
     if not command.rstrip(" \t").endswith("\\"):
         command = command.rstrip(" \t")
@@ -63,19 +66,26 @@ def command_of(entry: Entry) -> str | list[str]:
 
 def remark_on(variable: Variable) -> str | None:
     """What to know about a variable that is not carried over just as it worked."""
-    name, value = variable.name, variable.value
+    name = variable.name
+    value = variable.value
     if name in _NOT_PASSED_ON:
         return f"{name} is left out: a crontab cannot set it"
     if name in ("CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING"):
         return f"{name} reaches the jobs, but has no effect on cronlock's mail"
-    if name in ("MAILTO", "MAILFROM") and value and not _are_addresses(value):
-        effect = "The jobs below send no mail" if name == "MAILTO" else "The default sender is used"
-        return f"{name} is not a list of mail addresses. {effect}; see the key 'email'"
+    if name in ("MAILTO", "MAILFROM"):
+        return _remark_on_addresses(name, value)
     if name == "RANDOM_DELAY" and value != "0" and not _random_delay(value):
         return "RANDOM_DELAY is not a number of minutes, so it delays nothing. See the key 'jitter'"
     if name in ("CRON_TZ", "RANDOM_DELAY") and value:
         return f"{name} is followed, as cronie does. Debian's cron ignores it: coming from there, remove it"
     return None
+
+
+def _remark_on_addresses(name: str, value: str) -> str | None:
+    if not value or _are_addresses(value):
+        return None
+    effect = "The jobs below send no mail" if name == "MAILTO" else "The default sender is used"
+    return f"{name} is not a list of mail addresses. {effect}; see the key 'email'"
 
 
 def _refuse_the_impossible(entry: Entry) -> None:
@@ -93,7 +103,8 @@ def _refuse_the_impossible(entry: Entry) -> None:
             find_zone(zone)
         except Invalid as error:
             raise Invalid(f"its CRON_TZ {quoted(zone)} is {error}") from None
-    if not split_input(entry.text)[0].strip():
+    command, _stdin = split_input(entry.text)
+    if not command.strip():
         raise Invalid("it has no command before the %")
     if entry.text.startswith("-"):
         raise Invalid("its command starts with an option. For cronie's -n, drop it and use 'on: failure'")
@@ -124,8 +135,12 @@ def _mail(entry: Entry, owner: str) -> Keys:
         return {"output": os.devnull}
     if not _are_addresses(to):
         return {}
+    email = {"to": to}
     sender = entry.variables.get("MAILFROM", "")
-    return {"email": {"to": to, **({"from": sender} if _are_addresses(sender) else {}), "on": "output"}}
+    if _are_addresses(sender):
+        email["from"] = sender
+    email["on"] = "output"
+    return {"email": email}
 
 
 def _are_addresses(text: str) -> bool:

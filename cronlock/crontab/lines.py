@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 _VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s="']+)[ \t]*=(.*)""")
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|(?!["']).*""")
-_ENTRY = re.compile(r"(-?)(@\S+|(?:[\d*?~]|H\b)\S*(?:[ \t]+\S+){4})[ \t]+(\S.*)")
+_ENTRY = re.compile(
+    r"(?P<unlogged>-?)(?P<timing>@\S+|(?:[\d*?~]|H\b)\S*(?:[ \t]+\S+){4})[ \t]+(?P<text>\S.*)"
+)
 _USER_AND_COMMAND = re.compile(r"(\w[\w.@-]*\$?)(?::([\w./-]+))?[ \t]+(\S.*)")
 # A weekday or a year, where the command or its user should begin.
 _NUMBER = r"(\d+|(?i:sun|mon|tue|wed|thu|fri|sat))"
@@ -17,12 +19,17 @@ _ANACRON = re.compile(r"(@[a-zA-Z]+|[1-9]\d*)\s+\d+\s+\S+\s+\S")
 _DAY_OR_MONTH = re.compile(r"[\d*?~HLW(),/#-]+(\s|$)|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b")
 _ANACRON_PERIODS = {"1": "@daily", "7": "@weekly", "30": "@monthly", "365": "@yearly"}
 _LONGEST_LINE = 100_000
+# A job or a variable that has been commented out.
 _DISABLED = re.compile(r"(@[a-z]+|([\d*][\d*,/-]*\s+){3}\S+\s+\S+)\s|[A-Z_][A-Z\d_]*\s*=")
+# The dashes or stars at either end of a heading.
+_DECORATION = re.compile(r"^[-=*#]{2,}|(?<![-=*#])[-=*#]{2,}$")
 # The last lines of the headers that `crontab -e` and the spool folder put on top.
 _BOILERPLATE = re.compile(r"m\s+h\s+dom\s|For more information see the manual pages of cron|\(Cron version")
 
 
 class Entry(NamedTuple):
+    """A line with a time and a command."""
+
     line: int
     timing: str
     user: str | None
@@ -47,7 +54,10 @@ class Unreadable(NamedTuple):
 
 
 def read_lines(text: str, *, system: bool = False) -> Iterator[Entry | Variable | Unreadable]:
-    """In the `system` format, a user's name stands before each command."""
+    """Each line that is neither empty nor a comment. An entry gets the comment right above it.
+
+    In the `system` format, a user's name stands before each command.
+    """
     variables: dict[str, str] = {}
     comments: list[str] = []
     for number, whole in enumerate(text.split("\n"), 1):
@@ -57,16 +67,19 @@ def read_lines(text: str, *, system: bool = False) -> Iterator[Entry | Variable 
             if _DISABLED.match(words) or _BOILERPLATE.match(words):
                 comments.clear()
             else:
-                comments.append(re.sub(r"^[-=*#]{2,}|(?<![-=*#])[-=*#]{2,}$", "", words))
+                comments.append(_DECORATION.sub("", words))
             continue
         if len(line) > _LONGEST_LINE:
             yield Unreadable(number, f"it is longer than {_LONGEST_LINE:,} characters. Move it into a script")
         elif setting := _VARIABLE.fullmatch(line):
-            yield (variable := _variable(number, setting[1], setting[2].strip(" \t")))
+            name, value = setting.groups()
+            variable = _variable(number, name, value.strip(" \t"))
+            yield variable
             if isinstance(variable, Variable):
                 variables = {**variables, variable.name: variable.value}
         elif line.strip():
-            yield _entry(number, line, system, variables, " ".join(" ".join(comments).split()))
+            comment_words = " ".join(comments).split()
+            yield _entry(number, line, system, variables, " ".join(comment_words))
         comments.clear()
 
 
@@ -76,15 +89,24 @@ def split_input(text: str) -> tuple[str, str]:
     # In Debian's cron a backslash escapes another in the command, but not in the input.
     command = re.sub(r"\\([\\%])", r"\1", command)
     stdin = re.sub(r"(?<!\\)%", "\n", rest).replace("\\%", "%")
-    return command, stdin.removesuffix("\n") + "\n" if stdin else ""
+    if stdin and not stdin.endswith("\n"):
+        stdin += "\n"
+    return command, stdin
 
 
 def _break_at_percent(found: re.Match[str]) -> str:
-    return found[1] or "\n" + found[0][1:]
+    """An escape stays as it is. The first bare % becomes a line break."""
+    text = found[0]
+    return "\n" + text.removeprefix("%") if text.startswith("%") else text
+
+
+def _has_job_after_first_word(value: str) -> bool:
+    words = value.split(None, 1)
+    return len(words) == 2 and _ENTRY.fullmatch(words[1]) is not None
 
 
 def _variable(number: int, name: str, value: str) -> Variable | Unreadable:
-    if _unquoted(name) in ("CRON_TZ", "TZ") and _ENTRY.fullmatch("".join(value.split(None, 1)[1:])):
+    if _unquoted(name) in ("CRON_TZ", "TZ") and _has_job_after_first_word(value):
         return Unreadable(
             number,
             f"{name}= and a job share the line, so cron takes it all for the variable and runs nothing. "
@@ -102,32 +124,44 @@ def _unquoted(text: str) -> str:
 def _entry(
     number: int, line: str, system: bool, variables: Mapping[str, str], comment: str
 ) -> Entry | Unreadable:
-    if advice := _for_anacron(line):
+    if advice := _advice_on_anacron(line):
         return Unreadable(number, advice)
     found = _ENTRY.fullmatch(line)
     if not found:
         if unseen := re.search(r"[^\S \t]|[\x1b\u200b\ufeff]", line):
             return Unreadable(number, f"it has the invisible character U+{ord(unseen[0]):04X}. Type it again")
         return Unreadable(number, "it is neither NAME=value nor five time fields and a command")
-    timing, user, group, text = " ".join(found[2].split()), None, None, found[3]
-    may_be_a_user = system and re.match(r"[a-z]+\s", text)
-    if not timing.startswith("@") and not may_be_a_user and _SIXTH_FIELD.match(text):
+    timing = " ".join(found["timing"].split())
+    text = found["text"]
+    if not timing.startswith("@") and _starts_with_a_time_field(text, system):
         return Unreadable(
             number,
             "it has more than five time fields, like a line with seconds or years for Quartz or supercronic. "
             "Keep minute, hour, day, month and weekday. For seconds, give the job 'every: 10 seconds'",
         )
+    user = None
+    group = None
     if system:
-        if not (parts := _USER_AND_COMMAND.fullmatch(text)):
+        parts = _USER_AND_COMMAND.fullmatch(text)
+        if not parts:
             return Unreadable(
                 number, "a user and a command must follow the time. If it has no user, pass --user"
             )
         user, group, text = parts.groups()
-    return Entry(number, timing, user, text, variables, comment, bool(found[1]), group)
+    return Entry(number, timing, user, text, variables, comment, bool(found["unlogged"]), group)
 
 
-def _for_anacron(line: str) -> str | None:
-    """It is not converted: anacron counts days from the last run, and the line names no time of day."""
+def _starts_with_a_time_field(text: str, system: bool) -> bool:
+    if system and re.match(r"[a-z]+\s", text):  # A user may be called sun or mon.
+        return False
+    return _SIXTH_FIELD.match(text) is not None
+
+
+def _advice_on_anacron(line: str) -> str | None:
+    """What to do with a line of an anacrontab. None for any other line.
+
+    It is not converted: anacron counts days from the last run, and the line names no time of day.
+    """
     if not _ANACRON.match(line):
         return None
     period, _, name, command = line.split(None, 3)

@@ -19,18 +19,24 @@ _TASK_RUNNER = re.compile(
     r"artisan|manage|console|rake|rails|bundle|npm|yarn|make|git|docker|certbot|systemctl|wp|borg|restic"
 )
 _TAKES_A_COMMAND = re.compile(r"(sh|bash|zsh)( -l)? -l?c|flock( -\w+| \d+)* \S+ -c")
+_TASK = re.compile(r"[a-z][a-z:_-]*")
 _LONGEST = 40
 
 
 def name_entries(entries: Sequence[Entry]) -> dict[int, str]:
     """A name for each line. It does not depend on the order of the lines, which servers may not share."""
-    stems = {entry.line: _stem(split_input(entry.text)[0]) for entry in entries}
+    stems = {}
+    for entry in entries:
+        command, _stdin = split_input(entry.text)
+        stems[entry.line] = _stem(command)
     uses = Counter(stems.values())
     names: dict[int, str] = {}
     taken: Counter[str] = Counter()
     for entry in sorted(entries, key=lambda entry: (entry.text, entry.timing, entry.user)):
+        # Lines with the same stem are told apart by their times, and failing that by a number.
         stem = stems[entry.line]
-        name = wanted = stem if uses[stem] == 1 else _slug(f"{stem} {_when(entry.timing)}")
+        wanted = stem if uses[stem] == 1 else _slug(f"{stem} {_when(entry.timing)}")
+        name = wanted
         while taken[name]:
             taken[wanted] += 1
             name = f"{wanted}-{taken[wanted]}"
@@ -40,47 +46,73 @@ def name_entries(entries: Sequence[Entry]) -> dict[int, str]:
 
 
 def _stem(command: str) -> str:
-    escaped = re.sub(r"[\\%]", r"\\\g<0>", command)
+    """The name that a command gets if no other line wants it."""
+    escaped = re.sub(r"[\\%]", r"\\\g<0>", command)  # `simple_commands` expects cron's escapes.
     commands = [[word.value for word in words] for words in simple_commands(escaped)]
     for words in commands:
         if _TAKES_A_COMMAND.fullmatch(" ".join([os.path.basename(words[0]), *words[1:-1]])):
             return _stem(words[-1])
-    programs = list(map(_unwrapped, commands))
-    programs = [words for words in programs if words]
-    main = next((words for words in programs if not _PRELUDE.fullmatch(words[0])), None)
-    words = _telling_words(main) if main else [words[0] for words in programs[-1:]]
-    return _slug(" ".join(words))[:_LONGEST].rstrip("-") or "job"
+    slug = _slug(" ".join(_words_for_name(commands)))
+    return slug[:_LONGEST].rstrip("-") or "job"
+
+
+def _words_for_name(commands: list[list[str]]) -> list[str]:
+    """Those of the first command that does more than prepare. Failing that, the last one's program."""
+    last_program = []
+    for wrapped in commands:
+        words = _unwrapped(wrapped)
+        if not words:
+            continue
+        if not _PRELUDE.fullmatch(words[0]):
+            return _program_and_task(words)
+        last_program = [words[0]]
+    return last_program
 
 
 def _unwrapped(words: list[str]) -> list[str]:
-    wrapper = ""
+    """The command without the assignments and wrappers in front of it, and without their arguments."""
+    is_wrapped = False
+    expects_lock_file = False
     for place, word in enumerate(words):
-        if _WRAPPER.fullmatch(os.path.basename(word)):
-            wrapper = os.path.basename(word)
-        elif ASSIGNMENT.match(word) or (wrapper and re.match(r"-|\d", word)):
+        program = os.path.basename(word)
+        is_wrappers_option = is_wrapped and re.match(r"-|\d", word) is not None
+        is_options_value = is_wrapped and words[place - 1] in ("-u", "-g", "-s")
+        if _WRAPPER.fullmatch(program):
+            is_wrapped = True
+            expects_lock_file = program == "flock"
+        elif ASSIGNMENT.match(word) or is_wrappers_option:
             continue
-        elif wrapper == "flock":
-            wrapper = "flock, after its file"
-        elif not (wrapper and words[place - 1] in ("-u", "-g", "-s")):
+        elif expects_lock_file:
+            expects_lock_file = False
+        elif not is_options_value:
             return words[place:]
     return []
 
 
-def _telling_words(words: list[str]) -> list[str]:
-    program, arguments = _file_name(words[0]), words[1:]
-    if _INTERPRETER.fullmatch(program):
-        while arguments and arguments[0] in ("-m", "-u", "-f", "-q"):
-            arguments = arguments[1:]
-        if arguments and not arguments[0].startswith("-"):
-            program, arguments = _file_name(arguments[0]), arguments[1:]
+def _program_and_task(words: list[str]) -> list[str]:
+    first, *arguments = _without_interpreter(words)
+    program = _file_name(first)
     if program == "run-parts" and arguments:
         return [_file_name(arguments[-1])]
-    if program == "bundle" and arguments[1:] and arguments[0] == "exec":
-        return _telling_words(arguments[1:])
-    if _TASK_RUNNER.fullmatch(program):
-        task = arguments[1:2] if arguments[:1] == ["run"] and program in ("npm", "yarn") else arguments[:1]
-        return [program, *(word for word in task if re.fullmatch(r"[a-z][a-z:_-]*", word))]
+    if program == "bundle" and len(arguments) > 1 and arguments[0] == "exec":
+        return _program_and_task(arguments[1:])
+    if program in ("npm", "yarn") and arguments[:1] == ["run"]:
+        arguments = arguments[1:]
+    if _TASK_RUNNER.fullmatch(program) and arguments and _TASK.fullmatch(arguments[0]):
+        return [program, arguments[0]]
     return [program]
+
+
+def _without_interpreter(words: list[str]) -> list[str]:
+    """If an interpreter runs a script, that script and its arguments. Otherwise the same words."""
+    if not _INTERPRETER.fullmatch(_file_name(words[0])):
+        return words
+    rest = words[1:]
+    while rest and rest[0] in ("-m", "-u", "-f", "-q"):
+        rest = rest[1:]
+    if rest and not rest[0].startswith("-"):
+        return rest
+    return words
 
 
 def _file_name(word: str) -> str:
@@ -90,6 +122,7 @@ def _file_name(word: str) -> str:
 
 
 def _when(timing: str) -> str:
+    """A few words for the time, such as 0330 or hourly. Empty if there are none."""
     if found := re.match(r"(\d+) (\d+) ", timing):
         return f"{found[2]:0>2}{found[1]:0>2}"
     if found := re.match(r"\*/(\d+) \* ", timing):

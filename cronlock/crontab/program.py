@@ -23,15 +23,16 @@ def owner() -> pwd.struct_passwd:
 
 def read_crontab() -> str:
     done = _crontab("-l", b"")
-    if done.returncode and (done.stdout or not _NONE_YET.search(done.stderr)):
-        raise Invalid(f"cannot read the crontab, so nothing was changed. {_account_of(done)}")
+    has_none_yet = not done.stdout and _NONE_YET.search(done.stderr) is not None
+    if done.returncode and not has_none_yet:
+        raise Invalid(f"cannot read the crontab, so nothing was changed. {_failure_in_words(done)}")
     return os.fsdecode(done.stdout)
 
 
 def write_crontab(text: str) -> None:
     done = _crontab("-", os.fsencode(text))
     if done.returncode:
-        raise Invalid(f"the new crontab was refused. {_account_of(done)}")
+        raise Invalid(f"the new crontab was refused. {_failure_in_words(done)}")
 
 
 def _crontab(argument: str, data: bytes) -> subprocess.CompletedProcess[bytes]:
@@ -49,7 +50,7 @@ def _crontab(argument: str, data: bytes) -> subprocess.CompletedProcess[bytes]:
         raise Invalid(f"`crontab {argument}` gave no answer in {_PATIENCE}s. Try it by hand") from None
 
 
-def _account_of(done: subprocess.CompletedProcess[bytes]) -> str:
+def _failure_in_words(done: subprocess.CompletedProcess[bytes]) -> str:
     # It may quote a line, URL and all.
     said = re.sub(r"://.*", "://***", done.stderr.decode(errors="replace"))
     return f"`{' '.join(done.args)}` ended with status {done.returncode}: {' '.join(said.split())[:500]}"

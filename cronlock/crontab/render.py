@@ -26,8 +26,12 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        # Outside double quotes, YAML takes some unprintable characters for line breaks.
-        style = '"' if not text.replace("\n", "").isprintable() else "|" if "\n" in text else None
+        style = None
+        if not text.replace("\n", "").isprintable():
+            # Outside double quotes, YAML takes some unprintable characters for line breaks.
+            style = '"'
+        elif "\n" in text:
+            style = "|"
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
     def represent_words(self, words: list[str]) -> yaml.SequenceNode:
@@ -39,30 +43,53 @@ _Dumper.add_representer(list, _Dumper.represent_words)
 
 
 def render(jobs: Sequence[Keys], settings: Mapping[str, str], locks: Mapping[str, bool]) -> str:
-    shared = _common(jobs, _SHAREABLE)
-    variables = _common([job["env"] for job in jobs], list(jobs[0]["env"]) if jobs else [])
-    defaults = [
+    """The schedule's text. What the jobs have in common stands once, under `defaults`."""
+    shared_keys = _common(jobs, _SHAREABLE)
+    envs = [job["env"] for job in jobs]
+    shared_variables = _common(envs, list(envs[0])) if envs else {}
+    sections = [
+        _settings_section(settings),
+        _defaults_section(locks, shared_keys, shared_variables),
+        _jobs_section([_without(job, shared_keys, shared_variables) for job in jobs]),
+    ]
+    return "\n".join(sections)
+
+
+def _settings_section(settings: Mapping[str, str]) -> str:
+    text = _dump({"timezone": _system_zone(), **settings})
+    if "backend" not in settings:
+        text += _BACKEND_HINT
+    return text
+
+
+def _defaults_section(locks: Mapping[str, bool], shared_keys: Keys, shared_variables: Keys) -> str:
+    keys = {"run_in_background": True, **shared_keys}
+    if shared_variables:
+        keys["env"] = shared_variables
+    parts = [
         "# With true, each job runs on one server for each due time, and never on top of itself.\n",
         _dump(dict(locks)),
         "# As under cron, no job waits for another.\n",
-        _dump({"run_in_background": True, **shared, **({"env": variables} if variables else {})}),
+        _dump(keys),
     ]
-    own = [_dump((_without(job, shared, variables),)) for job in jobs]
-    return "\n".join(
-        [
-            _dump({"timezone": _system_zone(), **settings})
-            + ("" if "backend" in settings else _BACKEND_HINT),
-            "defaults:\n" + textwrap.indent("".join(defaults), "  "),
-            "jobs:\n" + textwrap.indent("\n".join(own), "  ") if jobs else "jobs: []\n",
-        ]
-    )
+    return "defaults:\n" + textwrap.indent("".join(parts), "  ")
+
+
+def _jobs_section(jobs: Sequence[Keys]) -> str:
+    if not jobs:
+        return "jobs: []\n"
+    # One by one, to get an empty line between them. In a tuple, because `_Dumper` puts a list on one line.
+    items = [_dump((job,)) for job in jobs]
+    return "jobs:\n" + textwrap.indent("\n".join(items), "  ")
 
 
 def _system_zone() -> str:
     """The zone's name if it has one, so that all servers agree. This shell's TZ is not the cron daemon's."""
     _, found, name = os.path.realpath("/etc/localtime").rpartition("/zoneinfo/")
+    if not found:
+        return "local"
     try:
-        return find_zone(name).name.replace("Etc/UTC", "UTC") if found else "local"
+        return find_zone(name).name.replace("Etc/UTC", "UTC")
     except Invalid:
         return "local"
 
@@ -79,6 +106,7 @@ def _common(mappings: Sequence[Keys], names: Sequence[str]) -> Keys:
 
 
 def _without(job: Keys, shared: Keys, variables: Keys) -> Keys:
+    """The job without the keys and variables that it gets from `defaults`."""
     own = {name: value for name, value in job.items() if name != "env" and shared.get(name) != value}
     env = {name: value for name, value in job["env"].items() if variables.get(name) != value}
     return {**own, "env": env} if env else own

@@ -9,13 +9,16 @@ from cronlock.crontab.lines import Entry
 from cronlock.crontab.shell import ASSIGNMENT, Word, simple_commands
 
 CARRIED_VARIABLES = ("CRONLOCK_STATE_DIR", "CRONLOCK_SERVER", "CRONLOCK_ENV", "CRONLOCK_BACKEND")
-_REPLACED = re.compile(f"({'|'.join([*CARRIED_VARIABLES, 'CRONLOCK_SCHEDULE'])})=")
+# The assignments that `install` writes anew, or makes needless.
+_REPLACED = tuple(f"{name}=" for name in [*CARRIED_VARIABLES, "CRONLOCK_SCHEDULE"])
 _SETTING = re.compile(r"(-c|--config|--backend|--namespace)=?(.*)")
 _HARMLESS_FLAGS = ("-v", "--verbose", "--json", "--wait")
 _PREPARATION = ("cd", ".", "source", "export", "umask", "test", "[")
 
 
-class Run(NamedTuple):
+class RunLine(NamedTuple):
+    """A crontab line that starts `cronlock run`, taken apart."""
+
     entry: Entry
     # The text around the part that `install` writes: a `cd`, a wrapper, a redirection.
     before: str
@@ -23,6 +26,7 @@ class Run(NamedTuple):
     # By the name of the option or variable.
     settings: dict[str, str]
     flags: list[str]
+    # Where the line's `cd` commands lead, as it is written there.
     folder: str
     has_other_commands: bool
 
@@ -34,62 +38,103 @@ class Run(NamedTuple):
     def schedule(self, home: str) -> str:
         """The file that the line would run."""
         home = self.entry.variables.get("HOME", home)
-
-        def expanded(path: str) -> str:
-            known = {**self.entry.variables, "HOME": home}
-            path = re.sub(r"^~(?=/|$)", "${HOME}", path)
-            return re.sub(r"\$(?:(\w+)|\{(\w+)\})", lambda m: known.get(m[1] or m[2], m[0]), path)
-
-        folder = os.path.join(home, expanded(self.folder))
+        variables = {**self.entry.variables, "HOME": home}
+        folder = os.path.join(home, _expanded(self.folder, variables))
         given = {**self.entry.variables, **self.settings}
-        if named := given.get("-c") or given.get("--config") or given.get("CRONLOCK_SCHEDULE"):
-            return (
-                named
-                if os.path.isabs(named) and os.path.exists(named)
-                else os.path.join(folder, expanded(named))
-            )
-        folders = [folder, f"{home}/.config/cronlock", "/etc/cronlock"]
-        places = [f"{place}/schedule.{suffix}" for place in folders for suffix in ("yaml", "yml")]
-        return next(filter(os.path.lexists, places), places[0])
+        named = given.get("-c") or given.get("--config") or given.get("CRONLOCK_SCHEDULE")
+        if not named:
+            return _default_schedule(folder, home)
+        if os.path.isabs(named) and os.path.exists(named):
+            return named
+        return os.path.join(folder, _expanded(named, variables))
 
 
-def find_run(entry: Entry) -> Run | None:
+def _expanded(path: str, variables: dict[str, str]) -> str:
+    """The path with ~, $NAME and ${NAME} filled in. A name that is not known stays as it is."""
+
+    def value_of(found: re.Match[str]) -> str:
+        name = found[1] or found[2]
+        return variables.get(name, found[0])
+
+    path = re.sub(r"^~(?=/|$)", "${HOME}", path)
+    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", value_of, path)
+
+
+def _default_schedule(folder: str, home: str) -> str:
+    folders = [folder, f"{home}/.config/cronlock", "/etc/cronlock"]
+    paths = [f"{place}/schedule.{suffix}" for place in folders for suffix in ("yaml", "yml")]
+    for path in paths:
+        if os.path.lexists(path):
+            return path
+    return paths[0]
+
+
+def find_run_line(entry: Entry) -> RunLine | None:
+    """The entry taken apart, if one of its commands is `cronlock run`."""
     commands = simple_commands(entry.text)
-    programs = ("cronlock", os.path.basename(sys.argv[0]))
     folder = ""
     for words in commands:
         values = [word.value for word in words]
-        if values[0] == "cd" and values[1:]:
+        if values[0] == "cd" and len(values) > 1:
             folder = os.path.join(folder, values[-1])
-        for place in range(len(words) - 1):
-            if os.path.basename(values[place]) in programs and values[place + 1] == "run":
-                others = any(other is not words and other[0].value not in _PREPARATION for other in commands)
-                start = _start(values, place)
-                settings, flags = _arguments(words[:place], values[place + 2 :])
-                before, after = entry.text[: words[start].start], entry.text[words[-1].end :]
-                return Run(entry, before, after, settings, flags, folder, others)
+        place = _place_of_cronlock(values)
+        if place is None:
+            continue
+        first_word = words[_start_of_invocation(values, place)]
+        settings, flags = _arguments(words[:place], values[place + 2 :])
+        other_programs = [other[0].value for other in commands if other is not words]
+        return RunLine(
+            entry,
+            before=entry.text[: first_word.start],
+            after=entry.text[words[-1].end :],
+            settings=settings,
+            flags=flags,
+            folder=folder,
+            has_other_commands=any(program not in _PREPARATION for program in other_programs),
+        )
     return None
 
 
-def _start(values: list[str], place: int) -> int:
-    if values[place - 1 : place] == ["-m"]:
-        while place and values[place - 1].startswith("-"):
+def _place_of_cronlock(words: list[str]) -> int | None:
+    """Where `cronlock run` begins among a command's words."""
+    programs = ("cronlock", os.path.basename(sys.argv[0]))
+    for place in range(len(words) - 1):
+        if os.path.basename(words[place]) in programs and words[place + 1] == "run":
+            return place
+    return None
+
+
+def _start_of_invocation(words: list[str], place: int) -> int:
+    """Where the part that `install` writes begins, going back from cronlock's name at `place`.
+
+    At its longest that part is: env CRONLOCK_ENV=... PYTHONPATH=... python -P -m cronlock run ...
+    """
+
+    def word_before(place: int) -> str:
+        return words[place - 1] if place > 0 else ""
+
+    if word_before(place) == "-m":
+        while word_before(place).startswith("-"):
             place -= 1
-        place = max(place - 1, 0)
-        if place and values[place - 1].startswith("PYTHONPATH="):
+        place = max(place - 1, 0)  # The interpreter.
+        if word_before(place).startswith("PYTHONPATH="):
             place -= 1
-    while place and _REPLACED.match(values[place - 1]):
+    while word_before(place).startswith(_REPLACED):
         place -= 1
-    return place - 1 if values[place - 1 : place] == ["env"] else place
+    if word_before(place) == "env":
+        place -= 1
+    return place
 
 
 def _arguments(prefix: list[Word], arguments: list[str]) -> tuple[dict[str, str], list[str]]:
+    """The settings, from the assignments before cronlock and the options after it, and the other flags."""
     settings = dict(word.value.split("=", 1) for word in prefix if ASSIGNMENT.match(word.value))
     flags = []
     remaining = iter(arguments)
     for argument in remaining:
         if found := _SETTING.fullmatch(argument):
-            settings[found[1]] = found[2] or next(remaining, "")
+            option, attached_value = found.groups()
+            settings[option] = attached_value or next(remaining, "")
         else:
             flags.append(argument)
     return settings, flags

@@ -12,7 +12,7 @@ _TOKEN = re.compile(
     r"""(?P<comment>\#.*)
     | (?P<redirection>(?:\d|&)?[<>]+&?)
     | (?P<separator>[;&|()]+)
-    | (?:'[^']*'? | "(?:\\.|[^"\\])*"? | `[^`]*`? | \$\([^)]*\)? | \\.? | [^\s;&|()<>])+""",
+    | (?P<word>(?:'[^']*'? | "(?:\\.|[^"\\])*"? | `[^`]*`? | \$\([^)]*\)? | \\.? | [^\s;&|()<>])+)""",
     re.VERBOSE,
 )
 
@@ -26,13 +26,13 @@ class Word(NamedTuple):
 def simple_commands(text: str) -> list[list[Word]]:
     """The words of each command in an entry's text, without redirections."""
     commands: list[list[Word]] = [[]]
-    is_target = False
+    follows_redirection = False
     for token in _TOKEN.finditer(text):
         if token["separator"]:
             commands.append([])
-        elif not token.lastgroup and not is_target:
+        elif token["word"] and not follows_redirection:
             commands[-1].append(Word(_value(token[0]), *token.span()))
-        is_target = bool(token["redirection"])
+        follows_redirection = bool(token["redirection"])
     return [words for words in commands if words]
 
 

@@ -28,7 +28,7 @@ def file_that_ticks(system: dict[str, Crontab]) -> str | None:
     for file, crontab in system.items():
         # Debian's cron skips a file with any other sign in its name, such as a dot.
         is_read = re.fullmatch(r"[\w-]+", os.path.basename(file), re.ASCII)
-        if is_read and any(run.entry.timing == "* * * * *" for run in crontab.runs):
+        if is_read and any(line.entry.timing == "* * * * *" for line in crontab.run_lines):
             return file
     return None
 

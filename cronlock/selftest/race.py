@@ -12,34 +12,45 @@ from cronlock.records.holder import Holder
 from cronlock.records.leases import Lease
 from cronlock.stores import Write
 
-RACERS, ROUNDS = 4, 25
+RACERS = 4
+ROUNDS = 25
 _TTL = 300
 
 
 def race(backend: Backend, prefix: str) -> bool:
+    """Let the racers try for one lease after another. True if each had exactly one winner."""
     keys = [f"{prefix}:{number}" for number in range(ROUNDS)]
     with ExitStack() as stack:
-        command, pipe = [sys.executable, "-P", "-m", __name__], subprocess.PIPE
-        racers = [
-            stack.enter_context(subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True))
-            for _ in range(RACERS)
-        ]
+        racers = [stack.enter_context(_start_racer()) for _ in range(RACERS)]
         # Through a pipe, because anyone can read a process's arguments.
         _ask_all(racers, [backend.url, backend.namespace, backend.patience])
-        wins = [sum(_ask_all(racers, key)) for key in keys]
-    backend.write(
-        *([Write(key, value or "", None)] for key, value in zip(keys, backend.read(*keys), strict=True))
-    )
-    return wins == [1] * ROUNDS
+        winners = [_ask_all(racers, key).count(True) for key in keys]
+    values = backend.read(*keys)
+    deletes = [[Write(key, value or "", None)] for key, value in zip(keys, values, strict=True)]
+    backend.write(*deletes)
+    return all(number == 1 for number in winners)
+
+
+def _start_racer() -> subprocess.Popen[str]:
+    command = [sys.executable, "-P", "-m", __name__]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 def _ask_all(racers: list[subprocess.Popen[str]], question: object) -> list[bool]:
+    """Send all of them a line of JSON, and then read their answers. A string is an error's message."""
     for racer in racers:
         print(json.dumps(question), file=racer.stdin, flush=True)
-    answers = [
-        json.loads((racer.stdout and racer.stdout.readline()) or '"a racer ended early"') for racer in racers
-    ]
-    if errors := [answer for answer in answers if isinstance(answer, str)]:
+    answers = []
+    errors = []
+    for racer in racers:
+        assert racer.stdout
+        line = racer.stdout.readline()
+        answer = json.loads(line) if line else "a racer ended early"
+        if isinstance(answer, str):
+            errors.append(answer)
+        else:
+            answers.append(answer)
+    if errors:
         raise BackendError(errors[0])
     return answers
 

@@ -23,7 +23,7 @@ Steps = Iterator[tuple[str, bool]]
 
 
 def prove(a: Backend, b: Backend) -> Steps:
-    """`a` and `b` are two connections to one backend."""
+    """All the steps. `a` and `b` are two connections to one backend."""
     yield from _exclusion(a, b)
     yield from _batches(a, b)
     yield from _records(a, b)
@@ -33,9 +33,11 @@ def prove(a: Backend, b: Backend) -> Steps:
 
 def _exclusion(a: Backend, b: Backend) -> Steps:
     key = _new_key(a)
-    first, second = (Lease(key, Holder(os.urandom(16).hex(), name).encoded(), _LONG) for name in "AB")
+    first = _new_lease(key, "A")
+    second = _new_lease(key, "B")
     yield "A acquires", first.take(a) is None
-    yield "B is refused, and learns that A holds it", getattr(second.take(b), "server", None) == "A"
+    holder = second.take(b)
+    yield "B is refused, and learns that A holds it", holder is not None and holder.server == "A"
     a.write([first.give_up()])
     yield "A releases", b.read(key) == [None]
     yield "B acquires", second.take(b) is None
@@ -46,56 +48,71 @@ def _exclusion(a: Backend, b: Backend) -> Steps:
 
 
 def _batches(a: Backend, b: Backend) -> Steps:
-    claims, leases, spare = ([_new_key(a) for _ in range(_PAIRS)] for _ in range(3))
+    claims = [_new_key(a) for _ in range(_PAIRS)]
+    leases = [_new_key(a) for _ in range(_PAIRS)]
+    spare = [_new_key(a) for _ in range(_PAIRS)]
 
-    def take(backend: Backend, value: str, *keys: list[str]) -> set[int]:
-        items = zip(*keys, strict=True)
-        return set(backend.write(*([Write(key, None, value, _LONG) for key in item] for item in items)))
+    def add_pairs(backend: Backend, value: str, firsts: list[str], seconds: list[str]) -> set[int]:
+        """The counts that came back: how many of a pair's two writes were made."""
+        pairs = [
+            [Write(first, None, value, _LONG), Write(second, None, value, _LONG)]
+            for first, second in zip(firsts, seconds, strict=True)
+        ]
+        return set(backend.write(*pairs))
 
     def change(old: str, new: str | None, keys: list[str]) -> bool:
         made = a.write(*([Write(key, old, new, _LONG)] for key in keys))
         return set(made) == {1} and set(b.read(*keys)) == {new}
 
-    yield f"A takes {_PAIRS} claims, each with its lease, in one batch", take(a, "A", claims, leases) == {2}
-    yield (
-        "B reads them all back at once",
-        b.read(*claims, *spare, *leases) == [value for value in ("A", None, "A") for _ in range(_PAIRS)],
-    )
-    yield (
-        "B is refused those claims, and so takes no lease",
-        take(b, "B", claims, spare) == {0} and set(a.read(*spare)) == {None},
-    )
-    yield "B takes other claims, and is refused A's leases", take(b, "B", spare, leases) == {1}
+    made = add_pairs(a, "A", claims, leases)
+    yield f"A takes {_PAIRS} claims, each with its lease, in one batch", made == {2}
+    found = b.read(*claims, *spare, *leases)
+    yield "B reads them all back at once", found == ["A"] * _PAIRS + [None] * _PAIRS + ["A"] * _PAIRS
+    made = add_pairs(b, "B", claims, spare)
+    yield "B is refused those claims, and so takes no lease", made == {0} and set(a.read(*spare)) == {None}
+    made = add_pairs(b, "B", spare, leases)
+    yield "B takes other claims, and is refused A's leases", made == {1}
     yield "A renews its leases in one batch", change("A", "A", leases)
     yield "a batch releases them all", change("A", None, claims + leases) and change("B", None, spare)
 
 
 def _records(a: Backend, b: Backend) -> Steps:
-    key, large = _new_key(a), os.urandom(_LARGEST_VALUE // 2).hex()
+    key = _new_key(a)
+    large = os.urandom(_LARGEST_VALUE // 2).hex()
     a.write([Write(key, None, "small", _LONG)])
     a.write([Write(key, "small", large, _YEAR)])
     found = b.read(key)
     removed = b.write([Write(key, large, None)])
-    yield "a record grows to 128 KiB, is read back and is removed", (found, removed) == ([large], [1])
+    yield "a record grows to 128 KiB, is read back and is removed", found == [large] and removed == [1]
 
 
 def _expiry(a: Backend, b: Backend) -> Steps:
-    renewed, abandoned = _new_key(a), _new_key(a)
+    renewed = _new_key(a)
+    abandoned = _new_key(a)
     a.put(renewed, "A", _SHORT)
     a.put(renewed, "A", _LONG)
     began = time.monotonic()
     a.put(abandoned, "A", _SHORT)
-    deadline = time.monotonic() + _SHORT + _EXPIRY_SLACK
-    while (held := b.read(abandoned) != [None]) and time.monotonic() < deadline:
-        time.sleep(0.05)
-    yield (
-        "a lock that nobody renews runs out, and not early",
-        not held and time.monotonic() - began > 0.9 * _SHORT,
-    )
+    is_gone = _wait_until_gone(b, abandoned, _SHORT + _EXPIRY_SLACK)
+    lasted = time.monotonic() - began
+    yield "a lock that nobody renews runs out, and not early", is_gone and lasted > 0.9 * _SHORT
     yield "a lock that was renewed outlives it", b.read(renewed) == ["A"]
     a.call(lambda store: store.clock())
     a.call(lambda store: store.sweep())
     yield "reading the clock and sweeping leave that lock alone", a.write([Write(renewed, "A", None)]) == [1]
+
+
+def _wait_until_gone(backend: Backend, key: str, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while backend.read(key) != [None]:
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def _new_lease(key: str, server: str) -> Lease:
+    return Lease(key, Holder(os.urandom(16).hex(), server).encoded(), _LONG)
 
 
 def _new_key(backend: Backend) -> str:

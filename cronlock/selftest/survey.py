@@ -12,7 +12,7 @@ MARK_SECONDS = 15 * 60
 
 
 def leave_mark(backend: Backend) -> dict[str, float]:
-    """Returns when the other servers left theirs."""
+    """Note in the backend that this server was here. Returns when other servers lately did the same."""
     backend.update(entering(backend, "marks", server_name(), {}, MARK_SECONDS))
     marks = {name: mark["seen_at"] for name, mark in sorted(read_entries(backend, "marks").items())}
     return {
@@ -21,6 +21,8 @@ def leave_mark(backend: Backend) -> dict[str, float]:
 
 
 def round_trip(backend: Backend) -> float:
+    """The median of the seconds that a read takes."""
+
     def once() -> float:
         began = time.perf_counter()
         backend.read(backend.key("test"))

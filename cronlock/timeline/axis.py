@@ -14,27 +14,36 @@ STEPS = [
 
 
 def labels(window: Window, zone: Zone, columns: int) -> list[tuple[float, str]]:
-    """As many as fit side by side."""
-    fitting = (step for step in STEPS if step / window.seconds * columns >= (11 if step < 60 else 9))
-    step = next(fitting, None) or math.ceil(window.seconds / DAY) * DAY
+    """As many round times as fit side by side, each with its label."""
+    step = _shortest_step(window, columns)
     offset = _offset(window.start, zone)
     first = math.ceil((window.start + offset) / step) * step - offset
-    instants = range(first, math.floor(window.end) + 1, step)
-    # Long steps must stay on round hours after the clocks change.
-    moved = [at + offset - _offset(at, zone) if step > HOUR else at for at in instants]
-    return [(at, _label(at, zone, step, window)) for at in moved if window.start <= at <= window.end]
+    instants = list(range(first, math.floor(window.end) + 1, step))
+    if step > HOUR:
+        # Long steps must stay on round hours after the clocks change.
+        instants = [at + offset - _offset(at, zone) for at in instants]
+    return [(at, _label(at, zone, step, window)) for at in instants if window.start <= at <= window.end]
+
+
+def _shortest_step(window: Window, columns: int) -> int:
+    """The fewest seconds from one label to the next that leave room for each."""
+    for step in STEPS:
+        columns_needed = 11 if step < 60 else 9
+        if step / window.seconds * columns >= columns_needed:
+            return step
+    return math.ceil(window.seconds / DAY) * DAY
 
 
 def offset_changes(window: Window, zone: Zone) -> list[tuple[int, int, str]]:
     """From when each UTC offset holds, with its name. A browser may not know the zone."""
-    at = math.floor(window.start)
-    changes = [(at, _offset(at, zone), zone.local(at).strftime("%Z"))]
-    for day in range(at + DAY, math.ceil(window.end) + DAY, DAY):
-        if _offset(day, zone) != changes[-1][1]:
-            minutes = range((day - DAY) // 60 * 60, day + 60, 60)
-            at = next(minute for minute in minutes if _offset(minute, zone) != changes[-1][1])
-            changes.append((at, _offset(at, zone), zone.local(at).strftime("%Z")))
-    return changes
+    start = math.floor(window.start)
+    instants = [start]
+    for day_end in range(start + DAY, math.ceil(window.end) + DAY, DAY):
+        offset = _offset(instants[-1], zone)
+        if _offset(day_end, zone) != offset:
+            minutes = range((day_end - DAY) // 60 * 60, day_end + 60, 60)
+            instants.append(next(minute for minute in minutes if _offset(minute, zone) != offset))
+    return [(at, _offset(at, zone), zone.local(at).strftime("%Z")) for at in instants]
 
 
 def _offset(instant: float, zone: Zone) -> int:

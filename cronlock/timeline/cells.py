@@ -9,7 +9,10 @@ _AS_EMOJI = "\N{VARIATION SELECTOR-16}"
 
 
 def showable(text: str, encoding: str) -> str:
-    """Escaped now and not by the stream, so that the escapes are measured too."""
+    """The text with escapes for what this encoding or a terminal cannot show.
+
+    They are made now and not by the stream, so that they are measured too.
+    """
     return printable(text).encode(encoding, "backslashreplace").decode(encoding)
 
 
@@ -22,14 +25,15 @@ def shortened(text: str, width: int, ellipsis: str) -> str:
     if width_of(text) <= width:
         return text
     room = width - len(ellipsis)
-    end = _take(reversed(text), room // 2)[::-1]
-    return _take(text, room - width_of(end)) + ellipsis + end
+    end = _first_letters(reversed(text), room // 2)[::-1]
+    return _first_letters(text, room - width_of(end)) + ellipsis + end
 
 
-def _take(letters: Iterable[str], width: int) -> str:
+def _first_letters(letters: Iterable[str], width: int) -> str:
     taken = ""
     for letter in letters:
-        if (width := width - _width_of_letter(letter)) < 0:
+        width -= _width_of_letter(letter)
+        if width < 0:
             break
         taken += letter
     return taken

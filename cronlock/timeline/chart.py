@@ -27,16 +27,16 @@ class Chart(NamedTuple):
         return {
             "from": iso(self.window.start),
             "to": iso(math.ceil(self.window.end)),
-            "rows": [
-                {
-                    "job": row.job,
-                    "server": row.server,
-                    "lanes": row.lanes,
-                    "incomplete_until": iso(self.forgotten[row.job]) if row.job in self.forgotten else None,
-                    "runs": [self._public_bar(bar) for bar in row.bars],
-                }
-                for row in self.rows
-            ],
+            "rows": [self._public_row(row) for row in self.rows],
+        }
+
+    def _public_row(self, row: Row) -> dict[str, object]:
+        return {
+            "job": row.job,
+            "server": row.server,
+            "lanes": row.lanes,
+            "incomplete_until": iso(self.forgotten[row.job]) if row.job in self.forgotten else None,
+            "runs": [self._public_bar(bar) for bar in row.bars],
         }
 
     def _public_bar(self, bar: Bar) -> dict[str, object]:
@@ -56,17 +56,20 @@ def read_chart(
     now: float,
     left_out: Container[str] = (),
 ) -> Chart:
-    """Runs whose outcomes are in `left_out` are not drawn."""
+    """The chart of these jobs, without the runs whose outcomes are in `left_out`.
+
+    It covers the last `since` seconds, or else a window that suits the runs.
+    """
     runs = [run for run in read_named_runs(backend, schedule, jobs) if run.outcome not in left_out]
     for run in runs:
-        # In the gap that it left. All the slots of an outage are noticed at once, and would hide each other.
+        # A missed slot is drawn in the gap that it left.
+        # All the slots of an outage are noticed at once, and would otherwise hide each other.
         if run.outcome == Outcome.MISSED:
             run.started_at = run.slot
     window = window_since(since, runs, now) if since else recent_window(runs, now)
     rows = lay_out(within(window, runs, now), jobs, now)
-    return Chart(
-        now, window, jobs, rows, runs, _read_forgotten(backend, schedule, sorted({run.job for run in runs}))
-    )
+    forgotten = _read_forgotten(backend, schedule, sorted({run.job for run in runs}))
+    return Chart(now, window, jobs, rows, runs, forgotten)
 
 
 def _read_forgotten(backend: Backend, schedule: Schedule, jobs: Sequence[str]) -> dict[str, int]:

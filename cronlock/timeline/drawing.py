@@ -22,6 +22,8 @@ _LINES_ON_A_SCREEN = 24
 
 
 class Piece(NamedTuple):
+    """Some text in one style."""
+
     text: str
     colour: str | None = None
     bold: bool = False
@@ -37,6 +39,19 @@ class _Frame(NamedTuple):
     ellipsis: str
 
 
+_UNICODE_FRAME = _Frame(edge="│", corner="└", rule="─", notch="┬", forgotten="░", ellipsis="…")
+_ASCII_FRAME = _Frame(edge="|", corner="+", rule="-", notch="+", forgotten=":", ellipsis="~")
+
+
+class _Stroke(NamedTuple):
+    """The cells of a run's whole bar, or only the cell in which it starts."""
+
+    mark: Mark
+    lane: int
+    columns: range
+    is_start: bool
+
+
 Line = list[Piece]
 
 
@@ -47,7 +62,7 @@ class Drawing:
         self._width = max(width, _NARROWEST)
         self._encoding = encoding
         self._is_unicode = codecs.lookup(encoding).name.startswith("utf")
-        self._frame = _Frame(*"│└─┬░…") if self._is_unicode else _Frame(*"|+-+:~")
+        self._frame = _UNICODE_FRAME if self._is_unicode else _ASCII_FRAME
         self._labels = _server_labels({row.server for row in chart.rows}, self._width // 4)
         longest = max(width_of(showable(label, encoding)) for label in self._labels.values())
         self._label_width = min(longest, self._width // 4)
@@ -55,19 +70,32 @@ class Drawing:
         self._columns = self._width - self._label_width - 4
 
     def lines(self) -> list[Line]:
+        body = self._body()
+        rule, times = self._axis()
+        lines = [[Piece(text)] for text in self._wrapped(self._heading())]
+        lines.append([])
+        if len(body) > _LINES_ON_A_SCREEN:
+            lines.append(times)  # Those at the bottom are out of sight from up here.
+        lines += [*body, rule, times, []]
+        lines += self._legend()
+        for note in self._notes():
+            lines += [[Piece(text, dim=True)] for text in self._wrapped(note)]
+        return lines
+
+    def _body(self) -> list[Line]:
+        """Each job's name, and below it a row for each server."""
         body: list[Line] = []
         for job, rows in groupby(self._chart.rows, key=lambda row: row.job):
             body.append([Piece(self._fitted(job, self._width), bold=True)])
-            body += [line for row in rows for line in self._row(row)]
-        rule, times = self._axis()
-        above = [times] if len(body) > _LINES_ON_A_SCREEN else []
-        notes = [[Piece(line, dim=True)] for note in self._notes() for line in self._wrapped(note)]
-        heading = [[Piece(line)] for line in self._wrapped(self._heading())]
-        return [*heading, [], *above, *body, rule, times, [], *self._legend(), *notes]
+            for row in rows:
+                body.extend(self._row(row))
+        return body
 
     def _heading(self) -> str:
-        window, now = self._chart.window, self._chart.now
-        start, end = self._zone.local(window.start), self._zone.local(window.end)
+        window = self._chart.window
+        now = self._chart.now
+        start = self._zone.local(window.start)
+        end = self._zone.local(window.end)
         day = "" if start.date() == end.date() else f"{end:%a %Y-%m-%d} "
         first_zone = "" if start.tzname() == end.tzname() else f" {start:%Z}"
         ago = f", ending {relative(window.end, now)}" if now - window.end >= 1 else ""
@@ -82,26 +110,32 @@ class Drawing:
             label = ""
 
     def _lanes(self, row: Row) -> list[list[Piece]]:
+        """The cells of each of the row's lines."""
         unknown = self._forgotten_columns(row.job)
         empty = [Piece(self._frame.forgotten, dim=True)] * unknown + [Piece(" ")] * (self._columns - unknown)
         lanes = [list(empty) for _ in range(min(row.lanes, _MOST_LANES))]
-        strokes = []
-        for bar in row.bars:
-            mark, lane = mark_of(bar.run), min(bar.lane, _MOST_LANES - 1)
-            first = self._column(bar.run.started_at)
-            last = min(max(first, round(self._position(bar.end)) - 1), self._columns - 1)
-            strokes.append((mark, False, lane, range(first, last + 1)))
-            if bar.run.started_at >= self._chart.window.start:
-                strokes.append((mark, True, lane, range(first, first + 1)))
         # Later strokes cover earlier ones: the worse outcome wins a cell, and a start wins over a bar.
-        for mark, is_start, lane, columns in sorted(strokes, key=lambda stroke: (stroke[0].rank, stroke[1])):
-            cell = Piece(self._glyphs(mark)[0 if is_start else -1], mark.colour)
-            lanes[lane][columns.start : columns.stop] = [cell] * len(columns)
+        for stroke in sorted(self._strokes(row), key=lambda stroke: (stroke.mark.rank, stroke.is_start)):
+            glyphs = self._glyphs(stroke.mark)
+            cell = Piece(glyphs[0] if stroke.is_start else glyphs[-1], stroke.mark.colour)
+            lanes[stroke.lane][stroke.columns.start : stroke.columns.stop] = [cell] * len(stroke.columns)
         return lanes
 
+    def _strokes(self, row: Row) -> Iterator[_Stroke]:
+        for bar in row.bars:
+            mark = mark_of(bar.run)
+            lane = min(bar.lane, _MOST_LANES - 1)
+            first = self._column(bar.run.started_at)
+            last = min(max(first, round(self._position(bar.end)) - 1), self._columns - 1)
+            yield _Stroke(mark, lane, range(first, last + 1), is_start=False)
+            if bar.run.started_at >= self._chart.window.start:
+                yield _Stroke(mark, lane, range(first, first + 1), is_start=True)
+
     def _axis(self) -> tuple[Line, Line]:
+        """The rule with its notches, and the times that stand below them."""
         margin = self._width - self._columns
-        rule, times = [self._frame.rule] * self._columns, ""
+        rule = [self._frame.rule] * self._columns
+        times = ""
         for instant, label in axis.labels(self._chart.window, self._zone, self._columns):
             column = self._column(instant)
             rule[column] = self._frame.notch
@@ -110,22 +144,28 @@ class Drawing:
         return [Piece(self._frame.corner.rjust(margin) + "".join(rule), dim=True)], [Piece(times)]
 
     def _legend(self) -> list[Line]:
-        used = {mark_of(bar.run) for row in self._chart.rows for bar in row.bars}
-        entries = [(Piece(self._glyphs(mark), mark.colour), mark.words) for mark in MARKS if mark in used]
-        if any(self._forgotten_columns(row.job) for row in self._chart.rows):
-            entries.append((Piece(self._frame.forgotten, dim=True), "history incomplete"))
+        gap = Piece("   ")
         lines: list[Line] = []
-        for sample, words in entries:
+        for sample, words in self._legend_entries():
             entry = [sample, Piece(" " + self._fitted(words, self._width - len(sample.text) - 1))]
-            if lines and sum(len(piece.text) for piece in lines[-1] + entry) + 3 <= self._width:
-                lines[-1] += [Piece("   "), *entry]
+            if lines and _length([*lines[-1], gap, *entry]) <= self._width:
+                lines[-1] += [gap, *entry]
             else:
                 lines.append(entry)
         return lines
 
+    def _legend_entries(self) -> list[tuple[Piece, str]]:
+        """A sample of each mark in the chart, and what it means."""
+        used = {mark_of(bar.run) for row in self._chart.rows for bar in row.bars}
+        entries = [(Piece(self._glyphs(mark), mark.colour), mark.words) for mark in MARKS if mark in used]
+        if any(self._forgotten_columns(row.job) for row in self._chart.rows):
+            entries.append((Piece(self._frame.forgotten, dim=True), "history incomplete"))
+        return entries
+
     def _notes(self) -> Iterator[str]:
         chart = self._chart
-        if (lanes := max(row.lanes for row in chart.rows)) > _MOST_LANES:
+        lanes = max(row.lanes for row in chart.rows)
+        if lanes > _MOST_LANES:
             yield f"A row has {lanes} lanes. Those from the {_MOST_LANES}th on share a line."
         if sum(len(row.bars) for row in chart.rows) < len(chart.runs):
             unseen = len({run.job for run in chart.runs} - {row.job for row in chart.rows})
@@ -154,17 +194,25 @@ class Drawing:
 def since_for_all(chart: Chart) -> str:
     """A value for --since that reaches the oldest run, and still does when it has been typed."""
     age = chart.now - min(run.started_at for run in chart.runs) + 60
-    size, unit = (DAY, "d") if age > 2 * DAY else (HOUR, "h") if age > 2 * HOUR else (60, "m")
-    return f"{math.ceil(age / size)}{unit}"
+    if age > 2 * DAY:
+        return f"{math.ceil(age / DAY)}d"
+    if age > 2 * HOUR:
+        return f"{math.ceil(age / HOUR)}h"
+    return f"{math.ceil(age / 60)}m"
 
 
 def _server_labels(servers: set[str], room: int) -> dict[str, str]:
-    """If room is short, a domain that all share goes first, because it tells none of them apart."""
+    """Each server's label. If room is short, a domain that all share is dropped: it tells none apart."""
     domains = {server.partition(".")[2] for server in servers}
     drop_domain = len(domains) == 1 and max(map(width_of, servers)) > room
     return {server: server.partition(".")[0] if drop_domain else server for server in servers}
 
 
+def _length(line: Line) -> int:
+    return sum(len(piece.text) for piece in line)
+
+
 def _joined(cells: list[Piece]) -> Line:
+    """The cells as few pieces, without the blanks at the end."""
     pieces = [cell._replace(text=cell.text * len(list(same))) for cell, same in groupby(cells)]
     return pieces[:-1] if pieces[-1].text.isspace() else pieces

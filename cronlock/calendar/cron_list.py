@@ -10,16 +10,17 @@ from cronlock.calendar.timing import DayRule, WallClock
 
 
 class CronList(WallClock):
-    """The slots of all, each once. When the clocks change, each expression keeps its own rule."""
+    """The slots of all its expressions, each once. When the clocks change, each keeps its own rule."""
 
     def __init__(self, parts: Sequence[Cron]) -> None:
         # In a fixed order, because another text counts as a changed timing.
-        self._parts = parts = sorted(parts, key=lambda part: part.text)
+        parts = sorted(parts, key=lambda part: part.text)
+        self._parts = parts
         super().__init__(
             "; ".join(part.text for part in parts),
             parts[0].zone,
             lambda day: any(part._on_day(day) for part in parts),
-            sorted(set().union(*(part._times for part in parts))),
+            sorted({time for part in parts for time in part._times}),
             fixed=any(part._fixed for part in parts),
         )
 
@@ -31,8 +32,8 @@ class CronList(WallClock):
     def has_more_slots(self, limit: int, seconds: float) -> bool:
         return self.count(0, int(seconds)) > limit
 
-    def doubts(self) -> list[str]:
-        return [f"in {part._text}, {doubt}" for part in self._parts for doubt in part.doubts()]
+    def warnings(self) -> list[str]:
+        return [f"in {part._text}, {warning}" for part in self._parts for warning in part.warnings()]
 
     def _rule_in_words(self) -> str:
         return ", and ".join(part._rule_in_words() for part in self._parts)

@@ -22,15 +22,25 @@ from cronlock.text import count, listed, quoted, suggestion
 _WEEK = 7 * DAY
 _UNITS = {"week": _WEEK, "day": DAY, "hour": HOUR, "minute": MINUTE, "second": 1}
 _MONTHS_IN = {"month": 1, "quarter": 3, "year": 12}
-_ADVERBS = {"daily": "day", "annually": "year"} | {
-    f"{unit}ly": unit for unit in ["hour", "week", *_MONTHS_IN]
+_ADVERBS = {
+    "hourly": "hour",
+    "daily": "day",
+    "weekly": "week",
+    "monthly": "month",
+    "quarterly": "quarter",
+    "yearly": "year",
+    "annually": "year",
 }
+_SUNDAY = 0
 
 
 def parse_every(
     every: str, at: Sequence[str], days: Sequence[str], zone: Zone, holidays: Dates | None = None
 ) -> Timing:
-    """`holidays` only tells which days are business days. It takes no slot away."""
+    """The timing that the three keys give.
+
+    `holidays` only tells which days are business days. It takes no slot away.
+    """
     period = tidy(every)
     if with_time := re.fullmatch(r"(.+?) at (.+)", period):
         raise Invalid(
@@ -55,42 +65,68 @@ def _seconds_in(period: str) -> int:
 
 
 def _named_days(period: str, days: Sequence[str]) -> day_rules.Days:
+    """The days of a period such as friday, or mon and wed."""
     try:
-        names = set().union(*map(parse_weekdays, re.split(", ?| and ", period)))
+        weekdays = _weekdays_in(re.split(", ?| and ", period))
     except Invalid:
         known = [*_UNITS, *_MONTHS_IN, "weekday", "weekend", *map(str.lower, WEEKDAYS)]
         hint = suggestion(period, known) or " Use minute, 5 minutes, hour, day, friday, week, month or year"
         raise Invalid(f"not a known period.{hint}") from None
     if days:
         raise Invalid("it names its days already, so 'days' means nothing. Write 'every: week' with 'days'")
-    return day_rules.in_weeks(1, names)
+    return day_rules.in_weeks(1, weekdays)
+
+
+def _weekdays_in(texts: Sequence[str]) -> set[int]:
+    return {day for text in texts for day in parse_weekdays(text)}
 
 
 def _interval(step: int, at: Sequence[str], days: Sequence[str], zone: Zone) -> Timing:
-    unit, size = next((unit, size) for unit, size in _UNITS.items() if step % size == 0)
-    text = f"every {unit if step == size else count(step // size, unit)}"
+    """The timing of a period that is `step` seconds long."""
+    unit = _largest_unit_of(step)
     if unit == "day" and days:
         raise Invalid("'days' does not go with it. Write 'every: week' or 'every: month' with 'days'")
-    names = set().union(*map(parse_weekdays, days))
+    weekdays = _weekdays_in(days)
     if unit == "week":
-        return _on_days(day_rules.in_weeks(step // _WEEK, names or {0}), at, zone)
+        return _on_days(day_rules.in_weeks(step // _WEEK, weekdays or {_SUNDAY}), at, zone)
     if unit == "day" and (at or step == DAY):
-
-        def on_day(day: date) -> bool:
-            return (day - EPOCH).days % (step // DAY) == 0
-
-        return _on_days(day_rules.Days(text, on_day), at, zone)
+        return _on_days(_every_nth_day(step), at, zone)
     if at and unit != "hour":
         raise Invalid("'at' does not go with it. Use 'every: hour' or 'every: day' with 'at', or 'between'")
-
     minutes = sorted(set(map(_minute_of_hour, at)))
-    text += f" at {listed(f':{minute:02}' for minute in minutes)}" if minutes else ""
-    text += f" on {day_rules.weekdays_in_words(names)}" if names else ""
-    rule = day_rules.in_weeks(1, names or set(range(7))).rule
-    if DAY % step:
+    return _round_the_clock(step, minutes, weekdays, zone)
+
+
+def _largest_unit_of(step: int) -> str:
+    return next(unit for unit, size in _UNITS.items() if step % size == 0)
+
+
+def _interval_in_words(step: int) -> str:
+    unit = _largest_unit_of(step)
+    amount = step // _UNITS[unit]
+    return f"every {unit}" if amount == 1 else f"every {count(amount, unit)}"
+
+
+def _every_nth_day(step: int) -> day_rules.Days:
+    def rule(day: date) -> bool:
+        return (day - EPOCH).days % (step // DAY) == 0
+
+    return day_rules.Days(_interval_in_words(step), rule)
+
+
+def _round_the_clock(step: int, minutes: list[int], weekdays: set[int], zone: Zone) -> Timing:
+    """The timing that is due every `step` seconds, or at these minutes of the hour that starts then."""
+    text = _interval_in_words(step)
+    if minutes:
+        text += f" at {listed(f':{minute:02}' for minute in minutes)}"
+    if weekdays:
+        text += f" on {day_rules.weekdays_in_words(weekdays)}"
+    rule = day_rules.in_weeks(1, weekdays or set(range(7))).rule
+    if DAY % step != 0:  # Its times differ from day to day.
         return EvenSpacing(text, zone, rule, step, minutes)
-    beats = range(0, DAY, step)
-    times = [beat + minute * MINUTE for beat in beats for minute in minutes] or beats
+    times: Sequence[int] = range(0, DAY, step)
+    if minutes:
+        times = [hour + minute * MINUTE for hour in times for minute in minutes]
     return WallClock(text, zone, rule, times, fixed=False)
 
 
@@ -104,8 +140,11 @@ def _minute_of_hour(text: str) -> int:
 
 
 def _on_days(days: day_rules.Days, at: Sequence[str], zone: Zone) -> Timing:
+    """The timing that is due on these days at these times, or else at midnight."""
     if not ever_comes(days.rule):
         raise Invalid("it can never be due: no such day exists. For the end of a month, write 'days: last'")
     times = sorted(set(map(parse_time_of_day, at))) or [0]
     text = f"{days.words} at {listed(map(clock_face, times))}"
-    return WallClock(text, zone, days.rule, times, fixed=True).doubting(days.doubts)
+    timing = WallClock(text, zone, days.rule, times, fixed=True)
+    timing.set_warnings(days.warnings)
+    return timing

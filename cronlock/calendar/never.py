@@ -10,7 +10,7 @@ class Never(WallClock):
     def __init__(self, zone: Zone) -> None:
         super().__init__("only on request", zone, lambda _: False, (), fixed=False)
 
-    def _stretches(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    def _periods(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
         return iter(())
 
     def _search_back(self, end: int, how_many: int) -> list[int]:

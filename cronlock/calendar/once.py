@@ -1,5 +1,6 @@
 """A timing with a single slot."""
 
+import math
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -11,17 +12,20 @@ class Once(WallClock):
     is_once = True
 
     def __init__(self, moment: datetime, zone: Zone) -> None:
-        text, times = f"once on {moment:%Y-%m-%d at %H:%M}", [moment.hour * HOUR + moment.minute * MINUTE]
-        super().__init__(text, zone, moment.date().__eq__, times, fixed=True)
-        self._midnight = (moment.date() - EPOCH).days * DAY
+        text = f"once on {moment:%Y-%m-%d at %H:%M}"
+        day = moment.date()
+        time = moment.hour * HOUR + moment.minute * MINUTE
+        super().__init__(text, zone, lambda other: other == day, [time], fixed=True)
+        # No zone is a whole day from UTC, so a search can stay this close to the date.
+        midnight = (day - EPOCH).days * DAY
+        self._search_start = midnight - DAY
+        self._search_end = midnight + 2 * DAY
 
-    def _stretches(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-        # No zone is a whole day from UTC, so the search can stay this close to the date.
-        first, stop = self._midnight - DAY, self._midnight + 2 * DAY
-        return super()._stretches(max(start, first), min(end, stop))
+    def _periods(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+        return super()._periods(max(start, self._search_start), min(end, self._search_end))
 
     def after(self, instant: float) -> Iterator[int]:
-        return self.slots(int(instant // 1) + 1, self._midnight + 2 * DAY)
+        return self.slots(math.floor(instant) + 1, self._search_end)
 
     def _search_back(self, end: int, how_many: int) -> list[int]:
         return list(self.slots(0, end))

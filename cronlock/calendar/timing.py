@@ -1,5 +1,6 @@
 """The instants at which a job is due. Clock changes follow Debian's cron."""
 
+import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,13 +12,17 @@ from typing import Self
 from cronlock.calendar.zones import Zone
 from cronlock.text import listed
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
 EPOCH = date(1970, 1, 1)
 # The rarest day that comes at all, such as a fifth Monday in February, comes within 40 years.
 _HORIZON_DAYS = 41 * 366
+_HORIZON = _HORIZON_DAYS * DAY
 # Python's dates end with the year 9999, and a search looks up to two horizons ahead.
 _LAST_SEARCH = (date(9900, 1, 1) - EPOCH).days * DAY
 
+# Whether a timing has slots on a day.
 DayRule = Callable[[date], bool]
 
 
@@ -31,17 +36,20 @@ def weekday(day: date) -> int:
 
 
 def ever_comes(rule: DayRule) -> bool:
+    """Whether there is any day that the rule accepts."""
     return _first_day(rule, 0) < _HORIZON_DAYS
 
 
 class Timing(ABC):
+    """When a job is due. A slot is one such instant, in whole seconds since the epoch."""
+
     is_once = False
 
     def __init__(self, text: str, zone: Zone, on_day: DayRule) -> None:
         self._text = text
         self.zone = zone
         self._on_day = on_day
-        self._doubts: tuple[str, ...] = ()
+        self._warnings: tuple[str, ...] = ()
         # The dates on which it has no slot, in words.
         self.skipped: tuple[str, ...] = ()
         # The timing that it was made from by skipping those.
@@ -49,13 +57,13 @@ class Timing(ABC):
 
     @property
     def text(self) -> str:
-        """It is stored, to tell when a job's timing has changed. Keep its spelling as it is."""
+        """The timing as it is stored, to tell when a job's has changed. Keep its spelling as it is."""
         return self._text + self._exceptions()
 
     @property
     @abstractmethod
     def _slots_a_day(self) -> float:
-        """On a day on which it runs."""
+        """How many slots there are on a day on which it runs."""
 
     @property
     @abstractmethod
@@ -64,90 +72,108 @@ class Timing(ABC):
 
     @abstractmethod
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
-        """`slots`, for a stretch in which the zone's offset does not change."""
+        """`slots`, for a period in which the zone's offset does not change."""
 
     @abstractmethod
     def _count_at_offset(self, start: int, end: int, offset: int) -> int:
-        """`count`, for such a stretch."""
+        """`count`, for such a period."""
 
     def in_words(self, most_dates: int | None = None) -> str:
+        """The timing for people. If it skips more than `most_dates`, they are not listed."""
         return self._rule_in_words() + self._exceptions(most_dates)
 
     def _rule_in_words(self) -> str:
         return self._text
 
-    def _exceptions(self, most: int | None = None) -> str:
-        if not (words := self.skipped):
+    def _exceptions(self, most_dates: int | None = None) -> str:
+        if not self.skipped:
             return ""
-        return f", except {'some dates' if most is not None and words[most:] else listed(words)}"
+        if most_dates is not None and len(self.skipped) > most_dates:
+            return ", except some dates"
+        return f", except {listed(self.skipped)}"
 
     def except_on(self, skips: DayRule, words: tuple[str, ...]) -> Self:
         """A copy without the slots on those days."""
-        result, rule = copy(self), self._on_day
-        result._on_day, result.skipped = lambda day: rule(day) and not skips(day), words
+        on_day = self._on_day
+        result = copy(self)
+        result._on_day = lambda day: on_day(day) and not skips(day)
+        result.skipped = words
         return result
 
     def ever_comes(self) -> bool:
         return ever_comes(self._on_day)
 
     def has_more_slots(self, limit: int, seconds: float) -> bool:
-        """Whether a stretch of this length holds more slots than that, on average."""
-        if (most := self._slots_a_day * seconds / DAY) <= limit:
+        """Whether a period of this length holds more than `limit` slots, on average."""
+        if_every_day = self._slots_a_day * seconds / DAY
+        if if_every_day <= limit:
             return False
-        return most * _share_of_days(self._on_day) > limit
+        return if_every_day * _share_of_days(self._on_day) > limit
 
-    def doubts(self) -> list[str]:
+    def warnings(self) -> list[str]:
         """What is legal, but probably not what was meant."""
-        return list(self._doubts)
+        return list(self._warnings)
 
-    def doubting(self, doubts: Iterable[str]) -> Self:
-        self._doubts = tuple(doubts)
-        return self
+    def set_warnings(self, warnings: Iterable[str]) -> None:
+        self._warnings = tuple(warnings)
 
     def slots(self, start: int, end: int) -> Iterator[int]:
-        """In order, from `start` up to but not including `end`."""
-        for stretch in self._stretches(start, end):
-            yield from self._slots_at_offset(*stretch)
+        """The slots in order, from `start` up to but not including `end`."""
+        for first, stop, offset in self._periods(start, end):
+            yield from self._slots_at_offset(first, stop, offset)
 
     def count(self, start: int, end: int) -> int:
         """How many `slots` there are. Its time grows with the number of days, not of slots."""
         return _count(self, start, end)
 
-    def _stretches(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
-        """The parts that may hold a slot, each of at most a day, with the zone's offset throughout it."""
+    def _periods(self, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+        """Cuts the time into the periods that may hold a slot, and gives each one's start, end and offset.
+
+        A period lasts a day at most, and the zone's offset from UTC is the same throughout it.
+        """
         while start < end:
             stop = min(end, start + DAY)
             offset = _offset(self.zone, start)
             if _offset(self.zone, stop - 1) != offset:
                 stop = _clock_change(self.zone, start, stop)
             yield start, stop, offset
-            # No zone is a whole day from UTC, so a day's margin on each side misses nothing.
-            start = end if stop == end else max(stop, (_first_day(self._on_day, stop // DAY - 1) - 1) * DAY)
+            if stop == end:
+                return
+            # Leap over the days without slots. No zone is a whole day from UTC, so a day's margin on each
+            # side misses nothing.
+            next_day = _first_day(self._on_day, stop // DAY - 1)
+            start = max(stop, (next_day - 1) * DAY)
 
     def after(self, instant: float) -> Iterator[int]:
-        for start in range(int(instant // 1) + 1, _LAST_SEARCH, _HORIZON_DAYS * DAY):
-            slots = self.slots(start, start + _HORIZON_DAYS * DAY)
-            if (first := next(slots, None)) is None:
+        """All slots after `instant`, in order."""
+        for start in range(math.floor(instant) + 1, _LAST_SEARCH, _HORIZON):
+            slots = self.slots(start, start + _HORIZON)
+            first = next(slots, None)
+            if first is None:
                 return
             yield first
             yield from slots
 
     def next_after(self, instant: float) -> int | None:
-        return _next_after(self, int(instant // 1))
+        """The first slot after `instant`, if there is one."""
+        return _next_after(self, math.floor(instant))
 
     def latest(self, instant: float, how_many: int = 1) -> list[int]:
         """The last slots up to and including `instant`, oldest first."""
-        return list(_latest(self, int(instant // 1), how_many))
+        return list(_latest(self, math.floor(instant), how_many))
 
     def _search_back(self, end: int, how_many: int) -> list[int]:
+        """The last slots before `end`. Each step goes twice as far back as the one before."""
         width = MINUTE
         found: list[int] = []
         while len(found) < how_many and end > 0:
-            found[:0] = self.slots(max(0, end - width), end)
-            end, width = end - width, width * 2
+            found = [*self.slots(max(0, end - width), end), *found]
+            end -= width
+            width *= 2
         return found[-how_many:]
 
     def _runs_on(self, day_number: int) -> bool:
+        """Whether it has slots on that day, counted from the epoch."""
         return self._on_day(EPOCH + timedelta(days=day_number))
 
 
@@ -172,28 +198,39 @@ class WallClock(Timing):
         return len(self._times)
 
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
-        if self._fixed and (before := _offset(self.zone, start - 1)) < offset:
-            skipped = self._wall_times(start + before, start + offset)
-            if next(skipped, None) is not None:
-                yield start
-                start += 1
-        for wall in self._wall_times(start + offset, end + offset):
-            if not (self._fixed and self.zone.local(wall - offset).fold):
-                yield wall - offset
+        if self._fixed and self._clocks_skip_a_time_at(start, offset):
+            yield start
+            start += 1
+        for day, times in self._times_by_day(start + offset, end + offset):
+            for time in times:
+                slot = day * DAY + time - offset
+                is_repeat = self._fixed and self.zone.local(slot).fold
+                if not is_repeat:
+                    yield slot
+
+    def _clocks_skip_a_time_at(self, instant: int, offset: int) -> bool:
+        """Whether the clocks go forward at this very instant, over one of its times."""
+        offset_before = _offset(self.zone, instant - 1)
+        if offset_before >= offset:
+            return False
+        return self._count_on_the_clock(instant + offset_before, instant + offset) > 0
 
     def _count_at_offset(self, start: int, end: int, offset: int) -> int:
         if self._fixed and _offset(self.zone, start - DAY) != offset:  # A time may be skipped or shown twice.
             return sum(1 for _ in self._slots_at_offset(start, end, offset))
-        return sum(len(times) for _, times in self._times_by_day(start + offset, end + offset))
+        return self._count_on_the_clock(start + offset, end + offset)
 
-    def _wall_times(self, start: int, end: int) -> Iterator[int]:
-        return (day * DAY + time for day, times in self._times_by_day(start, end) for time in times)
+    def _count_on_the_clock(self, start: int, end: int) -> int:
+        return sum(len(times) for _, times in self._times_by_day(start, end))
 
     def _times_by_day(self, start: int, end: int) -> Iterator[tuple[int, Sequence[int]]]:
-        for day in range(start // DAY, (end - 1) // DAY + 1):
-            first, last = (bisect_left(self._times, edge - day * DAY) for edge in (start, end))
-            if first < last and self._runs_on(day):
-                yield day, self._times[first:last]
+        """Each day's number with its times. `start` and `end` are what the clocks show, not instants."""
+        for day in _days_between(start, end):
+            midnight = day * DAY
+            first = bisect_left(self._times, start - midnight)
+            stop = bisect_left(self._times, end - midnight)
+            if first < stop and self._runs_on(day):
+                yield day, self._times[first:stop]
 
 
 class EvenSpacing(Timing):
@@ -215,20 +252,32 @@ class EvenSpacing(Timing):
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
         delays = self._delays(offset)
         for beat in range(start - start % self._step, end, self._step):
-            for slot in (beat + delay for delay in delays):
+            for delay in delays:
+                slot = beat + delay
                 if start <= slot < end and self._runs_on((slot + offset) // DAY):
                     yield slot
 
     def _count_at_offset(self, start: int, end: int, offset: int) -> int:
         total = 0
-        for day in filter(self._runs_on, range((start + offset) // DAY, (end - 1 + offset) // DAY + 1)):
-            first, stop = max(start, day * DAY - offset), min(end, (day + 1) * DAY - offset)
+        for day in filter(self._runs_on, _days_between(start + offset, end + offset)):
+            midnight = day * DAY - offset
+            first = max(start, midnight)
+            stop = min(end, midnight + DAY)
             for delay in self._delays(offset):
-                total += len(range(first + (delay - first) % self._step, stop, self._step))
+                first_slot = first + (delay - first) % self._step
+                total += len(range(first_slot, stop, self._step))
         return total
 
     def _delays(self, offset: int) -> list[int]:
-        return sorted((minute * MINUTE - offset) % HOUR for minute in self._minutes) or [0]
+        """How many seconds after each multiple of the step its slots are, in order."""
+        if not self._minutes:
+            return [0]
+        return sorted((minute * MINUTE - offset) % HOUR for minute in self._minutes)
+
+
+def _days_between(start: int, end: int) -> range:
+    """The numbers of the days that the time from `start` up to `end` touches."""
+    return range(start // DAY, (end - 1) // DAY + 1)
 
 
 @lru_cache(maxsize=512)  # Thousands of jobs may share a timing, and each asks it the same.
@@ -243,26 +292,30 @@ def _latest(timing: Timing, instant: int, how_many: int) -> list[int]:
 
 @lru_cache(maxsize=512)
 def _count(timing: Timing, start: int, end: int) -> int:
-    return sum(timing._count_at_offset(*stretch) for stretch in timing._stretches(start, end))
+    return sum(timing._count_at_offset(*period) for period in timing._periods(start, end))
 
 
 @lru_cache(maxsize=4096)
 def _share_of_days(rule: DayRule) -> float:
+    """The fraction of all days that the rule accepts."""
     days = 4 * 365 + 1
     return sum(rule(EPOCH + timedelta(days=day)) for day in range(days)) / days
 
 
 @lru_cache(maxsize=4096)
 def _offset(zone: Zone, instant: int) -> int:
+    """How many seconds the zone's clocks are ahead of UTC."""
     return int((zone.local(instant).utcoffset() or timedelta()).total_seconds())
 
 
 def _clock_change(zone: Zone, start: int, end: int) -> int:
+    """The first instant after `start` at which the zone has another offset."""
     before = _offset(zone, start)
     return start + bisect_left(range(start, end), True, key=lambda instant: _offset(zone, instant) != before)
 
 
 @lru_cache(maxsize=4096)
 def _first_day(rule: DayRule, start: int) -> int:
+    """The number of the first day from `start` on that the rule accepts, or else that of the horizon."""
     end = start + _HORIZON_DAYS
     return next((day for day in range(start, end) if rule(EPOCH + timedelta(days=day))), end)

@@ -16,7 +16,8 @@ _LARGEST_FILE = 1 << 20
 class Zone(NamedTuple):
     name: str
     rules: tzinfo
-    # The file that the rules came from, and with None each that would take its place by appearing.
+    # The path and bytes of the file that the rules came from. A path with None has no file now, but one
+    # that appeared there would be used instead.
     files: tuple[tuple[str, bytes | None], ...] = ()
 
     def local(self, instant: float) -> datetime:
@@ -28,6 +29,7 @@ UTC_ZONE = Zone("UTC", UTC)
 
 @cache
 def find_zone(name: str) -> Zone:
+    """The zone of this name, in any case of letters. `local` is this server's own."""
     if name.upper() in ("UTC", "Z"):
         return UTC_ZONE
     if name.lower() == "local":
@@ -46,8 +48,9 @@ def find_zone(name: str) -> Zone:
 def _hint(spelling: str) -> str:
     known = _names_in_lower_case()
     same_city = [full for lower, full in known.items() if lower.endswith(f"/{spelling}")]
-    hint = f" Did you mean '{same_city[0]}'?" if same_city else suggestion(spelling, known.values())
-    return hint or " Use an IANA name, such as Europe/Berlin or UTC"
+    if same_city:
+        return f" Did you mean '{same_city[0]}'?"
+    return suggestion(spelling, known.values()) or " Use an IANA name, such as Europe/Berlin or UTC"
 
 
 def _named_zone(name: str) -> Zone:
@@ -55,12 +58,15 @@ def _named_zone(name: str) -> Zone:
 
     zoneinfo.ZoneInfo(name)  # Refuses a name that is unknown, or leads out of the zone folders.
     paths = [os.path.join(folder, name) for folder in zoneinfo.TZPATH]
-    found = next(filter(os.path.isfile, paths), None)
-    if not found:
-        import tzdata
+    absent: list[str] = []
+    for path in paths:
+        if os.path.isfile(path):
+            return _from_file(name, path, absent)
+        absent.append(path)
 
-        paths.append(found := os.path.join(tzdata.__path__[0], "zoneinfo", name))
-    return _from_file(name, found, paths[: paths.index(found)])
+    import tzdata
+
+    return _from_file(name, os.path.join(tzdata.__path__[0], "zoneinfo", name), absent)
 
 
 def _from_file(name: str, path: str, absent: list[str]) -> Zone:

@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections import Counter
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -52,7 +53,7 @@ _APPRISE_URL = Kind(_apprise_url, {"type": "string"}, secret=True)
 
 
 class Alert(Section):
-    """Exactly one of `webhook`, `apprise`, `email` and `command` is set."""
+    """One entry under `alerts`. Exactly one of `webhook`, `apprise`, `email` and `command` is set."""
 
     webhook = key(HTTP_URL, None, "A URL that gets the alert as JSON, such as a Slack incoming webhook.")
     apprise = key(_APPRISE_URL, None, "Any URL that the Apprise library knows. Needs the 'apprise' extra.")
@@ -79,49 +80,71 @@ class Alert(Section):
 
     @property
     def kind(self) -> str:
+        """The one of those four keys that is set."""
         return next(name for name in _RECEIVERS if getattr(self, name))
 
     @property
+    def is_for_all_jobs(self) -> bool:
+        return not self.jobs and not self.tags
+
+    @property
+    def names_its_events(self) -> bool:
+        """Whether `on` is written, even if it lists every event."""
+        return self.on is not EVENTS
+
+    @property
     def covers_the_backend(self) -> bool:
-        """An alert for only some jobs has to ask for `backend_error` by name."""
-        return not (self.jobs or self.tags) or self.on is not EVENTS
+        """Whether it can get `backend_error`. An alert for only some jobs has to ask for that by name."""
+        return self.is_for_all_jobs or self.names_its_events
 
     def covers(self, job: str, tags: Iterable[str]) -> bool:
-        if not self.jobs and not self.tags:
+        """Whether it is for the job with this name and these tags."""
+        if self.is_for_all_jobs or any(tag in self.tags for tag in tags):
             return True
-        return any(tag in self.tags for tag in tags) or any(names_like(name, {job: 0}) for name in self.jobs)
+        return any(names_like(name, {job: None}) for name in self.jobs)
 
 
 def webhook_doubt(alert: Alert) -> str | None:
     """Why its webhook will show nothing, in words that hold no part of the URL."""
-    address = f"{alert.webhook.hostname}{alert.webhook.path}" if alert.webhook else ""
-    return next((doubt for pattern, doubt in _OTHER_CHATS.items() if re.fullmatch(pattern, address)), None)
+    if not alert.webhook:
+        return None
+    address = f"{alert.webhook.hostname}{alert.webhook.path}"
+    for pattern, warning in _OTHER_CHATS.items():
+        if re.fullmatch(pattern, address):
+            return warning
+    return None
 
 
-def _mark_of_filters(alert: Alert) -> str:
-    if alert.on is EVENTS and not alert.tags and not alert.jobs:
-        return ""
-    events = _ALL_EVENTS_IN_ID if alert.on is EVENTS else alert.on
-    filters = ascii([sorted(each) for each in (events, alert.tags, alert.jobs)])
-    return f"-{zlib.crc32(filters.encode()):08x}"
+def _id_without_number(alert: Alert) -> str:
+    """Its kind, and a hash of its filters if it has any. It is stored, so keep its spelling."""
+    if alert.is_for_all_jobs and not alert.names_its_events:
+        return alert.kind
+    events = alert.on if alert.names_its_events else _ALL_EVENTS_IN_ID
+    filters = ascii([sorted(events), sorted(alert.tags), sorted(alert.jobs)])
+    return f"{alert.kind}-{zlib.crc32(filters.encode()):08x}"
+
+
+def _alert(node: Node, context: Context) -> Alert:
+    alert = Alert.parse(node, context)
+    receivers = [name for name in _RECEIVERS if getattr(alert, name)]
+    if not receivers:
+        raise Misplaced(node.line, f"this alert goes nowhere. Give it {listed(_RECEIVERS, 'or')}")
+    if len(receivers) > 1:
+        raise Misplaced(node.line, f"this alert has {listed(receivers)}. Make each an alert of its own")
+    alert.line = node.line
+    return alert
 
 
 def _alerts(node: Node, context: Context) -> list[Alert]:
     if node.kind != "list" and not node.is_blank:
         raise Invalid("expected a list. Start each alert with a dash, like '- webhook: ...'")
-    alerts: list[Alert] = []
-    for item in node.children:
-        alert = Alert.parse(item, context)
-        given = [name for name in _RECEIVERS if getattr(alert, name)]
-        if not given:
-            raise Misplaced(item.line, f"this alert goes nowhere. Give it {listed(_RECEIVERS, 'or')}")
-        if given[1:]:
-            raise Misplaced(item.line, f"this alert has {listed(given)}. Make each an alert of its own")
-        alert.line = item.line
-        # Removing a receiver may shift the numbers, but only among those that get the same alerts.
-        name = alert.kind + _mark_of_filters(alert)
-        alert.id = f"{name}-{1 + sum(other.id.rpartition('-')[0] == name for other in alerts)}"
-        alerts.append(alert)
+    alerts = [_alert(child, context) for child in node.children]
+    # Removing a receiver may shift the numbers, but only among those that get the same alerts.
+    numbers: Counter[str] = Counter()
+    for alert in alerts:
+        name = _id_without_number(alert)
+        numbers[name] += 1
+        alert.id = f"{name}-{numbers[name]}"
     return alerts
 
 

@@ -9,6 +9,8 @@ _DEEPEST = 20
 
 
 class Link(NamedTuple):
+    """One row of the tree."""
+
     job: Job
     # For each level from the top down to this row, whether the row at that level is the last of its parent.
     lasts: tuple[bool, ...]
@@ -25,24 +27,36 @@ def chain(schedule: Schedule, job: Job, direction: Literal["needs", "needed_by"]
 
     Several items of one job make a single row, for the job as it is written.
     """
-    links, expanded = [], set()
-    waiting: list[tuple[Job, tuple[bool, ...]]] = [(job, ())]
-    while waiting:
-        job, lasts = waiting.pop()
-        branches = _branches(schedule, job, direction)
-        if branches and (job.name in expanded or len(lasts) == _DEEPEST):
-            links.append(Link(job, lasts, "repeated" if job.name in expanded else "too deep"))
+    links = []
+    expanded = set()
+    to_visit: list[tuple[Job, tuple[bool, ...]]] = [(job, ())]
+    while to_visit:
+        row, lasts = to_visit.pop()
+        branches = _branches(schedule, row, direction)
+        if branches and row.name in expanded:
+            links.append(Link(row, lasts, "repeated"))
+        elif branches and len(lasts) == _DEEPEST:
+            links.append(Link(row, lasts, "too deep"))
         else:
-            links.append(Link(job, lasts, None))
-            expanded.add(job.name)
-            waiting += [(branch, (*lasts, branch is branches[-1])) for branch in reversed(branches)]
+            links.append(Link(row, lasts, None))
+            expanded.add(row.name)
+            for branch in reversed(branches):
+                is_last = branch is branches[-1]
+                to_visit.append((branch, (*lasts, is_last)))
     return links
 
 
 def _branches(schedule: Schedule, job: Job, direction: str) -> list[Job]:
+    """The rows under the job's."""
     names = dict.fromkeys(name for each in job.runs_as for name in getattr(each, direction))
     rows: dict[str, Job] = {}
-    for found in filter(None, map(schedule.find, names)):
-        name = found.group or found.name
-        rows[name] = (schedule.find_group(name) or found) if name in rows else found
+    for name in names:
+        found = schedule.find(name)
+        if found is None:
+            continue
+        written_name = found.group or found.name
+        if written_name in rows:  # A second item of the same job.
+            rows[written_name] = schedule.find_group(written_name) or found
+        else:
+            rows[written_name] = found
     return list(rows.values())

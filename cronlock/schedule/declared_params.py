@@ -1,14 +1,13 @@
 """The key `params`: the variables that whoever starts a job may set, and what they may hold."""
 
-import math
 import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from cronlock.errors import Invalid
 from cronlock.schedule import kinds
-from cronlock.schedule.document import Misplaced, Node
-from cronlock.schedule.keys import Context, Kind, Section, key
+from cronlock.schedule.document import Node
+from cronlock.schedule.keys import Context, Kind, Section, bad_entry, key
 from cronlock.text import quoted
 
 _MOST_BYTES = 4096
@@ -25,12 +24,15 @@ _STEERING = r"""(?x)
 
 
 class Param(NamedTuple):
+    """One parameter that a job declares."""
+
     # None if a value must be given.
     default: str | None = None
     pattern: str | None = None
     description: str = ""
 
     def check(self, value: str) -> None:
+        """Raises `Invalid` unless the parameter may have this value."""
         if re.search("[\0\ud800-\udfff]", value):
             raise Invalid("it holds a NUL, or bytes that are not UTF-8 text")
         if self.pattern is None:
@@ -45,7 +47,8 @@ class Param(NamedTuple):
 
 
 def refuse_too_much(values: Mapping[str, str]) -> None:
-    if sum(len(f"{name}{value}".encode(errors="replace")) for name, value in values.items()) > _MOST_BYTES:
+    size = sum(len(f"{name}{value}".encode(errors="replace")) for name, value in values.items())
+    if size > _MOST_BYTES:
         raise Invalid("the parameters are larger than 4 KiB together. Pass the name of a file instead")
 
 
@@ -55,16 +58,26 @@ def _pattern(node: Node, _: Context) -> str:
     if node.kind == "list":
         raise Invalid("YAML reads [ as the start of a list. Put the pattern in single quotes")
     pattern = kinds.text(node)
-    # Compiling writes out each counted repeat, and has no time limit. Those of groups may be nested.
-    counts = [(bool(single), int(least)) for single, least in re.findall(r"([\]\w.]?)\{0*(\d{1,9})", pattern)]
-    of_groups = math.prod(least or 1 for is_single, least in counts if not is_single)
-    if (len(pattern) + sum(least for is_single, least in counts if is_single)) * of_groups > _LARGEST_PATTERN:
+    # Compiling writes out each counted repeat, and has no time limit.
+    if _size_written_out(pattern) > _LARGEST_PATTERN:
         raise Invalid("its counted repeats make it too large. Use + or * for some of them")
     try:
         regex.compile(pattern)
     except (regex.error, RecursionError, ValueError, KeyError) as error:
         raise Invalid(f"not a regular expression ({error})") from None
     return pattern
+
+
+def _size_written_out(pattern: str) -> int:
+    """At most how long the pattern would be with each counted repeat, such as a{5}, written out."""
+    length = len(pattern)
+    copies = 1
+    for repeated_character, least in re.findall(r"([\]\w.]?)\{0*(\d{1,9})", pattern):
+        if repeated_character:
+            length += int(least)
+        else:  # A group, and those may be nested.
+            copies *= max(1, int(least))
+    return length * copies
 
 
 class ParamKeys(Section):
@@ -101,11 +114,10 @@ def _params(node: Node, context: Context) -> Mapping[str, Param]:
         try:
             params[name] = _param(name, value, context)
         except Invalid as error:
-            line = error.line if isinstance(error, Misplaced) else node.line_of(name)
-            raise Misplaced(line, f"{quoted(name)}: {error}") from None
+            raise bad_entry(node, name, error) from None
     refuse_too_much({name: param.default or "" for name, param in params.items()})
     return params
 
 
-_ONE = {"anyOf": [ParamKeys.schema(), {"type": "null"}]}
-PARAMS = Kind(_params, {"type": "object", "additionalProperties": _ONE})
+_PARAM_SCHEMA = {"anyOf": [ParamKeys.schema(), {"type": "null"}]}
+PARAMS = Kind(_params, {"type": "object", "additionalProperties": _PARAM_SCHEMA})

@@ -1,6 +1,7 @@
 """Where a job's output and news go: the keys `output`, `ping`, `email` and `smtp`."""
 
 import re
+from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import SplitResult, urlsplit
 
@@ -15,12 +16,11 @@ _Mail = TypeVar("_Mail", bound=Section)
 
 def _url(node: Node, context: Context, example: str, *schemes: str) -> SplitResult:
     text = kinds.expand(node, context)
-    try:
+    has_blanks_or_controls = re.search(r"[\0- \x7f]", text)
+    with suppress(ValueError):  # Reading the port raises it too.
         url = urlsplit(text)
-        if url.scheme in schemes and url.hostname and url.port != 0 and not re.search(r"[\0- \x7f]", text):
+        if url.scheme in schemes and url.hostname and url.port != 0 and not has_blanks_or_controls:
             return url
-    except ValueError:
-        pass
     raise Invalid(f"not a valid URL. Write it like {example}, without spaces")
 
 
@@ -57,6 +57,7 @@ class Ping(Section):
     on_success = key(HTTP_URL, None, "Requested after a success.")
     on_failure = key(HTTP_URL, None, "Requested after a failure.")
 
+    # The URL, if `ping` is a single one and not a mapping.
     healthcheck: SplitResult | None = None
 
 
@@ -100,5 +101,6 @@ def _email(section: type[_Mail]) -> Kind[_Mail]:
 
 OUTPUT = Kind(_output, {"anyOf": [kinds.PATH.schema, Output.schema()]})
 PING = Kind(_ping, {"anyOf": [HTTP_URL.schema, Ping.schema()]}, secret=True)
-EMAIL, ALERT_EMAIL = _email(Email), _email(AlertEmail)
+EMAIL = _email(Email)
+ALERT_EMAIL = _email(AlertEmail)
 SMTP = Kind(_smtp_url, {"type": "string"}, secret=True)

@@ -1,4 +1,4 @@
-"""Dotenv files."""
+"""Dotenv files, and the bounded reading of any file that a schedule names."""
 
 import io
 import os
@@ -26,7 +26,7 @@ def read_ordinary_file(path: str) -> bytes:
 
 
 def read_limited(path: str, only_ordinary: bool = False) -> bytes:
-    """One byte more than the limit allows, so that a caller can tell when it is passed."""
+    """The file's bytes, up to one more than MAX_BYTES, so that a caller can tell when it is too big."""
     more_flags = os.O_NONBLOCK if only_ordinary else 0
     try:
         with open(path, "rb", opener=lambda name, flags: os.open(name, flags | more_flags)) as file:
@@ -40,23 +40,27 @@ def read_limited(path: str, only_ordinary: bool = False) -> bytes:
 
 
 def parse_env_file(path: str, data: bytes, outer: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """A ${VAR} is taken from the lines above it, or else from `outer`."""
+    """The variables that it sets. A ${VAR} is taken from the lines above it, or else from `outer`."""
     # python-dotenv's own expansion reaches into single quotes, has no bound, and takes quadratic time.
     from dotenv.parser import parse_stream
 
-    _refuse_long_blanks(path, text := _decode(path, data))
+    text = _decode(path, data)
+    _refuse_long_blanks(path, text)
     values: dict[str, str] = {}
     room = _LARGEST
 
     def fill_in(reference: re.Match[str]) -> str:
         nonlocal room
-        value = values.get(reference[1], outer.get(reference[1])) or reference[2] or ""
-        if (room := room - len(value)) < 0:
+        name, fallback = reference.groups(default="")
+        value = values.get(name, outer.get(name)) or fallback
+        room -= len(value)
+        if room < 0:
             raise Invalid(f"the ${{VAR}}s in {path} expand to more than 1 MiB. Use fewer of them")
         return value
 
     for name, value, (source, line), error in parse_stream(io.StringIO(text, newline=None)):
         if error or (name and (value is None or "=" in name)):
+            # The parser's line is that of the blank lines before the entry.
             line += source[: -len(source.lstrip())].count("\n")
             raise Invalid(f"line {line} of {path} is not NAME=value. Check it, and its quotes")
         if name and value is not None:
@@ -65,12 +69,20 @@ def parse_env_file(path: str, data: bytes, outer: Mapping[str, str] = os.environ
     return values
 
 
+def variables_named_in(data: bytes) -> list[str]:
+    """The name in each ${VAR} of a dotenv file."""
+    return [name.decode() for name in re.findall(rb"\$\{(\w+)", data)]
+
+
 def read_env_file(path: str, outer: Mapping[str, str] = os.environ) -> dict[str, str]:
     return refuse_oversized(path, parse_env_file(path, read_limited(path), outer))
 
 
 def refuse_oversized(path: str, variables: dict[str, str]) -> dict[str, str]:
-    for name, value in variables.items() if sys.platform == "linux" else ():
+    """Returns `variables`, unless one is too large to start a process with."""
+    if sys.platform != "linux":
+        return variables
+    for name, value in variables.items():
         if len(f"{name}={value}".encode(errors="replace")) >= _LARGEST_VARIABLE:
             raise Invalid(
                 f"the variable {quoted(name)} in {path} is 128 KiB or larger, and Linux starts no process "
@@ -80,10 +92,11 @@ def refuse_oversized(path: str, variables: dict[str, str]) -> dict[str, str]:
 
 
 def _refuse_long_blanks(path: str, text: str) -> None:
-    """The parser's time grows with the square of each stretch, and no lease is renewed meanwhile."""
+    """The parser's time grows with the square of each row of blanks, and no lease is renewed meanwhile."""
     room = _MOST_BLANKS**2
     for blanks in re.finditer(r"[^\S\r\n]{32,}", text):
-        if (room := room - len(blanks[0]) ** 2) < 0:
+        room -= len(blanks[0]) ** 2
+        if room < 0:
             line = text.count("\n", 0, blanks.start()) + 1
             raise Invalid(f"line {line} of {path} has too many blanks in a row. Remove them")
 

@@ -13,7 +13,7 @@ from cronlock.text import quoted
 MAX_ITEMS = 10_000
 _LARGEST_FILE = 2 << 20
 # A browser, or a job that puts the item in a path, would take . and .. for another place.
-_ODD = "[\0-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\ufeff]|(?:^|/)\\.\\.?(?:/|$)"
+_FORBIDDEN = "[\0-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\ufeff]|(?:^|/)\\.\\.?(?:/|$)"
 
 # Each item, once, with its line.
 Items = dict[str, int]
@@ -32,23 +32,23 @@ class ItemFile(Section):
 
 
 def parse_item_file(data: bytes) -> Items:
-    """Raises `Misplaced`, with a line of that file."""
+    """The items in a file. Raises `Misplaced`, with a line of that file."""
     if len(data) > _LARGEST_FILE:
         raise Misplaced(1, f"it is larger than {_LARGEST_FILE >> 20} MiB. Split it among several jobs")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise Misplaced(
-            data.count(b"\n", 0, error.start) + 1, "it is not UTF-8 text. Save it as that"
-        ) from None
-    lines = re.split("\r\n?|\n", re.sub(r"(?<!\S)#[^\r\n]*", "", text))
-    return _checked((item, number) for number, line in enumerate(lines, 1) if (item := line.strip()))
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Misplaced(line, "it is not UTF-8 text. Save it as that") from None
+    without_comments = re.sub(r"(?<!\S)#[^\r\n]*", "", text)
+    lines = map(str.strip, re.split("\r\n?|\n", without_comments))
+    return _checked((item, number) for number, item in enumerate(lines, 1) if item)
 
 
 def _checked(found: Iterable[tuple[str, int]]) -> Items:
     items: Items = {}
     for item, line in found:
-        if re.search(_ODD, item):
+        if re.search(_FORBIDDEN, item):
             rule = "An item is one line of printable text, with no tab, and is not . or .."
             raise Misplaced(line, f"{quoted(item)} cannot be part of a job's name. {rule}")
         items.setdefault(item, line)
@@ -62,7 +62,8 @@ def _for_each(node: Node, context: Context) -> ForEach:
         return ForEach(ItemFile.parse(node, context).file, ())
     if node.kind != "list":  # One word could be an item or a file.
         raise Invalid("write a list, like [acme, globex], or name a file, like {file: tenants.txt}")
-    return ForEach(None, tuple(_checked((kinds.text(child), child.line) for child in node.children)))
+    items = _checked((kinds.text(child), child.line) for child in node.children)
+    return ForEach(None, tuple(items))
 
 
 FOR_EACH = Kind(_for_each, {"anyOf": [{"type": "array", "items": kinds.TEXT.schema}, ItemFile.schema()]})

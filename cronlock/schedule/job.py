@@ -42,11 +42,13 @@ _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 def matches_host(server: str, globs: Sequence[str]) -> bool:
-    """Without any globs, every server does."""
+    """Whether the server's name matches one of the globs. Without any globs, every server does."""
     return not globs or any(fnmatchcase(server.lower(), glob.lower()) for glob in globs)
 
 
 class Job(Section):
+    """One job: first the keys that a schedule can give, and then what loading works out from them."""
+
     name = required(NAME, "It identifies the job in commands, messages and `needs`, in up to 200 characters.")
     id = key(
         NAME, "", "The name of its locks and history, if not `name`. To rename a job, give its old name."
@@ -223,8 +225,9 @@ class Job(Section):
     has_own_timing: bool = True
     # Whether `catch_up` has `slots: all`.
     catch_up_all: bool = False
-    # `needs` has the names of the very jobs that it waits for, with each item by itself.
+    # The key `needs` as it is written. The attribute `needs` names the very jobs, with each item by itself.
     written_needs: tuple[Need, ...] = ()
+    # What it needs of each of those jobs.
     need_by_name: Mapping[str, Need] = _NOTHING
     # The jobs with `for_each` that it needs, and that have no item.
     empty_needs: tuple[str, ...] = ()
@@ -238,11 +241,11 @@ class Job(Section):
     needed_by: tuple[str, ...] = ()
     # The keys that it gives itself, as opposed to those that it inherits.
     own_keys: tuple[str, ...] = ()
-    # Where it is written, and its place in the order of all files. A job of `exec` has no file.
+    # Where it is written. A job of `exec` has no file.
     path: str = ""
     folder: str | None = None
     line: int = 0
-    # The items of one job lie between its number and the next.
+    # Its number in the order of all files. The items of one job lie between its number and the next.
     position: float = 0
 
     def __init__(self, values: Mapping[str, object]) -> None:
@@ -252,12 +255,15 @@ class Job(Section):
     @classmethod
     def parse_values(cls, node: Node, context: Context, skip: tuple[str, ...] = ()) -> dict[str, Any]:
         values = super().parse_values(node, context, skip)
+        # Each of these two keys gives two attributes. `null` must reset both, or a default would show.
         if "catch_up" in values:
-            given = values["catch_up"]
-            values.update(catch_up=given and given.within, catch_up_all=given and given.slots == "all")
+            catch_up = values["catch_up"]
+            values["catch_up"] = catch_up.within if catch_up else None
+            values["catch_up_all"] = catch_up.slots == "all" if catch_up else None
         if "needs" in values:
-            values["written_needs"] = given = values["needs"]
-            values["needs"] = given and tuple(need.job for need in given)
+            needs = values["needs"]
+            values["written_needs"] = needs
+            values["needs"] = None if needs is None else tuple(need.job for need in needs)
         return values
 
     def need_of(self, name: str) -> Need:
@@ -271,7 +277,7 @@ class Job(Section):
 
     @property
     def runs_as(self) -> Collection["Job"]:
-        """Its items, or else itself."""
+        """The jobs that run for it: its items, or else itself."""
         return self.items.values() if self.is_group else (self,)
 
     @property
@@ -284,13 +290,13 @@ class Job(Section):
 
     @property
     def has_only_plain_catch_up(self) -> bool:
-        """Version 0.1 runs such a job too."""
+        """Whether `catch_up` of the latest slot is the only reason why it `can_be_owed`."""
         return bool(self.catch_up) and not self._has_more_than_catch_up
 
     @property
     def _has_more_than_catch_up(self) -> bool:
-        waits = self.on_overlap != "skip" or self.needs or self.empty_needs or self.pool
-        return bool(self.catch_up_all or self.rerun_if_died or waits or self.needed_by)
+        may_wait = self.on_overlap != "skip" or self.needs or self.empty_needs or self.pool
+        return bool(may_wait or self.catch_up_all or self.rerun_if_died or self.needed_by)
 
     @property
     def needs_backend(self) -> bool:
@@ -301,11 +307,12 @@ class Job(Section):
 
     @property
     def is_timed(self) -> bool:
-        """Whether its scheduled slots wait for their own moment, not for their turn."""
+        """Whether its slots start at moments of their own, and not in order at the start of the minute."""
         return self.jitter > 0 or self.timing.under_a_minute
 
     @property
     def has_later_hooks(self) -> bool:
+        """Whether it has a hook that runs after its command."""
         return bool(self.on_success or self.on_failure or self.after)
 
     known_elsewhere_as: ClassVar = {

@@ -1,5 +1,6 @@
 """The kinds of value that keys take, each with its parser and its JSON Schema."""
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -30,6 +31,7 @@ _DURATION = {"type": "string", "pattern": r"^([0-9.]+ ?[A-Za-z]+ ?)+$", "example
 
 
 def raw_text(node: Node) -> str:
+    """A single value, exactly as it is written."""
     if node.kind != "text":
         raise Invalid(f"expected one value, not a {node.kind}. If it is meant as text, put it in quotes")
     if node.tag and node.tag != "tag:yaml.org,2002:str":
@@ -42,6 +44,7 @@ def raw_text(node: Node) -> str:
 
 
 def text(node: Node) -> str:
+    """A single value that is not empty, without the blanks around it."""
     if node.is_null:
         raise Invalid("it needs a value here. If that is meant as text, put it in quotes")
     if value := raw_text(node).strip():
@@ -51,18 +54,21 @@ def text(node: Node) -> str:
 
 def texts(node: Node) -> tuple[str, ...]:
     """A list, or one text with commas."""
-    nodes = node.children if node.kind == "list" else [node]
-    found = tuple(part.strip() for item in nodes for part in text(item).split(",") if part.strip())
+    parts = [part.strip() for item in node.as_list() for part in text(item).split(",")]
+    found = tuple(part for part in parts if part)
     if not found:
         raise Invalid("the list is empty. Add an item, or remove the key")
     return found
 
 
 def from_text(parse: Callable[[str], T], schema: Schema = _SCALAR) -> Kind[T]:
+    """The kind whose value is what `parse` makes of a single text."""
     return Kind(lambda node, _: parse(text(node)), schema)
 
 
 def choice(*words: str) -> Kind[str]:
+    """The kind whose value is one of these words."""
+
     def parse(value: str) -> str:
         if value.lower() not in words:
             raise Invalid(f"expected {listed(words, 'or')}.{suggestion(value, words)}")
@@ -72,6 +78,8 @@ def choice(*words: str) -> Kind[str]:
 
 
 def duration(at_least: float) -> Kind[float]:
+    """The kind whose value is a number of seconds."""
+
     def parse(value: str) -> float:
         seconds = 0 if value == "0" else parse_duration(value)
         if seconds < at_least:
@@ -82,25 +90,32 @@ def duration(at_least: float) -> Kind[float]:
 
 
 def _delays(node: Node, context: Context) -> tuple[float, ...]:
-    nodes = node.children if node.kind == "list" else [node]
-    if not (delays := tuple(_DELAY.parse(each, context) for each in nodes)):
+    delays = tuple(_DELAY.parse(each, context) for each in node.as_list())
+    if not delays:
         raise Invalid("the list is empty. Add a delay, or remove the key")
     return delays if any(delays) else ()
 
 
 def parse_name(value: str) -> str:
-    has_controls = not value.isprintable() and re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", value)
-    if not value.strip() or len(value) > LONGEST_NAME or has_controls:
+    if not value.strip() or len(value) > LONGEST_NAME or _has_control_characters(value):
         raise Invalid(f"a name is one line of printable text, of 1 to {LONGEST_NAME} characters")
     return value
 
 
+def _has_control_characters(value: str) -> bool:
+    if value.isprintable():  # Much quicker than the search.
+        return False
+    return re.search("[\0-\x1f\x7f-\x9f\ud800-\udfff]", value) is not None
+
+
 def parse_overlap(value: str) -> float:
     """For how many seconds a running copy blocks the next: 0 for never, infinity for as long as it lives."""
-    if value.lower() in _TRUTH:
-        return float("inf") if _TRUTH[value.lower()] else 0
+    truth = _TRUTH.get(value.lower())
+    if truth is not None:
+        return math.inf if truth else 0
+    is_minutes = re.fullmatch(r"[0-9.]+", value)
     try:
-        seconds = parse_duration(f"{value}m" if re.fullmatch(r"[0-9.]+", value) else value)
+        seconds = parse_duration(f"{value}m" if is_minutes else value)
     except Invalid:
         seconds = 0
     if seconds < 1:
@@ -121,8 +136,10 @@ def expand(node: Node, context: Context) -> str:
         value = context.variable(match[1])
         if value is None:
             raise Invalid(f"the variable {match[1]} is not set. Cron passes almost none: see 'secrets_file'")
-        # A password is text, not URL syntax, whatever signs it holds.
-        return quote(os.fsencode(value), safe="") if login and match.end() < login.end() else value
+        if login and match.end() < login.end():
+            # A password is text, not URL syntax, whatever signs it holds.
+            return quote(os.fsencode(value), safe="")
+        return value
 
     if expanded := re.sub(r"\$\{(?:(\w+)\})?", value_of, template).strip():
         return expanded
@@ -130,9 +147,10 @@ def expand(node: Node, context: Context) -> str:
 
 
 def _flag(value: str) -> bool:
-    if value.lower() not in _TRUTH:
+    truth = _TRUTH.get(value.lower())
+    if truth is None:
         raise Invalid("expected true or false")
-    return _TRUTH[value.lower()]
+    return truth
 
 
 def whole_number(least: int, most: int) -> Kind[int]:
@@ -146,21 +164,25 @@ def whole_number(least: int, most: int) -> Kind[int]:
 
 def _reruns(value: str) -> int:
     if value.lower() in _TRUTH:
-        return _USUAL_RERUNS * _TRUTH[value.lower()]
+        return _USUAL_RERUNS if _TRUTH[value.lower()] else 0
     if not re.fullmatch("[0-9]{1,4}", value):
         raise Invalid("expected true, false, or the most reruns to allow, up to 9999")
     return int(value)
 
 
 def _stored_output(value: str) -> bool | str:
-    if value.lower() not in (*_TRUTH, "always"):
+    word = value.lower()
+    if word == "always":
+        return word
+    if word not in _TRUTH:
         raise Invalid("expected true, false or always")
-    return _TRUTH.get(value.lower(), "always")
+    return _TRUTH[word]
 
 
 def items(node: Node) -> tuple[str, ...]:
-    """Like `texts`, but a list may be empty, and a comma inside one of its items is text."""
-    return tuple(dict.fromkeys(map(text, node.children) if node.kind == "list" else texts(node)))
+    """Like `texts`, but each once. A list may be empty, and a comma inside one of its items is text."""
+    found = map(text, node.children) if node.kind == "list" else texts(node)
+    return tuple(dict.fromkeys(found))
 
 
 def _tags(node: Node, _: Context) -> tuple[str, ...]:
@@ -174,22 +196,28 @@ def _tags(node: Node, _: Context) -> tuple[str, ...]:
 def _dates(node: Node, _: Context) -> Dates | None:
     if not items(node):
         return None
+    joined = ",".join(texts(node))
     # The comma in "Jan 15, 2027" separates no dates.
-    return parse_dates(
-        tuple(re.sub(r",([0-9]{4})(?![-/][0-9]|\.[0-9]|[0-9])", r" \1", ",".join(texts(node))).split(","))
-    )
+    joined = re.sub(r",([0-9]{4})(?![-/][0-9]|\.[0-9]|[0-9])", r" \1", joined)
+    return parse_dates(tuple(joined.split(",")))
 
 
 def _expressions(node: Node, _: Context) -> tuple[str, ...]:
-    nodes = node.children if node.kind == "list" else [node]
-    if not 0 < len(nodes) <= _MOST_EXPRESSIONS:
+    """Cron expressions, each once."""
+    if node.kind != "list":
+        return (_single_spaced(text(node)),)
+    if not 0 < len(node.children) <= _MOST_EXPRESSIONS:
         raise Invalid(f"give one expression, or a list of up to {_MOST_EXPRESSIONS}, each in quotes")
-    return tuple(dict.fromkeys(" ".join(text(each).split()) for each in nodes))
+    return tuple(dict.fromkeys(_single_spaced(text(each)) for each in node.children))
+
+
+def _single_spaced(value: str) -> str:
+    return " ".join(value.split())
 
 
 def _command(node: Node, _: Context) -> Command:
     if node.kind != "list":
-        text(node)
+        text(node)  # Only to refuse an empty one: the shell gets its blanks too.
         return SHELL, "-c", node.text
     if not node.children or not raw_text(node.children[0]):
         raise Invalid("the list names no program. Write it like [python, -m, shop.sync]")
@@ -197,7 +225,10 @@ def _command(node: Node, _: Context) -> Command:
 
 
 def shell_text(command: Command) -> str | None:
-    return command[2] if len(command) == 3 and command[:2] == (SHELL, "-c") else None
+    """What a command hands to the shell, or None if it is run without one."""
+    if len(command) == 3 and command[:2] == (SHELL, "-c"):
+        return command[2]
+    return None
 
 
 def _path(node: Node, context: Context) -> str:
@@ -229,7 +260,7 @@ _DELAY = duration(0)
 DELAYS = Kind(
     _delays, {"anyOf": [*_DELAY.schema["anyOf"], {"type": "array", "items": _DELAY.schema, "minItems": 1}]}
 )
-NOTE = Kind(lambda node, _: " ".join(raw_text(node).split()), _SCALAR)
+NOTE = Kind(lambda node, _: _single_spaced(raw_text(node)), _SCALAR)
 TEXTS = Kind(lambda node, _: texts(node), _SCALARS)
 NAME = from_text(parse_name)
 FLAG = from_text(_flag, {"type": "boolean"})

@@ -10,6 +10,8 @@ from cronlock.text import quoted
 
 
 class Need(NamedTuple):
+    """What a job needs of one other."""
+
     # The name as it is written, which may be that of a job with `for_each`.
     job: str
     slots: str = "latest"
@@ -44,12 +46,14 @@ def _needs(node: Node, context: Context) -> tuple[Need, ...]:
     if node.kind == "text":
         return tuple(map(Need, kinds.items(node)))
     needs: dict[str, Need] = {}
-    for need in (_need(each, context) for each in (node.children if node.kind == "list" else [node])):
-        if needs.setdefault(need.job, need) != need:
+    for entry in node.as_list():
+        need = _need(entry, context)
+        if need.job in needs and needs[need.job] != need:
             raise Invalid(f"{quoted(need.job)} stands twice, in different ways. Keep one")
+        needs[need.job] = need
     return tuple(needs.values())
 
 
-_ONE = [kinds.TEXT.schema, NeedKeys.schema()]
+_SHAPES = [kinds.TEXT.schema, NeedKeys.schema()]
 # `Job.parse_values` turns these into `written_needs`, and their names into `needs`.
-NEEDS: Kind[Any] = Kind(_needs, {"anyOf": [*_ONE, {"type": "array", "items": {"anyOf": _ONE}}]})
+NEEDS: Kind[Any] = Kind(_needs, {"anyOf": [*_SHAPES, {"type": "array", "items": {"anyOf": _SHAPES}}]})

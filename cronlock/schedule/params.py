@@ -16,7 +16,8 @@ def checked_params(job: Job, given: Mapping[str, str]) -> dict[str, str]:
             raise Invalid(f"{quoted(job.name)} has no parameter {quoted(name)}.{hint}")
     values = {}
     for name, param in job.params.items():
-        if (value := given.get(name, param.default)) is None:
+        value = given.get(name, param.default)
+        if value is None:
             raise Invalid(f"the parameter {name} has no default. Give it with -p {name}=VALUE")
         values[name] = value
     refuse_too_much(values)

@@ -2,9 +2,8 @@
 
 from cronlock.errors import Invalid
 from cronlock.schedule import kinds
-from cronlock.schedule.document import Misplaced, Node
-from cronlock.schedule.keys import Context, Kind, Section, key, required
-from cronlock.text import quoted
+from cronlock.schedule.document import Node
+from cronlock.schedule.keys import Context, Kind, Section, bad_entry, key, required
 
 _SIZE = kinds.whole_number(1, 1000)
 
@@ -14,17 +13,19 @@ class Pool(Section):
     scope = key(kinds.choice("fleet", "server"), "fleet", "Count over the `fleet`, or on each `server`.")
 
 
+def _pool(node: Node, context: Context) -> Pool:
+    if node.kind == "mapping":
+        return Pool.parse(node, context)
+    return Pool({"size": _SIZE.parse(node, context)})
+
+
 def _pools(node: Node, context: Context) -> dict[str, Pool]:
     pools = {}
     for name, value in node.entries().items():
         try:
-            if value.kind == "mapping":
-                pools[kinds.parse_name(name)] = Pool.parse(value, context)
-            else:
-                pools[kinds.parse_name(name)] = Pool({"size": _SIZE.parse(value, context)})
+            pools[kinds.parse_name(name)] = _pool(value, context)
         except Invalid as error:
-            line = error.line if isinstance(error, Misplaced) else node.line_of(name)
-            raise Misplaced(line, f"{quoted(name)}: {error}") from None
+            raise bad_entry(node, name, error) from None
     return pools
 
 

@@ -5,7 +5,7 @@ import re
 import shutil
 from functools import cache
 
-from cronlock.schedule.kinds import Command
+from cronlock.schedule.kinds import SHELL, Command
 from cronlock.text import quoted
 
 CRON_PATH = "/usr/bin:/bin"
@@ -29,25 +29,34 @@ _START = re.compile(
 
 def missing_program(command: Command, cwd: str, path: str) -> str | None:
     """Why the command will not start. Silent wherever only running it could tell."""
-    program = command[0]
-    if command[:2] == ("/bin/sh", "-c") and len(command) > 2:
-        start = _START.match(command[2])
-        if not start or start["program"] in _SHELL_WORDS.split():
-            return None
-        program, cwd = start["program"], os.path.join(cwd, start["folder"] or "")
-    return _look_for(program, cwd, path)
+    is_for_shell = command[:2] == (SHELL, "-c") and len(command) > 2
+    if not is_for_shell:
+        return _why_not_found(command[0], cwd, path)
+    start = _START.match(command[2])
+    if not start or start["program"] in _SHELL_WORDS.split():
+        return None
+    return _why_not_found(start["program"], os.path.join(cwd, start["folder"] or ""), path)
 
 
 @cache
-def _look_for(program: str, cwd: str, path: str) -> str | None:
+def _why_not_found(program: str, cwd: str, path: str) -> str | None:
     if "/" in program:
-        file = os.path.join(cwd, program.removeprefix("./"))
-        if not os.path.exists(file):
-            return f"{quoted(program)} does not exist. It was looked for at {file}"
-        if os.path.isdir(file) or not os.access(file, os.X_OK):
-            return f"{quoted(program)} is not executable. Run chmod +x on it, or name its interpreter first"
-        return None
-    if shutil.which(program, path=":".join(os.path.join(cwd, folder) for folder in path.split(":"))):
+        return _why_not_executable(program, cwd)
+    return _why_not_on_path(program, cwd, path)
+
+
+def _why_not_executable(program: str, cwd: str) -> str | None:
+    file = os.path.join(cwd, program.removeprefix("./"))
+    if not os.path.exists(file):
+        return f"{quoted(program)} does not exist. It was looked for at {file}"
+    if os.path.isdir(file) or not os.access(file, os.X_OK):
+        return f"{quoted(program)} is not executable. Run chmod +x on it, or name its interpreter first"
+    return None
+
+
+def _why_not_on_path(program: str, cwd: str, path: str) -> str | None:
+    folders = [os.path.join(cwd, folder) for folder in path.split(":")]
+    if shutil.which(program, path=":".join(folders)):
         return None
     if here := shutil.which(program, path=f"{cwd}:{os.environ.get('PATH', '')}"):
         cure = f"Write {os.path.abspath(here)}"

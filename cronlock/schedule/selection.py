@@ -24,38 +24,64 @@ def matching_names(
         return list(jobs)
     picked: set[str] = set()
     for name in names:
-        if not (found := names_like(name, jobs)):
+        found = names_like(name, jobs)
+        if not found:
             raise _unknown_job(name, jobs)
         picked.update(found)
     for tag in tags:
-        if not (found := [name for name, job in jobs.items() if job and tag in job.tags]):
-            known = {other for job in jobs.values() if job for other in job.tags}
-            raise Invalid(f"no job has the tag {quoted(tag)}.{suggestion(tag, known) or _SEE_LIST}")
+        found = _names_with_tag(tag, jobs)
+        if not found:
+            raise _unknown_tag(tag, jobs)
         picked.update(found)
     return [name for name in jobs if name in picked]
 
 
 def names_like(name: str, jobs: Mapping[str, object]) -> list[str]:
+    """The keys of `jobs` that one name or glob picks. See `matching_names`."""
     if isinstance(jobs.get(name), Job):
         return [name]
-    groups = {other: job.group for other, job in jobs.items() if isinstance(job, Job) and job.group}
-    exact = [name] * (name in jobs) + [other for other, group in groups.items() if group == name]
-    if exact or not is_glob(name):
-        return exact
-    return [
-        other
-        for other in jobs
-        if fnmatchcase(other, name) or (other in groups and fnmatchcase(groups[other], name))
-    ]
+    group_of = {item: job.group for item, job in jobs.items() if isinstance(job, Job) and job.group}
+    its_items = [item for item, group in group_of.items() if group == name]
+    if name in jobs:
+        return [name, *its_items]
+    if its_items or not is_glob(name):
+        return its_items
+    return [other for other in jobs if _matches(name, other, group_of.get(other))]
+
+
+def _matches(glob: str, name: str, group: str | None) -> bool:
+    """Whether the glob matches the job's name, or that of the job whose item it is."""
+    if fnmatchcase(name, glob):
+        return True
+    return group is not None and fnmatchcase(group, glob)
 
 
 def is_glob(name: str) -> bool:
     return any(sign in name for sign in "*?[")
 
 
+def _names_with_tag(tag: str, jobs: Mapping[str, Job | None]) -> list[str]:
+    return [name for name, job in jobs.items() if job and tag in job.tags]
+
+
+def _unknown_tag(tag: str, jobs: Mapping[str, Job | None]) -> Invalid:
+    known = {other for job in jobs.values() if job for other in job.tags}
+    return Invalid(f"no job has the tag {quoted(tag)}.{suggestion(tag, known) or _SEE_LIST}")
+
+
 def _unknown_job(name: str, jobs: Mapping[str, Job | None]) -> Invalid:
     problem = "no job's name matches" if is_glob(name) else "there is no job named"
-    item = next((key for key, job in jobs.items() if job and job.item == name), None)
-    known = {job.group or job.name if job else key for key, job in jobs.items()}
-    hint = suggestion(item, [item]) if item else suggestion(name, known)
-    return Invalid(f"{problem} {quoted(name)}.{hint or _SEE_LIST}")
+    return Invalid(f"{problem} {quoted(name)}.{_suggest_job(name, jobs) or _SEE_LIST}")
+
+
+def _suggest_job(name: str, jobs: Mapping[str, Job | None]) -> str:
+    """It suggests the full name of an item that was named without its job, or else a similar name."""
+    written_names = set()
+    for full_name, job in jobs.items():
+        if job is None:
+            written_names.add(full_name)
+        elif job.item == name:
+            return suggestion(full_name, [full_name])
+        else:
+            written_names.add(job.group or job.name)
+    return suggestion(name, written_names)

@@ -22,7 +22,7 @@ from cronlock.stores import store_module
 
 def _backend(node: Node, context: Context) -> str:
     url = kinds.expand(node, context)
-    store_module(url)
+    store_module(url)  # Refuses a scheme that has no store.
     return url
 
 
@@ -42,6 +42,7 @@ def _defaults(node: Node, context: Context) -> dict[str, object]:
         if name in values:
             raise Misplaced(node.line_of(name), f"{words} cannot be shared. Give each job its own")
     if values.get("cron") or values.get("every") or values.get("once"):
+        # Only to check it, so that a mistake is reported once and not for every job.
         parse_timing(Job(values), UTC_ZONE, node)
     return values
 
@@ -61,6 +62,8 @@ _JOBS = Kind(_job_list, {"type": ["array", "null"], "items": {"$ref": "#/$defs/j
 
 
 class Settings(Section):
+    """The top-level keys of the main file."""
+
     jobs = required(_JOBS, "It lists the jobs, each with a unique name.")
     include = key(
         _INCLUDE,
@@ -101,11 +104,14 @@ class Settings(Section):
 
 
 class Included(Section):
-    jobs = Settings.jobs
-    defaults = Settings.defaults
+    """The top-level keys of an included file."""
+
+    jobs = Settings.keys()["jobs"]
+    defaults = Settings.keys()["defaults"]
 
 
 def refuse_other_shapes(document: Node) -> None:
+    """Raises `Misplaced` unless the file is a mapping."""
     if document.kind == "list":
         raise Misplaced(document.line, "the file is a bare list. Put the line 'jobs:' above it")
     if document.kind == "text":
@@ -124,11 +130,17 @@ def json_schema() -> Schema:
     }
 
 
+def _default_backend() -> str:
+    return f"file://{quote(os.fsencode(default_store_folder()))}"
+
+
 class Schedule:
+    """The settings and the jobs, and what they were read from. `load` fills it in."""
+
     def __init__(self, path: str | None, settings: Settings, backend: str | None) -> None:
         self.path = path
         self.folder = os.path.dirname(os.path.abspath(path)) if path else None
-        self.backend = backend or settings.backend or f"file://{quote(os.fsencode(default_store_folder()))}"
+        self.backend = backend or settings.backend or _default_backend()
         self.backend_is_given = bool(backend or settings.backend)
         self.backend_is_from_file = bool(settings.backend and not backend)
         self.namespace = settings.namespace
@@ -153,6 +165,7 @@ class Schedule:
         self.broken_ids: dict[str, str] = {}
         # As far as they can be read, so that the alert about such a job reaches its team.
         self.broken_tags: dict[str, tuple[str, ...]] = {}
+        # The variables of the top-level `env_file`, and the names of those in the `secrets_file`.
         self.variables: dict[str, str] = {}
         self.secret_names: frozenset[str] = frozenset()
         # What it was made from: the files' bytes, and the names of the environment variables consulted.
@@ -163,11 +176,8 @@ class Schedule:
         self.included: list[str] = []
         # The paths of the lists of items, each once.
         self.item_files: dict[str, None] = {}
-
-    @cached_property
-    def written_jobs(self) -> list[Job]:
-        """The jobs without an error, in order. One with `for_each` stands for its items. `load` sets them."""
-        return []
+        # The jobs without an error, in order. One with `for_each` stands for its items.
+        self.written_jobs: list[Job] = []
 
     @cached_property
     def jobs(self) -> list[Job]:
@@ -176,8 +186,8 @@ class Schedule:
 
     @property
     def ids(self) -> KeysView[str]:
-        """Those of `jobs`."""
-        return self._names_by_id.keys()
+        """The ids of `jobs`."""
+        return self._by_id.keys()
 
     @property
     def takes_requests(self) -> bool:
@@ -185,14 +195,14 @@ class Schedule:
 
     @cached_property
     def digest(self) -> str:
-        """Tells servers' schedules apart. Line endings do not count."""
+        """A hash of its files, which servers store and compare. Line endings and a BOM do not count."""
         import hashlib
 
-        digest = hashlib.sha256()
-        for number, path in enumerate([self.path or "", *self.included, *self.item_files]):
-            data = self.sources.get(path, b"").replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf")
-            digest.update(b"\0" + data if number else data)
-        return digest.hexdigest()[:12]
+        contents = []
+        for path in [self.path or "", *self.included, *self.item_files]:
+            data = self.sources.get(path, b"")
+            contents.append(data.replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf"))
+        return hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]
 
     @property
     def zone_files(self) -> dict[str, bytes | None]:
@@ -202,24 +212,24 @@ class Schedule:
 
     def shown(self, path: str) -> str:
         """The path of one of its files for a message: relative, if the main file's is."""
-        if path in (self.path, "") or not self.path or not path.startswith(f"{self.folder}/"):
+        folder = f"{self.folder}/"
+        if not self.path or path == self.path or not path.startswith(folder):
             return path
-        return os.path.join(os.path.dirname(self.path), path.removeprefix(f"{self.folder}/"))
+        return os.path.join(os.path.dirname(self.path), path.removeprefix(folder))
 
     def find(self, name: str) -> Job | None:
         """One of `jobs`. For the name of a job with `for_each`, see `find_group` and `items_of`."""
         return self._by_name.get(name)
 
     def find_by_id(self, id: str) -> Job | None:
-        return self.find(self._names_by_id[id]) if id in self._names_by_id else None
+        return self._by_id.get(id)
 
     def name_of(self, id: str) -> str:
-        """Also of a job with `for_each`, or with an error. An id that it lacks stands for itself."""
-        if id in self._names_by_id:
-            return self._names_by_id[id]
-        names = {each: name for name, each in self.broken_ids.items()} | {
-            job.id: job.name for job in self.written_jobs
-        }
+        """The name of the job with this id, even if it has `for_each` or an error. Or else the id itself."""
+        if id in self._by_id:
+            return self._by_id[id].name
+        names = {broken_id: name for name, broken_id in self.broken_ids.items()}
+        names |= {job.id: job.name for job in self.written_jobs}
         return names.get(id, id)
 
     def find_group(self, name: str) -> Job | None:
@@ -227,26 +237,32 @@ class Schedule:
         return self._groups.get(name)
 
     def items_of(self, group: str) -> list[Job]:
-        return list(job.runs_as) if (job := self.find_group(group)) else []
+        """The items of the job with `for_each` that has this name. For any other name, none."""
+        job = self.find_group(group)
+        return list(job.runs_as) if job else []
 
     def lacks_list(self, job: Job) -> bool:
         """Whether its items are unknown, because `--file-only` has let their file be missing."""
-        return bool(job.for_each and job.for_each.file and job.for_each.file not in self.sources)
+        if not job.for_each or not job.for_each.file:
+            return False
+        return job.for_each.file not in self.sources
 
     def select(self, names: Sequence[str], tags: Sequence[str] = ()) -> list[Job]:
         """The jobs that these names, globs and tags pick, in order. See `matching_names`."""
         known: dict[str, Job | None] = {job.name: job for job in self.jobs}
+        # These may be named, but give no job to run.
         known |= dict.fromkeys(self.broken_names - known.keys())
-        known |= {name: None for name, job in self._groups.items() if not job.items}
-        return [job for name in matching_names(known, names, tags) if (job := known[name])]
+        known |= {name: None for name, group in self._groups.items() if not group.items}
+        picked = [known[name] for name in matching_names(known, names, tags)]
+        return [job for job in picked if job]
 
     @cached_property
     def _by_name(self) -> dict[str, Job]:
         return {job.name: job for job in self.jobs}
 
     @cached_property
-    def _names_by_id(self) -> dict[str, str]:
-        return {job.id: job.name for job in self.jobs}
+    def _by_id(self) -> dict[str, Job]:
+        return {job.id: job for job in self.jobs}
 
     @cached_property
     def _groups(self) -> dict[str, Job]:

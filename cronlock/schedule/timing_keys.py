@@ -16,27 +16,36 @@ _MOST_OWED_SLOTS = 100_000
 
 
 def parse_timing(job: Job, zone: Zone, node: Node) -> Timing:
-    """With the slots on its `skip_dates`, which `fit_timing` takes away."""
-    if job.once and (job.cron or job.every or job.at or job.days):
-        problem = "'once' does not go with 'cron', 'every', 'at' or 'days'"
-        raise Misplaced(node.line_of("once"), f"{problem}. Write it alone, like once: 2027-01-15 03:00")
+    """The timing that the job's keys give. It still has slots on `skip_dates`: see `fit_timing`."""
+    _refuse_mixed_ways(job, node)
     if job.once:
         return Once(job.once, zone)
-    if job.cron and (job.every or job.at or job.days):
-        raise Misplaced(node.line_of("cron"), "'cron' does not go with 'every', 'at' or 'days'. Keep one way")
-    if not job.cron and not job.every:
-        raise Misplaced(node.line, "it does not say when to run. Add 'every: day', or cron: \"0 3 * * *\"")
     if job.cron:
         parts = [_parse_cron(text, zone, node) for text in job.cron]
-        return CronList(parts) if parts[1:] else parts[0]
-    text = ", ".join(job.every or ())
+        return parts[0] if len(parts) == 1 else CronList(parts)
+    if job.every:
+        return _parse_every(", ".join(job.every), job, zone, node)
+    raise Misplaced(node.line, "it does not say when to run. Add 'every: day', or cron: \"0 3 * * *\"")
+
+
+def _refuse_mixed_ways(job: Job, node: Node) -> None:
+    has_keys_of_every = job.every or job.at or job.days
+    if job.once and (job.cron or has_keys_of_every):
+        problem = "'once' does not go with 'cron', 'every', 'at' or 'days'"
+        raise Misplaced(node.line_of("once"), f"{problem}. Write it alone, like once: 2027-01-15 03:00")
+    if job.cron and has_keys_of_every:
+        raise Misplaced(node.line_of("cron"), "'cron' does not go with 'every', 'at' or 'days'. Keep one way")
+
+
+def _parse_every(period: str, job: Job, zone: Zone, node: Node) -> Timing:
     try:
-        return parse_every(text, job.at, job.days, zone, job.skip_dates)
+        return parse_every(period, job.at, job.days, zone, job.skip_dates)
     except Invalid as error:
-        for other in ("at", "days"):
-            if any(quoted(value) in str(error) for value in getattr(job, other)):
-                raise Misplaced(node.line_of(other), f"{other}: {error}") from None
-        raise Misplaced(node.line_of("every"), f"every {quoted(text)}: {error}") from None
+        # The key at fault is the one whose value the message quotes.
+        for key, values in [("at", job.at), ("days", job.days)]:
+            if any(quoted(value) in str(error) for value in values):
+                raise Misplaced(node.line_of(key), f"{key}: {error}") from None
+        raise Misplaced(node.line_of("every"), f"every {quoted(period)}: {error}") from None
 
 
 def _parse_cron(text: str, zone: Zone, node: Node) -> Cron:
@@ -47,7 +56,7 @@ def _parse_cron(text: str, zone: Zone, node: Node) -> Cron:
 
 
 def fit_timing(job: Job, timing: Timing, node: Node) -> Timing:
-    """The job's final timing, made from its own or from that of the job that it needs."""
+    """The job's final timing: its own or that of the job that it needs, less its `skip_dates`."""
     if job.skip_dates:
         try:
             timing = skipping(timing, job.skip_dates)
@@ -55,7 +64,6 @@ def fit_timing(job: Job, timing: Timing, node: Node) -> Timing:
             raise Misplaced(node.line_of("skip_dates"), f"skip_dates: {error}") from None
     if job.catch_up_all and timing.has_more_slots(_MOST_OWED_SLOTS, job.catch_up):
         problem = f"{duration(job.catch_up)} holds more than {_MOST_OWED_SLOTS:,} of this job's slots"
-        raise Misplaced(
-            node.line_of("catch_up"), f"catch_up: {problem}. Shorten 'within', or use 'slots: latest'"
-        )
+        cure = "Shorten 'within', or use 'slots: latest'"
+        raise Misplaced(node.line_of("catch_up"), f"catch_up: {problem}. {cure}")
     return timing

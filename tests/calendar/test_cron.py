@@ -147,18 +147,18 @@ def test_an_expression_is_said_in_words_or_else_repeated(expression, words):
         ("0 0 31W * *", "no 31st"),
     ],
 )
-def test_what_is_legal_but_likely_wrong_raises_a_doubt(expression, said):
-    [doubt] = cron(expression).doubts()
-    assert said in doubt
+def test_what_is_legal_but_likely_wrong_gives_a_warning(expression, said):
+    [warning] = cron(expression).warnings()
+    assert said in warning
 
 
 @pytest.mark.parametrize(
     "expression",
     ["* * * * *", "*/15 */6 */1 */3 *", "* 9-17 * * mon-fri", "0 0 31 1,12 *", "0 0 28-31 * *", "0 0 L * *"],
 )
-def test_ordinary_expressions_raise_no_doubt(expression):
-    assert cron("0 13 ? * mon#2").doubts() == cron("0 13 * * 1").doubts() == []
-    assert cron(expression).doubts() == []
+def test_ordinary_expressions_give_no_warning(expression):
+    assert cron("0 13 ? * mon#2").warnings() == cron("0 13 * * 1").warnings() == []
+    assert cron(expression).warnings() == []
 
 
 def test_plain_numbers_are_read_without_croniter_and_as_croniter_reads_them():

@@ -47,7 +47,7 @@ def test_each_row_of_the_table_is_due_with_its_cron_expression(period, at, days,
         assert list(islice(ours.after(start), 30)) == list(islice(theirs.after(start), 30))
         assert list(ours.slots(start, start + 200_000)) == list(theirs.slots(start, start + 200_000))
     assert ours.in_words() == words
-    assert ours.doubts() == []
+    assert ours.warnings() == []
     assert not ours.under_a_minute
 
 
@@ -110,8 +110,8 @@ def test_a_tick_holds_each_slot_of_a_job_that_counts_seconds(period, seconds):
         ("6 months", "31", None),
     ],
 )
-def test_a_day_that_one_of_the_months_lacks_raises_a_doubt(period, days, said):
-    assert [said in doubt for doubt in every(period, days=days).doubts()] == ([True] if said else [])
+def test_a_day_that_one_of_the_months_lacks_gives_a_warning(period, days, said):
+    assert [said in warning for warning in every(period, days=days).warnings()] == ([True] if said else [])
 
 
 @pytest.mark.parametrize(

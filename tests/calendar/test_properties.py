@@ -180,4 +180,4 @@ def test_a_garbled_field_is_understood_or_refused_with_a_message(position, piece
         assert str(error)
     else:
         assert timing.next_after(0) and timing.in_words()
-        assert all(timing.doubts())
+        assert all(timing.warnings())

@@ -1,17 +1,18 @@
 """What is legal in a schedule, but likely wrong."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.util import find_spec
 from typing import NamedTuple
 
 from cronlock.errors import Invalid
-from cronlock.schedule.alerts import webhook_doubt
+from cronlock.schedule.alerts import Alert, webhook_doubt
 from cronlock.schedule.inherit import implied_locks
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import UNKNOWN_HOST
-from cronlock.schedule.lint.keys import COMMAND_KEYS, LOCAL_ZONE, Doubts, KeyChecks, misplaced_variables
+from cronlock.schedule.kinds import Command
+from cronlock.schedule.lint.keys import LOCAL_ZONE, KeyChecks, Warnings, commands_of, misplaced_variables
 from cronlock.schedule.lint.places import Places
-from cronlock.schedule.lint.secrets import inherited_password, secrets_file_doubts
+from cronlock.schedule.lint.secrets import inherited_password, secrets_file_warnings
 from cronlock.schedule.lint.server import ReadEnvFile, ServerChecks, read_with_own_rights
 from cronlock.schedule.lint.shell import syntax_errors
 from cronlock.schedule.selection import is_glob, matching_names
@@ -26,37 +27,32 @@ class Findings(NamedTuple):
 
 
 def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_own_rights) -> Findings:
-    """It never contacts the backend. With `file_only`, it does not look at this server either."""
-    places, errors = Places(schedule), list(schedule.problems)
-    warnings = [places.at_top(*doubt) for doubt in _in_settings(schedule)]
-    try:
-        shared = _is_shared(schedule)
-    except Invalid as error:
-        errors.append(places.at_top("backend", str(error)) if schedule.backend_is_from_file else str(error))
-    else:
-        doubts = _on_shared_backend(schedule) if shared else _on_local_backend(schedule)
-        if schedule.backend_is_given or not schedule.file_only:  # A server may have CRONLOCK_BACKEND.
-            warnings += [places.in_job(job, "on_one_server", doubt) for job, doubt in doubts]
+    """All that is wrong with the schedule, each with its file and line.
 
-    keys, server = KeyChecks(schedule, now), ServerChecks(schedule, read_env_file)
-    commands = [getattr(job, name) for job in schedule.written_jobs for name in COMMAND_KEYS]
-    unparsed = syntax_errors(filter(None, [*commands, *(alert.command for alert in schedule.alerts)]))
-    for job in schedule.written_jobs:
-        syntax = [
-            (name, unparsed[command]) for name in COMMAND_KEYS if (command := getattr(job, name)) in unparsed
-        ]
-        here = () if schedule.file_only else (*inherited_password(schedule, job), *server.doubts(job))
-        found = (*keys.doubts(job), *syntax, *here)
-        warnings += [places.in_job(job, *doubt) for doubt in found]
-    for alert in schedule.alerts:
-        if alert.command and alert.command in unparsed:
-            warnings.append(f"{schedule.path}:{alert.line}: alerts: command: {unparsed[alert.command]}")
-    warnings += _in_alerts(schedule)
+    It never contacts the backend. With `file_only`, it does not check this server either.
+    """
+    places = Places(schedule)
+    unparsable = syntax_errors(_all_commands(schedule))
+    backend = _in_backend(schedule, places)
+    warnings = [places.at_top(key, warning) for key, warning in _in_settings(schedule)]
+    warnings += backend.warnings
+    for job, key, warning in _in_jobs(schedule, now, read_env_file, unparsable):
+        warnings.append(places.in_job(job, key, warning))
+    warnings += _in_alerts(schedule, unparsable)
     # A key under `defaults` gives the same warning for every job.
-    return Findings(errors, list(dict.fromkeys(warnings)))
+    return Findings(schedule.problems + backend.errors, list(dict.fromkeys(warnings)))
 
 
-def _in_settings(schedule: Schedule) -> Doubts:
+def _all_commands(schedule: Schedule) -> Iterator[Command]:
+    for job in schedule.written_jobs:
+        for _, command in commands_of(job):
+            yield command
+    for alert in schedule.alerts:
+        if alert.command:
+            yield alert.command
+
+
+def _in_settings(schedule: Schedule) -> Warnings:
     if not schedule.written_jobs and not schedule.problems:
         yield "jobs", "there are none, so nothing will ever run"
     if schedule.timezone.name == "local":
@@ -65,7 +61,21 @@ def _in_settings(schedule: Schedule) -> Doubts:
         for problem in misplaced_variables(names - schedule.variables_used):
             yield key, problem
     if not schedule.file_only:
-        yield from secrets_file_doubts(schedule)
+        yield from secrets_file_warnings(schedule)
+
+
+def _in_backend(schedule: Schedule, places: Places) -> Findings:
+    """An error if the backend's URL is bad, or else the jobs whose `on_one_server` does not fit it."""
+    try:
+        is_shared = _is_shared(schedule)
+    except Invalid as error:
+        message = places.at_top("backend", str(error)) if schedule.backend_is_from_file else str(error)
+        return Findings(errors=[message], warnings=[])
+    if schedule.file_only and not schedule.backend_is_given:  # A server may have CRONLOCK_BACKEND.
+        return Findings(errors=[], warnings=[])
+    found = _on_shared_backend(schedule) if is_shared else _on_local_backend(schedule)
+    warnings = [places.in_job(job, "on_one_server", warning) for job, warning in found]
+    return Findings(errors=[], warnings=warnings)
 
 
 def _is_shared(schedule: Schedule) -> bool:
@@ -81,46 +91,85 @@ def _is_shared(schedule: Schedule) -> bool:
 def _on_local_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
     exclusive = [job for job in schedule.written_jobs if job.on_one_server]
     if schedule.backend_is_from_file:
-        linked = {job.group or job.name for job in schedule.jobs if job.needed_by}
-        linked.update(name for job in schedule.jobs for name in job.empty_needs)
         # Chains and pools need the key on a single server too. Naming a local backend says it is one.
-        exclusive = [job for job in exclusive if job.name not in linked and not implied_locks(vars(job))]
+        needed = _names_of_needed_jobs(schedule)
+        exclusive = [job for job in exclusive if job.name not in needed and not implied_locks(vars(job))]
     if exclusive:
         problem = f"the backend is local, so every server will run {count(len(exclusive), 'job')}"
         cure = "Set 'backend' to a store that they share, such as redis://host"
         yield exclusive[0], f"{problem} with this key. {cure}"
 
 
+def _names_of_needed_jobs(schedule: Schedule) -> set[str]:
+    """The written jobs that another job needs."""
+    names = set()
+    for job in schedule.jobs:
+        if job.needed_by:
+            names.add(job.group or job.name)
+        names.update(job.empty_needs)
+    return names
+
+
 def _on_shared_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
+    problem = "it is not set, so every server will run this job"
+    cure = "Write 'on_one_server: true', or false if that is what you want"
     for job in schedule.written_jobs:
-        for_one_host = len(job.hosts) == 1 and not is_glob(job.hosts[0])
-        is_meant = "on_one_server" in vars(job) or job.overlap_scope == "server" or for_one_host
-        if job.enabled and job.has_timing and not is_meant:
-            yield (
-                job,
-                (
-                    "it is not set, so every server will run this job. "
-                    "Write 'on_one_server: true', or false if that is what you want"
-                ),
-            )
+        if job.enabled and job.has_timing and not _says_which_servers(job):
+            yield job, f"{problem}. {cure}"
 
 
-def _in_alerts(schedule: Schedule) -> Iterator[str]:
-    known = dict.fromkeys(schedule.broken_names) | {
-        job.name: job for job in [*schedule.written_jobs, *schedule.jobs]
-    }
-    unknown_items = tuple(f"{job.name}/" for job in schedule.written_jobs if schedule.lacks_list(job))
+def _says_which_servers(job: Job) -> bool:
+    """Whether its keys show that its author has thought about several servers."""
+    is_for_one_host = len(job.hosts) == 1 and not is_glob(job.hosts[0])
+    return "on_one_server" in vars(job) or job.overlap_scope == "server" or is_for_one_host
+
+
+def _in_jobs(
+    schedule: Schedule, now: float, read_env_file: ReadEnvFile, unparsable: Mapping[Command, str]
+) -> Iterator[tuple[Job, str, str]]:
+    """Each warning about a job, after that job and the key at fault."""
+    key_checks = KeyChecks(schedule, now)
+    server_checks = ServerChecks(schedule, read_env_file)
+    for job in schedule.written_jobs:
+        found = list(key_checks.warnings(job))
+        found += [(key, unparsable[command]) for key, command in commands_of(job) if command in unparsable]
+        if not schedule.file_only:
+            found += inherited_password(schedule, job)
+            found += server_checks.warnings(job)
+        for key, warning in found:
+            yield job, key, warning
+
+
+def _in_alerts(schedule: Schedule, unparsable: Mapping[Command, str]) -> Iterator[str]:
+    def placed(alert: Alert, warning: str) -> str:
+        return f"{schedule.path}:{alert.line}: alerts: {warning}"
+
     for alert in schedule.alerts:
-        place = f"{schedule.path}:{alert.line}: alerts"
-        if alert.apprise and not schedule.file_only and not find_spec("apprise"):
-            yield f"{place}: apprise: the library is missing. Install cronlock with its 'apprise' extra"
-        if doubt := webhook_doubt(alert):
-            yield f"{place}: webhook: {doubt}"
-        if alert.on == ("recovered",):
-            yield f"{place}: on: 'recovered' only follows another alert, so nothing is sent. Add 'failed'"
-        try:
-            matching_names(
-                known, [name for name in alert.jobs if not name.startswith(unknown_items)], alert.tags
-            )
-        except Invalid as error:
-            yield f"{place}: {error}"
+        if alert.command and alert.command in unparsable:
+            yield placed(alert, f"command: {unparsable[alert.command]}")
+    for alert in schedule.alerts:
+        for warning in _in_alert(schedule, alert):
+            yield placed(alert, warning)
+
+
+def _in_alert(schedule: Schedule, alert: Alert) -> Iterator[str]:
+    if alert.apprise and not schedule.file_only and not find_spec("apprise"):
+        yield "apprise: the library is missing. Install cronlock with its 'apprise' extra"
+    if warning := webhook_doubt(alert):
+        yield f"webhook: {warning}"
+    if alert.on == ("recovered",):
+        yield "on: 'recovered' only follows another alert, so nothing is sent. Add 'failed'"
+    if not alert.is_for_all_jobs:
+        yield from _unknown_job_or_tag(schedule, alert)
+
+
+def _unknown_job_or_tag(schedule: Schedule, alert: Alert) -> Iterator[str]:
+    known: dict[str, Job | None] = dict.fromkeys(schedule.broken_names)
+    known |= {job.name: job for job in [*schedule.written_jobs, *schedule.jobs]}
+    # Where the list of items is missing, any item may exist.
+    unknown_items = tuple(f"{job.name}/" for job in schedule.written_jobs if schedule.lacks_list(job))
+    names = [name for name in alert.jobs if not name.startswith(unknown_items)]
+    try:
+        matching_names(known, names, alert.tags)
+    except Invalid as error:
+        yield str(error)

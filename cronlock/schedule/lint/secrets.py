@@ -4,60 +4,73 @@ import os
 import re
 import stat
 from collections.abc import Mapping
-from contextlib import suppress
 from urllib.parse import unquote
 
+from cronlock.schedule.env_file import variables_named_in
 from cronlock.schedule.job import Job
-from cronlock.schedule.lint.keys import COMMAND_KEYS, Doubts
+from cronlock.schedule.lint.keys import Warnings, commands_of
 from cronlock.schedule.settings import Schedule
 
 
-def inherited_password(schedule: Schedule, job: Job) -> Doubts:
-    if job.user:
-        yield from password_in(schedule, job, schedule.variables, "the top-level env_file")
-        names = {"CRONLOCK_BACKEND", *schedule.variables_used} - schedule.variables.keys()
-        own = {name: os.environ[name] for name in sorted(names) if name in os.environ}
-        yield from password_in(schedule, job, own, "cronlock's own environment")
-
-
-def password_in(schedule: Schedule, job: Job, variables: Mapping[str, str], source: str) -> Doubts:
-    if job.user in (None, "root", "0") or not (passwords := _passwords(schedule.backend)):
+def inherited_password(schedule: Schedule, job: Job) -> Warnings:
+    """Warns if a job with `user` gets the backend's password among the variables that all jobs get."""
+    if not job.user:
         return
+    yield from password_in(schedule, job, schedule.variables, "the top-level env_file")
+    names = {"CRONLOCK_BACKEND", *schedule.variables_used} - schedule.variables.keys()
+    own = {name: os.environ[name] for name in sorted(names) if name in os.environ}
+    yield from password_in(schedule, job, own, "cronlock's own environment")
+
+
+def password_in(schedule: Schedule, job: Job, variables: Mapping[str, str], source: str) -> Warnings:
+    """Warns of each of these variables that hands the backend's password to a user other than root."""
+    if job.user in (None, "root", "0"):
+        return
+    passwords = _passwords(schedule.backend)
     for name, value in variables.items():
-        if name not in (job.env or ()) and passwords & {value, *_passwords(value)}:
-            yield (
-                "user",
-                (
-                    f"the job gets the backend's password in {name}, from {source}. "
-                    "Move the password to a 'secrets_file', which no job gets"
-                ),
-            )
+        holds_password = value in passwords or not passwords.isdisjoint(_passwords(value))
+        if holds_password and not _sets_itself(job, name):
+            problem = f"the job gets the backend's password in {name}, from {source}"
+            yield "user", f"{problem}. Move the password to a 'secrets_file', which no job gets"
+
+
+def _sets_itself(job: Job, variable: str) -> bool:
+    return job.env is not None and variable in job.env
 
 
 def _passwords(url: str) -> set[str]:
-    found = re.findall(r"^[\w+]+://[^:/]*:(.+)@", url) + re.findall(r"[?&]\w*password=([^&]+)", url)
-    return {*found, *map(unquote, found)}
+    """The passwords in a URL, both as they are written and decoded."""
+    in_login = re.findall(r"^[\w+]+://[^:/]*:(.+)@", url)
+    in_query = re.findall(r"[?&]\w*password=([^&]+)", url)
+    written = in_login + in_query
+    return {*written, *map(unquote, written)}
 
 
-def missing_secrets(schedule: Schedule, job: Job, from_file: Mapping[str, str]) -> Doubts:
-    for key in COMMAND_KEYS if schedule.secret_names else ():
-        for name in re.findall(r"\$\{?(\w+)", " ".join(getattr(job, key) or ())):
-            given = name in schedule.variables or name in from_file or name in (job.env or ())
-            if name in schedule.secret_names and not given:
+def missing_secrets(schedule: Schedule, job: Job, from_file: Mapping[str, str]) -> Warnings:
+    """Warns of each variable that a command uses, and that only the secrets_file sets."""
+    if not schedule.secret_names:
+        return
+    for key, command in commands_of(job):
+        for name in re.findall(r"\$\{?(\w+)", " ".join(command)):
+            is_given = name in schedule.variables or name in from_file or _sets_itself(job, name)
+            if name in schedule.secret_names and not is_given:
                 yield key, f"${name} is in the secrets_file, which no job gets. Put it in the job's env_file"
 
 
-def secrets_file_doubts(schedule: Schedule) -> Doubts:
+def secrets_file_warnings(schedule: Schedule) -> Warnings:
     if not schedule.secrets_file:
         return
-    with suppress(OSError):
-        if any(job.user for job in schedule.jobs) and os.stat(schedule.secrets_file).st_mode & stat.S_IROTH:
-            yield "secrets_file", "every user can read it, so a job with 'user' can too. Run chmod 600 on it"
-    for name in map(
-        bytes.decode, re.findall(rb"\$\{(\w+)", schedule.sources.get(schedule.env_file or "", b""))
-    ):
+    if any(job.user for job in schedule.jobs) and _everybody_can_read(schedule.secrets_file):
+        yield "secrets_file", "every user can read it, so a job with 'user' can too. Run chmod 600 on it"
+    env_file = schedule.sources.get(schedule.env_file or "", b"")
+    for name in variables_named_in(env_file):
         if name in schedule.secret_names and name not in schedule.variables:
-            yield (
-                "env_file",
-                f"${{{name}}} is not filled in from the secrets_file, because every job would get it",
-            )
+            warning = f"${{{name}}} is not filled in from the secrets_file, because every job would get it"
+            yield "env_file", warning
+
+
+def _everybody_can_read(path: str) -> bool:
+    try:
+        return bool(os.stat(path).st_mode & stat.S_IROTH)
+    except OSError:
+        return False

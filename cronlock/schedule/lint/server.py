@@ -9,7 +9,7 @@ from cronlock.errors import Invalid
 from cronlock.schedule.env_file import read_env_file
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
-from cronlock.schedule.lint.keys import COMMAND_KEYS, Doubts, hook_names_jobs, misplaced_variables
+from cronlock.schedule.lint.keys import Warnings, commands_of, hook_names_jobs, misplaced_variables
 from cronlock.schedule.lint.secrets import missing_secrets, password_in
 from cronlock.schedule.programs import CRON_PATH, missing_program
 from cronlock.schedule.settings import Schedule
@@ -31,7 +31,7 @@ class ServerChecks:
         self._read_env_file = read
         self._env_files: dict[tuple[str, str | None], dict[str, str]] = {}
 
-    def doubts(self, job: Job) -> Doubts:
+    def warnings(self, job: Job) -> Warnings:
         if not job.enabled or filtered_here(job):
             return
         if job.user and not _is_user(job.user):
@@ -45,6 +45,10 @@ class ServerChecks:
             yield "env_file", problem
         yield from password_in(self._schedule, job, from_file, "its own env_file")
         yield from missing_secrets(self._schedule, job, from_file)
+        yield from self._in_commands(job, from_file)
+
+    def _in_commands(self, job: Job, from_file: dict[str, str]) -> Warnings:
+        """What would keep the job's commands from starting. `from_file` is what its env_file sets."""
         cwd = job.cwd or job.folder or "."
         if not os.path.isdir(cwd):
             yield "cwd", f"there is no folder {cwd} on this server"
@@ -52,11 +56,11 @@ class ServerChecks:
         path = ChainMap(job.env or {}, from_file, self._schedule.variables).get("PATH", CRON_PATH)
         if job.env and "$" in job.env.get("PATH", ""):
             yield "env", "a $ in PATH is not expanded here. List every folder, or set PATH in an env_file"
-        for name in COMMAND_KEYS:
-            if name == "after" and hook_names_jobs(self._schedule, job):
-                continue
-            if (command := getattr(job, name)) and (missing := missing_program(command, cwd, path)):
-                yield name, missing
+        for key, command in commands_of(job):
+            if key == "after" and hook_names_jobs(self._schedule, job):
+                continue  # That has a warning of its own.
+            if problem := missing_program(command, cwd, path):
+                yield key, problem
 
     def _read(self, path: str, user: str | None) -> dict[str, str]:
         if (path, user) not in self._env_files:
@@ -67,6 +71,10 @@ class ServerChecks:
 
 def _is_user(name: str) -> bool:
     try:
-        return bool(pwd.getpwuid(int(name)) if name.isdecimal() else pwd.getpwnam(name))
+        if name.isdecimal():
+            pwd.getpwuid(int(name))
+        else:
+            pwd.getpwnam(name)
     except (KeyError, OverflowError, ValueError):
         return False
+    return True

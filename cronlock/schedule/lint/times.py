@@ -17,41 +17,71 @@ _YEAR = 366 * DAY
 # In this time, a date falls on each day of the week.
 _YEARS_AHEAD = 12
 _SLOTS_COMPARED = 12
+# Slots this far apart count as monthly. Holidays can bring those of two months closer than four weeks.
+_MONTHLY = timedelta(days=22)
 
 
-def timing_doubts(job: Job, now: float) -> Iterator[tuple[str, str]]:
-    for doubt in job.timing.doubts() if job.has_own_timing else ():
-        yield "cron" if job.cron else "days", doubt
-    if job.every and (amount := re.fullmatch(r"([0-9]+) ?M", job.every[0])):
-        cure = f"Write '{amount[1]} months' or '{amount[1]} minutes'"
-        yield "every", f"M means minutes here, but months in systemd. {cure}"
+def timing_warnings(job: Job, now: float) -> Iterator[tuple[str, str]]:
+    """Each warning about when the job is due, after the key at fault."""
+    yield from _in_spelling(job)
     if not job.enabled:
         return
     if job.once:
-        yield from (("once", doubt) for doubt in _about_once(job, job.once, now))
-    elif (job.has_own_timing or "skip_dates" in job.own_keys) and (day := _rare_day_lost(job.timing, now)):
-        yield (
-            "skip_dates",
-            f"they take away the slot of {day}, and no other day takes its place. "
-            "For a slot that a holiday moves, write 'days' like 'last business day'",
-        )
+        if warning := _once_warning(job, job.once, now):
+            yield "once", warning
+    elif warning := _skip_dates_warning(job, now):
+        yield "skip_dates", warning
     if job.timing.next_after(now) and not any(coming_slots(job, now)):
-        yield "between" if job.between else "unless_between", "it rules out every slot, so the job never runs"
+        key = "between" if job.between else "unless_between"
+        yield key, "it rules out every slot, so the job never runs"
 
 
-def _about_once(job: Job, once: datetime, now: float) -> Iterator[str]:
+def _in_spelling(job: Job) -> Iterator[tuple[str, str]]:
+    if job.has_own_timing:
+        key = "cron" if job.cron else "days"
+        for warning in job.timing.warnings():
+            yield key, warning
+    if not job.every:
+        return
+    if amount := re.fullmatch(r"([0-9]+) ?M", job.every[0]):
+        cure = f"Write '{amount[1]} months' or '{amount[1]} minutes'"
+        yield "every", f"M means minutes here, but months in systemd. {cure}"
+
+
+def _once_warning(job: Job, once: datetime, now: float) -> str | None:
     if job.timing.next_after(now - MINUTE):
-        return
-    if not (slots := job.timing.latest(now)):
-        yield f"{once:%Y-%m-%d} is one of its skip_dates, so the job will never be due"
-        return
-    name, at = f"{'-- ' * job.name.startswith('-')}{shlex.quote(job.name)}", f"--at {iso(slots[0])}"
-    retry = f"retry {at} {name}" if job.name.startswith("-") else f"retry {name} {at}"
-    command = retry if job.on_request else f"run --force {name}"
+        return None
+    slots = job.timing.latest(now)
+    if not slots:
+        return f"{once:%Y-%m-%d} is one of its skip_dates, so the job will never be due"
     late = ", not even by 'catch_up'" if job.catch_up else ""
-    yield (
+    return (
         f"{once:%Y-%m-%d %H:%M} is past. If the job was deployed after that, it is never started{late}: "
-        f"run it with `cronlock {command}`. Once it has run, remove it"
+        f"run it with `cronlock {_command_to_run(job, slots[0])}`. Once it has run, remove it"
+    )
+
+
+def _command_to_run(job: Job, slot: int) -> str:
+    """The arguments with which cronlock runs the job for a past slot."""
+    name = shlex.quote(job.name)
+    # Such a name has to come last, after a --.
+    resembles_an_option = job.name.startswith("-")
+    if not job.on_request:
+        return f"run --force -- {name}" if resembles_an_option else f"run --force {name}"
+    if resembles_an_option:
+        return f"retry --at {iso(slot)} -- {name}"
+    return f"retry {name} --at {iso(slot)}"
+
+
+def _skip_dates_warning(job: Job, now: float) -> str | None:
+    if not job.has_own_timing and "skip_dates" not in job.own_keys:
+        return None
+    day = _rare_day_lost(job.timing, now)
+    if day is None:
+        return None
+    return (
+        f"they take away the slot of {day}, and no other day takes its place. "
+        "For a slot that a holiday moves, write 'days' like 'last business day'"
     )
 
 
@@ -60,20 +90,25 @@ def _rare_day_lost(timing: Timing, now: float) -> date | None:
     """The first day that `skip_dates` takes from a timing that is due once a month, or less often."""
     if not timing.skipped or timing.is_once:
         return None
-    days: list[date] = []
-    after, lost = now, None
-    while (slot := timing.unskipped.next_after(after)) and slot < now + _YEARS_AHEAD * _YEAR:
-        days.append(day := timing.zone.local(slot).date())
-        # Holidays can bring the slots of two months closer than four weeks.
-        if days[1:] and day - days[-2] < timedelta(days=22):
+    lost = None
+    previous_day = None
+    slot = timing.unskipped.next_after(now)
+    while slot and slot < now + _YEARS_AHEAD * _YEAR:
+        day = timing.zone.local(slot).date()
+        if previous_day and day - previous_day < _MONTHLY:
             return None
-        lost = lost or (None if timing.count(slot, slot + 1) else day)
-        after = datetime.combine(day, time.max, timing.zone.rules).timestamp()
+        if lost is None and timing.count(slot, slot + 1) == 0:
+            lost = day
+        previous_day = day
+        end_of_day = datetime.combine(day, time.max, timing.zone.rules).timestamp()
+        slot = timing.unskipped.next_after(end_of_day)
     return lost
 
 
-def need_doubts(job: Job, need: Need, needed: Job, now: float) -> Iterator[str]:
-    ours, theirs = job.timing.unskipped, needed.timing.unskipped
+def need_warnings(job: Job, need: Need, needed: Job, now: float) -> Iterator[str]:
+    """Warns if the job waits for other slots of `needed` than its author would expect."""
+    ours = job.timing.unskipped
+    theirs = needed.timing.unskipped
     if ours is theirs:
         return
     if not need.slots_is_written and _is_due_more_often(theirs, ours, now):
@@ -81,7 +116,9 @@ def need_doubts(job: Job, need: Need, needed: Job, now: float) -> Iterator[str]:
             f"{quoted(need.job)} is due more often than this job, and only its latest slot counts. "
             f"Write {{job: {need.job}, slots: all}} to wait for each, or else 'slots: latest'"
         )
-    if ours.zone.name != theirs.zone.name and (slot := _first_swap(ours, theirs, now)):
+    if ours.zone.name == theirs.zone.name:
+        return
+    if slot := _first_swap(ours, theirs, now):
         yield (
             f"{quoted(need.job)} goes by {theirs.zone.name}, and this job by {ours.zone.name}. "
             f"After the clocks change, by {ours.zone.local(slot):%Y-%m-%d}, the two are due in the other "
@@ -99,16 +136,24 @@ def _is_due_more_often(theirs: Timing, ours: Timing, now: float) -> bool:
 @lru_cache(maxsize=4096)
 def _first_swap(ours: Timing, theirs: Timing, now: float) -> int | None:
     """A slot of the coming year that needs another slot than it would if the zones kept their distance."""
-
-    def distance(instant: float) -> float:
-        first, second = (timing.zone.local(instant).utcoffset() or timedelta() for timing in (ours, theirs))
-        return (first - second).total_seconds()
-
+    distance_now = _distance_of_zones(ours, theirs, now)
     # The zones of Europe and America differ for only a week in autumn.
-    for slot in filter(None, map(ours.next_after, range(int(now), int(now) + _YEAR, 3 * DAY))):
-        if shift := distance(slot) - distance(now):
-            around = theirs.latest(max(slot, slot + shift), 2)
-            is_daily = all(later - earlier > 12 * HOUR for earlier, later in pairwise(around))
-            if is_daily and theirs.latest(slot) != theirs.latest(slot + shift):
-                return slot
+    for instant in range(int(now), int(now) + _YEAR, 3 * DAY):
+        slot = ours.next_after(instant)
+        if not slot:
+            continue
+        shift = _distance_of_zones(ours, theirs, slot) - distance_now
+        if shift == 0:
+            continue
+        around = theirs.latest(max(slot, slot + shift), 2)
+        is_daily = all(later - earlier > 12 * HOUR for earlier, later in pairwise(around))
+        if is_daily and theirs.latest(slot) != theirs.latest(slot + shift):
+            return slot
     return None
+
+
+def _distance_of_zones(ours: Timing, theirs: Timing, instant: float) -> float:
+    """How many seconds our clocks are ahead of theirs."""
+    our_offset = ours.zone.local(instant).utcoffset() or timedelta()
+    their_offset = theirs.zone.local(instant).utcoffset() or timedelta()
+    return (our_offset - their_offset).total_seconds()

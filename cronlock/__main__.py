@@ -29,20 +29,25 @@ def _read_backend_from_file() -> None:
     if not given.startswith("@"):
         return
     try:
-        url = (read_if_present(given[1:]) or b"").decode("utf-8-sig", "surrogateescape").strip()
-        cause = "is missing or empty"
+        content = read_if_present(given.removeprefix("@")) or b""
+        url = content.decode("utf-8-sig", "surrogateescape").strip()
         os.environ["CRONLOCK_BACKEND"] = url
     except (OSError, ValueError):
-        url, cause = "", "cannot be read"
-    if not url:
-        from cronlock.errors import BAD_INPUT
+        _exit_without_backend(given, "cannot be read")
+    else:
+        if not url:
+            _exit_without_backend(given, "is missing or empty")
 
-        # To go on with another backend would run the jobs a second time.
-        message = f"the file in CRONLOCK_BACKEND={given!r} {cause}, so nothing was run"
-        try:
-            os.write(2, os.fsencode(f"cronlock: {message}. Install again with --backend URL\n"))
-        finally:
-            os._exit(BAD_INPUT)
+
+def _exit_without_backend(given: str, cause: str) -> None:
+    """Ends the process. To go on with another backend would run the jobs a second time."""
+    from cronlock.errors import BAD_INPUT
+
+    message = f"the file in CRONLOCK_BACKEND={given!r} {cause}, so nothing was run"
+    try:
+        os.write(2, os.fsencode(f"cronlock: {message}. Install again with --backend URL\n"))
+    finally:
+        os._exit(BAD_INPUT)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,14 @@
+"""`cronlock run`: one tick.
+
+What does the work is imported only once there is work, because that costs more than the rest of an idle tick.
+"""
+
 import math
 import os
 import sys
 import time
 from datetime import datetime
+from typing import Any, NamedTuple
 
 import click
 
@@ -16,11 +22,28 @@ from cronlock.records.state_files import undelivered_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.rules import due_for
+from cronlock.slots.rules import Due, due_for
 from cronlock.slots.timetable import tick_of
 from cronlock.text import iso, listed
 from cronlock.tick.idle_minutes import remember_idle
 from cronlock.tick.plan import Clock, Plan, due_slots, jobs_to_look_at
+
+
+class _Options(NamedTuple):
+    names: tuple[str, ...]
+    tags: tuple[str, ...]
+    at: datetime | None
+    force: bool
+    with_dependants: bool
+    params: dict[str, str]
+    dry_run: bool
+    wait: bool
+    verbose: bool
+    as_json: bool
+
+    @property
+    def picks_jobs(self) -> bool:
+        return bool(self.names or self.tags)
 
 
 @click.command("run")
@@ -46,19 +69,7 @@ from cronlock.tick.plan import Clock, Plan, due_slots, jobs_to_look_at
 @options.verbose_option
 @options.json_option
 @options.with_schedule()
-def command(
-    schedule: Schedule,
-    names: tuple[str, ...],
-    tags: tuple[str, ...],
-    at: datetime | None,
-    force: bool,
-    with_dependants: bool,
-    params: dict[str, str],
-    dry_run: bool,
-    wait: bool,
-    verbose: bool,
-    as_json: bool,
-) -> int:
+def command(schedule: Schedule, **given: Any) -> int:
     """Run the jobs that are due in this minute.
 
     It also starts earlier slots that are still owed. With names, globs or --tag, it looks only at those jobs.
@@ -74,95 +85,176 @@ def command(
       * * * * * /usr/local/bin/cronlock run -c /srv/shop/schedule.yaml
       cronlock run --dry-run --at 2026-03-27T17:00
     """
-    if force and not (names or tags):
-        raise click.UsageError("--force needs the names of the jobs to run")
-    if with_dependants and not force:
-        raise click.UsageError("--with-dependants needs --force. Without it, dependants follow by themselves")
-    if params and not force:
-        raise click.UsageError("-p needs --force. To ask the fleet for a run, use `cronlock start`")
-    verbose = verbose or (not as_json and (dry_run or sys.stdout.isatty()))
-    progress = Progress(verbose=verbose, as_json=as_json, tells_of_skips=force and not as_json)
-    for problem in schedule.problems:
-        progress.warn(None, problem, BAD_INPUT)
-
-    now = options.instant_of(at, schedule.timezone)
-    tick, clock = tick_of(now), Clock(now - time.time() if at else 0)
-    jobs = schedule.select(names, tags) if names or tags else schedule.jobs
-    stdout, seen = (sys.stderr if as_json else sys.stdout).fileno(), SeenHere(schedule)
-    only = frozenset(job.id for job in jobs) if names or tags else None
-    seen.follow(schedule)
-    if force:
-        forced = (due_for(job, tick, "force_slot" if at else "force") for job in jobs)
-        by = operator_name()
-        dues = [due._replace(by=by, params=checked_params(due.job, params) or None) for due in forced]
-        plan = Plan(tick, dues, [], is_tick=False)
-    else:
-        # What was worked out by the real clock says nothing about another time.
-        watched = jobs_to_look_at(schedule, seen, math.inf if at else now, only)
-        plan = Plan(tick, due_slots(jobs, tick, tick + MINUTE), watched, only=only)
-    has_loose_ends = seen.next_look(only) <= now or os.path.exists(undelivered_folder(schedule))
-    # The imports below wait until they are needed: they cost more than the rest of an idle tick.
-    if with_dependants and plan.dues:
-        from cronlock.tick.forced import add_dependants
-
-        plan = plan._replace(dues=add_dependants(schedule, plan.dues, progress))
-    if dry_run:
-        from cronlock.tick.once import rehearse_tick
-
-        rehearse_tick(schedule, plan.dues, tick, progress)
-    elif with_dependants:
-        from cronlock.tick.forced import force_in_order
-
-        force_in_order(schedule, plan, clock, progress, stdout)
-    elif (
-        not plan.is_empty or has_loose_ends or (schedule.problems and schedule.alerts) or _is_called(schedule)
-    ):
-        from cronlock.tick.once import run_tick
-
-        run_tick(schedule, plan, clock, progress, stdout, seen, wait)
-        seen = seen if plan.dues else SeenHere(schedule)  # The supervisor has had its say too.
-    if (
-        not (plan.dues or verbose or dry_run or progress.status or schedule.takes_requests)
-        and (until := seen.next_look(only)) > now
-    ):
-        ahead = jobs if only else schedule.jobs
-        remember_idle(sys.argv[1:], schedule, ahead, tick, at is not None, until)
-    if verbose and not progress.finished_runs:
-        progress.say(_nothing_is_due(schedule, jobs if names or tags else schedule.jobs, tick))
+    asked = _check_options(_Options(**given))
+    progress = _start_progress(schedule, asked)
+    tick = _Tick(schedule, asked, progress)
+    tick.run()
+    if asked.verbose and not progress.finished_runs:
+        progress.say(_nothing_is_due(schedule, tick.jobs, tick.start))
     return progress.status
 
 
-def _is_called(schedule: Schedule) -> bool:
-    """All that `on_request` costs an idle tick. A backend that does not answer has no requests."""
+def _check_options(asked: _Options) -> _Options:
+    """Refuses options that do not go together, and turns on `verbose` where that is implied."""
+    if asked.force and not asked.picks_jobs:
+        raise click.UsageError("--force needs the names of the jobs to run")
+    if asked.with_dependants and not asked.force:
+        raise click.UsageError("--with-dependants needs --force. Without it, dependants follow by themselves")
+    if asked.params and not asked.force:
+        raise click.UsageError("-p needs --force. To ask the fleet for a run, use `cronlock start`")
+    if not asked.as_json and (asked.dry_run or sys.stdout.isatty()):
+        return asked._replace(verbose=True)
+    return asked
+
+
+def _start_progress(schedule: Schedule, asked: _Options) -> Progress:
+    """What prints the tick's news. It starts with the schedule's errors."""
+    tells_of_skips = asked.force and not asked.as_json
+    progress = Progress(verbose=asked.verbose, as_json=asked.as_json, tells_of_skips=tells_of_skips)
+    for problem in schedule.problems:
+        progress.warn(None, problem, BAD_INPUT)
+    return progress
+
+
+class _Tick:
+    """Plans the minute, does what the options say with that plan, and notes the idle minutes ahead."""
+
+    def __init__(self, schedule: Schedule, asked: _Options, progress: Progress) -> None:
+        self._schedule = schedule
+        self._asked = asked
+        self._progress = progress
+        self._now = options.instant_of(asked.at, schedule.timezone)
+        self._clock = Clock(self._now - time.time() if asked.at else 0)
+        self.start = tick_of(self._now)
+        self.jobs = schedule.jobs
+        # The ids of the jobs that the command line picks, if it does.
+        self._only: frozenset[str] | None = None
+        if asked.picks_jobs:
+            self.jobs = schedule.select(asked.names, asked.tags)
+            self._only = frozenset(job.id for job in self.jobs)
+        # Where the jobs print. With --json, stdout is for the JSON alone.
+        self._stdout = (sys.stderr if asked.as_json else sys.stdout).fileno()
+        self._seen = SeenHere(schedule)
+
+    def run(self) -> None:
+        self._seen.follow(self._schedule)
+        plan = self._forced_plan() if self._asked.force else self._scheduled_plan()
+        if self._asked.dry_run:
+            self._rehearse(plan)
+        elif self._asked.with_dependants:
+            self._force_in_order(plan)
+        elif self._has_work(plan):
+            self._carry_out(plan)
+        if self._was_idle(plan):
+            self._remember_idle_minutes()
+
+    def _scheduled_plan(self) -> Plan:
+        # What was worked out by the real clock says nothing about another time, so --at checks every job.
+        check_until = math.inf if self._asked.at else self._now
+        to_check = jobs_to_look_at(self._schedule, self._seen, check_until, self._only)
+        dues = due_slots(self.jobs, self.start, self.start + MINUTE)
+        return Plan(self.start, dues, to_check, only=self._only)
+
+    def _forced_plan(self) -> Plan:
+        operator = operator_name()
+        dues = [self._forced_slot(job, operator) for job in self.jobs]
+        if self._asked.with_dependants and dues:
+            from cronlock.tick.forced import add_dependants
+
+            dues = add_dependants(self._schedule, dues, self._progress)
+        return Plan(self.start, dues, [], is_tick=False)
+
+    def _forced_slot(self, job: Job, operator: str) -> Due:
+        due = due_for(job, self.start, "force_slot" if self._asked.at else "force")
+        params = checked_params(job, self._asked.params)
+        return due._replace(by=operator, params=params or None)
+
+    def _has_work(self, plan: Plan) -> bool:
+        """Whether the tick has to go to the backend at all. The costliest question comes last."""
+        schedule = self._schedule
+        if not plan.is_empty or self._seen.next_look(self._only) <= self._now:
+            return True
+        has_undelivered_results = os.path.exists(undelivered_folder(schedule))
+        must_alert_of_errors = bool(schedule.problems and schedule.alerts)
+        return has_undelivered_results or must_alert_of_errors or _has_due_wake_up(schedule)
+
+    def _rehearse(self, plan: Plan) -> None:
+        from cronlock.tick.once import rehearse_tick
+
+        rehearse_tick(self._schedule, plan.dues, self.start, self._progress)
+
+    def _force_in_order(self, plan: Plan) -> None:
+        from cronlock.tick.forced import force_in_order
+
+        force_in_order(self._schedule, plan, self._clock, self._progress, self._stdout)
+
+    def _carry_out(self, plan: Plan) -> None:
+        from cronlock.tick.once import run_tick
+
+        wait = self._asked.wait
+        run_tick(self._schedule, plan, self._clock, self._progress, self._stdout, self._seen, wait)
+        if not plan.dues:
+            # The idle minutes depend on it, and the supervisor may have changed its file.
+            self._seen = SeenHere(self._schedule)
+
+    def _was_idle(self, plan: Plan) -> bool:
+        """Whether a tick that ends at once, in silence and with status 0, would have done the same."""
+        if plan.dues or self._progress.status:
+            return False
+        # A request can come in any minute.
+        return not (self._asked.verbose or self._asked.dry_run or self._schedule.takes_requests)
+
+    def _remember_idle_minutes(self) -> None:
+        until = self._seen.next_look(self._only)
+        if until > self._now:
+            jobs = self.jobs or self._schedule.jobs
+            has_fixed_time = self._asked.at is not None
+            remember_idle(sys.argv[1:], self._schedule, jobs, self.start, has_fixed_time, until)
+
+
+def _has_due_wake_up(schedule: Schedule) -> bool:
+    """Whether the backend holds a wake-up that is due. That is all that `on_request` costs an idle tick.
+
+    A backend that does not answer has none.
+    """
     if not schedule.takes_requests:
         return False
     from cronlock.accounts.calls import is_any_due
 
     # In a child, because the supervisor must be forked from a process that has never connected.
-    if child := os.fork():
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
-    try:
-        os._exit(is_any_due(schedule, time.time()))
-    finally:
-        os._exit(0)
+    child = os.fork()
+    if child == 0:
+        try:
+            os._exit(1 if is_any_due(schedule, time.time()) else 0)
+        finally:
+            os._exit(0)
+    _, status = os.waitpid(child, 0)
+    return os.waitstatus_to_exitcode(status) == 1
 
 
 def _nothing_is_due(schedule: Schedule, jobs: list[Job], tick: int) -> str:
+    """The words for a tick that ran none of these jobs, with what comes next."""
     from cronlock.cli.terminal import local_time
 
-    local = "" if schedule.timezone.name == "UTC" else f" That is {local_time(tick, schedule.timezone)}."
-    words = f"No job is due at {iso(tick)}.{local}"
-    timings = {job.timing for job in jobs if job.enabled}
-    coming = {timing: slot for timing in timings if (slot := timing.next_after(tick))}
-    if not (
-        job := min(
-            (job for job in jobs if job.enabled and job.timing in coming),
-            key=lambda job: coming[job.timing],
-            default=None,
-        )
-    ):
+    words = f"No job is due at {iso(tick)}."
+    if schedule.timezone.name != "UTC":
+        words += f" That is {local_time(tick, schedule.timezone)}."
+    coming = _next_due(jobs, tick)
+    if coming is None:
         return words
+    job, slot = coming
     if len(jobs) > 1:
-        return f"{words} The next is {job.name}, at {local_time(coming[job.timing], job.timing.zone)}."
-    nearest = (local_time(slot, job.timing.zone) for slot in [*job.timing.latest(tick), coming[job.timing]])
+        return f"{words} The next is {job.name}, at {local_time(slot, job.timing.zone)}."
+    nearest = [local_time(each, job.timing.zone) for each in [*job.timing.latest(tick), slot]]
     return f"{words} The nearest slots of {job.name} are {listed(nearest)}."
+
+
+def _next_due(jobs: list[Job], tick: int) -> tuple[Job, int] | None:
+    """The first of the jobs to be due after the tick, and its slot."""
+    enabled = [job for job in jobs if job.enabled]
+    next_slots = {timing: timing.next_after(tick) for timing in {job.timing for job in enabled}}
+    coming = []
+    for job in enabled:
+        if slot := next_slots[job.timing]:
+            coming.append((job, slot))
+    return min(coming, key=lambda job_and_slot: job_and_slot[1], default=None)

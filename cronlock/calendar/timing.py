@@ -197,6 +197,21 @@ class WallClock(Timing):
     def _slots_a_day(self) -> float:
         return len(self._times)
 
+    def slots(self, start: int, end: int) -> Iterator[int]:
+        # Every tick asks every timing about one minute, and nearly all have no slot in it.
+        if 0 < end - start <= HOUR and self._surely_has_no_slot(start, end):
+            return iter(())
+        return super().slots(start, end)
+
+    def _surely_has_no_slot(self, start: int, end: int) -> bool:
+        """Whether the clocks show none of its times in a short period, with no change or midnight in it."""
+        offset = _offset(self.zone, start - 1)
+        if offset != _offset(self.zone, end - 1):
+            return False
+        first = (start + offset) % DAY
+        stop = first + (end - start)
+        return stop <= DAY and bisect_left(self._times, first) == bisect_left(self._times, stop)
+
     def _slots_at_offset(self, start: int, end: int, offset: int) -> Iterator[int]:
         if self._fixed and self._clocks_skip_a_time_at(start, offset):
             yield start
@@ -273,6 +288,17 @@ class EvenSpacing(Timing):
         if not self._minutes:
             return [0]
         return sorted((minute * MINUTE - offset) % HOUR for minute in self._minutes)
+
+
+def first_slot_after(timings: Iterable[Timing], instant: float) -> int | None:
+    """The soonest slot that any of the timings has after `instant`."""
+    soonest = None
+    for timing in timings:
+        if soonest is None:
+            soonest = timing.next_after(instant)
+        else:  # To search only up to the soonest so far is much quicker.
+            soonest = next(timing.slots(math.floor(instant) + 1, soonest), soonest)
+    return soonest
 
 
 def _days_between(start: int, end: int) -> range:

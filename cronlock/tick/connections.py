@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from cronlock.accounts.accounts import Accounts
 from cronlock.accounts.seen_here import SeenHere
 from cronlock.backend.client import Backend, may_write_late
+from cronlock.calendar.timing import first_slot_after
 from cronlock.errors import CronlockError
 from cronlock.records.actions import action_line
 from cronlock.records.files import announcing_file, name_clashes
@@ -186,7 +187,7 @@ class Connections:
         # A job that is due sooner causes no announcement.
         after = time.time() + _ANNOUNCE_EVERY
         timings = {job.timing for job in [*due, *schedule.jobs] if job.enabled}
-        next_due = min(filter(None, (timing.next_after(after) for timing in timings)), default=None)
+        next_due = first_slot_after(timings, after)
         updates = [announcing_server(backend, None if wrapped else schedule, self._needs_restart, next_due)]
         if wrapped:
             updates.append(announcing_exec(backend, wrapped))

@@ -25,6 +25,7 @@ START = datetime(2026, 3, 2, tzinfo=UTC)
 
 
 @on_linux
+@pytest.mark.slow
 @pytest.mark.usefixtures("redis")
 class TestOnRedis:
     def test_on_the_real_clock_slots_run_and_none_twice(self, tmp_path):

@@ -40,6 +40,7 @@ def test_a_date_without_a_time_ends_a_backfill_with_that_whole_day(site, cron):
     ]
 
 
+@pytest.mark.slow
 def test_a_long_backlog_in_which_every_other_slot_fails_loses_no_slot(site, redis_cron):
     cron, last = redis_cron, 410
     even, odd = list(range(0, last + 1, 2)), list(range(1, last, 2))

@@ -165,6 +165,7 @@ signal.signal(signal.SIGUSR1, lambda *_: os.write(2, b"objects: %d\\n" % len(gc.
 
 
 @pytest.mark.real_start
+@pytest.mark.slow
 def test_it_keeps_nothing_of_the_runs_that_have_ended(redis_fleet, moved_clock):
     site, per_tick = redis_fleet, 100
     site.write(*(job(f"job {number}", "true", **BOTH_LOCKS) for number in range(per_tick)))

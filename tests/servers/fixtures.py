@@ -40,7 +40,7 @@ def _is_left_out(item):
 
 
 def _is_quick(item):
-    if "browser" in item.fixturenames:
+    if item.get_closest_marker("slow") or "browser" in item.fixturenames:
         return False
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     named = [parameters[name] for name in ("backend", "kind") if name in parameters]

@@ -16,6 +16,9 @@ from tests.releases import COMMITS
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, LOG, job, minute
 
+# Earlier releases cannot be forked, and these tests start them two hundred times.
+pytestmark = pytest.mark.slow
+
 ONCE_MENDED = f"{LOG}; test -e mended"
 # Records what would take too many real ticks. It prints the value to store.
 FILL = """

@@ -33,7 +33,7 @@ def _release_whoever_holds_it(deliver):
 
 
 def _ignore_needs(reasons):
-    unmet = resolve_name("cronlock.slots.reasons:needs_unmet")
+    unmet = resolve_name("cronlock.slots.decide.reasons:needs_unmet")
     place = reasons.index(unmet)
     return reasons[:place] + reasons[place + 1 :]
 
@@ -47,9 +47,9 @@ def _tell_every_time(add):
 
 
 def _start_it_anyway(take_request):
-    def broken(locks, request):
-        with suppress(resolve_name("cronlock.tick.take:NotRun")):
-            take_request(locks, request)
+    def broken(locks):
+        with suppress(resolve_name("cronlock.tick.acquire.locks:NotRun")):
+            take_request(locks)
 
     return broken
 
@@ -64,10 +64,10 @@ BREAKS = {
     "owner": ("cronlock.tick.connections:Connections", "deliver", _release_whoever_holds_it),
     "pool": ("cronlock.records.pools", "pool_keys", _one_place_too_many),
     "needs": ("cronlock.slots.decide", "REASONS", _ignore_needs),
-    "rerun": ("cronlock.slots.account:Account", "will_rerun", lambda _: lambda *_: False),
+    "rerun": ("cronlock.slots.tracked:TrackedJob", "will_rerun", lambda _: lambda *_: False),
     "copy": ("cronlock.alerts.incident_rules", "_is_untold", lambda _: lambda *_: False),
     "once": ("cronlock.alerts.incident:Incident", "add", _tell_every_time),
-    "request": ("cronlock.tick.take:Locks", "_take_request", _start_it_anyway),
+    "request": ("cronlock.tick.acquire.by_request:WonByRequest", "_take_request", _start_it_anyway),
     "early": ("cronlock.slots.timetable:Timetable", "oldest_unclosed", _close_at_once),
 }
 

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cronlock.accounts.seen_here import NO_JOB
 from cronlock.alerts.incident import ANYWHERE, Incident
 from cronlock.alerts.news import news_of_success, news_of_trouble
 from cronlock.backend.shapes import NEVER
@@ -19,9 +18,11 @@ from cronlock.records.pauses import Pauses, pause_of
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.account import LEFT_AFTER, Account
-from cronlock.slots.record import Success, Trouble
-from cronlock.slots.states import Cause, Fate
+from cronlock.slots.record import Success
+from cronlock.slots.states import Cause, SlotStatus
+from cronlock.slots.tracked import LONGEST_DEPLOY, TrackedJob
+from cronlock.slots.trouble import Trouble, TroubleEnding
+from cronlock.tracking.memory import NO_JOB
 
 _SERVER_IS_GONE_AFTER = 10 * MINUTE
 # A slot record that is further behind than this was not read too early: it has been made anew.
@@ -30,12 +31,12 @@ _RUNS_REMEMBERED = 50
 _REVISIONS_REMEMBERED = 200
 # The event that tells of a slot that ended in this way.
 _EVENT_OF: dict[str, str] = {
-    Fate.FAILED: "failed",
-    Fate.NOT_STARTED: "failed",
-    Fate.TAKEN: "failed",
-    Fate.DIED: "died",
-    Fate.MISSED: "missed",
-    Fate.DOUBTED: "missed",
+    SlotStatus.FAILED: "failed",
+    SlotStatus.NOT_STARTED: "failed",
+    SlotStatus.BEGUN: "failed",
+    SlotStatus.DIED: "died",
+    SlotStatus.MISSED: "missed",
+    SlotStatus.ROLLED_BACK: "missed",
 }
 _REMOVED = "is no longer in the schedule"
 
@@ -56,16 +57,18 @@ class ScheduleError(NamedTuple):
     message: str
 
 
-def update_job_incident(record: AlertRecord, accounts: Sequence[Account], situation: Situation) -> float:
+def update_job_incident(
+    record: AlertRecord, tracked_jobs: Sequence[TrackedJob], situation: Situation
+) -> float:
     """Brings the incident of one job, or of all the items of one, in line with their slot records.
 
     Returns when it must next be checked.
     """
-    jobs = [account.job for account in accounts if account.job]
+    jobs = [tracked.job for tracked in tracked_jobs if tracked.job]
     if jobs:
         # They still decide who is told once the job has an error, or has left the schedule.
         record.tags = list(jobs[0].tags)
-    return _JobIncident(record, accounts, jobs, situation).update()
+    return _JobIncident(record, tracked_jobs, jobs, situation).update()
 
 
 def update_error_incident(record: AlertRecord, error: ScheduleError | None, situation: Situation) -> float:
@@ -105,13 +108,17 @@ def post_data_loss(record: AlertRecord, loss: Trouble, situation: Situation) -> 
 
 
 class _JobIncident:
-    """One update of a job's incident. `jobs` are those of the `accounts` that the schedule still has."""
+    """One update of a job's incident. `jobs` are those of the `tracked_jobs` that the schedule still has."""
 
     def __init__(
-        self, record: AlertRecord, accounts: Sequence[Account], jobs: Sequence[Job], situation: Situation
+        self,
+        record: AlertRecord,
+        tracked_jobs: Sequence[TrackedJob],
+        jobs: Sequence[Job],
+        situation: Situation,
     ) -> None:
         self._record = record
-        self._accounts = accounts
+        self._tracked_jobs = tracked_jobs
         self._jobs = jobs
         self._situation = situation
         self._alerts = self._covering_alerts()
@@ -149,7 +156,7 @@ class _JobIncident:
     # Who is told
 
     def _covering_alerts(self) -> list[Alert]:
-        names = {account.name for account in self._accounts}
+        names = {tracked.name for tracked in self._tracked_jobs}
         names.update(job.group for job in self._jobs if job.group)
         return [
             alert
@@ -180,8 +187,8 @@ class _JobIncident:
 
     def _has_copied_newer_records(self) -> bool:
         """Whether another server has copied from a slot record that is newer than the one read here."""
-        for account in self._accounts:
-            revisions_behind = self._record.copied.get(account.id, 0) - account.record.revision
+        for tracked in self._tracked_jobs:
+            revisions_behind = self._record.copied.get(tracked.id, 0) - tracked.record.revision
             if 0 < revisions_behind < _MOST_REVISIONS_BEHIND:
                 return True
         return False
@@ -189,40 +196,40 @@ class _JobIncident:
     def _add_new_troubles(self) -> None:
         """Of several new troubles of one event and server, only the latest is added."""
         latest_of_kind = {}
-        for account in self._accounts:
-            for trouble in self._uncopied_troubles(account):
+        for tracked in self._tracked_jobs:
+            for trouble in self._uncopied_troubles(tracked):
                 if _is_untold(self._record, trouble):
                     _remember_run(self._record, trouble)
-                    latest_of_kind[trouble.kind] = (account, trouble)
-        for account, trouble in latest_of_kind.values():
-            self._add(trouble, account)
+                    latest_of_kind[trouble.kind] = (tracked, trouble)
+        for tracked, trouble in latest_of_kind.values():
+            self._add(trouble, tracked)
 
-    def _uncopied_troubles(self, account: Account) -> list[Trouble]:
+    def _uncopied_troubles(self, tracked: TrackedJob) -> list[Trouble]:
         """Oldest first."""
-        copied_through: int = account.record.told
+        copied_through: int = tracked.record.alerted_through
         # A server may have died between copying them and noting that in the slot record.
-        copied_revision = self._record.copied.get(account.id, 0)
-        if copied_revision <= account.record.revision:  # Otherwise it is of a record that has been lost.
+        copied_revision = self._record.copied.get(tracked.id, 0)
+        if copied_revision <= tracked.record.revision:  # Otherwise it is of a record that has been lost.
             copied_through = max(copied_through, copied_revision)
-        uncopied = [trouble for trouble in account.record.troubles if trouble.number > copied_through]
+        uncopied = [trouble for trouble in tracked.record.troubles if trouble.number > copied_through]
         return sorted(uncopied, key=lambda trouble: trouble.number)
 
-    def _add(self, trouble: Trouble, account: Account) -> None:
+    def _add(self, trouble: Trouble, tracked: TrackedJob) -> None:
         cause = LatestTrouble(at=trouble.at) if trouble.at else LatestTrouble(slot=trouble.slot)
         where = trouble.server if trouble.only_there and trouble.server else ANYWHERE
-        news = self._news_of(trouble, account)
+        news = self._news_of(trouble, tracked)
         self._incident.add(news, cause, where, is_always_news=bool(trouble.request))
 
-    def _news_of(self, trouble: Trouble, account: Account) -> News:
+    def _news_of(self, trouble: Trouble, tracked: TrackedJob) -> News:
         situation = self._situation
-        return news_of_trouble(trouble, account, self._accounts, situation.schedule, situation.now)
+        return news_of_trouble(trouble, tracked, self._tracked_jobs, situation.schedule, situation.now)
 
     def _note_copied_revisions(self) -> None:
         copied = dict(self._record.copied)
-        for account in self._accounts:
-            if account.record.has_untold_news:
-                copied.pop(account.id, None)  # It moves to the end, so that the oldest are dropped.
-                copied[account.id] = account.record.revision
+        for tracked in self._tracked_jobs:
+            if tracked.record.has_untold_news:
+                copied.pop(tracked.id, None)  # It moves to the end, so that the oldest are dropped.
+                copied[tracked.id] = tracked.record.revision
         self._record.copied = dict(list(copied.items())[-_REVISIONS_REMEMBERED:])
 
     # When it ends
@@ -231,9 +238,9 @@ class _JobIncident:
         """The incident ends with the error, unless the job has other trouble too."""
         lasting = self._lasting_troubles()
         if lasting:
-            account, trouble = lasting[-1]
+            tracked, trouble = lasting[-1]
             del self._record.troubles["failed"]
-            self._record.troubles[trouble.event] = self._news_of(trouble, account)
+            self._record.troubles[trouble.event] = self._news_of(trouble, tracked)
         else:
             what = "can start again" if self._jobs else _REMOVED
             self._incident.end(News("recovered", what, server=server_name()))
@@ -242,11 +249,11 @@ class _JobIncident:
         """The news that ends the incident. None if it goes on, or if there is none."""
         if not self._record.troubles or self._lasting_troubles():
             return None
-        if all(account.has_left(self._situation.now) for account in self._accounts):
+        if all(tracked.has_left(self._situation.now) for tracked in self._tracked_jobs):
             return News("recovered", _REMOVED)
 
         ended = [each for each in self._all_troubles() if each.ending and each.event != "backend_error"]
-        given_up = [trouble.slot for trouble in ended if trouble.ending == "given up"]
+        given_up = [trouble.slot for trouble in ended if trouble.ending == TroubleEnding.GIVEN_UP]
         if given_up:
             reason = "that slot failed, and is now older than 'within'"
             return News("recovered", "was given up", max(given_up), reason=reason)
@@ -261,26 +268,28 @@ class _JobIncident:
         if not self._record.troubles:
             return next_reminder
         if not self._jobs:
-            return self._accounts[0].record.gone_at + LEFT_AFTER
+            return self._tracked_jobs[0].record.removed_at + LONGEST_DEPLOY
         # Short of never: an incident for which no trouble stands must still hear of the next success.
         return min(next_reminder, NEVER - 1)
 
     # What the slot records hold
 
     def _all_troubles(self) -> list[Trouble]:
-        return [trouble for account in self._accounts for trouble in account.record.troubles]
+        return [trouble for tracked in self._tracked_jobs for trouble in tracked.record.troubles]
 
-    def _lasting_troubles(self) -> list[tuple[Account, Trouble]]:
+    def _lasting_troubles(self) -> list[tuple[TrackedJob, Trouble]]:
         """Those that keep the incident open. One that has not reached `alert_after` has no number."""
         return [
-            (account, trouble)
-            for account in self._accounts
-            for trouble in account.record.lasting_troubles
+            (tracked, trouble)
+            for tracked in self._tracked_jobs
+            for trouble in tracked.record.lasting_troubles
             if trouble.number
         ]
 
     def _last_success(self) -> Success | None:
-        successes = [account.record.last_success for account in self._accounts if account.record.last_success]
+        successes = [
+            tracked.record.last_success for tracked in self._tracked_jobs if tracked.record.last_success
+        ]
         return max(successes, key=lambda success: success.at, default=None)
 
 
@@ -311,7 +320,7 @@ def _is_told_of_cause(alert: Alert, cause: Cause, schedule: Schedule) -> bool:
     blocker = schedule.find(cause.job)
     if not blocker or blocker.alert_after != 1:
         return False
-    if _EVENT_OF.get(cause.fate) not in alert.on:
+    if _EVENT_OF.get(cause.status) not in alert.on:
         return False
     names = [blocker.name, blocker.group] if blocker.group else [blocker.name]
     return any(alert.covers(name, blocker.tags) for name in names)

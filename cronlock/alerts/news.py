@@ -5,19 +5,20 @@ from collections.abc import Sequence
 from cronlock.records.incidents import News
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.account import Account
-from cronlock.slots.record import Success, Trouble
+from cronlock.slots.record import Success
 from cronlock.slots.repair import repair_command
 from cronlock.slots.states import DONE
 from cronlock.slots.timetable import latest_slot
+from cronlock.slots.tracked import TrackedJob
+from cronlock.slots.trouble import Trouble
 from cronlock.text import count
 
 
 def news_of_trouble(
-    trouble: Trouble, account: Account, all_items: Sequence[Account], schedule: Schedule, now: float
+    trouble: Trouble, tracked: TrackedJob, all_items: Sequence[TrackedJob], schedule: Schedule, now: float
 ) -> News:
-    """`all_items` are the accounts that share the incident, with this one among them."""
-    job = account.job
+    """`all_items` are the jobs that share the incident, with this one among them."""
+    job = tracked.job
     news = News(
         event=trouble.event,
         what=trouble.what,
@@ -26,11 +27,11 @@ def news_of_trouble(
         reason=_reason(trouble),
         exit_code=trouble.exit_code,
         output=trouble.output,
-        next_command=_repair_of_blocker(trouble, job, schedule) or _repair_of_slot(trouble, account, now),
+        next_command=_repair_of_blocker(trouble, job, schedule) or _repair_of_slot(trouble, tracked, now),
         description=job.description if job and job.description else None,
     )
     if job and job.group:
-        return _for_all_items(news, trouble, account, all_items)
+        return _for_all_items(news, trouble, tracked, all_items)
     return news
 
 
@@ -50,19 +51,21 @@ def _reason(trouble: Trouble) -> str | None:
     return f"{others}. {trouble.reason}" if trouble.reason else others
 
 
-def _for_all_items(news: News, trouble: Trouble, account: Account, all_items: Sequence[Account]) -> News:
+def _for_all_items(
+    news: News, trouble: Trouble, tracked: TrackedJob, all_items: Sequence[TrackedJob]
+) -> News:
     """Adds which items have the same trouble, and how many have succeeded."""
     affected = [item.name for item in all_items if _suffers_from(item, trouble.event)]
-    succeeded = [item for item in all_items if item.record.has_fate(trouble.slot, DONE)]
-    news = news._replace(jobs=affected or [account.name], succeeded=len(succeeded))
+    succeeded = [item for item in all_items if item.record.has_status(trouble.slot, DONE)]
+    news = news._replace(jobs=affected or [tracked.name], succeeded=len(succeeded))
     if len(affected) > 1 and trouble.event != "blocked":
         # One item's server and output would pass for those of all.
         return news._replace(server=None, exit_code=None, output=None)
     return news
 
 
-def _suffers_from(account: Account, event: str) -> bool:
-    return any(trouble.event == event for trouble in account.record.lasting_troubles)
+def _suffers_from(tracked: TrackedJob, event: str) -> bool:
+    return any(trouble.event == event for trouble in tracked.record.lasting_troubles)
 
 
 def _repair_of_blocker(trouble: Trouble, job: Job | None, schedule: Schedule) -> str | None:
@@ -79,15 +82,15 @@ def _repair_of_blocker(trouble: Trouble, job: Job | None, schedule: Schedule) ->
     return repair_command(blocker, first, all_items=True)
 
 
-def _repair_of_slot(trouble: Trouble, account: Account, now: float) -> str | None:
+def _repair_of_slot(trouble: Trouble, tracked: TrackedJob, now: float) -> str | None:
     """The command that runs the trouble's own slot again, if there is one."""
-    job = account.job
+    job = tracked.job
     if not job or not job.on_request or trouble.is_extra:
         return None
-    if not account.timetable or not account.timetable.has(trouble.slot):
+    if not tracked.timetable or not tracked.timetable.has(trouble.slot):
         return None
     # The slot itself may have succeeded, on the other servers.
     has_failed_on_one_of_many = trouble.event == "failed" and not job.on_one_server
-    if has_failed_on_one_of_many or account.fate(trouble.slot, now).can_be_repaired:
+    if has_failed_on_one_of_many or tracked.state_of(trouble.slot, now).can_be_repaired:
         return repair_command(job, trouble.slot, trouble.server, all_items=True)
     return None

@@ -9,8 +9,6 @@ from contextlib import closing
 from functools import partial
 from urllib.parse import quote
 
-from cronlock.accounts.accounts import Accounts
-from cronlock.accounts.seen_here import NO_JOB, SeenHere
 from cronlock.alerts.incident import Incident
 from cronlock.alerts.incident_rules import (
     ScheduleError,
@@ -32,9 +30,12 @@ from cronlock.records.pauses import read_pauses
 from cronlock.records.state_files import seen_file
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.account import Account
-from cronlock.slots.record import SlotRecord, Trouble
+from cronlock.slots.record import SlotRecord
+from cronlock.slots.tracked import TrackedJob
+from cronlock.slots.trouble import Trouble
 from cronlock.threads import in_thread
+from cronlock.tracking.memory import NO_JOB, ServerMemory
+from cronlock.tracking.slot_records import Change, SlotRecords
 
 # A round waits this long, so that the tick's own jobs start first, and jobs that end together are told of
 # together.
@@ -47,11 +48,16 @@ class AlertSender:
     """Is told what may need an alert, and deals with it in rounds. `offset` is what --at adds to the time."""
 
     def __init__(
-        self, backend: Backend, schedule: Schedule, seen: SeenHere, offset: float, warn: Callable[[str], None]
+        self,
+        backend: Backend,
+        schedule: Schedule,
+        memory: ServerMemory,
+        offset: float,
+        warn: Callable[[str], None],
     ) -> None:
         self.schedule = schedule
         self._backend = backend
-        self._seen = seen
+        self._memory = memory
         self._offset = offset
         self._warn = warn
 
@@ -66,21 +72,21 @@ class AlertSender:
         self._closing = threading.Event()
         self._thread = in_thread(self._run_rounds)
 
-    def hear_of(self, job_id: str) -> None:
+    def queue_job(self, job_id: str) -> None:
         """Queues a job whose slot record may have something to tell."""
         # First, so that the next tick takes over if this process dies.
-        self._seen.look_at(job_id, 0)
+        self._memory.check_at(job_id, 0)
         with self._lock:
             check_from = self._end_of_gathering(job_id)
             self._queued_jobs.setdefault(job_id, check_from)
         self._has_work.set()
 
-    def hear_of_backend(self, error: str) -> None:
+    def report_backend_error(self, error: str) -> None:
         """Reports that this server cannot use the backend."""
         self._backend_error = error
         self._has_work.set()
 
-    def tick(self) -> None:
+    def check_own_errors(self) -> None:
         """Has this server's own errors checked, in its schedule or with the backend. No record knows them."""
         self._has_ticked = True
         self._has_work.set()
@@ -135,11 +141,11 @@ class AlertSender:
         errors = _schedule_errors(self.schedule)
         if has_ticked:
             job_ids.update(errors)
-        backend_may_be_back = has_ticked and self._seen.is_telling_of_backend
+        backend_may_be_back = has_ticked and self._memory.is_telling_of_backend
         try:
             if backend_may_be_back and not backend_error:
                 self._probe_backend()
-            is_backend_down = bool(backend_error) and self._seen.saw_outage_within(0)
+            is_backend_down = bool(backend_error) and self._memory.saw_outage_within(0)
             if job_ids and not is_backend_down:
                 self._alert_about_jobs(sorted(job_ids), errors)
         except CronlockError as error:
@@ -161,18 +167,18 @@ class AlertSender:
 
     def _alert_about_jobs(self, job_ids: list[str], errors: dict[str, ScheduleError]) -> None:
         """The slot records hear of it last, so that a server that dies in between loses no alert."""
-        accounts = Accounts(self._backend, self.schedule, self._seen)
+        records = SlotRecords(self._backend, self.schedule, self._memory)
         situation = Situation(self.schedule, read_pauses(self._backend), self._now(), time.time())
-        incidents = _Incidents(accounts, job_ids, errors, situation)
+        incidents = _Incidents(records, job_ids, errors, situation)
 
         alert_records = change_alert_records(self._backend, incidents.alert_record_changes())
         alert_records = send_due_alerts(self._backend, self.schedule, alert_records, self._now(), self._warn)
-        slot_records = accounts.change(incidents.slot_record_changes(alert_records))
+        slot_records = records.change(incidents.slot_record_changes(alert_records))
 
         for job_id, record in slot_records.items():
-            next_check = accounts.account(job_id, record).next_look(situation.now, has_alerts=True)
+            next_check = records.tracked(job_id, record).next_check(situation.now, has_alerts=True)
             # A time that was worked out under --at says nothing to the real clock.
-            self._seen.look_at(job_id, 0 if self._offset else next_check)
+            self._memory.check_at(job_id, 0 if self._offset else next_check)
 
     # Alerts about the backend
 
@@ -190,7 +196,7 @@ class AlertSender:
             else:
                 incident.end(News("recovered", "cronlock can use the backend again", server=server_name()))
 
-        self._seen.note_telling_of_backend(True)
+        self._memory.note_telling_of_backend(True)
         try:
             with closing(_open_local_store(schedule)) as local:
                 records = change_alert_records(local, {NO_JOB: update})
@@ -200,7 +206,7 @@ class AlertSender:
                 self._alert_without_a_record(_news_of_backend_error(error), alerts, now)
             return
         has_unsent_alerts = next_try(records[NO_JOB], alerts) < math.inf
-        self._seen.note_telling_of_backend(bool(error) or has_unsent_alerts)
+        self._memory.note_telling_of_backend(bool(error) or has_unsent_alerts)
 
     def _alert_without_a_record(self, news: News, alerts: list[Alert], now: float) -> None:
         """As on a full disk. Nothing can be remembered, so it sends only in the first minute of each hour."""
@@ -218,38 +224,36 @@ class _Incidents:
     """
 
     def __init__(
-        self, accounts: Accounts, job_ids: list[str], errors: dict[str, ScheduleError], situation: Situation
+        self, records: SlotRecords, job_ids: list[str], errors: dict[str, ScheduleError], situation: Situation
     ) -> None:
         self._errors = errors
         self._situation = situation
-        self._accounts_of = _read_accounts_by_incident(accounts, job_ids, situation.schedule)
+        self._tracked_by_incident = _read_by_incident(records, job_ids, situation.schedule)
         self._data_loss = self._find_data_loss()
         if self._data_loss:
-            self._accounts_of.setdefault(NO_JOB, accounts.read([NO_JOB]))
+            self._tracked_by_incident.setdefault(NO_JOB, records.read([NO_JOB]))
         self._next_check_of: dict[str, float] = {}
 
     def alert_record_changes(self) -> dict[str, Callable[[AlertRecord], None]]:
         """By incident, the change that brings its alert record up to date."""
-        return {incident: partial(self._update, incident) for incident in self._accounts_of}
+        return {incident: partial(self._update, incident) for incident in self._tracked_by_incident}
 
-    def slot_record_changes(
-        self, alert_records: dict[str, AlertRecord]
-    ) -> dict[str, Callable[[SlotRecord], None]]:
+    def slot_record_changes(self, alert_records: dict[str, AlertRecord]) -> dict[str, Change]:
         """By job, the change that notes what has been copied, and when the alerts next have work."""
-        changes: dict[str, Callable[[SlotRecord], None]] = {}
-        for incident, accounts in self._accounts_of.items():
+        changes: dict[str, Change] = {}
+        for incident, tracked_jobs in self._tracked_by_incident.items():
             retry_at = next_try(alert_records[incident], self._situation.schedule.alerts)
             next_check = min(self._next_check_of[incident], retry_at, NEVER)
             if next_check <= self._situation.now:
                 next_check = 0
-            for account in accounts:
-                changes[account.id] = partial(self._note_copied, incident, account, next_check)
+            for tracked in tracked_jobs:
+                changes[tracked.id] = partial(self._note_copied, incident, tracked, next_check)
         return changes
 
     def _find_data_loss(self) -> Trouble | None:
-        for accounts in self._accounts_of.values():
-            for account in accounts:
-                for trouble in account.record.troubles:
+        for tracked_jobs in self._tracked_by_incident.values():
+            for tracked in tracked_jobs:
+                for trouble in tracked.record.troubles:
                     if trouble.event == "backend_error":
                         return trouble
         return None
@@ -260,47 +264,53 @@ class _Incidents:
         if incident == NO_JOB or incident in self._errors:
             next_check = update_error_incident(record, self._errors.get(incident), self._situation)
         else:
-            next_check = update_job_incident(record, self._accounts_of[incident], self._situation)
+            next_check = update_job_incident(record, self._tracked_by_incident[incident], self._situation)
         self._next_check_of[incident] = next_check
 
-    def _note_copied(self, incident: str, as_read: Account, next_check: float, record: SlotRecord) -> None:
+    def _note_copied(
+        self, incident: str, as_read: TrackedJob, next_check: float, record: SlotRecord
+    ) -> SlotRecord:
         """`record` may have newer troubles than it had `as_read`. They stay untold."""
+        record = record.copy()
         if incident in self._errors:
             # Its troubles are left to a server that knows the job.
             record.alert_at = next_check
-            return
+            return record
         copied = as_read.record.troubles
-        record.told = max([record.told, *(trouble.number for trouble in copied)])
+        record.alerted_through = max([record.alerted_through, *(trouble.number for trouble in copied)])
         record.troubles = [each for each in record.troubles if not (each.ending and each in copied)]
         # Of many items, only those in trouble and the first bring the next check about.
-        is_first_item = as_read is self._accounts_of[incident][0]
+        is_first_item = as_read is self._tracked_by_incident[incident][0]
         record.alert_at = next_check if record.troubles or is_first_item else NEVER
+        return record
 
 
-def _read_accounts_by_incident(
-    accounts: Accounts, job_ids: list[str], schedule: Schedule
-) -> dict[str, list[Account]]:
-    """Reads the accounts of these jobs and, for an item, those of all the other items too."""
-    accounts_of: dict[str, list[Account]] = {}
-    for account in accounts.read(job_ids):
-        group_id = account.job.group_id if account.job else account.record.group
-        accounts_of.setdefault(group_id or account.id, []).append(account)
+def _read_by_incident(
+    records: SlotRecords, job_ids: list[str], schedule: Schedule
+) -> dict[str, list[TrackedJob]]:
+    """Reads the slot records of these jobs and, for an item, those of all the other items too."""
+    tracked_by_incident: dict[str, list[TrackedJob]] = {}
+    for tracked in records.read(job_ids):
+        group_id = tracked.job.group_id if tracked.job else tracked.record.group
+        tracked_by_incident.setdefault(group_id or tracked.id, []).append(tracked)
 
-    for name in _possible_groups(accounts_of):
+    for name in _possible_groups(tracked_by_incident):
         group = schedule.find_group(name)
-        if group and group.items and group.id in accounts_of:
-            items = accounts.read([item.id for item in group.runs_as])
-            former_items = [each for each in accounts_of[group.id] if not each.job and each.record.group]
-            accounts_of[group.id] = [*items, *former_items]
-    return accounts_of
+        if group and group.items and group.id in tracked_by_incident:
+            items = records.read([item.id for item in group.runs_as])
+            former_items = [
+                each for each in tracked_by_incident[group.id] if not each.job and each.record.group
+            ]
+            tracked_by_incident[group.id] = [*items, *former_items]
+    return tracked_by_incident
 
 
-def _possible_groups(accounts_of: dict[str, list[Account]]) -> set[str]:
+def _possible_groups(tracked_by_incident: dict[str, list[TrackedJob]]) -> set[str]:
     """The names of the items' groups. An incident whose job the schedule lacks may be that of a group too."""
     names = set()
-    for incident, accounts in accounts_of.items():
-        names.update([account.job.group for account in accounts if account.job and account.job.group])
-        if not accounts[0].job:
+    for incident, tracked_jobs in tracked_by_incident.items():
+        names.update([tracked.job.group for tracked in tracked_jobs if tracked.job and tracked.job.group])
+        if not tracked_jobs[0].job:
             names.add(incident)
     return names
 

@@ -35,6 +35,20 @@ _SIMPLE_READERS: dict[Any, _Reader] = {
     Fields: lambda value: value if type(value) is dict else _WRONG,
 }
 _JSON_SCALARS = {str, bool, int, float, NoneType}
+_RENAMED: dict[type, dict[str, str | None]] = {}
+
+
+def stored_as(**names: str | None) -> Callable[[type[T]], type[T]]:
+    """Gives fields of a record other names in the stored format, which must not change when the code does.
+
+    A field with None is not stored.
+    """
+
+    def note(kind: type[T]) -> type[T]:
+        _RENAMED[kind] = names
+        return kind
+
+    return note
 
 
 def read_as(kind: type[T], value: Any) -> T | None:
@@ -64,11 +78,19 @@ def as_stored(value: Any) -> Any:
     if not defaults:  # It is no record, but something like a member of a `StrEnum`.
         return value
     stored = {}
-    for name, default in defaults.items():
+    for name, stored_name in stored_names(kind).items():
         field = getattr(value, name)
-        if field != default:
-            stored[name] = as_stored(field)
+        if field != defaults[name]:
+            stored[stored_name] = as_stored(field)
     return stored
+
+
+@cache
+def stored_names(kind: Any) -> dict[str, str]:
+    """Returns the stored name of each field of a record that is stored."""
+    renamed = _RENAMED.get(kind, {})
+    names = {name: renamed.get(name, name) for name in _defaults_of(kind)}
+    return {name: stored_name for name, stored_name in names.items() if stored_name}
 
 
 @cache
@@ -96,8 +118,15 @@ def _reader_of(kind: Any) -> _Reader:
         return partial(_read_dict, parts[1])
     if origin is tuple:
         return partial(_read_tuple, parts)
-    readers = {name: _reader_of(kind.__annotations__[name]) for name in _defaults_of(kind)}
+    types = _types_of_fields(kind)
+    readers = {stored: (name, _reader_of(types[name])) for name, stored in stored_names(kind).items()}
     return partial(_read_record, kind, readers)
+
+
+def _types_of_fields(kind: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(kind):  # Its annotations lack the fields that it inherits.
+        return {field.name: field.type for field in dataclasses.fields(kind)}
+    return dict(kind.__annotations__)
 
 
 def _read_optional(read: _Reader, value: Any) -> Any:
@@ -125,13 +154,15 @@ def _read_tuple(readers: list[_Reader], value: Any) -> Any:
     return _WRONG if _WRONG in items else items
 
 
-def _read_record(kind: Any, readers: dict[str, _Reader], value: Any) -> Any:
+def _read_record(kind: Any, readers: dict[str, tuple[str, _Reader]], value: Any) -> Any:
+    """`readers` has each field's name and reader, by its stored name."""
     if type(value) is not dict:
         return _WRONG
     fields = {}
-    for name, stored in value.items():
-        if name in readers:
-            field = readers[name](stored)
+    for stored_name, stored in value.items():
+        if stored_name in readers:
+            name, read = readers[stored_name]
+            field = read(stored)
             if field is not _WRONG:
                 fields[name] = field
     try:

@@ -10,10 +10,10 @@ from cronlock.cli.terminal import complain, local_time, say, show_json
 from cronlock.errors import FAILED
 from cronlock.records.history import RUNS, read_runs
 from cronlock.records.outputs import read_outputs
-from cronlock.records.requests import WITHDRAWN, Request
+from cronlock.records.requests import WITHDRAWN, Request, RetryRequest, StartRequest
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.requests import jobs_of
+from cronlock.slots.request_rules import jobs_of
 from cronlock.steering.request_queue import as_it_stands, find_request, held_back_by
 from cronlock.text import without_sequences
 
@@ -79,9 +79,9 @@ def _ended_runs(backend: Backend, job_ids: list[str], request: Request) -> list[
 
 def _runs_expected(request: Request) -> int:
     """A retry has a run for each slot, and a start has one if it has begun."""
-    if request.slots:
+    if isinstance(request, RetryRequest):
         return request.slots
-    return 1 if request.run_id else 0
+    return 1 if isinstance(request, StartRequest) and request.run_id else 0
 
 
 def _show_run(backend: Backend, schedule: Schedule, run: Run, tell: Callable[[str], None]) -> None:

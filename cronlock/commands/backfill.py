@@ -10,9 +10,6 @@ from graphlib import TopologicalSorter
 
 import click
 
-from cronlock.accounts.accounts import Accounts
-from cronlock.accounts.look import look, new_reading
-from cronlock.accounts.pick import Picked, mark_wanted, pick_slots
 from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import connect
@@ -26,11 +23,14 @@ from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.rules import due_for
+from cronlock.slots.candidates import Backfill
 from cronlock.text import command_line, count, iso, listed
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Clock
 from cronlock.tick.runner import Runner
+from cronlock.tracking.pick import Picked, mark_slots, pick_slots
+from cronlock.tracking.refresh import preview
+from cronlock.tracking.slot_records import SlotRecords
 
 # A slot that ends in one of these ways is no reason to stop.
 _FINE = {Outcome.SUCCEEDED, Outcome.SKIPPED_OTHER_SERVER, Outcome.SKIPPED_FILTER}
@@ -154,9 +154,9 @@ def _check_they_can_run_here(jobs: list[Job]) -> None:
 def _pick_slots(
     backend: Backend, schedule: Schedule, jobs: list[Job], start: int, end: int, again: bool
 ) -> dict[Job, Picked]:
-    accounts = Accounts(backend, schedule)
-    snapshot = look(accounts, new_reading(accounts), [job.id for job in jobs])
-    return {job: pick_slots(backend, snapshot.accounts[job.name], start, end, again) for job in jobs}
+    records = SlotRecords(backend, schedule)
+    snapshot = preview(records, [job.id for job in jobs])
+    return {job: pick_slots(backend, snapshot.tracked[job.id], start, end, again) for job in jobs}
 
 
 def _without_idle_items(plan: dict[Job, Picked], progress: _BackfillProgress) -> dict[Job, Picked]:
@@ -186,7 +186,7 @@ def _run_plan(
                 if not keep_going:
                     return
 
-    mark_wanted(runner.connections.accounts, plan)
+    mark_slots(runner.connections.records, plan)
     written_names = dict.fromkeys(job.group or job.name for job in plan)
     note_action(backend, "backfill", written_names, operator_name())
     runner.agenda.start(run_each_job)
@@ -200,8 +200,8 @@ def _run_slots(
     outcomes = []
     for number, slot in enumerate(slots, 1):
         progress.heading = f"[{number}/{len(slots)}] {job.name} for {local_time(slot, job.timing.zone)}"
-        due = due_for(job, slot, "backfill")._replace(by=operator_name())
-        outcome = runner.run_when_free(due, math.inf, progress.tell_of_slot).outcome
+        candidate = Backfill(job, slot, by=operator_name())
+        outcome = runner.run_when_free(candidate, math.inf, progress.tell_of_slot).outcome
         outcomes.append(outcome)
         if outcome in _HOPELESS or (outcome not in _FINE and not keep_going):
             break

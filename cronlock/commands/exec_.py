@@ -16,7 +16,7 @@ from cronlock.records.run import Run
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.rules import due_for
+from cronlock.slots.candidates import WrappedCommand
 from cronlock.slots.timetable import tick_of
 from cronlock.text import quoted, suggestion
 from cronlock.tick.attempt import SKIPPED_INSIDE
@@ -138,14 +138,14 @@ def _run_once(
         )
     clock = Clock(now - time.time() if at else 0)
     runner = Runner(schedule, Process(clock, progress, Shutdown(), None, wrapped=job.name))
-    due = due_for(job, tick_of(now), "exec")
+    candidate = WrappedCommand(job, tick_of(now))
     run: Run | None = None
 
     def run_when_free(_: object) -> None:
         nonlocal run
-        run = runner.run_when_free(due, wait, progress.say_result)
+        run = runner.run_when_free(candidate, wait, progress.say_result)
 
-    runner.connections.begin_tick(Plan(due.slot, [due], [], is_tick=False))
+    runner.connections.begin_tick(Plan(candidate.slot, [candidate], [], is_tick=False))
     runner.agenda.start(run_when_free)
     runner.finish()
     return run

@@ -24,9 +24,9 @@ from cronlock.records.actions import Action, read_actions
 from cronlock.records.history import OWED, RUNS, SKIPS
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.activity import Jobs
-from cronlock.reports.explain import with_endings
+from cronlock.reports.explain import with_new_history
 from cronlock.reports.names import read_named_runs
-from cronlock.reports.status import read_accounts
+from cronlock.reports.status import load_snapshot
 from cronlock.reports.words import how_it_was_asked_for
 from cronlock.schedule.settings import Schedule
 from cronlock.text import command_line, duration
@@ -175,7 +175,7 @@ def _newest_runs(
     # These two filters can pass over any number of newer runs, so they need all of history.
     most_of_each_job = None if wanted.only_failed or wanted.server_globs else most
     recorded = list(read_named_runs(backend, schedule, jobs, kinds, most_of_each_job))
-    every_run = with_endings(recorded, read_accounts(backend, schedule, jobs))
+    every_run = with_new_history(recorded, load_snapshot(backend, schedule, jobs))
     runs = (run for run in every_run if wanted.lets_through(run) and run.job in jobs)
     return heapq.nlargest(most, runs, key=lambda run: (run.started_at, run.slot))
 

@@ -23,7 +23,7 @@ from cronlock.records.history import RUNS
 from cronlock.records.outputs import KEPT_BYTES, KEPT_RUNS, WRITE_EVERY, StoredOutput, read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.activity import Jobs, read_activity
-from cronlock.reports.names import id_of, read_named_runs
+from cronlock.reports.names import read_named_runs
 from cronlock.reports.words import some_of
 from cronlock.running.log_format import LineSplitter, harmless
 from cronlock.schedule.job import Job
@@ -203,7 +203,7 @@ class _OutputView:
         self.run = run
         # True once it has shown all that it ever will.
         self.is_finished = False
-        self._job_id = id_of(schedule, run.job)
+        self._job_id = schedule.id_of(run.job)
         self._stores_all = job is not None and job.store_output == "always"
         self._zone = job.timing.zone if job else schedule.timezone
         self._prefix = printable(f"{label} | ") if label else ""

@@ -4,7 +4,6 @@ from datetime import datetime
 
 import click
 
-from cronlock.accounts.pick import Picked
 from cronlock.cli import options, request_options
 from cronlock.cli.fleet import connect
 from cronlock.cli.terminal import say, show_json
@@ -13,6 +12,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.mark_done import mark_done
 from cronlock.text import count, iso
+from cronlock.tracking.pick import Picked
 
 _LONGEST_REASON = 500
 

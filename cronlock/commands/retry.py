@@ -15,7 +15,7 @@ from cronlock.machine import operator_name
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.repairs import Retry, plan_retry, submit_retry
+from cronlock.steering.retries import RetryPlan, plan_retry, submit_retry
 from cronlock.steering.risks import storing_risks
 from cronlock.text import count, listed
 
@@ -82,7 +82,7 @@ def command(
     return report_request(backend, schedule, request, risks, wait=wait, as_json=as_json)
 
 
-def _show_plan(retry: Retry, dry_run: bool, as_json: bool) -> None:
+def _show_plan(retry: RetryPlan, dry_run: bool, as_json: bool) -> None:
     if not retry.slots:
         tell = complain if as_json else say
         tell(f"{retry.job.name}: nothing to run. {_why_nothing(retry)}")
@@ -99,7 +99,7 @@ def _show_plan(retry: Retry, dry_run: bool, as_json: bool) -> None:
         show_json(None)
 
 
-def _why_nothing(retry: Retry) -> str:
+def _why_nothing(retry: RetryPlan) -> str:
     picked = retry.picked.values()
     if not picked:
         return "No slot has failed, died or been missed. Name one with --at, or use `start`."
@@ -112,7 +112,7 @@ def _why_nothing(retry: Retry) -> str:
     return "It has no slot in that time."
 
 
-def _warn_of_left_out(retry: Retry) -> None:
+def _warn_of_left_out(retry: RetryPlan) -> None:
     for why, left_out in groupby(retry.left_out, key=lambda each: each.why):
         for line in _line_for_each_job((each.job, each.slot) for each in left_out):
             complain(f"left out {line}: {why}")

@@ -12,21 +12,21 @@ from typing import Any, NamedTuple
 
 import click
 
-from cronlock.accounts.seen_here import SeenHere
 from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
-from cronlock.cli.progress import Progress
+from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.errors import BAD_INPUT
 from cronlock.machine import operator_name
 from cronlock.records.state_files import undelivered_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.rules import Due, due_for
+from cronlock.slots.candidates import Candidate, ForcedRun, ForcedSlot
 from cronlock.slots.timetable import tick_of
 from cronlock.text import iso, listed
 from cronlock.tick.idle_minutes import remember_idle
-from cronlock.tick.plan import Clock, Plan, due_slots, jobs_to_look_at
+from cronlock.tick.plan import Clock, Plan, due_slots, jobs_to_check
+from cronlock.tracking.memory import ServerMemory
 
 
 class _Options(NamedTuple):
@@ -132,12 +132,11 @@ class _Tick:
         if asked.picks_jobs:
             self.jobs = schedule.select(asked.names, asked.tags)
             self._only = frozenset(job.id for job in self.jobs)
-        # Where the jobs print. With --json, stdout is for the JSON alone.
-        self._stdout = (sys.stderr if asked.as_json else sys.stdout).fileno()
-        self._seen = SeenHere(schedule)
+        self._stdout = jobs_stdout(asked.as_json)
+        self._memory = ServerMemory(schedule)
 
     def run(self) -> None:
-        self._seen.follow(self._schedule)
+        self._memory.follow(self._schedule)
         plan = self._forced_plan() if self._asked.force else self._scheduled_plan()
         if self._asked.dry_run:
             self._rehearse(plan)
@@ -151,37 +150,37 @@ class _Tick:
     def _scheduled_plan(self) -> Plan:
         # What was worked out by the real clock says nothing about another time, so --at checks every job.
         check_until = math.inf if self._asked.at else self._now
-        to_check = jobs_to_look_at(self._schedule, self._seen, check_until, self._only)
-        dues = due_slots(self.jobs, self.start, self.start + MINUTE)
-        return Plan(self.start, dues, to_check, only=self._only)
+        to_check = jobs_to_check(self._schedule, self._memory, check_until, self._only)
+        candidates = due_slots(self.jobs, self.start, self.start + MINUTE)
+        return Plan(self.start, candidates, to_check, only=self._only)
 
     def _forced_plan(self) -> Plan:
         operator = operator_name()
-        dues = [self._forced_slot(job, operator) for job in self.jobs]
-        if self._asked.with_dependants and dues:
+        candidates = [self._forced(job, operator) for job in self.jobs]
+        if self._asked.with_dependants and candidates:
             from cronlock.tick.forced import add_dependants
 
-            dues = add_dependants(self._schedule, dues, self._progress)
-        return Plan(self.start, dues, [], is_tick=False)
+            candidates = add_dependants(self._schedule, candidates, self._progress)
+        return Plan(self.start, candidates, [], is_tick=False)
 
-    def _forced_slot(self, job: Job, operator: str) -> Due:
-        due = due_for(job, self.start, "force_slot" if self._asked.at else "force")
-        params = checked_params(job, self._asked.params)
-        return due._replace(by=operator, params=params or None)
+    def _forced(self, job: Job, operator: str) -> Candidate:
+        params = checked_params(job, self._asked.params) or None
+        kind = ForcedSlot if self._asked.at else ForcedRun
+        return kind(job, self.start, operator, params)
 
     def _has_work(self, plan: Plan) -> bool:
         """Whether the tick has to go to the backend at all. The costliest question comes last."""
         schedule = self._schedule
-        if not plan.is_empty or self._seen.next_look(self._only) <= self._now:
+        if not plan.is_empty or self._memory.next_check(self._only) <= self._now:
             return True
         has_undelivered_results = os.path.exists(undelivered_folder(schedule))
         must_alert_of_errors = bool(schedule.problems and schedule.alerts)
-        return has_undelivered_results or must_alert_of_errors or _has_due_wake_up(schedule)
+        return has_undelivered_results or must_alert_of_errors or _has_due_wakeup(schedule)
 
     def _rehearse(self, plan: Plan) -> None:
-        from cronlock.tick.once import rehearse_tick
+        from cronlock.tick.single import rehearse_tick
 
-        rehearse_tick(self._schedule, plan.dues, self.start, self._progress)
+        rehearse_tick(self._schedule, plan.candidates, self.start, self._progress)
 
     def _force_in_order(self, plan: Plan) -> None:
         from cronlock.tick.forced import force_in_order
@@ -189,37 +188,37 @@ class _Tick:
         force_in_order(self._schedule, plan, self._clock, self._progress, self._stdout)
 
     def _carry_out(self, plan: Plan) -> None:
-        from cronlock.tick.once import run_tick
+        from cronlock.tick.single import run_tick
 
         wait = self._asked.wait
-        run_tick(self._schedule, plan, self._clock, self._progress, self._stdout, self._seen, wait)
-        if not plan.dues:
+        run_tick(self._schedule, plan, self._clock, self._progress, self._stdout, self._memory, wait)
+        if not plan.candidates:
             # The idle minutes depend on it, and the supervisor may have changed its file.
-            self._seen = SeenHere(self._schedule)
+            self._memory = ServerMemory(self._schedule)
 
     def _was_idle(self, plan: Plan) -> bool:
         """Whether a tick that ends at once, in silence and with status 0, would have done the same."""
-        if plan.dues or self._progress.status:
+        if plan.candidates or self._progress.status:
             return False
         # A request can come in any minute.
         return not (self._asked.verbose or self._asked.dry_run or self._schedule.takes_requests)
 
     def _remember_idle_minutes(self) -> None:
-        until = self._seen.next_look(self._only)
+        until = self._memory.next_check(self._only)
         if until > self._now:
             jobs = self.jobs or self._schedule.jobs
             has_fixed_time = self._asked.at is not None
             remember_idle(sys.argv[1:], self._schedule, jobs, self.start, has_fixed_time, until)
 
 
-def _has_due_wake_up(schedule: Schedule) -> bool:
+def _has_due_wakeup(schedule: Schedule) -> bool:
     """Whether the backend holds a wake-up that is due. That is all that `on_request` costs an idle tick.
 
     A backend that does not answer has none.
     """
     if not schedule.takes_requests:
         return False
-    from cronlock.accounts.calls import is_any_due
+    from cronlock.tracking.wakeups import is_any_due
 
     # In a child, because the supervisor must be forked from a process that has never connected.
     child = os.fork()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import click
 
@@ -11,7 +12,7 @@ from cronlock.cli import options
 from cronlock.cli.fleet import connect, find_jobs, in_zone, nothing_recorded, whole_groups
 from cronlock.cli.terminal import local_time, say, show_json, show_table
 from cronlock.records.pauses import Pause
-from cronlock.records.requests import Request
+from cronlock.records.requests import Request, RetryRequest, StartRequest
 from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import Server
 from cronlock.reports.activity import Jobs
@@ -84,7 +85,7 @@ def command(
 def _read_requests(backend: Backend, schedule: Schedule) -> list[Request]:
     """The open requests, with their jobs' present names."""
     requests = read_open_requests(backend, schedule)
-    return [request._replace(name=schedule.name_of(request.job)) for request in requests]
+    return [replace(request, name=schedule.name_of(request.job)) for request in requests]
 
 
 def _requests_for(jobs: Jobs, requests: list[Request]) -> list[Request]:
@@ -211,9 +212,11 @@ def _widest_first(pauses: Iterable[Pause]) -> list[Pause]:
 
 
 def _request_row(request: Request, zone: Zone) -> list[str]:
-    server = request.ran_on if request.state == Outcome.RUNNING and request.ran_on else request.server
+    server = request.server
+    if isinstance(request, StartRequest) and request.state == Outcome.RUNNING and request.ran_on:
+        server = request.ran_on
     state = f"{request.state} on {server}" if server else request.state
-    if request.trigger == "retry":
+    if isinstance(request, RetryRequest):
         details = f"retry: {request.slots_tried:,} of {count(request.slots, 'slot')} begun"
     elif request.params:
         details = f"{request.trigger}: {params_in_words(request.params)}"

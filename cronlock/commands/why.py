@@ -24,8 +24,9 @@ from cronlock.records.pauses import pause_of
 from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import Server, read_servers
 from cronlock.reports.activity import Jobs
-from cronlock.reports.explain import Explainer, Explanation, NeededSlot, came_too_late
-from cronlock.reports.groups import sum_up_fates
+from cronlock.reports.explain import Blocker, Explainer, Explanation
+from cronlock.reports.groups import sum_up_slots
+from cronlock.reports.verdicts import came_too_late
 from cronlock.reports.words import MOST_NAMED, params_in_words, some_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -104,7 +105,7 @@ class _Answers:
         self._local_time = partial(local_time, zone=zone)
         explainer = Explainer(backend, schedule, self._local_time)
         self._explanations = explainer.explain_each(jobs, at)
-        self._snapshot = explainer.reading_of(jobs)
+        self._snapshot = explainer.snapshot_of(jobs)
 
     def public(self, name: str) -> dict[str, object]:
         explanation = self._explanations[name]
@@ -118,7 +119,7 @@ class _Answers:
             "notes": [*_what_to_do(explanation), *self._notes(name, explanation)],
             "cause": _public_cause(explanation),
             "held_up_by": [
-                {"job": needed.account.name, "slot": iso(needed.slot)} for needed in explanation.held_up_by
+                {"job": needed.tracked.name, "slot": iso(needed.slot)} for needed in explanation.held_up_by
             ],
             "repair": explanation.repair,
             "description": job.description if job and job.description else None,
@@ -154,7 +155,7 @@ class _Answers:
     def _show_summary(self, group: Job, by_item: dict[str, Explanation]) -> None:
         slot = next(iter(by_item.values())).slot
         subject = f"{group.name}, for {self._local_time(slot)}" if slot else group.name
-        summary = sum_up_fates({item: explanation.fate for item, explanation in by_item.items()})
+        summary = sum_up_slots({item: explanation.status for item, explanation in by_item.items()})
         say(f"{subject}: {summary}.")
 
     def _show_items(self, group: Job, by_name: dict[str, Explanation]) -> None:
@@ -191,14 +192,14 @@ class _Answers:
             if cause.slot:
                 yield f"The first cause: {cause_name}, for {self._local_time(cause.slot)}, {cause.words}."
 
-    def _sum_up_needed(self, slots: list[NeededSlot]) -> str:
+    def _sum_up_needed(self, slots: list[Blocker]) -> str:
         has_several_times = len({needed.slot for needed in slots}) > 1
-        statuses = {self._label(needed, has_several_times): needed.fate for needed in slots}
-        return sum_up_fates(statuses, names_all=True)
+        statuses = {self._label(needed, has_several_times): needed.status for needed in slots}
+        return sum_up_slots(statuses, names_all=True)
 
-    def _label(self, needed: NeededSlot, with_time: bool) -> str:
+    def _label(self, needed: Blocker, with_time: bool) -> str:
         """What tells this slot from the others of its job: its item, its time, or both."""
-        job = needed.account.job
+        job = needed.tracked.job
         when = self._local_time(needed.slot)
         if not job or not job.item:
             return when
@@ -215,7 +216,7 @@ class _Answers:
                 yield from self._notes_on_cron()
             yield from self._notes_on_other_servers(explanation)
 
-        if pause := pause_of(self._snapshot.pauses, job or self._snapshot.accounts[name].id):
+        if pause := pause_of(self._snapshot.pauses, job or self._snapshot.named(name).id):
             yield f"now: {in_zone(pause.in_words(), self._zone)}"
         if servers_paused:
             yield f"now: {in_zone(servers_paused, self._zone)}"
@@ -297,25 +298,25 @@ def _may_be_for_lack_of_ticks(job: Job | None, explanation: Explanation) -> bool
     """Whether nobody took the slot, and neither its needs nor a late deployment explain that."""
     if explanation.verdict not in ("not_taken", "missed") or explanation.cause:
         return False
-    return not (job and came_too_late(job, explanation.fate))
+    return not (job and came_too_late(job, explanation.status))
 
 
-def _by_written_job(slots: tuple[NeededSlot, ...]) -> dict[str, list[NeededSlot]]:
+def _by_written_job(slots: tuple[Blocker, ...]) -> dict[str, list[Blocker]]:
     """Groups the slots by their job's name. The items of a job with `for_each` go together."""
-    by_name: dict[str, list[NeededSlot]] = {}
+    by_name: dict[str, list[Blocker]] = {}
     for needed in slots:
-        job = needed.account.job
-        name = job.group if job and job.group else needed.account.name
+        job = needed.tracked.job
+        name = job.group if job and job.group else needed.tracked.name
         by_name.setdefault(name, []).append(needed)
     return by_name
 
 
-def _is_another_first_cause(needed: NeededSlot, explanation: Explanation) -> bool:
+def _is_another_first_cause(needed: Blocker, explanation: Explanation) -> bool:
     """Whether the slot is a first cause, in another job than the one that the explanation gives."""
     if not needed.is_first_cause or not explanation.cause:
         return False
     cause_name, _ = explanation.cause
-    return needed.account.name != cause_name
+    return needed.tracked.name != cause_name
 
 
 def _did_not_run_for_one_reason(items: list[Explanation]) -> bool:
@@ -324,7 +325,7 @@ def _did_not_run_for_one_reason(items: list[Explanation]) -> bool:
 
 def _as_one(items: list[Explanation]) -> Explanation:
     """One explanation for items that have the same words, with all that holds up any of them."""
-    held_up_by = {(needed.account, needed.slot): needed for item in items for needed in item.held_up_by}
+    held_up_by = {(needed.tracked, needed.slot): needed for item in items for needed in item.held_up_by}
     return items[0]._replace(evidence=(), held_up_by=tuple(held_up_by.values()))
 
 

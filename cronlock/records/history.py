@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from cronlock.backend.client import Backend, Update
 from cronlock.records.journal import LONGEST_AGE, Entry, Head, Journal, Pages, finality, is_too_old
-from cronlock.records.leases import heartbeat_key
+from cronlock.records.leases import heartbeat_key, silent_among
 from cronlock.records.run import Outcome, Run
 from cronlock.stores import Write
 
@@ -82,9 +82,9 @@ def first_slot(runs: Journal, skips: Journal) -> int | None:
 def mark_the_dead(backend: Backend, runs: Sequence[Run]) -> None:
     """Changes to `died` each run that has not ended although its heartbeat has. It never will."""
     unfinished = [run for run in runs if run.outcome == Outcome.RUNNING]
-    heartbeats = backend.read_each([heartbeat_key(backend, run.run_id) for run in unfinished])
-    for run, heartbeat in zip(unfinished, heartbeats, strict=True):
-        if heartbeat is None:
+    silent = silent_among(backend, [run.run_id for run in unfinished])
+    for run in unfinished:
+        if run.run_id in silent:
             run.as_dead()
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Sequence
 
 from cronlock.backend.client import Backend
 from cronlock.backend.keys import decode, encode
@@ -100,6 +101,12 @@ def heartbeat_key(backend: Backend, run_id: str) -> str:
 def heartbeat(backend: Backend, run_id: str, seconds: float) -> Lease:
     """Returns a run's heartbeat. A run that has not ended, and whose heartbeat has, has died."""
     return Lease(heartbeat_key(backend, run_id), encode({}), seconds, name="heartbeat")
+
+
+def silent_among(backend: Backend, run_ids: Sequence[str]) -> set[str]:
+    """Returns the ids of those runs whose heartbeats have ended."""
+    heartbeats = backend.read_each([heartbeat_key(backend, run_id) for run_id in run_ids])
+    return {run_id for run_id, beat in zip(run_ids, heartbeats, strict=True) if beat is None}
 
 
 def revocation_key(backend: Backend, run_id: str) -> str:

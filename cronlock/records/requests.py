@@ -4,11 +4,12 @@ Each has a key of its own, and one list names those that are open.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, TypeVar
 
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import TEN_YEARS, decode, encode
-from cronlock.backend.shapes import as_stored, read_as
+from cronlock.backend.shapes import Fields, as_stored, read_as
 from cronlock.errors import Invalid
 from cronlock.records.run import Outcome
 from cronlock.stores import Write
@@ -21,13 +22,16 @@ _MOST_BYTES = 120_000
 _TTL_ONCE_ENDED = 7 * 86400
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What a start and a retry have in common."""
+
+    trigger: ClassVar[str]
+
     id: str
     # The job's id, which for a retry may be that of a job with `for_each`, and its name at the time.
     job: str
     name: str
-    # start or retry
-    trigger: str
     at: int
     # If it has not begun by then, it is missed. A retry gets `within` again with each slot that begins.
     until: int
@@ -39,14 +43,6 @@ class Request(NamedTuple):
     # waiting, running, withdrawn, or an outcome
     state: str = Outcome.WAITING
     reason: str | None = None
-    # Of a start: the run that has it, and how often it has been run again.
-    run_id: str = ""
-    ran_on: str = ""
-    began_at: float = 0
-    reruns: int = 0
-    # Of a retry: how many slots it has, and how many of those have been tried.
-    slots: int = 0
-    slots_tried: int = 0
 
     @property
     def has_ended(self) -> bool:
@@ -64,6 +60,33 @@ class Request(NamedTuple):
             "server": self.server,
             "reason": self.reason,
         }
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartRequest(Request):
+    """Asks for one extra run."""
+
+    trigger = "start"
+
+    # The run that has it, and how often it has been run again.
+    run_id: str = ""
+    ran_on: str = ""
+    began_at: float = 0
+    reruns: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RetryRequest(Request):
+    """Asks for past slots to be run. Marks in the slot records say which."""
+
+    trigger = "retry"
+
+    # How many slots it has, and how many of those have been tried.
+    slots: int = 0
+    slots_tried: int = 0
+
+
+AnyRequest = TypeVar("AnyRequest", bound=Request)
 
 
 class Entry(NamedTuple):
@@ -91,7 +114,7 @@ def add_request(backend: Backend, request: Request) -> Request:
         nonlocal stored
         existing = _request_in(old)
         stored = existing or request
-        return None if existing else encode(as_stored(request))
+        return None if existing else encode(_stored(request))
 
     backend.update(Update(_request_key(backend, request.id), change, TEN_YEARS))
     return stored
@@ -99,25 +122,35 @@ def add_request(backend: Backend, request: Request) -> Request:
 
 def remove_request(backend: Backend, request: Request) -> None:
     """Removes the request, if it is still as it was added."""
-    backend.write([Write(_request_key(backend, request.id), encode(as_stored(request)), None)])
+    backend.write([Write(_request_key(backend, request.id), encode(_stored(request)), None)])
 
 
-def change_request(backend: Backend, request_id: str, change: Callable[[Request], Request]) -> Request | None:
+def change_request(
+    backend: Backend, request: AnyRequest, change: Callable[[AnyRequest], AnyRequest]
+) -> AnyRequest | None:
     """Returns the request as it now stands. One that has ended changes no more."""
-    key = _request_key(backend, request_id)
+    key = _request_key(backend, request.id)
+    known_fields = vars(request)
     while True:
         [value] = backend.read(key)
-        old = _request_in(value)
+        old = read_as(type(request), decode(value))
         if old is None or old.has_ended:
             return old
         new = change(old)
         if new == old:
             return old
-        unknown_fields = {name: field for name, field in decode(value).items() if name not in Request._fields}
+        unknown_fields = {name: field for name, field in decode(value).items() if name not in known_fields}
         ttl = _TTL_ONCE_ENDED if new.has_ended else TEN_YEARS
-        [made] = backend.write([Write(key, value, encode(unknown_fields | as_stored(new)), ttl)])
+        [made] = backend.write([Write(key, value, encode(unknown_fields | _stored(new)), ttl)])
         if made:
             return new
+
+
+def fail_unless_begun(backend: Backend, start: StartRequest, reason: str | None) -> None:
+    def fail(stored: StartRequest) -> StartRequest:
+        return stored if stored.run_id else replace(start, state=Outcome.FAILED, reason=reason)
+
+    change_request(backend, start, fail)
 
 
 def read_open_entries(backend: Backend) -> list[Entry]:
@@ -172,7 +205,16 @@ def _list_key(backend: Backend) -> str:
 
 
 def _request_in(value: str | None) -> Request | None:
-    return read_as(Request, decode(value))
+    fields = decode(value)
+    for kind in (StartRequest, RetryRequest):
+        if fields.get("trigger") == kind.trigger:
+            return read_as(kind, fields)
+    return None
+
+
+def _stored(request: Request) -> Fields:
+    fields: Fields = as_stored(request)
+    return fields | {"trigger": request.trigger}
 
 
 def _open_in(value: str | None) -> _OpenByJob:

@@ -86,6 +86,16 @@ class Run:
         """Whether it stands for a slot that did not run here."""
         return self.outcome.startswith("skipped") or self.outcome in _NOT_RUN
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether its command was started, or at least tried."""
+        return bool(self.pid or self.attempts)
+
+    @property
+    def is_extra(self) -> bool:
+        """Whether a person asked for it beside the job's slots."""
+        return self.trigger in ("force", "start")
+
     def copy(self) -> "Run":
         return Run(*_values_of(self)).of_job(self.job_id)
 

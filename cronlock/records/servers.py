@@ -10,6 +10,7 @@ from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode
 from cronlock.backend.shapes import Fields, read_all
 from cronlock.machine import environment_name, server_name
+from cronlock.migrations import server_entry_from_0_1
 from cronlock.records.lists import Entries, decode_entries, entering
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import Store
@@ -124,8 +125,6 @@ def _servers_in(entries: Entries) -> list[Server]:
 
 def _migrated(entry: Fields) -> Fields:
     if entry.get("schedule") and "file" not in entry:
-        from cronlock.migrations import server_entry_from_0_1
-
         return server_entry_from_0_1(entry, counts_for=_ONE_TICK)
     return entry
 

@@ -11,7 +11,6 @@ from cronlock.records.holder import Holder
 from cronlock.records.leases import lease_key
 from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import read_servers
-from cronlock.reports.names import id_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 
@@ -41,7 +40,7 @@ def read_leases(
 
     With `of_any_scope`, also those that were acquired under another `overlap_scope`.
     """
-    keys = [(name, lease_key(backend, id_of(schedule, name))) for name in names]
+    keys = [(name, lease_key(backend, schedule.id_of(name))) for name in names]
     distinct = dict.fromkeys(names)
     per_server = [name for name in distinct if of_any_scope or _may_have_server_leases(schedule.find(name))]
     if per_server:
@@ -57,7 +56,7 @@ def _may_have_server_leases(job: Job | None) -> bool:
 def _read_server_lease_keys(backend: Backend, schedule: Schedule, names: list[str]) -> list[tuple[str, str]]:
     """Returns each job's name with the key of its lease, once for each server that may hold one."""
     known_servers = {server_name(), *(server.name for server in read_servers(backend))}
-    ids = [id_of(schedule, name) for name in names]
+    ids = [schedule.id_of(name) for name in names]
     keys = []
     for name, job_id, head in zip(names, ids, journals(backend, RUNS, ids), strict=True):
         # A server that ticks no more has left the list, and may still run the job.
@@ -88,7 +87,7 @@ def read_activity(backend: Backend, schedule: Schedule, names: Collection[str]) 
 
 def _read_latest_runs(backend: Backend, schedule: Schedule, names: Collection[str]) -> list[Run]:
     """From each job's history, the runs that have no result and the latest that has one."""
-    heads = journals(backend, RUNS, [id_of(schedule, name) for name in names])
+    heads = journals(backend, RUNS, [schedule.id_of(name) for name in names])
     runs = []
     for name, head in zip(names, heads, strict=True):
         runs += [replace(run, job=name) for run in head.entries(Outcome.RUNNING)]

@@ -6,40 +6,40 @@ from itertools import islice
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
+from cronlock.calendar.slot_map import END_OF_TIME
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.claims import claim_key
 from cronlock.records.history import OWED, RUNS, SKIPS, journals
 from cronlock.records.holder import Holder
 from cronlock.records.requests import read_open_entries
 from cronlock.records.run import Outcome, Run
-from cronlock.reports.names import id_of, read_named_runs
+from cronlock.reports.names import read_named_runs
 from cronlock.reports.owed import owed_slots
 from cronlock.reports.repairs import Repair, repair_commands, repairs_of
-from cronlock.reports.status import MOST_OF_A_JOB, read_accounts
+from cronlock.reports.status import MOST_OF_A_JOB, load_snapshot
 from cronlock.reports.verdicts import JobFacts, SlotJudge, came_too_late, verdict_without_a_slot
 from cronlock.reports.words import Spelling, respelled
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.account import Account
-from cronlock.slots.reading import Reading
-from cronlock.slots.states import FOR_EVER, RAN, Fate
+from cronlock.slots.needs import unmet_needs
+from cronlock.slots.snapshot import Snapshot
+from cronlock.slots.states import RAN, SlotStatus
 from cronlock.slots.timetable import latest_slot
-
-__all__ = ["Explainer", "Explanation", "NeededSlot", "came_too_late", "with_endings"]
+from cronlock.slots.tracked import TrackedJob
 
 # A hundred slots of a job that runs on three servers.
 _HISTORY_SHOWN = 300
 # With these verdicts, it does not matter what became of the jobs that it needs.
 _NOT_HELD_UP = ("ran", Outcome.MARKED_DONE, "not_due", "not_yet")
-_UNDER_WAY = (Fate.RUNNING, Fate.OWED, Fate.WAITING)
+_UNDER_WAY = (SlotStatus.RUNNING, SlotStatus.OWED, SlotStatus.WAITING)
 
 
-class NeededSlot(NamedTuple):
+class Blocker(NamedTuple):
     """A slot up the chain of `needs` that holds another up."""
 
-    account: Account
+    tracked: TrackedJob
     slot: int
-    fate: str
+    status: str
     # False if it is itself held up by one further up.
     is_first_cause: bool
 
@@ -54,11 +54,11 @@ class Explanation(NamedTuple):
     # Its runs and skips in history.
     evidence: tuple[Run, ...] = ()
     claim: Holder | None = None
-    fate: str = Fate.UNKNOWN
+    status: str = SlotStatus.UNKNOWN
     # The job up the chain that kept it from running, and what became of that one's slot.
     cause: "tuple[str, Explanation] | None" = None
     # Every slot up the chain that holds it up.
-    held_up_by: tuple[NeededSlot, ...] = ()
+    held_up_by: tuple[Blocker, ...] = ()
     # What makes it good, or else its first causes.
     repairs: tuple[Repair, ...] = ()
     # The id of a retry that has yet to run it.
@@ -87,30 +87,30 @@ class Explainer:
         self._backend = backend
         self._schedule = schedule
         self._spell = spell
-        self._snapshot: Reading | None = None
+        self._snapshot: Snapshot | None = None
         # The history that has been read, by the job's name and then by slot.
         self._entries: dict[str, dict[int, list[Run]]] = {}
         # For each job, the slot from which on `_entries` is complete.
         self._complete_from: dict[str, int] = {}
 
-    def reading_of(self, names: Collection[str]) -> Reading:
+    def snapshot_of(self, names: Collection[str]) -> Snapshot:
         """Returns a snapshot that has these jobs, and all that they need. The last one is used if it does."""
         chain = _with_all_they_need(names, self._schedule)
-        if not self._snapshot or any(name not in self._snapshot.accounts for name in chain):
-            self._snapshot = read_accounts(self._backend, self._schedule, chain)
+        if not self._snapshot or not all(map(self._snapshot.has, chain)):
+            self._snapshot = load_snapshot(self._backend, self._schedule, chain)
         return self._snapshot
 
     def history(self, name: str, job: Job | None) -> list[Run]:
         """Returns a job's latest entries, for its page."""
         # A page's backend reads each key only once, so heads that are read together now cost nothing later.
         names = [name, job.needs[0]] if job and job.needs else [name]
-        ids = [id_of(self._schedule, each) for each in names]
+        ids = [self._schedule.id_of(each) for each in names]
         self._backend.read(*(self._backend.key(kind, each) for each in ids for kind in (RUNS, SKIPS, OWED)))
 
         runs = list(read_named_runs(self._backend, self._schedule, [name], newest=_HISTORY_SHOWN))
-        return [run for run in with_endings(runs, self.reading_of([name])) if run.job == name]
+        return [run for run in with_new_history(runs, self.snapshot_of([name])) if run.job == name]
 
-    def explain(self, name: str, job: Job | None, times: Sequence[float | None]) -> list[Explanation]:
+    def explain(self, name: str, times: Sequence[float | None]) -> list[Explanation]:
         """Explains one job's slot in the minute of each time. None stands for its latest slot."""
         return self._explain([(name, at) for at in times])
 
@@ -120,10 +120,10 @@ class Explainer:
         return dict(zip(names, explanations, strict=True))
 
     def _explain(self, asked: list[tuple[str, float | None]]) -> list[Explanation]:
-        snapshot = self.reading_of({name for name, _ in asked})
+        snapshot = self.snapshot_of({name for name, _ in asked})
         now = snapshot.now
         questions = self._find_slots(asked, now)
-        held_up_by = {each: _needed_slots(snapshot.accounts[each.name], each.slot, now) for each in questions}
+        held_up_by = {each: _blockers(snapshot.named(each.name), each.slot, snapshot) for each in questions}
         causes = [_first_cause(needed) for needed in held_up_by.values()]
         alone = self._explain_alone(snapshot, [*questions, *(cause for cause in causes if cause)])
         return [_with_cause(alone[each], held_up_by[each], alone, now) for each in questions]
@@ -133,7 +133,7 @@ class Explainer:
         minutes = []
         for name, at in asked:
             slot = _slot_meant(self._schedule.find(name), at, (), now)
-            minutes.append(_Question(name, FOR_EVER if slot is None else slot - slot % MINUTE))
+            minutes.append(_Question(name, END_OF_TIME if slot is None else slot - slot % MINUTE))
         self._read_history(minutes)
         return [
             _Question(name, _slot_meant(self._schedule.find(name), at, self._entries[name], now))
@@ -144,10 +144,10 @@ class Explainer:
         """Reads each job's history back to its oldest slot in question, unless that has been done."""
         oldest_of: dict[str, int] = {}
         for name, slot in questions:
-            if slot is not None and slot < self._complete_from.get(name, FOR_EVER + 1):
+            if slot is not None and slot < self._complete_from.get(name, END_OF_TIME + 1):
                 self._complete_from[name] = slot
                 oldest_of[name] = slot
-        entries = with_endings(self._read_back_to(oldest_of), self.reading_of(oldest_of))
+        entries = with_new_history(self._read_back_to(oldest_of), self.snapshot_of(oldest_of))
 
         for name in oldest_of:
             self._entries[name] = {}
@@ -165,69 +165,71 @@ class Explainer:
             entries.extend(read_named_runs(self._backend, self._schedule, names, slot=slot))
         return entries
 
-    def _explain_alone(self, snapshot: Reading, questions: list[_Question]) -> dict[_Question, Explanation]:
+    def _explain_alone(self, snapshot: Snapshot, questions: list[_Question]) -> dict[_Question, Explanation]:
         """Explains each slot without regard to the jobs that it needs."""
         questions = list(dict.fromkeys(questions))
         self._read_history(questions)
-        accounts = {name: snapshot.accounts[name] for name, _ in questions}
-        facts = self._read_facts(accounts, snapshot)
-        claims = self._read_claims(accounts, questions)
-        open_retries = self._read_open_retries(accounts.values())
+        tracked_jobs = {name: snapshot.named(name) for name, _ in questions}
+        facts = self._read_facts(tracked_jobs, snapshot)
+        claims = self._read_claims(tracked_jobs, questions)
+        open_retries = self._read_open_retries(tracked_jobs.values())
 
         explanations = {}
         for question, claim in zip(questions, claims, strict=True):
             explanation = self._judge(facts[question.name], question.slot, claim)
-            retry = _retry_that_wants(accounts[question.name], question.slot)
+            retry = _retry_that_wants(tracked_jobs[question.name], question.slot)
             if retry in open_retries:
                 explanation = explanation._replace(awaited_retry=retry, repairs=())
             explanations[question] = explanation
         return explanations
 
-    def _read_facts(self, accounts: dict[str, Account], snapshot: Reading) -> dict[str, JobFacts]:
-        heads = journals(self._backend, RUNS, [account.id for account in accounts.values()])
+    def _read_facts(self, tracked_jobs: dict[str, TrackedJob], snapshot: Snapshot) -> dict[str, JobFacts]:
+        heads = journals(self._backend, RUNS, [tracked.id for tracked in tracked_jobs.values()])
         facts = {}
-        for (name, account), head in zip(accounts.items(), heads, strict=True):
-            owed = {each.slot: each for each in islice(owed_slots(account, snapshot), MOST_OF_A_JOB)}
-            facts[name] = JobFacts(account, snapshot, owed, head.forgotten_through)
+        for (name, tracked), head in zip(tracked_jobs.items(), heads, strict=True):
+            owed = {each.slot: each for each in islice(owed_slots(tracked, snapshot), MOST_OF_A_JOB)}
+            facts[name] = JobFacts(tracked, snapshot, owed, head.forgotten_through)
         return facts
 
-    def _read_claims(self, accounts: dict[str, Account], questions: list[_Question]) -> list[Holder | None]:
-        keys = [claim_key(self._backend, accounts[name].id, slot or 0) for name, slot in questions]
+    def _read_claims(
+        self, tracked_jobs: dict[str, TrackedJob], questions: list[_Question]
+    ) -> list[Holder | None]:
+        keys = [claim_key(self._backend, tracked_jobs[name].id, slot or 0) for name, slot in questions]
         return [None if value is None else Holder.decoded(value) for value in self._backend.read_each(keys)]
 
-    def _read_open_retries(self, accounts: Iterable[Account]) -> set[str]:
+    def _read_open_retries(self, tracked_jobs: Iterable[TrackedJob]) -> set[str]:
         """The ids of open requests. A mark is not enough: a requester that died half-way leaves marks."""
-        if not any(account.record.wanted.entries for account in accounts):
+        if not any(tracked.record.marks.entries for tracked in tracked_jobs):
             return set()
         return {entry.id for entry in read_open_entries(self._backend)}
 
     def _judge(self, facts: JobFacts, slot: int | None, claim: Holder | None) -> Explanation:
-        account = facts.account
+        tracked = facts.tracked
         if slot is None:
-            return Explanation(*verdict_without_a_slot(account.job))
-        entries = self._entries[account.name].get(slot, [])
+            return Explanation(*verdict_without_a_slot(tracked.job))
+        entries = self._entries[tracked.name].get(slot, [])
         judge = SlotJudge(facts, slot, entries, claim, self._spell)
         verdict = judge.verdict()
-        if verdict.name == "not_taken" and account.job and came_too_late(account.job, judge.status):
-            repairs = [Repair(account.job, slot)]
+        if verdict.name == "not_taken" and tracked.job and came_too_late(tracked.job, judge.status):
+            repairs = [Repair(tracked.job, slot)]
         else:
-            repairs = repairs_of(account, slot, facts.snapshot.now)
+            repairs = repairs_of(tracked, slot, facts.snapshot.now)
         return Explanation(
             verdict=verdict.name,
             words=respelled(verdict.words, self._spell),
             slot=slot,
             evidence=tuple(entries),
             claim=claim,
-            fate=judge.status,
+            status=judge.status,
             repairs=tuple(repairs),
         )
 
 
-def with_endings(history: list[Run], snapshot: Reading) -> list[Run]:
+def with_new_history(history: list[Run], snapshot: Snapshot) -> list[Run]:
     """Returns history with the slots that have died or been missed since a tick last wrote to it."""
     known = {run.run_id for run in history}
     entries = list(history)
-    for ending in snapshot.endings:
+    for ending in snapshot.new_history:
         if ending.run_id not in known:
             entries.append(ending.as_dead() if ending.outcome == Outcome.RUNNING else ending)
     return entries
@@ -253,10 +255,10 @@ def _slot_in_minute(job: Job | None, at: float, recorded: Collection[int]) -> in
     return max(so_far) if so_far else min(slots, default=minute)
 
 
-def _retry_that_wants(account: Account, slot: int | None) -> str | None:
+def _retry_that_wants(tracked: TrackedJob, slot: int | None) -> str | None:
     """The id of the retry that has marked this slot, and has not tried it yet."""
-    mark = account.record.wanted.of(slot or 0)
-    return mark.reason if mark and mark.fate == Fate.OWED else None
+    mark = tracked.record.marks.at(slot or 0)
+    return mark.retry_id if mark and mark.is_pending else None
 
 
 # The chain of `needs`
@@ -276,50 +278,52 @@ def _with_all_they_need(names: Collection[str], schedule: Schedule) -> list[str]
     return list(found)
 
 
-def _needed_slots(account: Account, slot: int | None, now: float) -> list[NeededSlot]:
+def _blockers(tracked: TrackedJob, slot: int | None, snapshot: Snapshot) -> list[Blocker]:
     """All the slots that hold this one up, through the whole chain, the nearest first."""
     if not slot:
         return []
     found = []
-    seen = {(account, slot)}
-    queue = deque(_unmet_needs(account, slot, now))
+    seen = {(tracked.id, slot)}
+    queue = deque(_unmet_needs(tracked, slot, snapshot))
     while queue:
         needed, needed_slot, status = queue.popleft()
-        if (needed, needed_slot) in seen:
+        if (needed.id, needed_slot) in seen:
             continue
-        seen.add((needed, needed_slot))
-        further = [] if status in RAN else _unmet_needs(needed, needed_slot, now)
-        found.append(NeededSlot(needed, needed_slot, status, is_first_cause=not further))
+        seen.add((needed.id, needed_slot))
+        further = [] if status in RAN else _unmet_needs(needed, needed_slot, snapshot)
+        found.append(Blocker(needed, needed_slot, status, is_first_cause=not further))
         queue.extend(further)
     return found
 
 
-def _unmet_needs(account: Account, slot: int, now: float) -> list[tuple[Account, int, str]]:
+def _unmet_needs(tracked: TrackedJob, slot: int, snapshot: Snapshot) -> list[tuple[TrackedJob, int, str]]:
     """Each slot that holds this one up directly, with its status. Those that have ended come first."""
+    if not tracked.job:
+        return []
     ended = []
     under_way = []
-    for needed, needed_slot, answer in account.unmet(slot, now):
+    for needed, needed_slot, current in unmet_needs(tracked.job, slot, snapshot, snapshot.now):
         if not needed_slot:
             continue
-        if answer.has_ended:
-            ended.append((needed, needed_slot, answer.fate))
+        if current.has_ended:
+            ended.append((needed, needed_slot, current.status))
         else:
-            under_way.append((needed, needed_slot, answer.fate))
+            under_way.append((needed, needed_slot, current.status))
     return ended + under_way
 
 
-def _first_cause(held_up_by: list[NeededSlot]) -> _Question | None:
+def _first_cause(held_up_by: list[Blocker]) -> _Question | None:
     """The slot to blame: the nearest first cause that has gone wrong, or else one that is under way."""
     causes = [each for each in held_up_by if each.is_first_cause]
     if not causes:
         return None
-    gone_wrong = [each for each in causes if each.fate not in _UNDER_WAY]
+    gone_wrong = [each for each in causes if each.status not in _UNDER_WAY]
     cause = gone_wrong[0] if gone_wrong else causes[0]
-    return _Question(cause.account.name, cause.slot)
+    return _Question(cause.tracked.name, cause.slot)
 
 
 def _with_cause(
-    explanation: Explanation, held_up_by: list[NeededSlot], alone: dict[_Question, Explanation], now: float
+    explanation: Explanation, held_up_by: list[Blocker], alone: dict[_Question, Explanation], now: float
 ) -> Explanation:
     """Adds what holds the slot up. Its repairs are then those of the first causes."""
     cause = _first_cause(held_up_by)
@@ -331,14 +335,14 @@ def _with_cause(
     )
 
 
-def _repairs_of_first_causes(held_up_by: list[NeededSlot], now: float) -> list[Repair]:
+def _repairs_of_first_causes(held_up_by: list[Blocker], now: float) -> list[Repair]:
     repairs = []
     for needed in held_up_by:
         if not needed.is_first_cause:
             continue
-        job = needed.account.job
-        if job and needed.fate == Fate.UNKNOWN:  # It never had that slot.
+        job = needed.tracked.job
+        if job and needed.status == SlotStatus.UNKNOWN:  # It never had that slot.
             repairs.append(Repair(job, needed.slot))
         else:
-            repairs.extend(repairs_of(needed.account, needed.slot, now))
+            repairs.extend(repairs_of(needed.tracked, needed.slot, now))
     return repairs

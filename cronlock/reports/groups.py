@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cronlock.reports.repairs import repair_commands
 from cronlock.reports.status import STATES, TROUBLE, JobState
 from cronlock.reports.words import MOST_NAMED, some_of
-from cronlock.slots.states import ON_PURPOSE, Fate
+from cronlock.slots.states import ON_PURPOSE, SlotStatus
 
 # The headings under which items are counted, in the order in which they are given. Under the second kind,
 # the items are named too.
@@ -22,18 +22,18 @@ _HEADING_OF_JOB_STATE = {
 }
 _HEADING_OF_SLOT_STATUS: dict[str, str] = {
     **dict.fromkeys(ON_PURPOSE, "skipped"),
-    Fate.PAUSED: "paused",
-    Fate.SUCCEEDED: "succeeded",
-    Fate.MARKED_DONE: "marked as done",
-    Fate.RUNNING: "running",
-    Fate.WAITING: "waiting",
-    Fate.OWED: "waiting",
-    Fate.BLOCKED: "blocked",
-    Fate.MISSED: "missed",
-    Fate.DOUBTED: "missed",
-    Fate.FAILED: "failed",
-    Fate.DIED: "failed",
-    Fate.NOT_STARTED: "failed",
+    SlotStatus.PAUSED: "paused",
+    SlotStatus.SUCCEEDED: "succeeded",
+    SlotStatus.MARKED_DONE: "marked as done",
+    SlotStatus.RUNNING: "running",
+    SlotStatus.WAITING: "waiting",
+    SlotStatus.OWED: "waiting",
+    SlotStatus.BLOCKED: "blocked",
+    SlotStatus.MISSED: "missed",
+    SlotStatus.ROLLED_BACK: "missed",
+    SlotStatus.FAILED: "failed",
+    SlotStatus.DIED: "failed",
+    SlotStatus.NOT_STARTED: "failed",
 }
 
 
@@ -80,7 +80,7 @@ def sum_up_states(jobs: Iterable[JobState], prefix_length: int = 0) -> str:
     return _sum_up({each.name[prefix_length:]: _heading_of(each) for each in jobs})
 
 
-def sum_up_fates(statuses: Mapping[str, str], names_all: bool = False) -> str:
+def sum_up_slots(statuses: Mapping[str, str], names_all: bool = False) -> str:
     """Sums up the status of one slot for each item. With `names_all`, none that needs a person is unnamed."""
     headings = {item: _HEADING_OF_SLOT_STATUS.get(status, "with no run") for item, status in statuses.items()}
     return _sum_up(headings, names_all)

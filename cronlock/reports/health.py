@@ -10,13 +10,12 @@ from cronlock.records.history import RUNS, SKIPS, first_slot, journals, mark_the
 from cronlock.records.journal import Journal
 from cronlock.records.run import FAILURES, Outcome
 from cronlock.reports.activity import Jobs
-from cronlock.reports.names import id_of
 from cronlock.reports.status import JobState, read_status
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.account import Account
-from cronlock.slots.reading import Reading
-from cronlock.slots.states import Fate
+from cronlock.slots.snapshot import Snapshot
+from cronlock.slots.states import SlotStatus
+from cronlock.slots.tracked import TrackedJob
 
 # Missed slots are counted among this many of the latest.
 _LATEST_SLOTS = 100
@@ -46,7 +45,7 @@ def read_health(
     status = read_status(backend, schedule, jobs, at)
     snapshot = status.snapshot
     copies = Counter(run.job for run in status.running)
-    ids = [id_of(schedule, name) for name in jobs]
+    ids = [schedule.id_of(name) for name in jobs]
     runs_of = dict(zip(jobs, journals(backend, RUNS, ids), strict=True))
     deaths = _read_uncounted_deaths(backend, runs_of, snapshot)
     skips_of = dict(zip(jobs, journals(backend, SKIPS, ids), strict=True))
@@ -54,7 +53,7 @@ def read_health(
         yield _health_of(state, snapshot, runs_of[name], skips_of[name], deaths[name], copies[name])
 
 
-def _read_uncounted_deaths(backend: Backend, runs_of: dict[str, Journal], snapshot: Reading) -> Counter[str]:
+def _read_uncounted_deaths(backend: Backend, runs_of: dict[str, Journal], snapshot: Snapshot) -> Counter[str]:
     """By job. Nobody was there to count these, so they still stand in history as running, or not at all."""
     unfinished = []
     for name, runs in runs_of.items():
@@ -62,7 +61,7 @@ def _read_uncounted_deaths(backend: Backend, runs_of: dict[str, Journal], snapsh
     mark_the_dead(backend, unfinished)
 
     # By the run's id, because the slot record and history may both know of a death.
-    job_of = {run.run_id: run.job for run in snapshot.endings if run.outcome == Outcome.RUNNING}
+    job_of = {run.run_id: run.job for run in snapshot.new_history if run.outcome == Outcome.RUNNING}
     for run in unfinished:
         if run.outcome == Outcome.DIED:
             job_of[run.run_id] = run.job_id or ""
@@ -70,15 +69,15 @@ def _read_uncounted_deaths(backend: Backend, runs_of: dict[str, Journal], snapsh
 
 
 def _health_of(
-    state: JobState, snapshot: Reading, runs: Journal, skips: Journal, uncounted_deaths: int, copies: int
+    state: JobState, snapshot: Snapshot, runs: Journal, skips: Journal, uncounted_deaths: int, copies: int
 ) -> Health:
-    account = snapshot.accounts[state.name]
+    tracked = snapshot.named(state.name)
     success_due = None
     missed_slots = 0
     if _is_expected_to_run(state):
-        missed_slots = account.count_missed(snapshot.now, _LATEST_SLOTS)
+        missed_slots = tracked.count_missed(snapshot.now, _LATEST_SLOTS)
         if began := first_slot(runs, skips):
-            success_due = _success_due(account, runs.last_success or began - 1, state.is_failing)
+            success_due = _success_due(tracked, runs.last_success or began - 1, state.is_failing)
     return Health(
         job=state.name,
         last_success_timestamp_seconds=round(runs.last_success or 0, 3),
@@ -102,15 +101,15 @@ def _is_expected_to_run(state: JobState) -> bool:
     return state.state == "broken"
 
 
-def _success_due(account: Account, last_success: float, is_failing: bool) -> int | None:
+def _success_due(tracked: TrackedJob, last_success: float, is_failing: bool) -> int | None:
     """The first slot after the last success, or after a later one that the job's own condition skipped."""
-    timetable = account.timetable
+    timetable = tracked.timetable
     if not timetable:
         return None
     fine_through = last_success
     if not is_failing:
-        for _, last_slot, state in account.record.states.entries:
-            if state.fate in (Fate.REFUSED, Fate.FILTERED):
+        for _, last_slot, state in tracked.record.states.entries:
+            if state.status in (SlotStatus.REFUSED, SlotStatus.FILTERED):
                 fine_through = max(fine_through, last_slot)
     for slot in islice(timetable.timing.after(fine_through), _MOST_FILTERED_IN_A_ROW):
         if not filtered_at(timetable.job, slot):

@@ -9,12 +9,6 @@ from cronlock.records.run import Run
 from cronlock.schedule.settings import Schedule
 
 
-def id_of(schedule: Schedule, name: str) -> str:
-    """Returns a job's id, even if it has `for_each` or an error. A name that is not found is its own id."""
-    job = schedule.find(name) or schedule.find_group(name)
-    return job.id if job else schedule.broken_ids.get(name, name)
-
-
 def named_pause(schedule: Schedule, pause: Pause) -> Pause:
     """Returns the pause with its job's present name in place of the id."""
     if not pause.job:
@@ -31,7 +25,7 @@ def read_named_runs(
     slot: int | None = None,
 ) -> Iterator[Run]:
     """Yields these jobs' history, as `read_runs` does. A run from before a rename gets the present name."""
-    name_by_id = {id_of(schedule, name): name for name in names}
+    name_by_id = {schedule.id_of(name): name for name in names}
     for run in read_runs(backend, list(name_by_id), kinds, newest, slot):
         run.job = name_by_id[run.job_id or run.job]
         yield run

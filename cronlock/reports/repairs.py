@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from cronlock.schedule.job import Job
-from cronlock.slots.account import Account
-from cronlock.slots.record import Trouble
 from cronlock.slots.repair import repair_command
-from cronlock.slots.states import Fate
+from cronlock.slots.states import SlotStatus
+from cronlock.slots.tracked import TrackedJob
+from cronlock.slots.trouble import Trouble
 
 
 class Repair(NamedTuple):
@@ -19,24 +19,24 @@ class Repair(NamedTuple):
     server: str | None = None
 
 
-def lasting_failures(account: Account) -> list[Trouble]:
+def lasting_failures(tracked: TrackedJob) -> list[Trouble]:
     """The failures and deaths that keep a job failing."""
-    return [trouble for trouble in account.record.lasting_troubles if trouble.event in ("failed", "died")]
+    return [trouble for trouble in tracked.record.lasting_troubles if trouble.is_failure]
 
 
-def repairs_of(account: Account, slot: int, now: float) -> list[Repair]:
+def repairs_of(tracked: TrackedJob, slot: int, now: float) -> list[Repair]:
     """Returns what makes this slot good: nothing, one run, or one on each server where it failed."""
-    job = account.job
-    if not job or not account.timetable or not account.timetable.has(slot):
+    job = tracked.job
+    if not job or not tracked.timetable or not tracked.timetable.has(slot):
         return []
-    answer = account.fate(slot, now)
-    if answer.fate == Fate.BLOCKED:  # It follows once the job that it needs has been repaired.
+    current = tracked.state_of(slot, now)
+    if current.status == SlotStatus.BLOCKED:  # It follows once the job that it needs has been repaired.
         return []
     if job.on_request and not job.on_one_server:  # The slot may have succeeded on the other servers.
-        failed_on = [failure.server for failure in lasting_failures(account) if failure.slot == slot]
+        failed_on = [failure.server for failure in lasting_failures(tracked) if failure.slot == slot]
         if failed_on:
             return [Repair(job, slot, server) for server in failed_on]
-    return [Repair(job, slot)] if answer.can_be_repaired else []
+    return [Repair(job, slot)] if current.can_be_repaired else []
 
 
 def repair_commands(repairs: Iterable[Repair], as_ranges: bool = False) -> list[str]:

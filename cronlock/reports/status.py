@@ -2,12 +2,9 @@
 
 import time
 from collections.abc import Collection
-from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from cronlock.accounts.accounts import Accounts
-from cronlock.accounts.look import look, new_reading
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import HOUR
 from cronlock.records.files import name_clashes
@@ -18,18 +15,20 @@ from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.records.servers import Server, disagreements, read_servers, still_ticking
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.reports.left_behind import pauses_left_behind
-from cronlock.reports.names import id_of, named_pause
-from cronlock.reports.owed import OwedSlot, owed_slots
+from cronlock.reports.names import named_pause
+from cronlock.reports.owed import OwedRow, owed_slots
 from cronlock.reports.repairs import Repair, lasting_failures, repairs_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.account import Account, Answer
-from cronlock.slots.reading import Reading
-from cronlock.slots.record import Trouble
 from cronlock.slots.servers import only_servers_paused
+from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import ON_PURPOSE
 from cronlock.slots.timetable import latest_slot
+from cronlock.slots.tracked import CurrentState, TrackedJob
+from cronlock.slots.trouble import Trouble
 from cronlock.text import iso, relative
+from cronlock.tracking.refresh import preview
+from cronlock.tracking.slot_records import SlotRecords
 
 # The most urgent first.
 STATES = ["broken", "failing", "missed", "running", "paused", "owed", "disabled", "fine", "new"]
@@ -62,7 +61,7 @@ class JobState(NamedTuple):
     # In words, if every server that could run it is paused.
     servers_paused: str | None
     # The oldest of the slots that are owed, and how many there are.
-    owed: list[OwedSlot]
+    owed: list[OwedRow]
     owed_count: int
     # The latest slot that keeps it in trouble, on each server where it does.
     repairs: list[Repair]
@@ -100,10 +99,10 @@ class Status(NamedTuple):
     pauses: Pauses
     servers: list[Server]
     warnings: list[str]
-    snapshot: Reading
+    snapshot: Snapshot
 
     @property
-    def owed(self) -> list[OwedSlot]:
+    def owed(self) -> list[OwedRow]:
         return [slot for job in self.jobs.values() for slot in job.owed]
 
     def public(self) -> dict[str, object]:
@@ -118,32 +117,26 @@ class Status(NamedTuple):
         }
 
 
-def read_accounts(
+def load_snapshot(
     backend: Backend,
     schedule: Schedule,
     names: Collection[str],
     at: float | None = None,
     for_history: bool = True,
-) -> Reading:
-    """Returns a snapshot with these jobs' accounts as a tick would leave them. It writes nothing."""
-    accounts = Accounts(backend, schedule)
-    clock_offset = at - time.time() if at else 0
-    snapshot = new_reading(accounts, clock_offset)
-    snapshot.wants_every_ending = for_history
-    ids = {name: id_of(schedule, name) for name in names}
-    look(accounts, snapshot, ids.values())
-    for name, job_id in ids.items():
-        if name not in snapshot.accounts:  # A tick knows a job that has an error only by its id.
-            snapshot.accounts[name] = replace(snapshot.accounts[job_id], name=name)
-    snapshot.servers = still_ticking(snapshot.servers or read_servers(backend), snapshot.real_time)
-    return snapshot
+) -> Snapshot:
+    """Returns a snapshot with these jobs' slot records as a tick would leave them. It writes nothing."""
+    job_ids = [schedule.id_of(name) for name in names]
+    offset = at - time.time() if at else 0
+    snapshot = preview(SlotRecords(backend, schedule), job_ids, offset=offset, is_summary=not for_history)
+    servers = snapshot.servers or read_servers(backend)
+    return snapshot._replace(servers=still_ticking(servers, snapshot.real_time))
 
 
 def read_status(
     backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None, most_owed: int | None = None
 ) -> Status:
     """Returns how these jobs and the fleet stand, with up to `most_owed` owed slots of each job."""
-    snapshot = read_accounts(backend, schedule, jobs, at, for_history=False)
+    snapshot = load_snapshot(backend, schedule, jobs, at, for_history=False)
     running, last_runs = read_activity(backend, schedule, jobs)
     _add_unrecorded_deaths(last_runs, snapshot)
     # A snapshot of no jobs has not read them.
@@ -154,8 +147,8 @@ def read_status(
     running_jobs = {run.job for run in running}
     states = {}
     for name in jobs:
-        account = snapshot.accounts[name]
-        states[name] = _state_of(account, snapshot, last_runs.get(name), name in running_jobs, most_owed)
+        tracked = snapshot.named(name)
+        states[name] = _state_of(tracked, snapshot, last_runs.get(name), name in running_jobs, most_owed)
 
     warnings = _read_warnings(backend, snapshot, pauses)
     named_pauses = [named_pause(schedule, pause) for pause in pauses.values()]
@@ -164,15 +157,15 @@ def read_status(
         running=running,
         pools=_read_pools(backend, snapshot, running),
         pauses={pause.target: pause for pause in named_pauses},
-        servers=snapshot.servers,
+        servers=list(snapshot.servers),
         warnings=warnings,
         snapshot=snapshot,
     )
 
 
-def _add_unrecorded_deaths(last_runs: dict[str, Run], snapshot: Reading) -> None:
+def _add_unrecorded_deaths(last_runs: dict[str, Run], snapshot: Snapshot) -> None:
     """A runner that was killed at once has left no line in history."""
-    for ending in snapshot.endings:
+    for ending in snapshot.new_history:
         if ending.outcome != Outcome.RUNNING:
             continue
         last = last_runs.get(ending.job)
@@ -185,38 +178,38 @@ def _add_unrecorded_deaths(last_runs: dict[str, Run], snapshot: Reading) -> None
 
 class _EndedSlot(NamedTuple):
     slot: int
-    answer: Answer
+    current: CurrentState
 
 
 def _state_of(
-    account: Account, snapshot: Reading, last: Run | None, is_running: bool, most_owed: int
+    tracked: TrackedJob, snapshot: Snapshot, last: Run | None, is_running: bool, most_owed: int
 ) -> JobState:
     """Gathers the facts about a job, and then draws its state and its repairs from them."""
-    job = account.job
+    job = tracked.job
     now = snapshot.now
-    failures = lasting_failures(account)
+    failures = lasting_failures(tracked)
     has_last_run_failed = last is not None and last.outcome in FAILURES
-    ended = _latest_ended_slot(account, now)
-    missed = ended if ended and ended.answer.is_missed else None
-    owed = list(islice(owed_slots(account, snapshot), most_owed))
+    ended = _latest_ended_slot(tracked, now)
+    missed = ended if ended and ended.current.is_missed else None
+    owed = list(islice(owed_slots(tracked, snapshot), most_owed))
     facts = JobState(
-        name=account.name,
+        name=tracked.name,
         job=job,
         state="",
         last=last,
         failures=failures,
         is_failing=bool(failures) or has_last_run_failed,
         missed=missed.slot if missed else None,
-        missed_because=missed.answer.state.reason if missed else None,
-        was_skipped=ended is not None and ended.answer.fate in ON_PURPOSE,
-        pause=pause_of(snapshot.pauses, job or account.id),
+        missed_because=missed.current.state.reason if missed else None,
+        was_skipped=ended is not None and ended.current.status in ON_PURPOSE,
+        pause=pause_of(snapshot.pauses, job or tracked.id),
         servers_paused=only_servers_paused(job, snapshot) if job else None,
         owed=owed,
-        owed_count=len(owed) if len(owed) < most_owed else account.count_owed(now),
+        owed_count=len(owed) if len(owed) < most_owed else tracked.count_owed(now),
         repairs=[],
     )
     state = _state_in_a_word(facts, is_running, snapshot.schedule)
-    repairs = _latest_repairs(facts, account, now) if state in TROUBLE else []
+    repairs = _latest_repairs(facts, tracked, now) if state in TROUBLE else []
     return facts._replace(state=state, repairs=repairs)
 
 
@@ -239,35 +232,35 @@ def _state_in_a_word(facts: JobState, is_running: bool, schedule: Schedule) -> s
     return "fine" if facts.last else "new"
 
 
-def _latest_ended_slot(account: Account, now: float) -> _EndedSlot | None:
+def _latest_ended_slot(tracked: TrackedJob, now: float) -> _EndedSlot | None:
     """None if there is none, or if it no longer matters because the job has run since."""
-    record = account.record
-    if not account.timetable or not record.timing:
+    record = tracked.record
+    if not tracked.timetable or not record.timing:
         return None
-    slot = latest_slot(account.timetable.timing, min(now, record.owed_from - 1))
-    if not slot or record.runs:
+    slot = latest_slot(tracked.timetable.timing, min(now, record.owed_from - 1))
+    if not slot or record.open_runs:
         return None
     if record.last_success and record.last_success.slot > slot:
         return None
-    return _EndedSlot(slot, account.fate(slot, now))
+    return _EndedSlot(slot, tracked.state_of(slot, now))
 
 
-def _latest_repairs(facts: JobState, account: Account, now: float) -> list[Repair]:
+def _latest_repairs(facts: JobState, tracked: TrackedJob, now: float) -> list[Repair]:
     """The repairs of the latest slot that keeps the job in trouble, and has any."""
-    for slot in sorted(_slots_in_trouble(facts, account, now), reverse=True):
-        if repairs := repairs_of(account, slot, now):
+    for slot in sorted(_slots_in_trouble(facts, tracked, now), reverse=True):
+        if repairs := repairs_of(tracked, slot, now):
             return repairs
     return []
 
 
-def _slots_in_trouble(facts: JobState, account: Account, now: float) -> set[int]:
+def _slots_in_trouble(facts: JobState, tracked: TrackedJob, now: float) -> set[int]:
     slots = {failure.slot for failure in facts.failures}
     if facts.missed:
         slots.add(facts.missed)
     if facts.last and facts.is_failing:
         slots.add(facts.last.slot)
     if facts.job and facts.job.catch_up_all:
-        failed_ranges = account.failed_slots(now)
+        failed_ranges = tracked.failed_ranges(now)
         if failed_ranges:
             _, latest_failed = failed_ranges[-1]
             slots.add(latest_failed)
@@ -278,12 +271,12 @@ def _slots_in_trouble(facts: JobState, account: Account, now: float) -> set[int]
 # The fleet
 
 
-def _read_warnings(backend: Backend, snapshot: Reading, pauses: Pauses) -> list[str]:
+def _read_warnings(backend: Backend, snapshot: Snapshot, pauses: Pauses) -> list[str]:
     warnings = list(snapshot.schedule.problems)
     warnings += disagreements(snapshot.servers, snapshot.real_time)
     warnings += pauses_left_behind(backend, snapshot.schedule, pauses)
     warnings += name_clashes(read_entries(backend, "files"))
-    lost_at = max((account.record.lost_at for account in snapshot.accounts.values()), default=0)
+    lost_at = max((tracked.record.lost_at for tracked in snapshot.tracked.values()), default=0)
     if lost_at > snapshot.real_time - _LOSS_IS_NEWS_FOR:
         when = relative(lost_at, snapshot.real_time)
         warnings.append(
@@ -292,7 +285,7 @@ def _read_warnings(backend: Backend, snapshot: Reading, pauses: Pauses) -> list[
     return warnings
 
 
-def _read_pools(backend: Backend, snapshot: Reading, running: list[Run]) -> list[PoolStatus]:
+def _read_pools(backend: Backend, snapshot: Snapshot, running: list[Run]) -> list[PoolStatus]:
     """Reads all pools in one round trip. One with `scope: server` is listed once for each server."""
     servers = sorted({server.name for server in snapshot.servers} | {run.server for run in running})
     keys_of: dict[tuple[str, str | None], list[str]] = {}

@@ -1,17 +1,19 @@
-"""Words what became of one slot. The job's account has the answer, and history the details. Pure."""
+"""Words what became of one slot. The job's slot record has the answer, and history the details. Pure."""
 
 from typing import NamedTuple
 
 from cronlock.records.holder import Holder
 from cronlock.records.run import Outcome, Run
-from cronlock.reports.owed import EARLIER_SLOTS_FIRST, OwedSlot
+from cronlock.reports.owed import OwedRow
 from cronlock.reports.status import MOST_OF_A_JOB
 from cronlock.reports.words import Spelling
 from cronlock.schedule.job import Job
-from cronlock.slots.account import Account
-from cronlock.slots.reading import Reading
-from cronlock.slots.states import DONE, RAN, Fate
+from cronlock.slots.decide import EARLIER_SLOTS_FIRST
+from cronlock.slots.reconcile.missed import ended_before_first_seen
+from cronlock.slots.snapshot import Snapshot
+from cronlock.slots.states import DONE, RAN, SlotStatus
 from cronlock.slots.timetable import latest_slot
+from cronlock.slots.tracked import TrackedJob
 from cronlock.text import listed, relative
 
 # What follows "ran" or "is running".
@@ -24,18 +26,18 @@ _TRIGGER_IN_WORDS = {
     "start": " as an extra run",
 }
 _RESULT_IN_WORDS: dict[str, str] = {
-    Fate.SUCCEEDED: "ran and succeeded",
-    Fate.FAILED: "ran and failed",
-    Fate.DIED: "ran and died",
+    SlotStatus.SUCCEEDED: "ran and succeeded",
+    SlotStatus.FAILED: "ran and failed",
+    SlotStatus.DIED: "ran and died",
 }
 # For a slot that was held back, the outcome under which history has that.
 _SKIP_OUTCOME_OF: dict[str, Outcome] = {
-    Fate.PAUSED: Outcome.SKIPPED_PAUSED,
-    Fate.OVERLAPPED: Outcome.SKIPPED_RUNNING,
-    Fate.REFUSED: Outcome.SKIPPED_FILTER,
-    Fate.FILTERED: Outcome.SKIPPED_FILTER,
-    Fate.NEEDS_HELD: Outcome.SKIPPED_NEEDS,
-    Fate.BLOCKED: Outcome.SKIPPED_NEEDS,
+    SlotStatus.PAUSED: Outcome.SKIPPED_PAUSED,
+    SlotStatus.OVERLAPPED: Outcome.SKIPPED_RUNNING,
+    SlotStatus.REFUSED: Outcome.SKIPPED_FILTER,
+    SlotStatus.FILTERED: Outcome.SKIPPED_FILTER,
+    SlotStatus.NEEDS_HELD: Outcome.SKIPPED_NEEDS,
+    SlotStatus.BLOCKED: Outcome.SKIPPED_NEEDS,
 }
 # The skips that explain a slot, the most telling first.
 _TELLING_SKIPS = (
@@ -59,17 +61,17 @@ class Verdict(NamedTuple):
 class JobFacts(NamedTuple):
     """What is known of a job, whichever of its slots is asked about."""
 
-    account: Account
-    snapshot: Reading
+    tracked: TrackedJob
+    snapshot: Snapshot
     # By slot, the oldest `MOST_OF_A_JOB` of those that are owed.
-    owed: dict[int, OwedSlot]
+    owed: dict[int, OwedRow]
     # History has dropped runs up to this slot, to make room.
     dropped_through: int
 
 
 def came_too_late(job: Job, status: str) -> bool:
     """Whether this is a job with `once` that no tick knew of by its time. Ask only once that has passed."""
-    return bool(job.once) and status == Fate.UNKNOWN
+    return bool(job.once) and status == SlotStatus.UNKNOWN
 
 
 def verdict_without_a_slot(job: Job | None) -> Verdict:
@@ -85,8 +87,8 @@ class SlotJudge:
     def __init__(
         self, facts: JobFacts, slot: int, entries: list[Run], claim: Holder | None, spell: Spelling
     ) -> None:
-        self._account = facts.account
-        self._job = facts.account.job
+        self._tracked = facts.tracked
+        self._job = facts.tracked.job
         self._snapshot = facts.snapshot
         self._owed = facts.owed
         self._slot = slot
@@ -94,18 +96,18 @@ class SlotJudge:
         self._claim = claim
         self._spell = spell
 
-        self._answer = facts.account.fate(slot, facts.snapshot.now)
-        self.status = self._answer.fate
-        # Any time can be asked about, and a forced run has a slot too. The account says nothing of those.
+        self._current = facts.tracked.state_of(slot, facts.snapshot.now)
+        self.status = self._current.status
+        # Any time can be asked about, and a forced run has a slot too. The slot record says nothing of those.
         self._is_scheduled = slot in self._owed or self._is_due_by_timing()
-        dropped_through = max(facts.dropped_through, facts.account.record.forgotten_through)
-        self._is_forgotten = self.status == Fate.UNKNOWN and slot <= dropped_through
+        dropped_through = max(facts.dropped_through, facts.tracked.record.forgotten_through)
+        self._is_forgotten = self.status == SlotStatus.UNKNOWN and slot <= dropped_through
 
     def verdict(self) -> Verdict:
         """The first source that knows something decides."""
         return (
             self._from_runs()
-            or self._from_account()
+            or self._from_record()
             or _from_skips(self._entries, self._claim, self._is_forgotten)
             or self._from_timing()
             or self._from_late_deploy()
@@ -127,7 +129,7 @@ class SlotJudge:
             clauses.append(f"it is still owed: {owed.reason}")
         words = "; ".join(clauses)
 
-        if self._is_scheduled and self.status == Fate.MARKED_DONE:
+        if self._is_scheduled and self.status == SlotStatus.MARKED_DONE:
             return Verdict(Outcome.MARKED_DONE, words)
         if all(_never_started(run) for run in runs):
             return Verdict("not_started", words)
@@ -141,41 +143,41 @@ class SlotJudge:
         # A forced run in the same minute says nothing about the slot.
         if all(run.trigger == "force" for run in runs) and self._has_ended_without_a_result():
             return []
-        if self.status in (*RAN, Fate.RUNNING, Fate.UNKNOWN):
+        if self.status in (*RAN, SlotStatus.RUNNING, SlotStatus.UNKNOWN):
             return runs
         # A runner that was taken for dead has said later that the command had not begun.
         return [run for run in runs if run.outcome != Outcome.DIED or run.pid]
 
     def _has_ended_without_a_result(self) -> bool:
-        return self._answer.has_ended and self.status not in (*DONE, Fate.FAILED, Fate.UNKNOWN)
+        return self._current.has_ended and self.status not in (*DONE, SlotStatus.FAILED, SlotStatus.UNKNOWN)
 
-    # 2. The account knows what became of it
+    # 2. The slot record knows what became of it
 
-    def _from_account(self) -> Verdict | None:
+    def _from_record(self) -> Verdict | None:
         """None if it knows nothing that history and the schedule would not say better."""
         if not self._is_scheduled:
             return None
-        if run := self._account.record.running(self._slot):
+        if run := self._tracked.record.running(self._slot):
             return Verdict("ran", f"is running on {run.server}")
         if owed := self._as_owed():
             verb = "is waiting" if owed.outcome == Outcome.WAITING else "has not run"
             until = self._spell(owed.until)
             return Verdict(owed.outcome, f"{verb}: {owed.reason}. It stays owed until {until}")
-        if self.status == Fate.MARKED_DONE:
+        if self.status == SlotStatus.MARKED_DONE:
             return Verdict(Outcome.MARKED_DONE, "was marked as done")
         if self.status in _RESULT_IN_WORDS:
             return Verdict("ran", f"{_RESULT_IN_WORDS[self.status]}; history no longer says where")
         return self._held_back() or self._missed() or self._behind_busy_tick()
 
-    def _as_owed(self) -> OwedSlot | None:
-        until = self._answer.owed_until
+    def _as_owed(self) -> OwedRow | None:
+        until = self._current.owed_until
         if not until:
             return None
         if self._slot in self._owed:
             return self._owed[self._slot]
         is_beyond_those_listed = len(self._owed) == MOST_OF_A_JOB
         if is_beyond_those_listed:
-            return OwedSlot(self._account.name, self._slot, EARLIER_SLOTS_FIRST, until)
+            return OwedRow(self._tracked.name, self._slot, EARLIER_SLOTS_FIRST, until)
         return None
 
     def _held_back(self) -> Verdict | None:
@@ -185,20 +187,21 @@ class SlotJudge:
         skips = [entry for entry in self._entries if entry.outcome == outcome]
         if in_detail := _from_skips(skips, claim=None, is_forgotten=False):
             return in_detail
-        reason = self._answer.state.reason or "a copy was still running"
+        reason = self._current.state.reason or "a copy was still running"
         return Verdict(outcome, f"did not run: {reason}")
 
     def _missed(self) -> Verdict | None:
-        if not self._answer.is_missed or not self._job:
+        if not self._current.is_missed or not self._job:
             return None
-        if not self._job.can_be_owed and self._snapshot.ended_before_first_seen(self._account, self._slot):
+        is_from_before = ended_before_first_seen(self._tracked, self._slot, self._snapshot.moment)
+        if is_from_before and not self._job.can_be_owed:
             return None
-        return Verdict(Outcome.MISSED, f"did not run: {self._answer.state.reason}")
+        return Verdict(Outcome.MISSED, f"did not run: {self._current.state.reason}")
 
     def _behind_busy_tick(self) -> Verdict | None:
-        if self.status not in (Fate.OWED, Fate.UNKNOWN) or not self._job:
+        if self.status not in (SlotStatus.OWED, SlotStatus.UNKNOWN) or not self._job:
             return None
-        busy = self._snapshot.turn_awaited(self._job, self._slot)
+        busy = self._snapshot.tick_still_to_come(self._job, self._slot)
         if not busy:
             return None
         words = f"has not started yet: it waits its turn behind {busy.job} on {busy.server}"
@@ -231,7 +234,7 @@ class SlotJudge:
     def _from_late_deploy(self) -> Verdict | None:
         if not self._job or not came_too_late(self._job, self.status) or self._is_forgotten:
             return None
-        if self._account.record.since:
+        if self._tracked.record.since:
             cause = "it came into the schedule after that time"
         else:
             cause = "no tick had it at that time"
@@ -248,27 +251,26 @@ class SlotJudge:
         if self._is_forgotten:
             words = "is too old to know: history has dropped records of that time to make room"
             return Verdict("unknown", words)
-        if self.status == Fate.TAKEN:
+        if self.status == SlotStatus.BEGUN:
             return Verdict("taken", "was taken, but no result is on record")
-        if not self._answer.has_ended:
+        if not self._current.has_ended:
             return Verdict("not_taken", "has not been taken by any server so far")
-        if self._answer.is_missed and job.needs_backend:
+        if self._current.is_missed and job.needs_backend:
             return Verdict("not_taken", "did not run: no server took it")
-        if self._answer.is_missed:
+        if self._current.is_missed:
             words = "has no record: no server took it, or one ran it while cut off from the backend"
             return Verdict("not_taken", words)
         if not self._backend_knows_the_job():
             return self._of_unknown_job(job)
-        if self._slot > self._account.record.since:
+        if self._slot > self._tracked.record.since:
             words = "was not due: the schedule that the servers had then did not have this slot"
             return Verdict("not_due", words)
         return Verdict("unknown", "is from before cronlock first saw this job")
 
     def _backend_knows_the_job(self) -> bool:
-        if self._account.record.revision:
+        if self._tracked.record.revision:
             return True
-        evidence = self._snapshot.proofs.get(self._account.name)
-        return evidence is not None and bool(evidence.began)
+        return bool(self._snapshot.history_of(self._tracked).tracked_since)
 
     def _of_unknown_job(self, job: Job) -> Verdict:
         if latest_slot(job.timing, self._snapshot.now) == self._slot:

@@ -224,6 +224,11 @@ class Schedule:
     def find_by_id(self, id: str) -> Job | None:
         return self._by_id.get(id)
 
+    def id_of(self, name: str) -> str:
+        """The id of the job with this name, even if it has `for_each` or an error. Or else the name."""
+        job = self.find(name) or self.find_group(name)
+        return job.id if job else self.broken_ids.get(name, name)
+
     def name_of(self, id: str) -> str:
         """The name of the job with this id, even if it has `for_each` or an error. Or else the id itself."""
         if id in self._by_id:

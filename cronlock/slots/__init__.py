@@ -1,1 +1,6 @@
-"""What became of each slot, and which may start now. All of it is pure: facts and the time are handed in."""
+"""The rules about slots. Nothing here uses the backend, a process or the clock.
+
+- `reconcile` brings a job's slot record up to date: it notices missed slots, deaths and edits.
+- `apply` says what an event, such as the end of a run, does to the record.
+- `decide` says of each slot whether to start it, to wait, or to skip it.
+"""

@@ -1,40 +1,27 @@
-"""A job's slot record: the state of each slot, the runs that have begun, and what is wrong with the job.
+"""A job's slot record: the state of each slot, the runs that are open, and what is wrong with the job.
 
-They are one value, so a slot cannot end without its state, or go wrong without its trouble.
+They are one stored value, so a slot cannot end without its state, or go wrong without its trouble.
 A store that forgets it forgets the starting point too, and then owes nothing.
 """
 
 import os
+from collections.abc import Container
+from copy import copy
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cronlock.backend.shapes import NO_REVISION, Revision
-from cronlock.slots.states import (
-    DONE,
-    FAILED,
-    FOR_EVER,
-    OPEN,
-    USED_UP,
-    WENT_WRONG,
-    Cause,
-    Fate,
-    State,
-    States,
-    Stretch,
-)
-from cronlock.slots.timetable import Terms
+from cronlock.backend.shapes import NO_REVISION, Revision, stored_as
+from cronlock.calendar.slot_map import END_OF_TIME, SlotMap, SlotRange
+from cronlock.slots.states import FAILED, OPEN, TRIED, Mark, SlotState, SlotStatus
+from cronlock.slots.timetable import TimetableSpec
+from cronlock.slots.trouble import Trouble
 
-_MOST_RUNS = 400
-_MOST_TROUBLES = 24
-_ENDS_REMEMBERED, _MARK = 12, 6
+_ENDS_REMEMBERED = 12
+_SHORT_ID = 6
 
 
-def is_ahead(slot: int, real_time: float) -> bool:
-    """Whether it was run by a trial of a time to come."""
-    return slot > real_time + 60
-
-
-class Begun(NamedTuple):
+@stored_as(is_from_history="is_foreign", state_before="before", mark="wanted")
+class OpenRun(NamedTuple):
     """A run that has no result yet, or that died and may be run again."""
 
     slot: int
@@ -43,257 +30,189 @@ class Begun(NamedTuple):
     trigger: str = "schedule"
     started_at: float = 0
     counts_for_slot: bool = True
+    # How many runs of this slot had died before it.
     reruns: int = 0
     died: bool = False
+    # Whether it has outlasted `warn_after`.
     is_slow: bool = False
-    # Only history knows of it, so only history will have its result.
-    is_foreign: bool = False
-    # What the slot was before, in case the command does not begin after all.
-    before: State | None = None
-    wanted: State | None = None
+    # Whether it was found in history, so that only history will have its result.
+    is_from_history: bool = False
+    # What the slot had before, in case the command does not begin after all.
+    state_before: SlotState | None = None
+    mark: Mark | None = None
 
     @property
-    def request(self) -> str | None:
-        """The id of the retry that it is for."""
-        return self.wanted.reason if self.wanted else None
+    def retry_id(self) -> str | None:
+        return self.mark.retry_id if self.mark else None
 
 
 class Success(NamedTuple):
     slot: int
     at: float
+    # None for a slot that was marked as done.
     server: str | None = None
 
 
-class Trouble(NamedTuple):
-    """The latest of its event. Alerts are copied from it, and it is what makes a job count as failing."""
+# Those with None are left to `stored.py`.
+@stored_as(
+    spec="terms",
+    removed_at="gone_at",
+    set_aside_at="left_out_at",
+    open_runs="runs",
+    recent_ends="ended",
+    alerted_through="told",
+    confirmed_at="vouched_at",
+    rolled_back_at="went_back_at",
+    unsettled_rollback="doubted_at",
+    id=None,
+    timing=None,
+    since=None,
+    owed_from=None,
+    states=None,
+    marks=None,
+)
+@dataclass(repr=False)
+class SlotRecord:
+    """Whoever wants to change one changes a `copy`."""
 
-    event: str
-    slot: int
-    # What follows the job's name, such as "timed out after 5m".
-    what: str
-    reason: str | None = None
-    server: str | None = None
-    # A success must end later than this.
-    at: float = 0
-    # A success on another server says nothing about it.
-    only_there: bool = False
-    run_id: str = ""
-    exit_code: int | None = None
-    output: str | None = None
-    cause: Cause | None = None
-    # The record's revision when it became news. It has none while fewer runs in a row have failed than these.
-    number: Revision = NO_REVISION
-    in_a_row: int = 1
-    alert_after: int = 1
-    # The latest slot for which its server ticked.
-    ticked_for: int = 0
-    # Whether it is about a request, a forced run or a trial, and not about a slot that has come due.
-    is_extra: bool = False
-    # Each request that goes wrong is told of. This is the latest, after so many others that were not yet.
-    request: str | None = None
-    untold_requests: int = 0
-    # How it ended: recovered, given up or removed. One that cannot last is told.
-    ending: str | None = None
+    # The schedule, as the last tick had it.
 
-    @property
-    def kind(self) -> tuple[str, str | None, bool]:
-        """A record keeps one of each."""
-        return self.event, self.server if self.only_there else None, self.is_extra
-
-
-class Result(NamedTuple):
-    """What one server did about a slot. Applying it twice changes nothing."""
-
-    job: str
-    stretch: Stretch
-    run_id: str
-    # began, succeeded, failed, died, not_begun, noted for a slot that did not run, or given_up by a retry
-    kind: str
-    state: State | None = None
-    trouble: Trouble | None = None
-    server: str = "an unknown server"
-    trigger: str = "schedule"
-    at: float = 0
-    counts_for_slot: bool = True
-    replaces_success: bool = False
-    # False for a success that says nothing about the job's health.
-    ends_trouble: bool = True
-    # Whether other jobs need this one, so that only the slot itself can make its failure good.
-    is_needed: bool = False
-    # If the record has another id by now, it has been forgotten, and with it whether the slot has run since.
-    record_id: str | None = None
-    is_foreign: bool = False
-
-
-@dataclass(eq=False, repr=False)
-class Details:
-    """All that version 0.2 does not know."""
-
-    # The revision that these describe. If it is stale, version 0.2 has written since.
-    revision: Revision = NO_REVISION
-    terms: Terms | None = None
-    # The real time at which this release first saw the job, and the first slot that a tick must have seen.
-    first_seen: float = 0
-    expected_from: int = 0
-    # The tick since which the schedule has lacked the job, and when it last began to lack some of its slots.
-    gone_at: int = 0
-    left_out_at: int = 0
-    # The real times at which a server last vouched for the record, and found that the backend had lost it.
-    vouched_at: float = 0
-    lost_at: float = 0
-    # The real time before which its open slots may have run, although it does not say so.
-    doubted_at: float = 0
-    went_back_at: float = 0
+    # Without a timing, the next tick starts the record afresh.
+    timing: str | None = None
+    spec: TimetableSpec | None = None
     # For an item, the id of its job with `for_each`.
     group: str | None = None
+    # The real time at which a tick first saw the job, and the first slot that a tick must have seen.
+    first_seen: float = 0
+    expected_from: int = 0
+    # The tick since which the job is disabled or not in the file.
+    removed_at: int = 0
+    # When an edit last set slots aside.
+    set_aside_at: int = 0
+
+    # The slots and their runs.
+
+    # The starting point: no earlier slot is owed.
+    since: int = 0
+    # Every slot before this time has ended.
+    owed_from: int = 0
+    # The states up to this slot have been dropped, to keep the record small.
+    forgotten_through: int = 0
+    states: SlotMap[SlotState] = field(default_factory=SlotMap)
+    marks: SlotMap[Mark] = field(default_factory=SlotMap)
+    # For each retry, how many of the slots that it had marked a later one has taken over.
+    taken_over: dict[str, int] = field(default_factory=dict)
+    open_runs: list[OpenRun] = field(default_factory=list)
+    # The starts of the ids of the latest runs that have ended, each followed by a space.
+    recent_ends: str = ""
+    last_success: Success | None = None
+
+    # What is wrong, and how much of that the alerts know.
+
+    troubles: list[Trouble] = field(default_factory=list)
     # The slots up to this one have been checked against `succeed_within`.
     late_through: int = 0
     # The latest slot that a trouble has called missed.
     missed_through: int = 0
-    # For each retry, how many of the slots that it had tried a later one has taken over.
-    taken_over: dict[str, int] = field(default_factory=dict)
-    runs: list[Begun] = field(default_factory=list)
-    # The starts of the ids of the latest runs that have ended.
-    ended: str = ""
-    last_success: Success | None = None
-    troubles: list[Trouble] = field(default_factory=list)
     # The alerts have copied the troubles up to this number, and next have something to do at this time.
-    told: Revision = NO_REVISION
+    alerted_through: Revision = NO_REVISION
     alert_at: float = 0
 
+    # What shows that the backend has forgotten the record, or has gone back to an older copy of it.
 
-@dataclass(eq=False, repr=False)
-class SlotRecord(Details):
     # A new id says that what was decided under the old one no longer holds.
     id: str = ""
-    # The timing as the last tick saw it. Without one, the next tick starts the record afresh.
-    timing: str | None = None
-    # The starting point, and the time before which every slot has ended.
-    since: int = 0
-    owed_from: int = 0
-    forgotten_through: int = 0
-    # `within` and `all`, as version 0.2 keeps them.
-    old_window: tuple[float, bool] = (0, False)
-    states: States = field(default_factory=States)
-    # The slots that a backfill or a retry wants. OWED until it has tried, and then TAKEN. `reason`
-    # is the retry's id.
-    wanted: States = field(default_factory=States)
+    # It grows with each write.
+    revision: Revision = NO_REVISION
+    # The real time at which a server last worked with it. That alone is worth no write.
+    confirmed_at: float = field(default=0, compare=False)
+    # The real times at which a server found that the backend had forgotten it, and had gone back.
+    lost_at: float = 0
+    rolled_back_at: float = 0
+    # The time of that rollback, until the slots that were open then have been ended.
+    unsettled_rollback: float = 0
 
-    def snapshot(self) -> object:
-        """To tell whether anything has changed."""
-        return [
-            value.entries[:] if type(value) is States else value[:] if type(value) is list else value
-            for name, value in vars(self).items()
-            if name != "vouched_at"
-        ]
+    def copy(self) -> "SlotRecord":
+        other = copy(self)
+        other.states = self.states.copy()
+        other.marks = self.marks.copy()
+        other.taken_over = dict(self.taken_over)
+        other.open_runs = list(self.open_runs)
+        other.troubles = list(self.troubles)
+        return other
 
     def renew_id(self) -> None:
         self.id = os.urandom(6).hex()
 
-    def doubt(self, real_time: float) -> None:
-        self.doubted_at = self.went_back_at = round(real_time, 3)
-        self.renew_id()
+    def next_revision(self) -> Revision:
+        return Revision(self.revision + 1)
 
-    def running(self, slot: int) -> Begun | None:
-        return next(
-            (run for run in self.runs if run.slot == slot and run.counts_for_slot and not run.died), None
-        )
+    # Slots
 
-    def dead(self, slot: int) -> Begun | None:
-        return next((run for run in self.runs if run.slot == slot and run.died), None)
-
-    def has_fate(self, slot: int, fates: set[Fate]) -> bool:
-        return (state := self.states.of(slot)) is not None and state.fate in fates
+    def has_status(self, slot: int, statuses: Container[str]) -> bool:
+        state = self.states.at(slot)
+        return state is not None and state.status in statuses
 
     def is_open(self, slot: int) -> bool:
-        return slot >= self.owed_from and ((state := self.states.of(slot)) is None or state.fate in OPEN)
+        """Whether the slot has neither begun nor ended."""
+        state = self.states.at(slot)
+        return slot >= self.owed_from and (state is None or state.status in OPEN)
+
+    def failed_since(self, oldest: int) -> list[SlotRange]:
+        ranges = self.states.between(oldest, END_OF_TIME)
+        return [(first, last) for first, last, state in ranges if state and state.status in FAILED]
+
+    def set_state(self, slot_range: SlotRange, state: SlotState | None) -> None:
+        """Of the one slot at the end of that range."""
+        first, slot = slot_range
+        if state:
+            state = state.for_any_slot()
+        if not self.has_status(slot, {SlotStatus.SET_ASIDE}):
+            self.states.put(slot_range, state)
+            return
+        # Each second that is set aside is a slot of its own, so the seconds before it keep their states.
+        if state:
+            self.states.fill(first, slot - 1, state)
+        self.states.overwrite(slot, slot, state)
+
+    def reopen(self, slot: int) -> None:
+        """Moves `owed_from` back to this slot, but never before the starting point."""
+        self.owed_from = max(self.since, min(self.owed_from, slot))
+
+    def use_up_mark(self, slot_range: SlotRange) -> None:
+        """A backfill's mark goes. A retry's stays as tried, so that it can tell how its slots ended."""
+        _, slot = slot_range
+        mark = self.marks.at(slot)
+        if mark:
+            self.marks.put(slot_range, Mark(TRIED, mark.retry_id) if mark.retry_id else None)
+
+    # Runs
+
+    def open_run(self, run_id: str) -> OpenRun | None:
+        return next((run for run in self.open_runs if run.run_id == run_id), None)
+
+    @property
+    def live_runs(self) -> list[OpenRun]:
+        return [run for run in self.open_runs if not run.died]
+
+    def running(self, slot: int) -> OpenRun | None:
+        return next((run for run in self.live_runs if run.slot == slot and run.counts_for_slot), None)
+
+    def dead(self, slot: int) -> OpenRun | None:
+        return next((run for run in self.open_runs if run.slot == slot and run.died), None)
+
+    def drop_dead_runs(self, slot: int) -> None:
+        """So that the slot is not run again for them."""
+        self.open_runs = [run for run in self.open_runs if not (run.died and run.slot == slot)]
+
+    def remember_end(self, run_id: str) -> None:
+        ends = f"{self.recent_ends}{run_id[:_SHORT_ID]} "
+        self.recent_ends = ends[-_ENDS_REMEMBERED * (_SHORT_ID + 1) :]
 
     def has_heard_of(self, run_id: str) -> bool:
-        return f"{run_id[:_MARK]} " in self.ended or any(run.run_id == run_id for run in self.runs)
+        return f"{run_id[:_SHORT_ID]} " in self.recent_ends or self.open_run(run_id) is not None
 
-    def begin(self, result: Result, reruns: int = 0) -> None:
-        slot = result.stretch[1]
-        run = Begun(
-            slot, result.run_id, result.server, result.trigger, result.at, result.counts_for_slot, reruns
-        )
-        run = run._replace(is_foreign=result.is_foreign)
-        if run.counts_for_slot:
-            run = run._replace(before=self.states.of(slot), wanted=self.wanted.of(slot))
-            self.runs = [other for other in self.runs if not (other.died and other.slot == slot)]
-            self.take_wanted(result.stretch)
-            if result.replaces_success or not self.has_fate(slot, DONE):
-                self.states.put(result.stretch, State(Fate.TAKEN))
-        self.runs = [*self.runs[-_MOST_RUNS:], run]
-
-    def take_wanted(self, stretch: Stretch) -> None:
-        """A retry's mark stays, so that it can tell in the end what became of its slots."""
-        if mark := self.wanted.of(stretch[1]):
-            self.wanted.put(stretch, State(Fate.TAKEN, mark.reason) if mark.reason else None)
-
-    def clear_wanted(self, request_id: str) -> None:
-        self.wanted.change(0, FOR_EVER, lambda mark: None if mark and mark.reason == request_id else mark)
-        self.runs = [run for run in self.runs if not (run.died and run.request == request_id)]
-        self.taken_over = {each: number for each, number in self.taken_over.items() if each != request_id}
-
-    def mark_done(self, stretch: Stretch, real_time: float) -> None:
-        self.states.put(stretch, State(Fate.MARKED_DONE))
-        self.take_wanted(stretch)
-        self.runs = [run for run in self.runs if not (run.died and run.slot == stretch[1])]
-        self._note_success(Success(stretch[1], round(real_time, 3)), leaves_blocked=False)
-
-    def apply(self, result: Result) -> None:
-        own = next((run for run in self.runs if run.run_id == result.run_id), None)
-        if result.kind == "noted":
-            self._note(result)
-        elif result.kind == "given_up":
-            self.take_wanted(result.stretch)
-            self._note(result)
-        elif result.kind == "began":
-            if not self.has_heard_of(result.run_id):
-                self.begin(result)
-        elif result.kind == "not_begun":
-            if own and not own.died:  # Otherwise it is about to be run again.
-                self._take_back(own, result.stretch)
-            elif not own and self.has_heard_of(result.run_id):
-                self._take_death_back(result)
-            elif not own:  # Its "begun" may still be on the way, and must find the record changed.
-                self._note_end(result.run_id)
-        elif own or not self.has_heard_of(result.run_id):
-            self._end(result, own)
-
-    def add_trouble(self, new: Trouble) -> None:
-        old = next((each for each in self.troubles if each.kind == new.kind), None)
-        if old and new.run_id and old.run_id == new.run_id:
-            return
-        if old and old.number > self.told and new.request:
-            new = new._replace(untold_requests=old.untold_requests + 1)
-        elif old and not old.ending and not new.is_extra:
-            new = max(new, old, key=lambda each: each.slot)
-        # Those of all servers count, because a container has a new name each time.
-        in_a_row = (each.in_a_row for each in self.lasting_troubles if each.event == new.event)
-        new, success = new._replace(in_a_row=1 + max(in_a_row, default=0)), self.last_success
-        is_news = new.in_a_row >= new.alert_after
-        new = new._replace(number=self.next_number() if is_news else old.number if old else NO_REVISION)
-        if (
-            success
-            and success.slot > new.slot
-            and success.at >= new.at
-            and not (new.only_there or new.is_extra)
-        ):
-            new = self._after_success(new)
-        others = [
-            each._replace(output=None) if each.only_there else each
-            for each in self.troubles
-            if each is not old
-        ]
-        # Only a fleet has many, one for each server.
-        self.troubles = [*sorted(others, key=lambda each: not each.only_there)[-_MOST_TROUBLES:], new]
-
-    def end_trouble(self, trouble: Trouble, ending: str) -> None:
-        self.troubles[self.troubles.index(trouble)] = trouble._replace(ending=ending)
-
-    def next_number(self) -> Revision:
-        return Revision(self.revision + 1)
+    # Troubles
 
     @property
     def lasting_troubles(self) -> list[Trouble]:
@@ -301,94 +220,4 @@ class SlotRecord(Details):
 
     @property
     def has_untold_news(self) -> bool:
-        return any(trouble.ending or trouble.number > self.told for trouble in self.troubles)
-
-    def _note(self, result: Result) -> None:
-        slot, state = result.stretch[1], result.state
-        self.troubles = [
-            each._replace(ticked_for=max(slot, each.ticked_for))
-            if each.only_there and each.server == result.server
-            else each
-            for each in self.troubles
-        ]
-        old = self.states.of(slot)
-        # A runner that comes late may still run a missed slot. If it waited, it would be missed twice.
-        reopens = state and state.fate in (Fate.WAITING, Fate.BLOCKED) and self.has_fate(slot, {Fate.MISSED})
-        if result.record_id not in (None, self.id) or self.has_fate(slot, USED_UP) or reopens:
-            state = None
-        elif state and old and state.fate in OPEN:
-            state = state.after(old)
-        if state:
-            self.states.put(result.stretch, state)
-            if state.fate in OPEN and slot >= self.since:
-                self.owed_from = min(self.owed_from, slot)
-        is_blocked_already = old and old.fate == Fate.BLOCKED
-        if result.trouble and (result.trouble.run_id or (state and not is_blocked_already)):
-            self.add_trouble(result.trouble)
-
-    def _end(self, result: Result, own: Begun | None) -> None:
-        slot, has_succeeded = result.stretch[1], result.kind == "succeeded"
-        self._note_end(result.run_id)
-        counts = result.counts_for_slot and (not own or own.counts_for_slot)
-        # A success that comes late also spares the slot a rerun.
-        is_spared = counts and has_succeeded
-        self.runs = [
-            run for run in self.runs if run is not own and not (is_spared and run.died and run.slot == slot)
-        ]
-        if own and counts and result.kind == "died":
-            self.runs.append(own._replace(died=True))
-        if counts and (has_succeeded or result.replaces_success or not self.has_fate(slot, DONE)):
-            self.states.put(result.stretch, State(result.kind))
-            if result.stretch[0] <= self.owed_from <= slot:
-                self.owed_from = slot + 1
-        if is_spared:
-            self.take_wanted(result.stretch)
-        if result.trouble:
-            self.add_trouble(result.trouble)
-        if has_succeeded and result.ends_trouble:
-            self._note_success(Success(slot, result.at, result.server), result.is_needed and not counts)
-
-    def _note_success(self, success: Success, leaves_blocked: bool) -> None:
-        def is_followed(trouble: Trouble) -> bool:
-            is_there = not trouble.only_there or success.server in (None, trouble.server)
-            blocks = leaves_blocked and self.has_fate(trouble.slot, WENT_WRONG)
-            is_later = trouble.is_extra or success.slot >= trouble.slot
-            return is_there and not blocks and is_later and success.at >= trouble.at
-
-        if not is_ahead(success.slot, success.at):
-            self.last_success = max(success, self.last_success or success, key=lambda each: each[:2])
-        self.troubles = [self._after_success(each) if is_followed(each) else each for each in self.troubles]
-
-    def _after_success(self, trouble: Trouble) -> Trouble:
-        """Where every slot counts, a failure lasts until its own slot is made good."""
-        terms, latest = self.terms, max(trouble.slot, self.last_success.slot if self.last_success else 0)
-        counts = terms and terms.all and trouble.event in ("failed", "died") and not trouble.is_extra
-        lasts = terms and counts and self.failed_since(min(trouble.slot, int(latest - terms.within)))
-        return trouble._replace(in_a_row=0, ending=trouble.ending or (None if lasts else "recovered"))
-
-    def failed_since(self, oldest: int) -> list[Stretch]:
-        stretches = self.states.between(oldest, FOR_EVER)
-        return [(a, b) for a, b, state in stretches if state and state.fate in FAILED]
-
-    def _note_end(self, run_id: str) -> None:
-        self.ended = f"{self.ended}{run_id[:_MARK]} "[-_ENDS_REMEMBERED * (_MARK + 1) :]
-
-    def _take_death_back(self, result: Result) -> None:
-        """Its runner was taken for dead before the command began, and lived to say so."""
-        slot, is_first_try = result.stretch[1], result.trigger in ("schedule", "catch_up")
-        is_its_death = any(each.run_id == result.run_id for each in self.lasting_troubles)
-        can_catch_up = is_first_try and self.terms and self.terms.is_owed_unseen
-        if can_catch_up and is_its_death and self.has_fate(slot, {Fate.DIED}):
-            self.states.put(result.stretch, None)
-            self.owed_from = max(self.since, min(self.owed_from, slot))
-
-    def _take_back(self, run: Begun, stretch: Stretch) -> None:
-        self.runs.remove(run)
-        if run.reruns:
-            self.runs.append(run._replace(run_id="", reruns=run.reruns - 1, died=True))
-        if run.wanted:
-            self.wanted.put(stretch, run.wanted)
-        if run.counts_for_slot and self.has_fate(run.slot, {Fate.TAKEN}) and not self.running(run.slot):
-            self.states.put(stretch, run.before)
-            if not run.wanted:
-                self.owed_from = max(self.since, min(self.owed_from, run.slot))
+        return any(trouble.ending or trouble.number > self.alerted_through for trouble in self.troubles)

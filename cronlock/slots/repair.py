@@ -12,8 +12,11 @@ def repair_command(
     Without `on_request`, the command must be given on a server that runs the job.
     """
     name = job.group if all_items and job.group else job.name
+    last = last or slot
+    whole_range = ["--from", iso(slot), "--to", iso(last)]
     if not job.on_request:
-        return command_line("backfill", name, "--from", iso(slot), "--to", iso(last or slot))
-    where = [] if job.on_one_server else ["--server", server or "NAME"]
-    which = ["--from", iso(slot), "--to", iso(last)] if last and last != slot else ["--at", iso(slot)]
-    return command_line("retry", name, *which, *where)
+        return command_line("backfill", name, *whole_range)
+    options = ["--at", iso(slot)] if last == slot else whole_range
+    if not job.on_one_server:
+        options += ["--server", server or "NAME"]
+    return command_line("retry", name, *options)

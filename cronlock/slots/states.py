@@ -1,192 +1,162 @@
-"""The states that a slot can be in, and a map that gives each slot at most one."""
+"""The states that a slot can be in."""
 
-import zlib
-from binascii import a2b_base64, b2a_base64
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator
-from contextlib import suppress
 from enum import StrEnum
-from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
-FOR_EVER = 2**62
-_MOST_PACKED_BYTES = 4 << 20
-
-# From just after the slot before, up to the slot, so that the stretches of two slots in a row touch.
-Stretch = tuple[int, int]
+from cronlock.backend.shapes import stored_as
 
 
-class Fate(StrEnum):
+class SlotStatus(StrEnum):
+    # It ran.
     SUCCEEDED = "succeeded"
     MARKED_DONE = "marked_done"
     FAILED = "failed"
     DIED = "died"
     # It began, and no result is on record.
-    TAKEN = "taken"
+    BEGUN = "taken"
 
+    # It was held back on purpose: by a running copy, a pause, `when` or `unless`, another filter, or
+    # because one of those held back a job that it needs.
     OVERLAPPED = "overlapped"
     PAUSED = "paused"
     REFUSED = "refused"
     FILTERED = "filtered"
     NEEDS_HELD = "needs_held"
 
+    # It should have run, and did not.
     MISSED = "missed"
+    # A job that it needs has gone wrong.
     BLOCKED = "blocked"
     # A server could not start it, and said so. Another one still may.
     NOT_STARTED = "not_started"
-    # The backend may have forgotten that it ran.
-    DOUBTED = "doubted"
+    # The backend has gone back to an older copy, and may have forgotten that it ran.
+    ROLLED_BACK = "doubted"
 
     WAITING = "waiting"
     # It was owed under another schedule, and this one lacks it.
-    LEFT_OUT = "left_out"
+    SET_ASIDE = "left_out"
     # No schedule had it when it came due.
     NOT_OWED = "not_owed"
 
-    # No slot has these as its state. They are worked out.
+    # These are never stored. `TrackedJob.state_of` works them out.
     RUNNING = "running"
     OWED = "owed"
     UNKNOWN = "unknown"
 
 
-DONE = {Fate.SUCCEEDED, Fate.MARKED_DONE}
-RAN = {*DONE, Fate.FAILED, Fate.DIED, Fate.TAKEN}
-ON_PURPOSE = {Fate.OVERLAPPED, Fate.PAUSED, Fate.REFUSED, Fate.FILTERED, Fate.NEEDS_HELD}
-MISSED = {Fate.MISSED, Fate.BLOCKED, Fate.DOUBTED}
-FAILED = {Fate.FAILED, Fate.DIED}
-WENT_WRONG = {*MISSED, *FAILED, Fate.NOT_STARTED}
+DONE = {SlotStatus.SUCCEEDED, SlotStatus.MARKED_DONE}
+FAILED = {SlotStatus.FAILED, SlotStatus.DIED}
+RAN = {*DONE, *FAILED, SlotStatus.BEGUN}
+MISSED = {SlotStatus.MISSED, SlotStatus.BLOCKED, SlotStatus.ROLLED_BACK}
+WENT_WRONG = {*MISSED, *FAILED, SlotStatus.NOT_STARTED}
 # Not even a tick of its own minute may begin it.
-USED_UP = {*RAN, Fate.OVERLAPPED, Fate.DOUBTED}
-# It may still start, for as long as its window is open.
-OPEN = {*ON_PURPOSE - USED_UP, Fate.WAITING, Fate.BLOCKED, Fate.NOT_STARTED}
+USED_UP = {*RAN, SlotStatus.OVERLAPPED, SlotStatus.ROLLED_BACK}
+_HELD_FOR_NOW = {SlotStatus.PAUSED, SlotStatus.REFUSED, SlotStatus.FILTERED, SlotStatus.NEEDS_HELD}
+ON_PURPOSE = {*_HELD_FOR_NOW, SlotStatus.OVERLAPPED}
+# It may still start, for as long as its window is open. So may a slot that has no state.
+OPEN = {*_HELD_FOR_NOW, SlotStatus.WAITING, SlotStatus.BLOCKED, SlotStatus.NOT_STARTED}
+
+# What follows a job's name in a message.
+STATUS_IN_WORDS: dict[str, str] = {
+    SlotStatus.FAILED: "failed",
+    SlotStatus.NOT_STARTED: "could not start",
+    SlotStatus.DIED: "died",
+    SlotStatus.MISSED: "was missed",
+    SlotStatus.ROLLED_BACK: "was missed",
+    SlotStatus.BLOCKED: "is blocked",
+    SlotStatus.UNKNOWN: "never had that slot",
+    SlotStatus.RUNNING: "is still running",
+    SlotStatus.PAUSED: "was paused",
+    SlotStatus.OVERLAPPED: "was skipped",
+    SlotStatus.REFUSED: "was skipped",
+    SlotStatus.FILTERED: "was skipped",
+    SlotStatus.NEEDS_HELD: "was skipped",
+}
 
 
+class WaitsFor(StrEnum):
+    """A slot whose state has one of these stays owed even without `catch_up`."""
+
+    NEEDS = "needs"
+    POOL = "pool"
+    COPY = "copy"
+    EARLIER_SLOTS = "earlier slots"
+    # A backfill, a retry or a start has the lease. The next of those lets this slot go first.
+    BACKFILL = "backfill"
+
+
+@stored_as(status="fate")
 class Cause(NamedTuple):
-    """The first job up the chain that has not succeeded."""
+    """Why a dependant is held up: the first job up the chain that has not succeeded."""
 
     job: str
-    fate: str
+    status: str
+    # Whether the dependant itself needs that job.
     is_direct: bool = True
-    # Its slot, or for want of that a later time. The map of states leaves it out, so that its stretches join.
+    # That job's slot, or for want of that a later time.
     slot: int = 0
 
+    def in_words(self) -> str:
+        return STATUS_IN_WORDS.get(self.status, "did not succeed")
 
-class State(NamedTuple):
-    fate: str
+
+@stored_as(status="fate")
+class SlotState(NamedTuple):
+    # These two are text, so that a value from a later release can be read.
+    status: str
     reason: str | None = None
-    # needs, pool, copy, earlier slots, or backfill for any run that gives way. Such a slot is owed
-    # even without `catch_up`.
     waits_for: str | None = None
     # Whether it was a catch-up already when it began to wait.
     is_late: bool = False
     cause: Cause | None = None
 
-    def for_map(self) -> "State":
-        return self._replace(cause=self.cause._replace(slot=0)) if self.cause else self
+    def for_any_slot(self) -> "SlotState":
+        """Without the cause's slot, so that slots in a row have equal states and share one range."""
+        if self.cause is None:
+            return self
+        return self._replace(cause=self.cause._replace(slot=0))
 
-    def after(self, old: "State") -> "State":
-        """A slot that had to wait stays owed through a pause, and keeps its turn before a backfill."""
-        if self.fate == Fate.FILTERED:  # Another server's environment may well be the right one.
+    def replacing(self, old: "SlotState") -> "SlotState":
+        """The state of a slot that had `old`, and is now held back in this way."""
+        if self.status == SlotStatus.FILTERED:
+            # Another server's environment may well be the right one.
             return old
-        keeps = not self.waits_for or (
-            old.waits_for == "backfill" and self.waits_for in ("copy", "earlier slots")
-        )
-        was_late = old.is_late if old.waits_for else self.is_late
-        return self.for_map()._replace(waits_for=old.waits_for if keeps else self.waits_for, is_late=was_late)
+        is_late = old.is_late if old.waits_for else self.is_late
+        return self.for_any_slot()._replace(waits_for=self._waits_for_after(old), is_late=is_late)
+
+    def _waits_for_after(self, old: "SlotState") -> str | None:
+        if not self.waits_for:
+            # A slot that had to wait stays owed through a pause.
+            return old.waits_for
+        is_behind_own_job = self.waits_for in (WaitsFor.COPY, WaitsFor.EARLIER_SLOTS)
+        if old.waits_for == WaitsFor.BACKFILL and is_behind_own_job:
+            # It keeps its place before the backfill's next slot.
+            return old.waits_for
+        return self.waits_for
 
 
-class Packed(NamedTuple):
-    """Each step is a gap, a length and a state. A hundred thousand slots in any pattern fit one value."""
-
-    steps: list[tuple[int, int, State]]
-    # The steps' numbers as characters, compressed. Without it, they follow each other once.
-    order: str = ""
+# A range of slots that share a state, or have none.
+StateRange = tuple[int, int, SlotState | None]
 
 
-Entry = tuple[int, int, State]
+def is_undecided(state: SlotState | None) -> bool:
+    """Whether nothing has held the slot back for good, so that it needs a final state if it does not run."""
+    return state is None or state.status == SlotStatus.WAITING
 
 
-class States:
-    """Stretches of time with both ends included, so that a long row of slots takes the room of one."""
+@stored_as(progress="fate", retry_id="reason")
+class Mark(NamedTuple):
+    """A slot's mark says that a backfill or a retry wants to run it."""
 
-    def __init__(self, packed: Packed | None = None) -> None:
-        self.entries: list[Entry] = []
-        last = 0
-        for gap, length, state in _steps_in(packed) if packed else ():
-            if gap > 0 and length >= 0:
-                self.entries.append((last + gap, last := last + gap + length, state))
+    # PENDING or TRIED
+    progress: str
+    # None for a backfill.
+    retry_id: str | None = None
 
-    def packed(self) -> Packed | None:
-        numbers: dict[tuple[int, int, State], int] = {}
-        order, previous = [], 0
-        for first, last, state in self.entries:
-            order.append(chr(numbers.setdefault((first - previous, last - first, state), len(numbers))))
-            previous = last
-        if len(numbers) == len(order):
-            return Packed(list(numbers)) if numbers else None
-        data = zlib.compress("".join(order).encode(errors="surrogatepass"))
-        return Packed(list(numbers), b2a_base64(data, newline=False).decode())
-
-    def of(self, slot: int) -> State | None:
-        place = bisect_left(self.entries, slot, key=itemgetter(1))
-        is_inside = place < len(self.entries) and self.entries[place][0] <= slot
-        return self.entries[place][2] if is_inside else None
-
-    def between(self, first: int, last: int) -> Iterator[tuple[int, int, State | None]]:
-        """All of that time in order, with None where there is no state."""
-        for start, end, state in self.entries[self._touching(first, last)] if first <= last else ():
-            if first < start:
-                yield first, start - 1, None
-            yield max(first, start), min(last, end), state
-            first = end + 1
-        if first <= last:
-            yield first, last, None
-
-    def change(self, first: int, last: int, change: Callable[[State | None], State | None]) -> None:
-        if first > last:
-            return
-        around = self._touching(first - 1, last + 1)
-        old = self.entries[around]
-        pieces = [(start, first - 1, state) for start, _, state in old[:1] if start < first]
-        pieces += [(a, b, new) for a, b, state in self.between(first, last) if (new := change(state))]
-        pieces += [(last + 1, end, state) for _, end, state in old[-1:] if end > last]
-        self.entries[around] = joined(pieces)
-
-    def fill(self, first: int, last: int, state: State) -> None:
-        self.change(first, last, lambda old: old or state)
-
-    def put(self, stretch: Stretch, state: State | None) -> None:
-        """The time before the slot may hold another schedule's slot, whose state stays."""
-        first, slot = stretch
-        old, state = self.of(slot), state and state.for_map()
-        is_exact = old is not None and old.fate == Fate.LEFT_OUT
-        self.change(
-            first, slot - 1, lambda other: state if not other or (other == old and not is_exact) else other
-        )
-        self.change(slot, slot, lambda _: state)
-
-    def _touching(self, first: int, last: int) -> slice:
-        entries = self.entries
-        return slice(
-            bisect_left(entries, first, key=itemgetter(1)), bisect_right(entries, last, key=itemgetter(0))
-        )
+    @property
+    def is_pending(self) -> bool:
+        return self.progress == PENDING
 
 
-def joined(pieces: list[Entry]) -> list[Entry]:
-    result: list[Entry] = []
-    for state, same in groupby(pieces, key=itemgetter(2)):
-        start = len(result)
-        for first, last, _ in same:
-            is_next = len(result) > start and result[-1][1] + 1 == first
-            result.append((result.pop()[0] if is_next else first, last, state))
-    return result
-
-
-def _steps_in(packed: Packed) -> list[tuple[int, int, State]]:
-    if not packed.order:
-        return packed.steps
-    with suppress(ValueError, IndexError, zlib.error):
-        data = zlib.decompressobj().decompress(a2b_base64(packed.order), _MOST_PACKED_BYTES)
-        return [packed.steps[ord(number)] for number in data.decode(errors="surrogatepass")]
-    return []
+PENDING = "owed"
+TRIED = "taken"

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from cronlock.backend.client import Backend
 from cronlock.errors import CronlockError
 from cronlock.records.actions import note_action
-from cronlock.reports.names import id_of
 from cronlock.reports.words import MOST_NAMED, some_of
 from cronlock.schedule.settings import Schedule
 
@@ -54,7 +53,7 @@ def _entries_for(
         if job and job.group_id and job.item:
             items_by_group.setdefault(job.group_id, []).append(job.item)
         else:
-            job_ids.append(id_of(schedule, name))
+            job_ids.append(schedule.id_of(name))
 
     large_groups = {}
     for group_id, items in items_by_group.items():

@@ -6,10 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from cronlock.accounts.accounts import Accounts
-from cronlock.accounts.calls import call
-from cronlock.accounts.look import look, new_reading
-from cronlock.accounts.pick import Picked, pick_slots
 from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
 from cronlock.records.claims import claim_is_kept_until, claim_key
@@ -18,12 +14,17 @@ from cronlock.records.holder import Holder
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.apply import apply
+from cronlock.slots.events import MarkedDone
 from cronlock.slots.record import SlotRecord
-from cronlock.slots.states import DONE
-from cronlock.slots.timetable import stretch_of
+from cronlock.slots.timetable import range_of
 from cronlock.steering.actions import record_action
 from cronlock.stores import Write
 from cronlock.text import command_line, quoted
+from cronlock.tracking.pick import Picked, pick_slots
+from cronlock.tracking.refresh import preview
+from cronlock.tracking.slot_records import SlotRecords
+from cronlock.tracking.wakeups import add_wakeups
 
 # Of a long range, only about this many slots get a claim and a line in history.
 _MOST_LINES = 1000
@@ -42,23 +43,23 @@ def mark_done(
 
     Raises `Invalid`, and marks nothing, if one of the slots is running.
     """
-    accounts = Accounts(backend, schedule)
-    by_name = look(accounts, new_reading(accounts), [job.id for job in jobs]).accounts
+    records = SlotRecords(backend, schedule)
+    tracked = preview(records, [job.id for job in jobs]).tracked
     picked = {}
     for job in jobs:
-        found = pick_slots(backend, by_name[job.name], first, last, again=False)
+        found = pick_slots(backend, tracked[job.id], first, last, again=False)
         picked[job] = replace(found, slots=sorted(found.slots + found.unknown))
     _refuse_running_slots(picked)
 
     to_mark = {job: picked[job].slots for job in jobs if picked[job].slots}
     newest = _newest_slots(to_mark)
     _claim(backend, newest, by)
-    accounts.change({job.id: partial(_mark, job, slots) for job, slots in to_mark.items()})
+    records.change({job.id: partial(_mark, job, slots) for job, slots in to_mark.items()})
     write_history(backend, (_history_line(job, slot, by, reason) for job, slot in newest))
 
     # The wake-up is for the alerts. Slots that these have held up are open, so ticks check them anyway.
-    to_wake = [job for job in to_mark if schedule.alerts and by_name[job.name].record.lasting_troubles]
-    call(backend, {job.id: time.time() for job in to_wake})
+    to_wake = [job for job in to_mark if schedule.alerts and tracked[job.id].record.lasting_troubles]
+    add_wakeups(backend, {job.id: time.time() for job in to_wake})
     record_action(backend, schedule, "mark-done", [job.name for job in to_mark], by, reason)
     return picked
 
@@ -94,11 +95,9 @@ def _claim(backend: Backend, slots: list[tuple[Job, int]], by: str) -> None:
     backend.write(*batches)
 
 
-def _mark(job: Job, slots: list[int], record: SlotRecord) -> None:
-    for slot in slots:
-        # It may have begun, or even succeeded, since it was picked.
-        if not record.running(slot) and not record.has_fate(slot, DONE):
-            record.mark_done(stretch_of(job.timing, slot), time.time())
+def _mark(job: Job, slots: list[int], record: SlotRecord) -> SlotRecord:
+    now = time.time()
+    return apply(record, (MarkedDone(range_of(job.timing, slot), now) for slot in slots))
 
 
 def _history_line(job: Job, slot: int, by: str, reason: str | None) -> Run:

@@ -8,7 +8,7 @@ from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
 from cronlock.records.pauses import Pause, Pauses, Target, change_pauses, read_pauses
 from cronlock.records.servers import read_servers
-from cronlock.reports.names import id_of, named_pause
+from cronlock.reports.names import named_pause
 from cronlock.reports.words import MOST_NAMED
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.actions import prefixed_reason, record_action
@@ -53,7 +53,7 @@ def pause(
 
     names = [name for name, _ in targets]
     _, server = targets[0]
-    job_ids = [id_of(schedule, name) if name else None for name in names]
+    job_ids = [schedule.id_of(name) if name else None for name in names]
     pauses = [Pause(job_id, by, reason, now, until, server) for job_id in job_ids]
 
     warnings = _warn_of_replaced(read_pauses(backend), pauses)

@@ -5,10 +5,8 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
-from cronlock.accounts.accounts import Accounts
-from cronlock.accounts.calls import REQUESTS, call
-from cronlock.accounts.look import look, new_reading
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import DAY
 from cronlock.errors import BackendError, Invalid
@@ -17,7 +15,10 @@ from cronlock.records.orders import order_stop
 from cronlock.records.requests import (
     MOST_REQUESTS,
     WITHDRAWN,
+    AnyRequest,
     Request,
+    RetryRequest,
+    StartRequest,
     add_request,
     change_request,
     enter,
@@ -32,11 +33,16 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.decide import decide_one
-from cronlock.slots.reading import Reading
-from cronlock.slots.requests import after_progress, jobs_named_by, jobs_of, next_due
+from cronlock.slots.decisions import Start
+from cronlock.slots.local import Local
+from cronlock.slots.request_rules import after_progress, jobs_named_by, jobs_of, next_candidate
 from cronlock.slots.servers import only_servers_paused
+from cronlock.slots.snapshot import Snapshot
 from cronlock.text import command_line, quoted, suggestion
-from cronlock.tick.requests import clear_marks
+from cronlock.tick.due_requests import clear_marks
+from cronlock.tracking.refresh import preview
+from cronlock.tracking.slot_records import SlotRecords
+from cronlock.tracking.wakeups import REQUESTS, add_wakeups
 
 # A request is missed if it has not begun this long after it could.
 DEFAULT_WITHIN = DAY
@@ -68,12 +74,12 @@ def start(
     if not job.on_request:
         raise TakesNoRequests(job, command_line("run", job.name, "--force"))
     check_server(job, server)
-    request = new_request(job, "start", by, at, within, server)
-    request = request._replace(params=checked_params(job, params))
+    request = new_request(StartRequest, job, by, at, within, server)
+    request = replace(request, params=checked_params(job, params))
 
     earlier = None
     if key is not None:
-        request = request._replace(id=_id_for_key(job, key))
+        request = replace(request, id=_id_for_key(job, key))
         [earlier] = read_requests(backend, [request.id])
     if not earlier:
         make_room(backend)
@@ -98,16 +104,15 @@ def check_server(job: Job, server: str | None) -> None:
 
 
 def new_request(
-    job: Job, trigger: str, by: str, at: float | None, within: float, server: str | None
-) -> Request:
+    kind: type[AnyRequest], job: Job, by: str, at: float | None, within: float, server: str | None
+) -> AnyRequest:
     """A request with a new id, not yet stored. Without `at` it is due now."""
     now = time.time()
     due_at = int(at or now)
-    return Request(
+    return kind(
         id=os.urandom(6).hex(),
         job=job.id,
         name=job.name,
-        trigger=trigger,
         at=due_at,
         until=int(max(due_at, now) + within),
         within=within,
@@ -134,7 +139,7 @@ def make_room(backend: Backend) -> None:
 
 def _can_be_removed(request: Request) -> bool:
     """Whether it can leave the list without a tick. A retry, or a start that was missed, is left to one."""
-    return request.has_ended and request.trigger == "start" and request.state != Outcome.MISSED
+    return request.has_ended and isinstance(request, StartRequest) and request.state != Outcome.MISSED
 
 
 def submit(
@@ -151,7 +156,7 @@ def submit(
             undo()
             remove_request(backend, request)
             raise
-        call(backend, {REQUESTS: request.at})
+        add_wakeups(backend, {REQUESTS: request.at})
     if is_new:
         with suppress(BackendError):  # The request stands, and its sender must hear that.
             note_action(backend, request.trigger, [request.name], request.by, f"request {request.id}")
@@ -168,25 +173,25 @@ def withdraw(backend: Backend, schedule: Schedule, request: Request, by: str) ->
         return current
 
     def withdrawn(old: Request) -> Request:
-        return old._replace(state=WITHDRAWN, reason=f"withdrawn by {by}")
+        return replace(old, state=WITHDRAWN, reason=f"withdrawn by {by}")
 
-    stored = change_request(backend, request.id, withdrawn) or current
-    accounts = Accounts(backend, schedule)
-    if request.trigger == "retry":
-        clear_marks(accounts, request)
-    run_ids = _runs_begun_by(accounts, schedule, stored)
+    stored = change_request(backend, request, withdrawn) or current
+    records = SlotRecords(backend, schedule)
+    if isinstance(request, RetryRequest):
+        clear_marks(records, request)
+    run_ids = _runs_begun_by(records, schedule, stored)
     if stored.state == WITHDRAWN:
         for run_id in run_ids:
             order_stop(backend, run_id, by)
-    call(backend, {REQUESTS: time.time()})
+    add_wakeups(backend, {REQUESTS: time.time()})
     return stored
 
 
-def _runs_begun_by(accounts: Accounts, schedule: Schedule, request: Request) -> set[str]:
+def _runs_begun_by(records: SlotRecords, schedule: Schedule, request: Request) -> set[str]:
     """The runs' ids. That of a start is in the request, and those of a retry are in the slot records."""
-    run_ids = {request.run_id}
-    for account in accounts.read([job.id for job in jobs_of(request, schedule)]):
-        run_ids.update(run.run_id for run in account.record.runs if run.request == request.id)
+    run_ids = {request.run_id} if isinstance(request, StartRequest) else set()
+    for tracked in records.read([job.id for job in jobs_of(request, schedule)]):
+        run_ids.update(run.run_id for run in tracked.record.open_runs if run.retry_id == request.id)
     run_ids.discard("")
     return run_ids
 
@@ -208,11 +213,11 @@ def read_open_requests(backend: Backend, schedule: Schedule) -> list[Request]:
 
 def as_it_stands(backend: Backend, schedule: Schedule, request: Request) -> Request:
     """Returns the request brought up to date. A retry's slots may have run since a tick last wrote to it."""
-    if request.has_ended or request.trigger != "retry":
+    if request.has_ended or not isinstance(request, RetryRequest):
         return request
     job_ids = [job.id for job in jobs_of(request, schedule)]
-    accounts = Accounts(backend, schedule).read(job_ids)
-    return after_progress(request, accounts, time.time())
+    chain = SlotRecords(backend, schedule).read(job_ids)
+    return after_progress(request, chain, time.time())
 
 
 def held_back_by(backend: Backend, schedule: Schedule, request: Request) -> str | None:
@@ -220,9 +225,9 @@ def held_back_by(backend: Backend, schedule: Schedule, request: Request) -> str 
     jobs = jobs_named_by(request, schedule)
     if request.state != Outcome.WAITING or request.at > time.time() or not jobs:
         return None
-    accounts = Accounts(backend, schedule)
-    snapshot = look(accounts, new_reading(accounts), [job.id for job in jobs])
-    snapshot.servers = still_ticking(read_servers(backend), snapshot.real_time)
+    records = SlotRecords(backend, schedule)
+    snapshot = preview(records, [job.id for job in jobs])
+    snapshot = snapshot._replace(servers=still_ticking(read_servers(backend), snapshot.real_time))
     if reason := _why_next_slot_waits(request, jobs, snapshot):
         return reason
     if request.server:
@@ -230,14 +235,15 @@ def held_back_by(backend: Backend, schedule: Schedule, request: Request) -> str 
     return None
 
 
-def _why_next_slot_waits(request: Request, jobs: list[Job], snapshot: Reading) -> str | None:
+def _why_next_slot_waits(request: Request, jobs: list[Job], snapshot: Snapshot) -> str | None:
     for job in jobs:
-        if due := next_due(snapshot.accounts[job.name], request):
-            return decide_one(due, snapshot).reason or only_servers_paused(due.job, snapshot)
+        if candidate := next_candidate(snapshot.tracked[job.id], request):
+            decision = decide_one(candidate, snapshot, Local(snapshot.now))
+            return only_servers_paused(job, snapshot) if isinstance(decision, Start) else decision.reason
     return None
 
 
-def _why_server_is_unavailable(server: str, snapshot: Reading) -> str | None:
+def _why_server_is_unavailable(server: str, snapshot: Snapshot) -> str | None:
     if pause := snapshot.pauses.get((None, server)):
         return pause.in_words()
     ticking = [each.name for each in snapshot.servers]

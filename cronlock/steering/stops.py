@@ -1,17 +1,19 @@
 """Telling running copies to stop, and withdrawing a request."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
 from cronlock.records.orders import order_stop
-from cronlock.records.requests import WITHDRAWN, Request
+from cronlock.records.requests import WITHDRAWN, Request, StartRequest
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.activity import read_activity
 from cronlock.reports.words import MOST_NAMED
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.requests import jobs_named_by, with_dependants
+from cronlock.slots.needs import with_dependants
+from cronlock.slots.request_rules import jobs_named_by
 from cronlock.steering.actions import record_action
 from cronlock.steering.request_queue import find_request, withdraw
 from cronlock.text import command_line, quoted
@@ -51,10 +53,12 @@ def stop_request(
         right_command = command_line("stop", name, "--request", request.id)
         raise Invalid(f"the request {request.id} is for {quoted(name)}. To withdraw it: {right_command}")
 
-    current = withdraw(backend, schedule, request, by)._replace(name=name)
+    current = replace(withdraw(backend, schedule, request, by), name=name)
     chain = with_dependants(jobs_named_by(request, schedule), schedule)
     running = read_activity(backend, schedule, [job.name for job in chain]).running
-    copies = [run for run in running if run.request == request.id or run.run_id == current.run_id]
+    # A copy that is known only by its lease does not name its request.
+    own_run_id = current.run_id if isinstance(current, StartRequest) else None
+    copies = [run for run in running if run.request == request.id or run.run_id == own_run_id]
 
     is_newly_withdrawn = current.state == WITHDRAWN and not request.has_ended
     stopped = [name] if is_newly_withdrawn else []

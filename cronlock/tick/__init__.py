@@ -1,1 +1,1 @@
-"""One tick: find the slots, decide, take, run, record. Start reading at runner.py."""
+"""Decides, acquires and runs the slots that are due. Start at `Runner._tick` in `runner.py`."""

@@ -1,4 +1,4 @@
-"""What a runner still has to do: the things to look at, each from its own time on, and its threads."""
+"""What a runner still has to do: the things to check, each from its own time on, and its threads."""
 
 import heapq
 import itertools
@@ -14,10 +14,12 @@ from cronlock.tick.plan import Clock
 Item = TypeVar("Item")
 # A thread calls it once it has something to report, such as that its job has started.
 Report = Callable[[], None]
-# For an item that is `awaited`, `run` stays. A `spare` one is dropped once nothing else is left to do, and an
-# `unhurried` one is brought forward then.
+# - awaited: `run` stays for it.
+# - later: the runner stays for it, but `run` does not wait for a supervisor that has only such items.
+# - unhurried: as later, and it is brought forward once nothing else is left to do.
+# - spare: it is dropped once nothing else is left to do.
 Urgency = Literal["awaited", "later", "unhurried", "spare"]
-_LOOK_AT_CLOCK_EVERY = 0.25
+_READ_CLOCK_EVERY = 0.25
 
 
 class _Entry(NamedTuple, Generic[Item]):
@@ -43,7 +45,8 @@ class Agenda(Generic[Item]):
         self._on_error = on_error
         self._entries: list[_Entry[Item]] = []
         self._numbers = itertools.count()
-        self._is_attending = self._has_loop = False
+        self._has_loop = False
+        self._is_attending = False
         self._threads: set[object] = set()
         # The threads that have not reported yet, and whether that is to be expected at once.
         self._silent: dict[object, bool] = {}
@@ -57,11 +60,13 @@ class Agenda(Generic[Item]):
         with self._changed:
             heapq.heappush(self._entries, _Entry(at, next(self._numbers), urgency, item))
             self._changed.notify_all()
-            needs_loop, self._has_loop = not self._has_loop, True
+            needs_loop = not self._has_loop
+            self._has_loop = True
         if needs_loop:
             self._in_thread(self._loop)
 
     def start(self, work: Callable[[Report], object], *, is_prompt: bool = False) -> None:
+        """Does the work in a thread. `is_prompt` says that its report is to be expected at once."""
         thread = object()
 
         def report() -> None:
@@ -91,11 +96,9 @@ class Agenda(Generic[Item]):
 
     def _wait_until(self, condition: Callable[[], bool], *urgencies: Urgency) -> None:
         def is_done() -> bool:
-            return (
-                condition()
-                and not self._is_attending
-                and not any(each.urgency in urgencies for each in self._entries)
-            )
+            if self._is_attending or not condition():
+                return False
+            return not any(entry.urgency in urgencies for entry in self._entries)
 
         with self._changed:
             # A second at a time: signal handlers run only while the main thread does.
@@ -110,19 +113,23 @@ class Agenda(Generic[Item]):
         with self._changed:
             self._is_attending = False
             self._changed.notify_all()
-            while not (ripe := self._take_ripe()) and self._entries:
-                self._changed.wait(min(self._entries[0].at - self._clock.now(), _LOOK_AT_CLOCK_EVERY))
-            self._has_loop = self._is_attending = bool(ripe)
-            return ripe
+            items = self._take_due()
+            while not items and self._entries:
+                self._changed.wait(min(self._entries[0].at - self._clock.now(), _READ_CLOCK_EVERY))
+                items = self._take_due()
+            self._has_loop = bool(items)
+            self._is_attending = bool(items)
+            return items
 
-    def _take_ripe(self) -> list[Item]:
-        entries, ripe = self._entries, []
+    def _take_due(self) -> list[Item]:
+        entries = self._entries
+        due = []
         while entries and (entries[0].at <= self._clock.now() or self._shutdown.signal):
-            ripe.append(heapq.heappop(entries))
-        if not ripe and not self._threads:
-            ripe = [each for each in entries if each.urgency == "unhurried"]
+            due.append(heapq.heappop(entries))
+        if not due and not self._threads:
+            due = [each for each in entries if each.urgency == "unhurried"]
             entries[:] = sorted(each for each in entries if each.urgency != "unhurried")
-        return [each.item for each in ripe]
+        return [each.item for each in due]
 
     def _guarded(self, work: Callable[[], object]) -> None:
         try:

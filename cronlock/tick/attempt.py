@@ -1,5 +1,6 @@
-"""One slot that this server has decided to start, from its `when` to its last hook."""
+"""One candidate that this server has decided to start, from its `when` to its last hook."""
 
+import math
 import re
 import signal
 import time
@@ -10,64 +11,69 @@ from functools import partial
 from cronlock.errors import CronlockError, Invalid
 from cronlock.notices.notify import notify_end
 from cronlock.records.leases import Lease
-from cronlock.records.pauses import PAUSES_GOOD_FOR, read_pauses
+from cronlock.records.pauses import PAUSES_GOOD_FOR, Pauses, pause_of, read_pauses
 from cronlock.records.renewer import KILL_WITHIN, Loss, Watch
-from cronlock.records.requests import Request, change_request
 from cronlock.records.run import Outcome
 from cronlock.running import steps
 from cronlock.running.environment import prepare_launch
 from cronlock.running.execution import Execution
 from cronlock.running.output import Output, Reader
-from cronlock.slots.reading import Reading
-from cronlock.slots.reasons import Decision, guards_passed_over, new_run, paused, too_late
-from cronlock.slots.results import note_for, result_for
-from cronlock.slots.states import Fate, State
+from cronlock.schedule.filters import filtered_at, filtered_here
+from cronlock.slots.candidates import RecordedSlot, RequestedRun
+from cronlock.slots.decide.reasons import paused, too_late
+from cronlock.slots.decisions import Hold, Skip, Start, explain, new_run
+from cronlock.slots.events import held_back
+from cronlock.slots.snapshot import Snapshot
+from cronlock.slots.states import SlotState, SlotStatus
 from cronlock.text import listed
+from cronlock.tick.acquire import locks_for
+from cronlock.tick.acquire.locks import Locks, NotRun, Overtaken
 from cronlock.tick.connections import Connections
+from cronlock.tick.foreground import ForegroundChores, Release
 from cronlock.tick.listener import Process
-from cronlock.tick.take import Locks, NotRun, Overtaken
-from cronlock.tick.turns import Release, Turns
 
 # What `exec` prints when it skips its command inside a job.
 SKIPPED_INSIDE = "so this job went on without it"
 
 
 class Attempt:
-    def __init__(
-        self, decision: Decision, reading: Reading, connections: Connections, process: Process
-    ) -> None:
-        self.due = due = decision.due
-        self.run = new_run(due)
-        self._decision = decision
-        self._reading = reading
-        self._job = due.job
+    def __init__(self, start: Start, snapshot: Snapshot, connections: Connections, process: Process) -> None:
+        self.candidate = start.candidate
+        self.run = new_run(start.candidate)
+        # What has held it back after all, if anything has.
+        self.hold: Hold | None = None
+        self._start = start
+        self._snapshot = snapshot
+        self._job = start.candidate.job
         self._connections = connections
         self._process = process
         self._output: Output | None = None
-        self._warnings: set[str] = set()
-        self._is_under_way = self._is_cut_short = self._is_in_account = False
+        self._warned_of: set[str] = set()
+        self._has_locks = False
+        # Whether a signal or a lost lease has ended it, so that a failure is no fault of the command's.
+        self._is_cut_short = False
+        self._is_in_record = False
         self._cleanup = ExitStack()
 
-    def perform(self, on_start: Callable[[], None], later: Turns | None) -> None:
-        """Up to its result and the release, which it may leave to `later`. Raises `Overtaken`."""
-        with self._outcome_reported():
-            if not self.due.rules.obeys_guards and (guards := guards_passed_over(self.due, self._reading)):
-                self._warn(f"--force passes over {listed(guards)}")
-            execution = self._prepare()
-            with self._process.shutdown.passed_to(partial(self._on_signal, execution)):
-                self._ask_conditions(execution)
-                self._check_that_it_may_start(look_at_pauses=False)
-                self.run.started_at = round(time.time(), 3)
-                locks = Locks(self._decision, self._reading, self.run, self._connections)
-                try:
-                    locks.take()
-                    self._check_that_it_may_start(look_at_pauses=True)
-                    with self._connections.storing_output(self._job, self.run) as storing:
-                        self._run_under(locks, execution, on_start, storing)
-                except Exception:
-                    self._give_back(locks) if self.run.pid is None else self._release(locks, None)
-                    raise
-                self._release(locks, later)
+    def perform(self, on_start: Callable[[], None], chores: ForegroundChores | None) -> None:
+        """Up to its result and the release, which it may leave to the `chores`. Raises `Overtaken`."""
+        run = self.run
+        try:
+            self._acquire_and_run(on_start, chores)
+        except NotRun as not_run:
+            self.hold = not_run.hold
+            explain(run, not_run.hold)
+        except Overtaken:
+            raise
+        except CronlockError as error:
+            run.outcome = Outcome.BACKEND_ERROR
+            run.reason = str(error)
+            self._process.listener.warn(None, str(error), error.status)
+        except Exception as error:
+            # Such as no more threads or files. The other jobs must still run.
+            run.outcome = Outcome.FAILED
+            run.reason = f"cronlock could not run it: {error!r}"
+        self._report()
 
     def follow_up(self) -> None:
         """Hooks, pings and mail. They hold no lock."""
@@ -82,170 +88,227 @@ class Attempt:
                     steps.run_hooks(execution, self.run, self._output, self._warn)
             with self._only_a_warning("its ping or mail"):
                 tail = self._output.tail if self._output else ""
-                notify_end(self._job, self.run, tail, self._reading.schedule.smtp, self._warn)
+                notify_end(self._job, self.run, tail, self._snapshot.schedule.smtp, self._warn)
+
+    def _acquire_and_run(self, on_start: Callable[[], None], chores: ForegroundChores | None) -> None:
+        if not self.candidate.obeys_guards:
+            self._warn_of_guards_passed_over()
+        execution = self._prepare()
+        with self._process.shutdown.passed_to(partial(self._on_signal, execution)):
+            self._ask_conditions(execution)
+            self._check_that_it_may_start(self._snapshot.pauses)
+            self.run.started_at = round(time.time(), 3)
+            locks = locks_for(self._start, self._snapshot, self.run, self._connections)
+            try:
+                locks.acquire()
+                self._check_that_it_may_start(self._present_pauses())
+                with self._connections.storing_output(self._job, self.run) as storing:
+                    self._run_command(locks, execution, on_start, storing)
+            except Exception:
+                if self.run.pid is None:
+                    self._give_back(locks)
+                else:
+                    self._finish(locks)
+                raise
+            if chores and self._can_release_later(locks):
+                releases = [lease.give_up() for lease in locks.leases]
+                chores.release_later(Release(releases, self._on_failed_release))
+            else:
+                self._finish(locks)
+
+    # Before the locks
+
+    def _warn_of_guards_passed_over(self) -> None:
+        job = self._job
+        guards = []
+        if pause := pause_of(self._snapshot.pauses, job, self.run.server):
+            guards.append(f"the pause ({pause.in_words()})")
+        for key, reason in filter(None, [filtered_here(job), filtered_at(job, self.candidate.slot)]):
+            guards.append(f"'{key}' ({reason})")
+        keys = {"enabled: false": not job.enabled, "when": job.when, "unless": job.unless, "needs": job.needs}
+        guards += [f"'{key}'" for key, is_set in keys.items() if is_set]
+        if guards:
+            self._warn(f"--force passes over {listed(guards)}")
 
     def _prepare(self) -> Execution:
         """Before the claim, so that a server that cannot run the job leaves it to one that can."""
+        is_wrapped = bool(self._process.wrapped)
         try:
-            self._launch = prepare_launch(
-                self._reading.schedule, self._job, self.run, bool(self._process.wrapped)
-            )
+            self._launch = prepare_launch(self._snapshot.schedule, self._job, self.run, is_wrapped)
         except Invalid as error:
-            raise NotRun(Decision(self.due, Outcome.FAILED, str(error))) from None
+            raise NotRun(Skip(self.candidate, Outcome.FAILED, str(error))) from None
         return Execution(self._job, self._launch)
 
     def _ask_conditions(self, execution: Execution) -> None:
-        if not self.due.rules.obeys_guards or not (refusal := steps.refusal(execution)):
+        """Runs `when` and `unless`."""
+        candidate = self.candidate
+        refusal = steps.refusal(execution) if candidate.obeys_guards else None
+        if refusal is None:
             return
-        self._check_that_it_may_start(look_at_pauses=False)
+        self._check_that_it_may_start(self._snapshot.pauses)
         if refusal.is_broken:
-            raise NotRun(Decision(self.due, Outcome.FAILED, refusal.reason, filter=refusal.key))
-        account = self._reading.accounts.get(self._job.name)
-        is_old_news = self.due.rules.is_owed and bool(
-            account and account.record.has_fate(self.due.slot, {Fate.REFUSED})
-        )
-        decision = Decision(
-            self.due, Outcome.SKIPPED_FILTER, refusal.reason, filter=refusal.key, is_quiet=is_old_news
-        )
-        raise NotRun(decision._replace(state=None if is_old_news else State(Fate.REFUSED, refusal.reason)))
+            raise NotRun(Skip(candidate, Outcome.FAILED, refusal.reason, filter=refusal.key))
+        skip = Skip(candidate, Outcome.SKIPPED_FILTER, refusal.reason, filter=refusal.key)
+        if candidate.is_owed and self._was_refused_before():
+            raise NotRun(skip._replace(is_quiet=True))
+        raise NotRun(skip._replace(state=SlotState(SlotStatus.REFUSED, refusal.reason)))
 
-    def _check_that_it_may_start(self, *, look_at_pauses: bool) -> None:
+    def _was_refused_before(self) -> bool:
+        record = self._snapshot.tracked[self._job.id].record
+        return record.has_status(self.candidate.slot, {SlotStatus.REFUSED})
+
+    def _check_that_it_may_start(self, pauses: Pauses) -> None:
         """Time has passed since the decision: a `when` may be slow, and this process may have been frozen."""
-        stopped_by, pauses = self._process.shutdown.signal, self._reading.pauses
-        is_stale = time.monotonic() - self._reading.asked_at > PAUSES_GOOD_FOR
-        if look_at_pauses and self.due.rules.obeys_guards and is_stale:
-            try:
-                pauses = read_pauses(self._connections.backend)
-            except CronlockError:
-                if self._job.needs_backend:
-                    raise
-        now, name = self._process.clock.now(), stopped_by.name if stopped_by else None
-        reading = self._reading.changed(pauses=pauses, now=now, stopped_by=name)
-        if held_back := paused(self.due, reading) or too_late(self.due, reading):
-            raise NotRun(held_back)
+        snapshot = self._snapshot
+        if pauses is not snapshot.pauses:
+            snapshot = snapshot._replace(pauses=pauses)
+        local = self._process.local()
+        if hold := paused(self.candidate, snapshot, local) or too_late(self.candidate, snapshot, local):
+            raise NotRun(hold)
 
-    def _run_under(
+    def _present_pauses(self) -> Pauses:
+        is_recent = time.monotonic() - self._snapshot.moment.monotonic <= PAUSES_GOOD_FOR
+        if is_recent or not self.candidate.obeys_guards:
+            return self._snapshot.pauses
+        try:
+            return read_pauses(self._connections.backend)
+        except CronlockError:
+            if self._job.needs_backend:
+                raise
+            return self._snapshot.pauses
+
+    # Under the locks
+
+    def _run_command(
         self, locks: Locks, execution: Execution, on_start: Callable[[], None], storing: list[Reader]
     ) -> None:
-        job, run, listener = self._job, self.run, self._process.listener
+        run = self.run
 
         def started(pid: int) -> None:
-            is_first, run.pid = run.pid is None, pid
-            self._connections.record(self.due, run, is_in_account=bool(self.due.rules.begins_if))
-            listener.started(run)
-            if is_first:
+            is_first_try = run.pid is None
+            run.pid = pid
+            self._connections.record(self.candidate, run, is_in_record=locks.records_beginning)
+            self._process.listener.started(run)
+            if is_first_try:
                 on_start()
 
         if not self._process.wrapped:
-            printing = list(filter(None, [listener.output_reader(run)]))
-            output = steps.open_output(
-                job, self._launch, self._process.stdout, self._warn, printing + storing, not printing
-            )
-            self._output = self._cleanup.enter_context(closing(output))
-            # The output refers back to this slot, and `run` hardly ever collects such cycles.
-            self._cleanup.callback(setattr, self, "_output", None)
-        leases = [
-            *locks.leases,
-            *(
-                [locks.heartbeat]
-                if job.rerun_if_died and (self.due.rules.begins_if or self.due.request)
-                else []
-            ),
-        ]
-        stops_when_lost = job.on_lock_lost == "stop" or locks.heartbeat in leases
-        on_lost = partial(self._on_lost, execution, stops_when_lost)
-        watch = Watch(run.run_id, locks.heartbeat, leases, stops_when_lost, execution.stop, on_lost)
-        execution.ends_with_runner, self._is_under_way = bool(leases), True
+            self._open_output(storing)
+        watch = self._watch_for(locks, execution)
+        execution.ends_with_runner = bool(watch.leases)
+        self._has_locks = True
         self._connections.renewer.watch(watch)
         try:
             steps.perform(execution, run, self._output, started, self._warn)
         finally:
             self._connections.renewer.forget(watch)
         if run.pid is None and (execution.halted_because or execution.lacked_room):
-            self._check_that_it_may_start(look_at_pauses=False)
-            raise NotRun(Decision(self.due, Outcome.FAILED, run.reason))
-        if run.outcome == Outcome.FAILED and self._is_cut_short and locks.heartbeat in leases:
+            self._check_that_it_may_start(self._snapshot.pauses)
+            raise NotRun(Skip(self.candidate, Outcome.FAILED, run.reason or ""))
+        if run.outcome == Outcome.FAILED and self._is_cut_short and self._is_rerun_if_dead(locks):
             run.outcome = Outcome.DIED
         elif self._output and (skip := re.search(f"cronlock: (.*), {SKIPPED_INSIDE}", self._output.tail)):
             run.reason = run.reason or f"inside it, {skip[1]}"
 
+    def _open_output(self, storing: list[Reader]) -> None:
+        printer = self._process.listener.output_reader(self.run)
+        readers = [printer, *storing] if printer else storing
+        stdout = self._process.stdout
+        output = steps.open_output(self._job, self._launch, stdout, self._warn, readers, printer is None)
+        self._output = self._cleanup.enter_context(closing(output))
+        # The output refers back to this attempt, and `run` hardly ever collects such cycles.
+        self._cleanup.callback(setattr, self, "_output", None)
+
+    def _is_rerun_if_dead(self, locks: Locks) -> bool:
+        return bool(self._job.rerun_if_died) and locks.is_announced_first
+
+    def _watch_for(self, locks: Locks, execution: Execution) -> Watch:
+        """What the renewer is to keep up, and to do if it cannot."""
+        leases = locks.leases
+        stops_when_lost = self._job.on_lock_lost == "stop"
+        if self._is_rerun_if_dead(locks):
+            # Once the heartbeat has ended another server starts it again, so it must have stopped by then.
+            leases = [*leases, locks.heartbeat]
+            stops_when_lost = True
+        on_lost = partial(self._on_lost, execution, stops_when_lost)
+        return Watch(self.run.run_id, locks.heartbeat, leases, stops_when_lost, execution.stop, on_lost)
+
     def _on_signal(self, execution: Execution, number: int) -> None:
         is_first_sigterm = number == signal.SIGTERM and self._process.shutdown.sigterms == 1
-        if not (self._job.on_shutdown == "finish" and self._is_under_way and is_first_sigterm):
-            self._is_cut_short |= not execution.halted_because
-            execution.pass_on(number)
+        if self._job.on_shutdown == "finish" and self._has_locks and is_first_sigterm:
+            return
+        if not execution.halted_because:
+            self._is_cut_short = True
+        execution.pass_on(number)
 
     def _on_lost(self, execution: Execution, stops: bool, lease: Lease, loss: Loss) -> None:
-        self.run.reason = reason = f"lost its {lease.name}: {loss.words}"
-        is_unlocked, is_certain = loss.kind == "unlocked", loss.kind != "lapsed"
-        if stops := self._job.on_lock_lost == "stop" if is_unlocked else stops:
-            self._is_cut_short |= not execution.halted_because and not is_unlocked
-            execution.stop(reason, float("inf") if is_certain else lease.seconds * KILL_WITHIN)
+        reason = f"lost its {lease.name}: {loss.words}"
+        self.run.reason = reason
+        if loss.kind == "unlocked":
+            # A person took it away, and no rerun follows that.
+            stops = self._job.on_lock_lost == "stop"
+        elif stops and not execution.halted_because:
+            self._is_cut_short = True
+        # A lease that has only lapsed may yet be taken again. But it may also go to another copy in a moment.
+        is_certain = loss.kind != "lapsed"
+        if stops:
+            execution.stop(reason, math.inf if is_certain else lease.seconds * KILL_WITHIN)
         elif is_certain:
             execution.halt(reason)
-        self._warn(
-            f"{reason}. {'It is being stopped' if stops else 'It goes on'}", topic=f"{lease.name} {loss.kind}"
-        )
+        consequence = "It is being stopped" if stops else "It goes on"
+        self._warn(f"{reason}. {consequence}", topic=f"{lease.name} {loss.kind}")
+
+    # Afterwards
 
     def _give_back(self, locks: Locks) -> None:
-        self.run.seconds = self.run.exit_code = self.run.attempts = None
+        self.run.seconds = None
+        self.run.exit_code = None
+        self.run.attempts = None
         locks.give_back()
 
-    def _release(self, locks: Locks, later: Turns | None) -> None:
-        job, rules = self._job, self.due.rules
-        # Another job may be waiting for this result.
-        self._is_in_account = bool(rules.begins_if) or rules.replaces_success
-        if (
-            later
-            and locks.leases
-            and not (self._is_in_account or self.due.request or job.pool or job.has_later_hooks)
-        ):
-            later.release_later(Release([lease.give_up() for lease in locks.leases], self._on_failed_release))
-            return
+    def _can_release_later(self, locks: Locks) -> bool:
+        """Whether it has a lease, and nothing waits for its end."""
+        if locks.is_announced_first or locks.records_result:
+            return False
+        return bool(locks.leases) and not self._job.pool and not self._job.has_later_hooks
+
+    def _finish(self, locks: Locks) -> None:
         if self.run.outcome == Outcome.RUNNING:  # cronlock itself has failed.
             self.run.outcome = Outcome.FAILED
-        if error := locks.release([result_for(self.due, self.run)] if self._is_in_account else []):
+        self._is_in_record = locks.records_result
+        if error := locks.finish():
             self._on_failed_release(error)
 
     def _on_failed_release(self, error: CronlockError) -> None:
-        what = "its result is kept for the next tick" if self._is_in_account else "its lease was not released"
+        what = "its result is kept for the next tick" if self._is_in_record else "its lease was not released"
         self._warn(f"{what}, and its locks will run out by themselves: {error}", error.status)
 
-    @contextmanager
-    def _outcome_reported(self) -> Iterator[None]:
-        due, run, decision = self.due, self.run, Decision(self.due)
-        try:
-            yield
-        except NotRun as held_back:
-            (decision := held_back.decision).explain(run)
-        except Overtaken:
-            raise
-        except CronlockError as error:
-            run.outcome, run.reason = Outcome.BACKEND_ERROR, str(error)
-            self._process.listener.warn(None, str(error), error.status)
-        # Such as no more threads or files. The other jobs must still get their turn.
-        except Exception as error:
-            run.outcome, run.reason = Outcome.FAILED, f"cronlock could not run it: {error!r}"
-        if due.request and decision.outcome:
-            if run.outcome != Outcome.FAILED:  # It waits, or another server has it.
-                return
-            self._fail_request(due.request)
-        must_be_known = due.rules.begins_if or run.outcome == Outcome.WAITING
-        if must_be_known and not self._is_in_account and (decision.state or run.outcome == Outcome.FAILED):
-            self._connections.deliver([note_for(due, run, decision.state)], [])
-            self._is_in_account = True
-        if not decision.is_quiet:
-            self._connections.record(due, run, decision.state, is_in_account=self._is_in_account)
+    def _report(self) -> None:
+        """Tells the slot record, history and the listener what came of it."""
+        candidate = self.candidate
+        run = self.run
+        hold = self.hold
+        if hold and candidate.request and hold.outcome != Outcome.FAILED:
+            return  # The request waits, or another server has it.
+        if hold and isinstance(candidate, RequestedRun):
+            self._fail_request(candidate)
+        state = hold.state if hold else None
+        # Other servers go by the record for such a slot, so that cannot be left to the background.
+        must_be_known = isinstance(candidate, RecordedSlot) or run.outcome == Outcome.WAITING
+        has_news = state is not None or run.outcome == Outcome.FAILED
+        if must_be_known and has_news and not self._is_in_record:
+            self._connections.deliver([held_back(candidate, run, state)], [])
+            self._is_in_record = True
+        if not (hold and hold.is_quiet):
+            self._connections.record(candidate, run, state, is_in_record=self._is_in_record)
             self._process.listener.finished(run)
 
-    def _fail_request(self, request: Request) -> None:
+    def _fail_request(self, candidate: RequestedRun) -> None:
         """It cannot start, and whoever asked for it should not wait a day to hear that."""
-        if request.trigger == "start":
-            with suppress(CronlockError):
-                failed = request._replace(state=Outcome.FAILED, reason=self.run.reason)
-                change_request(
-                    self._connections.backend, request.id, lambda old: old if old.run_id else failed
-                )
+        from cronlock.records.requests import fail_unless_begun
+
+        with suppress(CronlockError):
+            fail_unless_begun(self._connections.backend, candidate.request, self.run.reason)
 
     @contextmanager
     def _only_a_warning(self, what: str) -> Iterator[None]:
@@ -255,6 +318,8 @@ class Attempt:
             self._warn(f"{what} could not be started: {error!r}")
 
     def _warn(self, message: str, status: int = 0, topic: str | None = None) -> None:
-        if (topic := topic or message) not in self._warnings:
-            self._warnings.add(topic)
+        """Once for each topic."""
+        topic = topic or message
+        if topic not in self._warned_of:
+            self._warned_of.add(topic)
             self._process.listener.warn(self._job.name, message, status)

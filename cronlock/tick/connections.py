@@ -1,4 +1,7 @@
-"""A runner's connections to the backend: for its tick, renewals, history, alerts and stored output."""
+"""A runner's connections to the backend: for its tick, renewals, history, alerts and stored output.
+
+Each has its own, so that none waits for another.
+"""
 
 import threading
 import time
@@ -7,8 +10,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cronlock.accounts.accounts import Accounts
-from cronlock.accounts.seen_here import SeenHere
 from cronlock.backend.client import Backend, may_write_late
 from cronlock.calendar.timing import first_slot_after
 from cronlock.errors import CronlockError
@@ -21,14 +22,15 @@ from cronlock.records.servers import announcing_server
 from cronlock.running.output import Reader
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.record import Result
-from cronlock.slots.results import note_for, result_for
-from cronlock.slots.rules import Due
-from cronlock.slots.states import State
+from cronlock.slots.candidates import Candidate
+from cronlock.slots.events import Event, began_or_ended, held_back
+from cronlock.slots.states import SlotState
 from cronlock.stores import Write
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Plan
 from cronlock.tick.recorder import Recorder
+from cronlock.tracking.memory import ServerMemory
+from cronlock.tracking.slot_records import SlotRecords
 
 if TYPE_CHECKING:
     from cronlock.alerts.sender import AlertSender
@@ -43,89 +45,103 @@ class Connections:
     def __init__(self, schedule: Schedule, process: Process) -> None:
         self.schedule = schedule
         self.backend = Backend(schedule.backend, schedule.namespace, schedule.backend_timeout)
-        self.seen = process.seen or SeenHere(schedule)
-        self.accounts = Accounts(self.backend, schedule, self.seen, self._tell_of)
+        self.memory = process.memory or ServerMemory(schedule)
+        self.records = SlotRecords(self.backend, schedule, self.memory, self._tell_of)
         self.renewer = Renewer(self.backend.another())
-        recording = Accounts(self.backend.another(), schedule, self.seen, self._tell_of)
-        self.recorder = Recorder(recording, process.clock.offset, self._chores)
+        for_recorder = SlotRecords(self.backend.another(), schedule, self.memory, self._tell_of)
+        self.recorder = Recorder(for_recorder, process.clock.offset, self._send_announcement)
         self._process = process
-        self._teller: AlertSender | None = None
+        self._sender: AlertSender | None = None
         self._output_writer: OutputWriter | None = None
-        self._due_jobs: Sequence[Job] | None = None
+        # The jobs that were due, while an announcement of this server waits to be sent.
+        self._to_announce: Sequence[Job] | None = None
+        self._next_announcement = 0.0
         # The settings in the file that `work` cannot follow.
         self._needs_restart: str | None = None
-        self._announce_at = 0.0
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
 
     def follow(self, schedule: Schedule, needs_restart: str | None) -> None:
-        """Running jobs end under the schedule with which they started."""
-        self.schedule = self.accounts.schedule = self.recorder.accounts.schedule = schedule
-        if self._teller:
-            self._teller.schedule = schedule
+        """Takes a new schedule. Running jobs end under the one with which they started."""
+        self.schedule = schedule
+        self.records.schedule = schedule
+        self.recorder.records.schedule = schedule
+        if self._sender:
+            self._sender.schedule = schedule
         if needs_restart != self._needs_restart:
-            self._needs_restart, self._announce_at = needs_restart, 0
+            self._needs_restart = needs_restart
+            self._next_announcement = 0
         self._announce([])
 
     def begin_tick(self, plan: Plan) -> None:
-        if plan.dues:
-            self._announce([due.job for due in plan.dues])
-        for name, by in dict.fromkeys(
-            (due.job.group or due.job.name, due.by) for due in plan.dues if not due.rules.obeys_guards
-        ):
-            self.recorder.record(action_line("force", name, by), None, calls=False)
-        # First, or a slot whose result is still on this disk would be taken for dead.
-        with suppress(
-            CronlockError
-        ):  # The look that follows meets the same error, and knows whom it concerns.
-            self.recorder.deliver_left_over(self.accounts)
-        if (
-            plan.is_tick
-            and (self.schedule.problems or self.seen.is_telling_of_backend)
-            and (teller := self._alerts())
-        ):
-            teller.tick()
+        if plan.candidates:
+            self._announce([candidate.job for candidate in plan.candidates])
+        forced = [
+            (each.job.group or each.job.name, each.by) for each in plan.candidates if not each.obeys_guards
+        ]
+        for name, by in dict.fromkeys(forced):
+            self.recorder.record(action_line("force", name, by))
+        # Before the first snapshot, or a slot whose result is still on this disk would be taken for dead.
+        # If it fails, that snapshot meets the same error, and knows whom it concerns.
+        with suppress(CronlockError):
+            self.recorder.deliver_left_over(self.records)
+        has_own_errors = self.schedule.problems or self.memory.is_telling_of_backend
+        if plan.is_tick and has_own_errors and (sender := self._alert_sender()):
+            sender.check_own_errors()
 
-    def record(self, due: Due, run: Run, state: State | None = None, *, is_in_account: bool = False) -> None:
-        """Into history and, unless it `is_in_account` already, into the job's account. In the background."""
-        result = None
-        if not is_in_account and not self._process.wrapped:
-            if not run.is_skip and (run.pid or run.attempts):
-                result = result_for(due, run)
-            elif state or run.outcome in FAILURES:
-                result = note_for(due, run, state)
-        # No other server expects it, so none would notice its death or send its alert again.
-        is_unexpected = (due.rules.is_by_hand and not run.is_skip and self.schedule.alerts) or (
-            state and state.waits_for
-        )
-        self.recorder.record(run, result, calls=bool(is_unexpected))
-        if run.outcome == Outcome.RUNNING and self._due_jobs is None and (due.rules.is_owed or due.request):
-            self._announce([due.job])
+    def try_backend(self) -> None:
+        """Raises `CronlockError` if it does not answer."""
+        self.backend.read(self.backend.key("pauses"))
+
+    def close(self) -> None:
+        self.renewer.close()
+        # The tick has waited for a dead backend once already.
+        self.recorder.close(wait=not self.backend.outage)
+        if self._output_writer:
+            self._output_writer.close(wait=not self.backend.outage)
+        if self._sender:
+            self._sender.close()
+        self.memory.save()
+        self.backend.close()
+
+    # Results
+
+    def record(
+        self, candidate: Candidate, run: Run, state: SlotState | None = None, *, is_in_record: bool = False
+    ) -> None:
+        """In the background: into history and, unless it `is_in_record` already, into the slot record."""
+        event = None
+        if not is_in_record and not self._process.wrapped:
+            event = _event_for(candidate, run, state)
+        # No other server expects these, so none would notice a death, or send an alert again.
+        is_run_by_hand = candidate.is_by_hand and not run.is_skip and bool(self.schedule.alerts)
+        is_plain_slot_that_waits = state is not None and bool(state.waits_for)
+        self.recorder.record(run, event, wakes_fleet=is_run_by_hand or is_plain_slot_that_waits)
+        was_not_planned = candidate.is_owed or candidate.request
+        if run.outcome == Outcome.RUNNING and was_not_planned and self._to_announce is None:
+            self._announce([candidate.job])
         if run.outcome == Outcome.BACKEND_ERROR:
             self.tell_of_backend(run.reason or "")
 
     def deliver(
         self,
-        results: list[Result],
+        events: list[Event],
         releases: list[Write],
         backend: Backend | None = None,
         run: Run | None = None,
     ) -> CronlockError | None:
-        """Writes these now, in this order, or else leaves them to the recorder and says why."""
+        """Writes these now, in this order. If it cannot, it leaves them to the recorder and returns why."""
         try:
-            self.accounts.apply(results, [run] if run else [])
+            if events:
+                self.records.apply(events, [run] if run else [])
             (backend or self.backend).write(*([release] for release in releases))
         except CronlockError as error:
             if run:
-                self.recorder.record(run, None, calls=False)
-            self.recorder.deliver_later(results, releases)
+                self.recorder.record(run)
+            self.recorder.deliver_later(events, releases)
             return error
         if releases and may_write_late():
             self.recorder.deliver_later([], releases)
         return None
-
-    def tell_of_backend(self, trouble: str) -> None:
-        if teller := self._alerts():
-            teller.hear_of_backend(trouble)
 
     @contextmanager
     def storing_output(self, job: Job, run: Run) -> Iterator[list[Reader]]:
@@ -135,59 +151,57 @@ class Connections:
             return
         from cronlock.records.outputs import LiveOutput, OutputWriter
 
-        with self._turn:
-            writer = self._output_writer = self._output_writer or OutputWriter(self.backend.another())
-        writer.watch(output := LiveOutput(run))
+        with self._lock:
+            if self._output_writer is None:
+                self._output_writer = OutputWriter(self.backend.another())
+        output = LiveOutput(run)
+        self._output_writer.watch(output)
         try:
             yield [output.add]
         finally:
-            writer.end(output)
+            self._output_writer.end(output)
 
-    def close(self) -> None:
-        self.renewer.close()
-        # The tick has waited for a dead backend once already.
-        self.recorder.close(wait=not self.backend.outage)
-        if self._output_writer:
-            self._output_writer.close(wait=not self.backend.outage)
-        if self._teller:
-            self._teller.close()
-        self.seen.save()
-        self.backend.close()
+    # Alerts
+
+    def tell_of_backend(self, trouble: str) -> None:
+        if sender := self._alert_sender():
+            sender.report_backend_error(trouble)
 
     def _tell_of(self, job_id: str) -> None:
-        if teller := self._alerts():
-            teller.hear_of(job_id)
+        if sender := self._alert_sender():
+            sender.queue_job(job_id)
 
-    def _alerts(self) -> "AlertSender | None":
+    def _alert_sender(self) -> "AlertSender | None":
         if not self.schedule.alerts or self._process.wrapped:
             return None
         from cronlock.alerts.sender import AlertSender
 
-        with self._turn:
-            if not self._teller:
+        with self._lock:
+            if self._sender is None:
                 warn = partial(self._process.listener.warn, None)
-                self._teller = AlertSender(
-                    self.backend.another(), self.schedule, self.seen, self._process.clock.offset, warn
-                )
-            return self._teller
+                offset = self._process.clock.offset
+                self._sender = AlertSender(self.backend.another(), self.schedule, self.memory, offset, warn)
+            return self._sender
+
+    # Telling the fleet of this server
 
     def _announce(self, due: Sequence[Job]) -> None:
-        """Tells the fleet of this server, about once a minute, in the background."""
-        if time.monotonic() >= self._announce_at:
-            self._due_jobs = due
+        """About once a minute, in the background."""
+        if time.monotonic() >= self._next_announcement:
+            self._to_announce = due
             self.recorder.wake()
 
-    def _chores(self, backend: Backend) -> None:
-        with self._turn:
-            due, self._due_jobs = self._due_jobs, None
+    def _send_announcement(self, backend: Backend) -> None:
+        with self._lock:
+            due = self._to_announce
             if due is None:
                 return
-            self._announce_at = time.monotonic() + _ANNOUNCE_EVERY
-        schedule, wrapped, files = self.schedule, self._process.wrapped, Entries()
-        # A job that is due sooner causes no announcement.
-        after = time.time() + _ANNOUNCE_EVERY
-        timings = {job.timing for job in [*due, *schedule.jobs] if job.enabled}
-        next_due = first_slot_after(timings, after)
+            self._to_announce = None
+            self._next_announcement = time.monotonic() + _ANNOUNCE_EVERY
+        schedule = self.schedule
+        wrapped = self._process.wrapped
+        next_due = _next_due([*due, *schedule.jobs])
+        files = Entries()
         updates = [announcing_server(backend, None if wrapped else schedule, self._needs_restart, next_due)]
         if wrapped:
             updates.append(announcing_exec(backend, wrapped))
@@ -197,3 +211,18 @@ class Connections:
         for clash in name_clashes(files, schedule.path):
             self._process.listener.warn(None, clash)
         backend.call(lambda store: store.sweep())
+
+
+def _event_for(candidate: Candidate, run: Run, state: SlotState | None) -> Event | None:
+    if run.has_begun and not run.is_skip:
+        return began_or_ended(candidate, run)
+    if state or run.outcome in FAILURES:
+        return held_back(candidate, run, state)
+    return None
+
+
+def _next_due(jobs: Sequence[Job]) -> int | None:
+    """When the fleet can expect to hear of this server again. A sooner slot causes no announcement."""
+    after = time.time() + _ANNOUNCE_EVERY
+    timings = {job.timing for job in jobs if job.enabled}
+    return first_slot_after(timings, after)

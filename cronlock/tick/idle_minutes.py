@@ -33,29 +33,36 @@ def remember_idle(
     at: bool,
     until: float = math.inf,
 ) -> None:
-    """`at`: the arguments, not the clock, gave the tick. From `until` on, the backend has to be asked."""
-    jobs = [job for job in jobs if job.enabled]
+    """`at` says that the arguments, not the clock, gave the tick. From `until` on, a tick has work to do."""
     if schedule.problems or (at and until < math.inf):
         return
     if any(os.path.abspath(path).startswith("/dev/") for path in schedule.sources):
-        return
-    busy = [False] * (1 if at else _MINUTES_AHEAD)
-    for timing in {job.timing for job in jobs}:
-        for slot in timing.slots(tick, tick + len(busy) * MINUTE):
-            busy[(slot - tick) // MINUTE] = True
-    del busy[int(min(until - tick, len(busy) * MINUTE) // MINUTE) :]
+        return  # A pipe cannot be read again to see whether it has changed.
+    minutes = 1 if at else _MINUTES_AHEAD
+    if until < tick + minutes * MINUTE:
+        minutes = int(until - tick) // MINUTE
+    busy = _busy_minutes(jobs, tick, minutes)
+    first_minute = None if at else tick // MINUTE
     variables = sorted({*_VARIABLES, *schedule.variables_used})
     with suppress(OSError):
         files = _files(schedule)
-        idle.write_idle_minutes(
-            arguments, None if at else tick // MINUTE, busy, variables, files, schedule.globs
-        )
+        idle.write_idle_minutes(arguments, first_minute, busy, variables, files, schedule.globs)
+
+
+def _busy_minutes(jobs: Sequence[Job], tick: int, minutes: int) -> list[bool]:
+    """For each of that many minutes from this tick on, whether any job has a slot in it."""
+    busy = [False] * minutes
+    for timing in {job.timing for job in jobs if job.enabled}:
+        for slot in timing.slots(tick, tick + minutes * MINUTE):
+            busy[(slot - tick) // MINUTE] = True
+    return busy
 
 
 def _files(schedule: Schedule) -> idle.Files:
     # The bytes that were parsed, not the files as they are now: those may have changed since.
     files: idle.Files = dict(schedule.sources)
     files |= {**schedule.zone_files, undelivered_folder(schedule): None}
+    # A file that appears in a place which is searched earlier would take the schedule's place.
     places = list(map(os.path.normpath, candidates(None)))
     if schedule.path in places:
         files.update(dict.fromkeys(places[: places.index(schedule.path)]))

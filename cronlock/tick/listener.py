@@ -3,10 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cronlock.accounts.seen_here import SeenHere
+from cronlock.machine import server_name
 from cronlock.records.run import Outcome, Run
 from cronlock.running.shutdown import Shutdown
+from cronlock.slots.local import Local
 from cronlock.tick.plan import Clock
+from cronlock.tracking.memory import ServerMemory
 
 
 class Listener:
@@ -34,11 +36,16 @@ class Process(NamedTuple):
     # Where foreground jobs' stdout goes. None if nobody reads this process's streams.
     stdout: int | None
     # If it has read the state folder already.
-    seen: SeenHere | None = None
+    memory: ServerMemory | None = None
     # The name of the one job of `exec`, which gets the caller's own streams.
     wrapped: str | None = None
     # True for `work`, which outlasts its ticks.
     stays: bool = False
+
+    def local(self) -> Local:
+        """What this process knows at this moment, for `decide`."""
+        signal = self.shutdown.signal
+        return Local(self.clock.now(), server_name(), stopped_by=signal.name if signal else None)
 
 
 class WaitsLast(Listener):

@@ -1,15 +1,16 @@
-"""What is due in a stretch of time. It needs neither the backend nor a process."""
+"""What is due in a span of time. It needs neither the backend nor a process."""
 
 import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from cronlock.accounts.seen_here import SeenHere
 from cronlock.calendar.timing import Timing
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.rules import Due, due_for, takes_turns
+from cronlock.slots.candidates import Candidate, DueSlot, runs_in_order, scheduled_slot
+from cronlock.slots.decisions import CheckAgain, Decision, Wait
 from cronlock.slots.timetable import jitter_of
+from cronlock.tracking.memory import ServerMemory
 
 
 class Clock(NamedTuple):
@@ -21,78 +22,112 @@ class Clock(NamedTuple):
         return time.time() + self.offset
 
 
-class Group(NamedTuple):
-    """What is decided together: slots that are due, and jobs whose accounts are worth a look."""
+class Checklist(NamedTuple):
+    """What is decided together: some candidates, and some jobs that may be owed a slot or have a request."""
 
-    dues: list[Due]
+    candidates: list[Candidate]
     jobs: list[Job]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.candidates and not self.jobs
 
 
 class Plan(NamedTuple):
     start: int
-    dues: list[Due]
-    # The jobs whose accounts are worth a look. Any of them may be owed an earlier slot.
+    candidates: list[Candidate]
+    # The jobs whose slot records must be checked. Any of them may be owed an earlier slot.
     jobs: list[Job]
-    # Whether it is the minute's tick, which also sees to what concerns no one slot.
+    # Whether it is the minute's tick, which also does the housekeeping.
     is_tick: bool = True
     # The ids of the jobs that the command line picked, if it did.
     only: frozenset[str] | None = None
 
     @property
     def is_empty(self) -> bool:
-        return not self.dues and not self.jobs
+        return not self.candidates and not self.jobs
 
-    def split(self) -> tuple["Plan", "Plan"]:
-        """For `run` itself, and for its supervisor."""
+    def includes(self, job_id: str) -> bool:
+        return not self.only or job_id in self.only
 
-        def part(background: bool) -> Plan:
-            dues = [due for due in self.dues if due.job.run_in_background == background]
-            jobs = [job for job in self.jobs if is_for_supervisor(job) == background]
-            return self._replace(dues=dues, jobs=jobs, is_tick=self.is_tick and not background)
+    def without_background(self) -> "Plan":
+        """The part for `run` itself."""
+        candidates = [each for each in self.candidates if not each.job.run_in_background]
+        jobs = [job for job in self.jobs if not is_for_supervisor(job)]
+        return self._replace(candidates=candidates, jobs=jobs)
 
-        return part(False), part(True)
+    def only_background(self) -> "Plan":
+        """The part for its supervisor."""
+        candidates = [each for each in self.candidates if each.job.run_in_background]
+        jobs = [job for job in self.jobs if is_for_supervisor(job)]
+        return self._replace(candidates=candidates, jobs=jobs, is_tick=False)
 
 
 def is_for_supervisor(job: Job) -> bool:
-    """Whether a look at its account may start a job in the background."""
+    """Whether a check of its slot record may start a job in the background."""
     return job.run_in_background and (job.can_be_owed or job.on_request)
 
 
-def due_slots(jobs: Sequence[Job], start: int, end: int) -> list[Due]:
+def due_slots(jobs: Sequence[Job], start: int, end: int) -> list[Candidate]:
+    # Many jobs share a timing, whose slots are then worked out once.
     slots: dict[Timing, list[int]] = {}
-    dues = []
+    candidates: list[Candidate] = []
     for job in jobs:
-        if job.enabled:
-            if job.timing not in slots:
-                slots[job.timing] = list(job.timing.slots(start, end))
-            dues += [due_for(job, slot, "due", jitter_of(job, slot)) for slot in slots[job.timing]]
-    return dues
+        if not job.enabled:
+            continue
+        if job.timing not in slots:
+            slots[job.timing] = list(job.timing.slots(start, end))
+        for slot in slots[job.timing]:
+            candidates.append(scheduled_slot(job, slot, jitter_of(job, slot)))
+    return candidates
 
 
-def arrange(plan: Plan) -> tuple[list[Due], Group, list[Group]]:
-    """What waits for its own moment, what starts at once, and what takes turns in the file's order."""
-    at_once = [due for due in plan.dues if not due.is_timed]
-    decided = {due.job.name for due in at_once if due.rules.begins_if}
-    others = [job for job in plan.jobs if job.name not in decided]
-    turns = [(due.job, Group([due], [])) for due in at_once if takes_turns(due.job)]
-    turns += [(job, Group([], [job])) for job in others if takes_turns(job) and job.can_be_owed]
-    beside = Group(
-        [due for due in at_once if not takes_turns(due.job)],
-        [job for job in others if not (takes_turns(job) and job.can_be_owed)],
-    )
-    in_order = [group for _, group in sorted(turns, key=lambda pair: pair[0].position)]
-    return [due for due in plan.dues if due.is_timed], beside, in_order
-
-
-def together(groups: Sequence[Group]) -> Group:
-    return Group(
-        [due for group in groups for due in group.dues], [job for group in groups for job in group.jobs]
-    )
-
-
-def jobs_to_look_at(
-    schedule: Schedule, seen: SeenHere, now: float, only: Collection[str] | None = None
+def jobs_to_check(
+    schedule: Schedule, memory: ServerMemory, now: float, only: Collection[str] | None = None
 ) -> list[Job]:
     """Give `math.inf` for all that are watched."""
-    ids = (job_id for job_id in seen.looks_due(now) if only is None or job_id in only)
-    return list(filter(None, map(schedule.find_by_id, ids)))
+    job_ids = (job_id for job_id in memory.checks_due(now) if only is None or job_id in only)
+    return list(filter(None, map(schedule.find_by_id, job_ids)))
+
+
+def arrange(plan: Plan) -> tuple[list[Candidate], Checklist, list[Checklist]]:
+    """What waits for its own moment, what starts at once, and what runs in the order of the file."""
+    timed = []
+    at_once = Checklist([], [])
+    in_order: list[tuple[float, Checklist]] = []
+    for candidate in plan.candidates:
+        if candidate.is_timed:
+            timed.append(candidate)
+        elif runs_in_order(candidate.job):
+            in_order.append((candidate.job.position, Checklist([candidate], [])))
+        else:
+            at_once.candidates.append(candidate)
+    # What is owed to these is decided together with their due slots.
+    decided = {each.job.name for each in plan.candidates if isinstance(each, DueSlot) and not each.is_timed}
+    for job in plan.jobs:
+        if job.name in decided:
+            continue
+        if runs_in_order(job) and job.can_be_owed:
+            in_order.append((job.position, Checklist([], [job])))
+        else:
+            at_once.jobs.append(job)
+    in_order.sort(key=lambda pair: pair[0])
+    return timed, at_once, [checklist for _, checklist in in_order]
+
+
+def together(checklists: Sequence[Checklist]) -> Checklist:
+    candidates = [candidate for checklist in checklists for candidate in checklist.candidates]
+    jobs = [job for checklist in checklists for job in checklist.jobs]
+    return Checklist(candidates, jobs)
+
+
+def left_to_favourites(decisions: Sequence[Decision]) -> Checklist:
+    """What to decide again once the favourite servers' head start is over."""
+    left = Checklist([], [])
+    for decision in decisions:
+        if isinstance(decision, Wait) and decision.check_again == CheckAgain.AFTER_HEAD_START:
+            if decision.candidate.is_owed:
+                left.jobs.append(decision.candidate.job)
+            else:
+                left.candidates.append(decision.candidate)
+    return left

@@ -23,8 +23,7 @@ from cronlock.threads import in_thread
 from cronlock.tick.listener import Listener, Process
 from cronlock.tick.plan import Clock, Plan, is_for_supervisor
 from cronlock.tick.runner import Runner
-
-HandOver = Callable[[list[Job]], list[Job]]
+from cronlock.tick.wake import HandOver
 
 
 class Supervisor:
@@ -40,27 +39,28 @@ class Supervisor:
         hears_requests: bool,
     ) -> None:
         def supervise(reports: int) -> None:
-            os.close(to_it)
+            os.close(orders_out)
             reporter = _Reporter(reports)
             runner = Runner(schedule, Process(clock, reporter, Shutdown(), None), hand_over)
-            _supervise(runner, plan, from_run, reporter, hears_requests)
+            _supervise(runner, plan, orders_in, reporter, hears_requests)
 
         with suppress(CronlockError):
             open_store(schedule.backend)  # Imports the driver once, for both processes.
-        from_run, to_it = os.pipe()
+        orders_in, orders_out = os.pipe()
         reports = detach(supervise)
-        os.close(from_run)
-        self._orders = open(to_it, "w")  # noqa: SIM115
+        os.close(orders_in)
+        self._orders = open(orders_out, "w")  # noqa: SIM115
         self._listener = listener
         self._patience = 2 * (schedule.backend_timeout + 1)
-        self._started, self._done = threading.Event(), threading.Event()
-        self._turn = threading.Lock()
+        self._started = threading.Event()
+        self._done = threading.Event()
+        self._lock = threading.Lock()
         in_thread(partial(self._relay, reports))
 
     def take_over(self, jobs: list[Job]) -> list[Job]:
-        """Has it look at the background jobs among these, and returns the others."""
+        """Has it check the background jobs among these, and returns the others."""
         if names := [job.name for job in jobs if is_for_supervisor(job)]:
-            with self._turn, suppress(OSError):
+            with self._lock, suppress(OSError):
                 print(json.dumps(names), file=self._orders, flush=True)
         return [job for job in jobs if not is_for_supervisor(job)]
 
@@ -76,7 +76,9 @@ class Supervisor:
     def _relay(self, pipe: int) -> None:
         with open(pipe, "rb") as reports:
             for line in reports:
-                match json.loads(line) if line.endswith(b"\n") else None:
+                if not line.endswith(b"\n"):
+                    continue  # The supervisor died as it wrote this.
+                match json.loads(line):
                     case {"run": fields} if run := Run.from_stored(fields):
                         self._listener.finished(run)
                     case {"warning": [job, message, status]}:
@@ -94,26 +96,31 @@ class Supervisor:
 
 
 def _supervise(runner: Runner, plan: Plan, orders: int, reporter: "_Reporter", hears_requests: bool) -> None:
-    delayed = [due for due in plan.dues if due.delay and not due.job.timing.under_a_minute]
-    for due in delayed:
-        reason = f"it goes for its locks after a jitter of {duration(due.delay)}"
-        reporter.started(Run(due.job.name, due.slot, reason=reason))
-    # After the jitter, `run` has left and nobody would hear of it.
-    if any(due.job.needs_backend for due in delayed):
-        try:
-            runner.connections.backend.read(runner.connections.backend.key("pauses"))
-        except CronlockError as error:
-            reporter.warn(None, str(error), error.status)
+    _report_delayed_jobs(runner, plan, reporter)
     runner.start(plan)
     if hears_requests:
-        runner.hear_requests(lambda job: is_for_supervisor(job) and job.id in (plan.only or [job.id]))
+        runner.hear_requests(lambda job: is_for_supervisor(job) and plan.includes(job.id))
+    # Each line has the names of background jobs that something in `run` has woken.
     with open(orders) as lines:
         for line in lines:
-            runner.wake(json.loads(line))
+            runner.waker.wake(json.loads(line))
     runner.agenda.wait_for_reports()
-    runner.connections.seen.save()
+    runner.connections.memory.save()
     reporter.close()
     runner.finish()
+
+
+def _report_delayed_jobs(runner: Runner, plan: Plan, reporter: "_Reporter") -> None:
+    """After their jitter, `run` has left, and nobody would hear of them or of a dead backend."""
+    delayed = [each for each in plan.candidates if each.delay and not each.job.timing.under_a_minute]
+    for candidate in delayed:
+        reason = f"it goes for its locks after a jitter of {duration(candidate.delay)}"
+        reporter.started(Run(candidate.job.name, candidate.slot, reason=reason))
+    if any(candidate.job.needs_backend for candidate in delayed):
+        try:
+            runner.connections.try_backend()
+        except CronlockError as error:
+            reporter.warn(None, str(error), error.status)
 
 
 def _wait(event: threading.Event, give_up: Callable[[], bool]) -> None:
@@ -127,7 +134,7 @@ class _Reporter(Listener):
     def __init__(self, pipe: int) -> None:
         self._pipe = open(pipe, "wb")  # noqa: SIM115
         self._reported: set[tuple[str, int]] = set()
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
 
     def started(self, run: Run) -> None:
         self._report(replace(run, outcome=Outcome.STARTED))
@@ -146,19 +153,20 @@ class _Reporter(Listener):
         self._send({"warning": [job, message, status]})
 
     def close(self) -> None:
-        with self._turn, suppress(OSError):
+        with self._lock, suppress(OSError):
             self._send("done")
             self._pipe.close()
 
     def _report(self, run: Run) -> None:
-        with self._turn:
-            if not self._pipe.closed and (run.job, run.slot) not in self._reported:
-                if run.outcome != Outcome.WAITING:
-                    self._reported.add((run.job, run.slot))
-                self._send({"run": run.stored()})
+        with self._lock:
+            if self._pipe.closed or (run.job, run.slot) in self._reported:
+                return
+            if run.outcome != Outcome.WAITING:
+                self._reported.add((run.job, run.slot))
+            self._send({"run": run.stored()})
 
     def _send(self, report: Any) -> None:
-        with self._turn, suppress(OSError, ValueError):  # `run` has left, or has heard all it needs.
+        with self._lock, suppress(OSError, ValueError):  # `run` has left, or has heard all it needs.
             self._pipe.write(json.dumps(report).encode() + b"\n")
             self._pipe.flush()
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cronlock.backend.client import Backend
 from cronlock.records.history import RUNS, SKIPS, journals
 from cronlock.records.run import Outcome, Run
-from cronlock.reports.names import id_of, read_named_runs
+from cronlock.reports.names import read_named_runs
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso
 from cronlock.timeline.layout import Bar, Row, Window, lay_out, recent_window, window_since, within
@@ -73,7 +73,7 @@ def read_chart(
 
 
 def _read_forgotten(backend: Backend, schedule: Schedule, jobs: Sequence[str]) -> dict[str, int]:
-    ids = [id_of(schedule, job) for job in jobs]
+    ids = [schedule.id_of(job) for job in jobs]
     both = zip(jobs, journals(backend, RUNS, ids), journals(backend, SKIPS, ids), strict=True)
     slots = {job: max(runs.forgotten_through, skips.forgotten_through) for job, runs, skips in both}
     return {job: slot for job, slot in slots.items() if slot}

@@ -13,10 +13,9 @@ from cronlock.errors import Invalid
 from cronlock.records.pauses import read_pauses
 from cronlock.records.requests import Request
 from cronlock.reports.activity import read_activity
-from cronlock.reports.names import id_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering import pauses, repairs, request_queue, stops
+from cronlock.steering import pauses, request_queue, retries, stops
 from cronlock.steering.risks import storing_risks
 from cronlock.text import count, quoted
 from cronlock.web.fleet import known_jobs
@@ -60,14 +59,14 @@ def retry(backend: Backend, schedule: Schedule) -> Form:
     if not 0 < first <= last <= time.time():
         raise Invalid("this address names no slot of the past")
     server = request.args.get("server") or None
-    plan = repairs.plan_retry(backend, schedule, job, (first, last), server=server)
+    plan = retries.plan_retry(backend, schedule, job, (first, last), server=server)
     # The form sends this back, which shows whether its reader has seen the same list.
     listed = _digest([(each.id, slot) for each, slot in plan.slots])
 
     def submit(by: str) -> Done:
         if request.form.get("listed") != listed:
             raise Invalid("what it would run has changed since you opened this page. Look at the list again")
-        return _store_request(backend, lambda: repairs.submit_retry(backend, schedule, plan, by))
+        return _store_request(backend, lambda: retries.submit_retry(backend, schedule, plan, by))
 
     return Form(job.name, job_url(job.name), {"plan": plan, "listed": listed}, submit if plan.slots else None)
 
@@ -128,7 +127,7 @@ def pause(backend: Backend, schedule: Schedule) -> Form:
 
 def resume(backend: Backend, schedule: Schedule) -> Form:
     name, server, subject, back = _pause_target()
-    job_id = id_of(schedule, name) if name else None
+    job_id = schedule.id_of(name) if name else None
     found = read_pauses(backend).get((job_id, server))
 
     def submit(by: str) -> Done:

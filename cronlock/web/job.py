@@ -16,7 +16,6 @@ from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.activity import Jobs
 from cronlock.reports.explain import Explainer, Explanation
 from cronlock.reports.groups import Group
-from cronlock.reports.names import id_of
 from cronlock.reports.repairs import Repair
 from cronlock.reports.status import STATES, JobState, Status, read_status
 from cronlock.schedule.declared_params import PARAMS
@@ -91,7 +90,7 @@ class Slot(NamedTuple):
         if self.why.verdict == "not_taken":
             return Outcome.MISSED
         if self.why.verdict == "ran":
-            return self.why.fate
+            return self.why.status
         return self.why.verdict
 
 
@@ -200,13 +199,13 @@ def read_job(backend: Backend, schedule: Schedule, name: str, hide_commands: boo
         return None
     recorded = _recorded_slots(history, state)
     times = _slots_to_list(history, recorded, state)
-    explanations = explainer.explain(name, job, times)
+    explanations = explainer.explain(name, times)
     is_on_every_server = job is None or not job.on_one_server
     return view._replace(
         slots=[Slot(at, why, is_on_every_server) for at, why in zip(times, explanations, strict=True)],
         has_older_slots=not recorded.issubset(times),
         timed_runs=_runs_to_plot(history),
-        outputs=read_outputs(backend, id_of(schedule, name)),
+        outputs=read_outputs(backend, schedule.id_of(name)),
     )
 
 

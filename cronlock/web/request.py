@@ -9,7 +9,7 @@ from cronlock.records.requests import Request, read_requests
 from cronlock.records.run import Run
 from cronlock.reports.names import read_named_runs
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.requests import jobs_named_by, with_dependants
+from cronlock.slots.request_rules import jobs_of
 from cronlock.steering.request_queue import as_it_stands, held_back_by
 
 _NEWEST_OF_A_JOB = 120
@@ -33,9 +33,6 @@ def read_request(backend: Backend, schedule: Schedule, request_id: str) -> Reque
 
 
 def _runs_of(backend: Backend, schedule: Schedule, request: Request) -> list[Run]:
-    jobs = jobs_named_by(request, schedule)
-    if request.slots:  # A retry runs what waits for those slots too.
-        jobs = with_dependants(jobs, schedule)
-    names = [job.name for job in jobs]
+    names = [job.name for job in jobs_of(request, schedule)]
     runs = read_named_runs(backend, schedule, names, [RUNS], newest=_NEWEST_OF_A_JOB)
     return [run for run in runs if run.request == request.id]

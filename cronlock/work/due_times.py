@@ -1,68 +1,79 @@
-"""Turns readings of a clock that may stall or step into plans, with no slot twice and no burst."""
+"""Turns a clock that may stall or step into plans, with no slot twice and no burst."""
 
 from collections.abc import Callable, Sequence
 
 from cronlock.calendar.timing import MINUTE
 from cronlock.schedule.job import Job
-from cronlock.slots.rules import Due
+from cronlock.slots.candidates import Candidate
 from cronlock.slots.timetable import tick_of
 from cronlock.text import duration, iso, listed
 from cronlock.tick.plan import Plan, due_slots
 
 # A busy machine can hold a process up this long. Slots within it still run, each of them.
 _HICCUP = 5
-_MOST_STRETCHES = 100
+_MOST_RANGES = 100
+_MOST_NAMES = 5
 
 
 class DueTimes:
     def __init__(self, now: float, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self.next_second = int(now) + 1
-        self._first = True
-        # Stretches, not a high-water mark: after a wrong step far ahead, the right time must work again.
-        self._covered: list[range] = []
+        self._is_first = True
+        # The seconds that have had a plan. These are ranges, and not one latest time: after a wrong step
+        # far ahead, the right time must work again.
+        self._planned: list[range] = []
 
     def plan(self, jobs: Sequence[Job], now: float) -> Plan:
         """What has come due since the last call."""
-        start, end = self.next_second, int(now) + 1
+        end = int(now) + 1
+        has_jumped = end - self.next_second > _HICCUP
+        self._warn_of_step(self.next_second, end)
+        start = max(min(self.next_second, end), end - MINUTE)
+        is_new_minute = self._is_first or tick_of(end - 1) >= start
+        if not is_new_minute:
+            jobs = [job for job in jobs if job.timing.under_a_minute]
+        candidates = [each for each in due_slots(jobs, start, end) if not self._was_planned(each.slot)]
+        if self._is_first:
+            candidates = self._just_missed(jobs, start) + candidates
+        if has_jumped:
+            candidates = _latest_of_each_job(candidates)
+        self._note_planned(start, end)
+        self.next_second = end
+        self._is_first = False
+        earliest = min([end - 1, *(candidate.slot for candidate in candidates)])
+        return Plan(tick_of(earliest), candidates, [], is_tick=is_new_minute)
+
+    def _warn_of_step(self, start: int, end: int) -> None:
         if end < start - 1:
             self._warn(f"the clock went back by {duration(start - end)}. No slot will run again")
-        if jumped := end - start > _HICCUP:
+        elif end - start > _HICCUP:
             self._warn(
                 f"no tick for {duration(end - start)}, since {iso(start)}: the machine slept, or its clock "
                 "was set. Each job runs only its latest slot of the last minute"
             )
-        start = max(min(start, end), end - MINUTE)
-        whole_minute = self._first or -start % MINUTE < end - start
-        all_dues = due_slots(
-            jobs if whole_minute else [job for job in jobs if job.timing.under_a_minute], start, end
-        )
-        dues = [due for due in all_dues if not any(due.slot in stretch for stretch in self._covered)]
-        if self._first:
-            dues = self._just_missed(jobs, start) + dues
-        if jumped:
-            dues = list({due.job.name: due for due in dues}.values())
-        self._cover(start, end)
-        self.next_second, self._first = end, False
-        return Plan(
-            min([tick_of(end - 1), *(tick_of(due.slot) for due in dues)]),
-            dues,
-            [],
-            is_tick=whole_minute,
-        )
 
-    def _just_missed(self, jobs: Sequence[Job], start: int) -> list[Due]:
+    def _just_missed(self, jobs: Sequence[Job], start: int) -> list[Candidate]:
         """A restart across the top of a minute must not lose its slots. Only a claim can make that safe."""
-        jobs = [job for job in jobs if not job.timing.under_a_minute]
         minute = tick_of(start - 1)
-        dues = due_slots(jobs, minute, start)
-        if passed := [due.job.name for due in dues if not due.job.on_one_server and not due.job.catch_up]:
-            names = listed([*passed[:5], *([f"{len(passed) - 5} more"] if passed[5:] else [])])
-            self._warn(f"started after {iso(minute)}, so that slot of {names} is not run")
-        self._cover(minute, start)
-        return [due for due in dues if due.job.on_one_server]
+        candidates = due_slots([job for job in jobs if not job.timing.under_a_minute], minute, start)
+        lost = [each.job.name for each in candidates if not each.job.on_one_server and not each.job.catch_up]
+        if len(lost) > _MOST_NAMES:
+            lost = [*lost[:_MOST_NAMES], f"{len(lost) - _MOST_NAMES} more"]
+        if lost:
+            self._warn(f"started after {iso(minute)}, so that slot of {listed(lost)} is not run")
+        self._note_planned(minute, start)
+        return [candidate for candidate in candidates if candidate.job.on_one_server]
 
-    def _cover(self, start: int, end: int) -> None:
-        if self._covered and self._covered[-1].stop == start:
-            start = self._covered.pop().start
-        self._covered = [*self._covered[-_MOST_STRETCHES:], range(start, end)]
+    def _was_planned(self, slot: int) -> bool:
+        return any(slot in seconds for seconds in self._planned)
+
+    def _note_planned(self, start: int, end: int) -> None:
+        if self._planned and self._planned[-1].stop == start:
+            start = self._planned.pop().start
+        self._planned = [*self._planned[-_MOST_RANGES:], range(start, end)]
+
+
+def _latest_of_each_job(candidates: list[Candidate]) -> list[Candidate]:
+    latest = {candidate.job.name: candidate for candidate in candidates}
+    return list(latest.values())

@@ -5,14 +5,16 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from cronlock.backend.client import Backend
 from cronlock.errors import CronlockError
 from cronlock.records.servers import signing_off
 from cronlock.records.state_files import undelivered_folder
 from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.listener import Listener, Process
-from cronlock.tick.plan import Clock, jobs_to_look_at
+from cronlock.tick.plan import Clock, Plan, jobs_to_check
 from cronlock.tick.runner import Runner
+from cronlock.tracking.memory import ServerMemory
 from cronlock.work.due_times import DueTimes
 from cronlock.work.reloader import Reloader
 
@@ -22,28 +24,44 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
     shutdown = Shutdown()
     due_times = DueTimes(time.time(), lambda message: listener.warn(None, message))
     reloader = Reloader(schedule, reload, listener)
-    runner, followed = Runner(schedule, Process(Clock(), listener, shutdown, stdout, stays=True)), None
-    seen = runner.connections.seen
+    runner = Runner(schedule, Process(Clock(), listener, shutdown, stdout, stays=True))
+    memory = runner.connections.memory
+    followed = None
     while not shutdown.signal:
         time.sleep(min(1, max(0, due_times.next_second - time.time())))
-        plan = due_times.plan((schedule := reloader.schedule).jobs, now := time.time())
-        if has_changed := schedule is not followed:
-            seen.follow(followed := schedule)
+        schedule = reloader.schedule
+        now = time.time()
+        plan = due_times.plan(schedule.jobs, now)
+        has_changed = schedule is not followed
+        if has_changed:
+            followed = schedule
+            memory.follow(schedule)
             runner.connections.follow(schedule, reloader.needs_restart)
         if plan.is_tick:
-            # Unlike `run`, it has its connection already, and so can afford to read the calls every minute.
-            is_called_or_behind = (
-                schedule.alerts or schedule.takes_requests or os.path.exists(undelivered_folder(schedule))
-            )
-            has_loose_ends = seen.next_look() <= now or schedule.problems or is_called_or_behind
-            plan = plan._replace(
-                jobs=jobs_to_look_at(schedule, seen, now), is_tick=bool(plan.dues or has_loose_ends)
-            )
-        if not shutdown.signal and (has_changed or plan.is_tick or not plan.is_empty):
-            runner.start(plan._replace(is_tick=plan.is_tick or has_changed))
-        if not shutdown.signal and schedule.takes_requests and not plan.is_tick:
+            plan = _for_new_minute(plan, schedule, memory, now)
+        if shutdown.signal:
+            break
+        if has_changed:
+            runner.start(plan._replace(is_tick=True))
+        elif plan.is_tick or not plan.is_empty:
+            runner.start(plan)
+        if schedule.takes_requests and not plan.is_tick:
             runner.hear_requests()
     runner.finish()
-    if not (backend := runner.connections.backend).outage:
+    _sign_off(runner.connections.backend)
+
+
+def _for_new_minute(plan: Plan, schedule: Schedule, memory: ServerMemory, now: float) -> Plan:
+    """With the jobs that must be checked, and with the housekeeping only if that may have work."""
+    # Unlike `run`, it has its connection already, and so can afford to read the wake-ups every minute.
+    may_be_woken = schedule.alerts or schedule.takes_requests
+    has_undelivered = os.path.exists(undelivered_folder(schedule))
+    has_loose_ends = has_undelivered or schedule.problems or memory.next_check() <= now
+    is_tick = bool(plan.candidates or may_be_woken or has_loose_ends)
+    return plan._replace(jobs=jobs_to_check(schedule, memory, now), is_tick=is_tick)
+
+
+def _sign_off(backend: Backend) -> None:
+    if not backend.outage:
         with suppress(CronlockError), closing(backend.another()) as last:
             last.update(signing_off(last))

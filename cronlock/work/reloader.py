@@ -1,6 +1,7 @@
 """Holds the last good schedule for `work`. It has a thread of its own, so that parsing delays no slot."""
 
 import glob
+import math
 import os
 import stat
 import time
@@ -15,9 +16,9 @@ from cronlock.text import count, listed
 from cronlock.threads import in_thread
 from cronlock.tick.listener import Listener
 
-_LOOK_EVERY = 0.5
-# Half of a file that is being written may well be valid, so it must stay the same for this many looks.
-_LOOKS_UNCHANGED = 4
+_READ_EVERY = 0.5
+# Half of a file that is being written may well be valid, so it must stay the same for this many reads.
+_READS_UNCHANGED = 4
 # A broken schedule may be cured by a file that is not watched yet, such as a new env_file.
 _RETRY_EVERY = 60
 _FIXED = ["backend", "namespace", "backend_timeout"]
@@ -30,31 +31,38 @@ class Reloader:
         self.schedule = schedule
         # The settings that have changed in the file, and that only a restart can follow.
         self.needs_restart: str | None = None
+        # The files as they were at the last try, and when to try them again although they are unchanged.
+        self._tried: Files = {}
+        self._retry_at = math.inf
         self._adopt(schedule, "ticking for")
         in_thread(self._watch)
 
     def _watch(self) -> None:
-        tried: Files = dict(self.schedule.sources)
-        previous, unchanged_for, retry_at = tried, 0, float("inf")
+        previous: Files = dict(self.schedule.sources)
+        unchanged_for = 0
         while True:
-            time.sleep(_LOOK_EVERY)
+            time.sleep(_READ_EVERY)
             contents = self._contents()
-            previous, unchanged_for = contents, unchanged_for + 1 if contents == previous else 0
-            is_new = contents != tried or time.monotonic() > retry_at
-            if is_new and unchanged_for >= _LOOKS_UNCHANGED and not _is_open_for_writing(contents):
-                try:
-                    new = self._reload_without_new_errors()
-                    # It changed again after that last look.
-                    if any(contents.get(path, data) != data for path, data in new.sources.items()):
-                        continue
-                    self._adopt(new, "reloaded")
-                    tried, retry_at = dict(new.sources), float("inf")
-                except Exception as error:
-                    self._listener.warn(None, f"{error}\nThe last good schedule stays in force")
-                    tried, retry_at = contents, time.monotonic() + _RETRY_EVERY
+            unchanged_for = unchanged_for + 1 if contents == previous else 0
+            previous = contents
+            is_worth_trying = contents != self._tried or time.monotonic() > self._retry_at
+            if is_worth_trying and unchanged_for >= _READS_UNCHANGED and not _is_open_for_writing(contents):
+                self._try(contents)
+
+    def _try(self, contents: Files) -> None:
+        try:
+            new = self._reload_without_new_errors()
+            if any(contents.get(path, data) != data for path, data in new.sources.items()):
+                return  # It has changed again since it was last read.
+            self._adopt(new, "reloaded")
+        except Exception as error:
+            self._listener.warn(None, f"{error}\nThe last good schedule stays in force")
+            self._tried = contents
+            self._retry_at = time.monotonic() + _RETRY_EVERY
 
     def _reload_without_new_errors(self) -> Schedule:
-        new, old = self._reload(), self.schedule
+        new = self._reload()
+        old = self.schedule
         # A job that was broken before is no reason to hold back the others' changes.
         if new.broken_names - old.broken_names or len(new.problems) > len(old.problems):
             raise CronlockError("\n".join(new.problems))
@@ -67,7 +75,10 @@ class Reloader:
         changed = [name for name in _FIXED if getattr(schedule, name) != getattr(self.schedule, name)]
         for name in changed:
             setattr(schedule, name, getattr(self.schedule, name))
-        self.needs_restart, self.schedule = listed(changed) if changed else None, schedule
+        self.needs_restart = listed(changed) if changed else None
+        self.schedule = schedule
+        self._tried = dict(schedule.sources)
+        self._retry_at = math.inf
         for message in [*schedule.problems, f"{verb} {schedule.path}: {count(len(schedule.jobs), 'job')}"]:
             self._listener.warn(None, message)
         if changed:
@@ -82,9 +93,8 @@ class Reloader:
         for path in contents:
             with suppress(OSError):
                 contents[path] = read_if_present(path)
-        return {
-            path: data for path, data in contents.items() if data is not None or path in self.schedule.sources
-        }
+        known = self.schedule.sources
+        return {path: data for path, data in contents.items() if data is not None or path in known}
 
 
 def _matching(pattern: str) -> list[str]:

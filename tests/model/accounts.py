@@ -267,7 +267,7 @@ def _must_run(truth, file, job, slot):
         or not truth.has_stayed(name, slot)
     ):
         return False
-    if fleet.refusals.get((name, slot)) or any(each.kind == "version 0.1" for each in fleet.servers):
+    if fleet.refusals.get((name, slot)) or any(each.kind == "claims only" for each in fleet.servers):
         return False
     can_be_owed, versions = file.can_be_owed(job), truth.versions(name, slot - MINUTE - truth.margin)
     has_catch_up = all(each and each.within for each in versions)

@@ -207,9 +207,9 @@ def store_goes_back(fleet):
     fleet.simulation.at(instant, partial(_lose_data, fleet, snapshot, can_tell))
 
 
-def only_the_old_server_ticks(fleet):
+def only_claims_for_a_while(fleet):
     def stop_the_others():
         for server in fleet.servers:
-            server.down_until = fleet.trouble_ends * (server.kind != "version 0.1")
+            server.down_until = fleet.trouble_ends * (server.kind != "claims only")
 
     fleet.simulation.at(NOON - 2 * MINUTE, stop_the_others)

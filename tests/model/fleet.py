@@ -31,7 +31,7 @@ class Disk(NamedTuple):
 
 
 class Server:
-    """It runs `cron`, `work` or `version 0.1`."""
+    """It runs `cron`, `work` or `claims only`."""
 
     def __init__(self, name, folder, kind="cron", is_container=False, clock_ahead=0):
         self.name, self.kind, self.is_container, self.clock_ahead = name, kind, is_container, clock_ahead
@@ -274,7 +274,7 @@ class Fleet:
         elif server.kind == "cron":
             process = self.start(server, programs.tick)
         else:
-            process = self.start(server, programs.tick_of_first_release, self)
+            process = self.start(server, programs.tick_with_claims_only, self)
         if process:
             self.ticks.append(Tick(minute, now, process, server.file))
 

@@ -1,4 +1,4 @@
-"""What a simulated process runs: a real command of cronlock, or a tick as version 0.1 makes it."""
+"""What a simulated process runs: a real command of cronlock, or a tick that writes no slot record."""
 
 from contextlib import closing, suppress
 
@@ -35,8 +35,11 @@ def withdraw(request_id):
         request_queue.withdraw(backend, schedule, request_queue.find_request(backend, request_id), "somebody")
 
 
-def tick_of_first_release(fleet):
-    """A long claim, then the lease, then the command. It knows nothing of slot records."""
+def tick_with_claims_only(fleet):
+    """A long claim, then the lease, then the command, and never a slot record.
+
+    That is the worst case of a server whose file lacks `catch_up`, which writes the record only afterwards.
+    """
     start, backend = int(Time.time() // MINUTE * MINUTE), Backend("redis://127.0.0.1", "default")
     for job in fleet.simulation.process.file.jobs.values():
         slot = job.latest(start)

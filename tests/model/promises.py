@@ -33,17 +33,17 @@ def play(scenario, seed):
 
 def _play(fleet):
     simulation = fleet.simulation
-    # Beside an older server, all that is promised is that each slot runs once, and that no alert is false.
-    is_all_new = all(server.kind != "version 0.1" for server in fleet.servers)
+    # Beside a server that leaves only claims, each slot must still run once, and no alert be false.
+    all_keep_records = all(server.kind != "claims only" for server in fleet.servers)
     fleet.prepare()
-    if is_all_new and fleet.random.random() < 0.3:
+    if all_keep_records and fleet.random.random() < 0.3:
         simulation.run_until(fleet.random.uniform(fleet.trouble_begins, fleet.calm_ends - MINUTE))
         check_views(Truth(fleet), Views(fleet))
     simulation.run_until(fleet.end)
     truth, views = Truth(fleet), Views(fleet)
     check_commands(truth)
     check_alerts(truth)
-    if is_all_new:
+    if all_keep_records:
         check_nothing_is_lost(truth, views.file)
         check_views(truth, views)
         check_all_is_told(truth, views)

@@ -37,8 +37,8 @@ def containers(fleet):
     return [{"is_container": True}] * 2
 
 
-def beside_version_0_1(fleet):
-    return [{}, {"kind": "version 0.1"}]
+def beside_claims_only(fleet):
+    return [{}, {"kind": "claims only"}]
 
 
 class Scenario(NamedTuple):
@@ -230,16 +230,16 @@ AT_RANDOM = {
         file=partial(_waits_for, Job("bill", 60, 2, items=("acme", "globex"))),
         calm_ticks=6,
     ),
-    "version 0.1": Scenario(
+    "beside claims only": Scenario(
         File([_BACKUP, _hourly("mail", offset=1, within=HOUR), Job("sync", 2, overlap="skip")]),
-        servers=beside_version_0_1,
+        servers=beside_claims_only,
         lonely_ticks=0,
     ),
-    "upgrade undone for hours": Scenario(
+    "claims only, for hours": Scenario(
         File([_BILLING._replace(period=60)]),
-        [events.only_the_old_server_ticks],
+        [events.only_claims_for_a_while],
         at_random([lost_message]),
-        beside_version_0_1,
+        beside_claims_only,
         ticks_every=HOUR,
         calm_ticks=2,
         lonely_ticks=0,
@@ -286,8 +286,8 @@ AT_EACH_STEP = {
     "cut off": _one_fault(_BACKUP, cut_off),
     "sigterm": _one_fault(_BACKUP, sigterm),
     "freeze until the next tick": _one_fault(_BACKUP, freeze),
-    "freeze beside version 0.1": _one_fault(
-        _BACKUP, freeze, servers=beside_version_0_1, longest_fault=2, lonely_ticks=0
+    "freeze beside claims only": _one_fault(
+        _BACKUP, freeze, servers=beside_claims_only, longest_fault=2, lonely_ticks=0
     ),
     "freeze until the claim has expired": _one_fault(
         _BILLING._replace(period=60, in_background=True),

@@ -30,7 +30,6 @@ from tests.model.jobs import PATH, TICK, instant_of
 from tests.model.store import SimulatedStore
 
 _PACKAGES = [
-    "accounts",
     "alerts",
     "backend",
     "cli",
@@ -39,6 +38,8 @@ _PACKAGES = [
     "slots",
     "steering",
     "tick",
+    "tick.acquire",
+    "tracking",
     "work",
 ]
 _OTHERS = ["idle", "text", "threads", "schedule.load"]

@@ -1,20 +1,24 @@
 """The real commands on simulated servers. `python -m tests.model --help` says how to play more seeds."""
 
+from dataclasses import replace
+
 import pytest
 
-from cronlock.accounts import look
-from cronlock.accounts.seen_here import SeenHere
 from cronlock.alerts import incident
 from cronlock.records.incidents import AlertRecord
 from cronlock.records.leases import Lease
 from cronlock.records.run import Outcome
-from cronlock.slots import decide, reasons, upkeep
-from cronlock.slots.account import Account
-from cronlock.slots.reading import Proof
+from cronlock.slots import decide, reconcile, trouble_rules
+from cronlock.slots.decide import reasons
+from cronlock.slots.events import Began
 from cronlock.slots.record import SlotRecord
-from cronlock.tick import take
+from cronlock.slots.tracked import TrackedJob
+from cronlock.tick.acquire import by_claim, by_record, by_request, locks
+from cronlock.tick.acquire.by_record import WonByRecord
+from cronlock.tick.acquire.locks import Locks
 from cronlock.tick.recorder import Recorder
-from cronlock.tick.take import Locks
+from cronlock.tracking import commit, load
+from cronlock.tracking.memory import ServerMemory
 from tests.model.faults import STEPS
 from tests.model.promises import play
 from tests.model.scenarios import AT_EACH_STEP, AT_RANDOM, SCENARIOS
@@ -42,38 +46,53 @@ def _nothing(*_, **__):
 
 
 def _claims_for(fixed):
-    def lease(key, value, seconds, *others, **named):
-        return Lease(key, value, fixed if ":claim:" in key else seconds, *others, **named)
+    def lease(key, value, seconds):
+        return Lease(key, value, fixed)
 
     return lease
 
 
-def _begin_without_counting(record, result, reruns=0, real=SlotRecord.begin):
-    real(record, result)
+def _begin_without_counting(record, events, real=by_record.apply):
+    return real(record, [each._replace(reruns=0) if isinstance(each, Began) else each for each in events])
 
 
-def _stay_in_the_queue(queue, waiting, leaving, real=take.queue_update):
+def _stay_in_the_queue(queue, waiting, leaving, real=locks.queue_update):
     return real(queue, waiting, set())
 
 
-def _with_reading(change, real=upkeep.bring_up_to_date):
-    def bring_up_to_date(account, reading):
-        change(account, reading)
-        return real(account, reading)
-
-    return look, "bring_up_to_date", bring_up_to_date
+def _has_the_same_id(locks, record):
+    return record.id == locks._record.id
 
 
-def _without_runs(account, reading):
-    reading.proofs[account.name] = Proof([], [])
+def _as_if_just_read(tracked, snapshot, age, real=reconcile.follow_schedule):
+    real(tracked, snapshot, 0)
+
+
+def _with_evidence(change, real=load.with_evidence):
+    """`change` gets the snapshot, and returns fields of its evidence."""
+
+    def with_evidence(*arguments):
+        snapshot = real(*arguments)
+        return snapshot._replace(evidence=snapshot.evidence._replace(**change(snapshot)))
+
+    return load, "with_evidence", with_evidence
+
+
+def _all_runs_are_silent(snapshot):
+    return {
+        "silent_runs": {run.run_id for each in snapshot.tracked.values() for run in each.record.open_runs}
+    }
 
 
 def _without_reason(reason):
     return decide, "REASONS", [each for each in reasons.REASONS if each is not reason]
 
 
-def _ignore_events(event, real=SlotRecord.add_trouble):
-    return SlotRecord, "add_trouble", lambda record, new: new.event == event or real(record, new)
+def _never_news(event, real=trouble_rules._counted):
+    def counted(record, old, new):
+        return new if new.event == event else real(record, old, new)
+
+    return trouble_rules, "_counted", counted
 
 
 def _post_twice(record, *news, real=AlertRecord.post, **named):
@@ -81,8 +100,8 @@ def _post_twice(record, *news, real=AlertRecord.post, **named):
         real(record, *news, **named)
 
 
-def _as_if_it_waited(backend, request_id, change, real=take.change_request):
-    return real(backend, request_id, lambda old: change(old._replace(state=Outcome.WAITING)))
+def _as_if_it_waited(backend, request, change, real=by_request.change_request):
+    return real(backend, request, lambda old: change(replace(old, state=Outcome.WAITING)))
 
 
 _BUT_THE_PLACE = property(
@@ -96,62 +115,68 @@ _TWICE, _LOST, _SILENT = "never twice", "nothing owed is lost", "no slot ends in
 # For each guard: what replaces it, the scenario that shows the harm, and the promise that is then broken.
 GUARDS = {
     "the record's check at begin": (
-        (take, "may_begin", lambda *_: True),
+        (WonByRecord, "_is_still_free", _has_the_same_id),
         "freeze until the claim has expired",
         _TWICE,
     ),
-    "the short claim": ((take, "Lease", _claims_for(3600)), "crash", _LOST),
+    "the short claim": ((by_record, "Lease", _claims_for(3600)), "crash", _LOST),
     "the record's id": (
         (SlotRecord, "renew_id", lambda record: setattr(record, "id", "same")),
         "freeze until the store has a new record",
         _TWICE,
     ),
-    "the age of a reading": (
-        _with_reading(lambda _, reading: setattr(reading, "age", 0)),
+    "the age of a snapshot": (
+        (reconcile, "follow_schedule", _as_if_just_read),
         "freeze until the store has forgotten",
         _TWICE,
     ),
-    "the remembered revision": ((SeenHere, "revision_of", lambda *_: 0), "old snapshot", _TWICE),
+    "the remembered revision": ((ServerMemory, "revision_of", lambda *_: 0), "old snapshot", _TWICE),
     "asking the store whether it went back": (
         (SimulatedStore, "restored_ago", _nothing),
         "old snapshot and new containers",
         _TWICE,
     ),
-    "runs known only from history": (_with_reading(_without_runs), "upgrade undone for hours", _TWICE),
-    "the claim that version 0.1 sees": ((take, "Lease", _claims_for(40)), "version 0.1", _TWICE),
-    "giving back": ((Locks, "give_back", _nothing), "sigterm", _LOST),
+    "runs known only from history": (
+        _with_evidence(lambda _: {"history": {}}),
+        "claims only, for hours",
+        _TWICE,
+    ),
+    "the lasting claim": ((by_claim, "Lease", _claims_for(40)), "beside claims only", _TWICE),
+    "giving back": ((WonByRecord, "give_back", _nothing), "sigterm", _LOST),
     "results kept on disk": (
         (Recorder, "deliver_left_over", _nothing),
         "cut off",
         f"{_LOST}|no result is lost",
     ),
     "noticing a death": (
-        _with_reading(lambda _, reading: reading.silent.clear()),
+        _with_evidence(lambda _: {"silent_runs": ()}),
         "crash and rerun",
         f"{_LOST}|{_SILENT}",
     ),
     "the heartbeat": (
-        _with_reading(
-            lambda account, reading: reading.silent.update(run.run_id for run in account.record.runs)
-        ),
+        _with_evidence(_all_runs_are_silent),
         "reruns",
         f"{_TWICE}|no false alert|every view is true|the views agree",
     ),
-    "the limit on reruns": ((SlotRecord, "begin", _begin_without_counting), "dies again and again", _TWICE),
-    "leaving the queue": ((take, "queue_update", _stay_in_the_queue), "crowded pool", _LOST),
+    "the limit on reruns": ((by_record, "apply", _begin_without_counting), "dies again and again", _TWICE),
+    "leaving the queue": ((locks, "queue_update", _stay_in_the_queue), "crowded pool", _LOST),
     "needs": (_without_reason(reasons.needs_unmet), "fan-in", "never before its needs"),
     "the place": ((Locks, "leases", _BUT_THE_PLACE), "pool", "never more holders than places"),
     "the lease": ((Locks, "leases", _BUT_THE_LEASE), "short windows", "never more holders than places"),
     "pauses": ((reasons, "pause_of", _nothing), "pauses", "never while paused"),
     "the line for a missed slot": (
-        (look, "write_history", _nothing),
+        (commit, "write_history", _nothing),
         "crash after a missed slot",
         "the views agree",
     ),
-    "the alert for a missed slot": (_ignore_events("missed"), "crash after a missed slot", _SILENT),
-    "the alert for a death": (_ignore_events("died"), "crash", _SILENT),
-    "the alert for a blocked slot": (_ignore_events("blocked"), "a needed job fails", _SILENT),
-    "looking again": ((Account, "next_look", lambda *_, **__: float("inf")), "crash", f"{_LOST}|{_SILENT}"),
+    "the alert for a missed slot": (_never_news("missed"), "crash after a missed slot", _SILENT),
+    "the alert for a death": (_never_news("died"), "crash", _SILENT),
+    "the alert for a blocked slot": (_never_news("blocked"), "a needed job fails", _SILENT),
+    "checking again": (
+        (TrackedJob, "next_check", lambda *_, **__: float("inf")),
+        "crash",
+        f"{_LOST}|{_SILENT}",
+    ),
     "the end of an incident": (
         (incident.Incident, "end", _nothing),
         "crash after a missed slot",
@@ -163,16 +188,16 @@ GUARDS = {
         "no alert twice",
     ),
     "the count of missed slots": (
-        (Account, "count_missed", lambda *_: 0),
+        (TrackedJob, "count_missed", lambda *_: 0),
         "crash after a missed slot",
         "the views agree",
     ),
     "the slots that an edit takes away": (
-        (Account, "left_out", lambda _: iter(())),
+        (TrackedJob, "set_aside_slots", lambda _: []),
         "an edit takes an owed slot away",
         _SILENT,
     ),
-    "taking a request": ((take, "change_request", _as_if_it_waited), "starts", _TWICE),
+    "taking a request": ((by_request, "change_request", _as_if_it_waited), "starts", _TWICE),
 }
 
 

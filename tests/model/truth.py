@@ -178,7 +178,7 @@ class Truth:
         process, until = tick.process, self._busy_until(tick) + MINUTE
         edits = (since for since, _ in process.server.files)
         return (
-            process.server.kind != "version 0.1"
+            process.server.kind != "claims only"
             and tick.at + MOMENT < self.now
             and not process.was_disturbed(tick.at - LEASE, until)
             and not any(

@@ -37,7 +37,7 @@ class Views:
         explainer = Explainer(backend, schedule, clock)
         for name, job in self.file.jobs.items():
             slots = job.slots(fleet.first_tick - MINUTE, fleet.simulation.now)
-            for slot, found in zip(slots, explainer.explain(name, schedule.find(name), slots), strict=True):
+            for slot, found in zip(slots, explainer.explain(name, slots), strict=True):
                 self.why[name, slot] = found
                 fleet.tell(f"why {name} {clock(slot)}: {found.verdict}: {found.words}")
             fleet.tell(f"status: {self.jobs[name]['state']}, metrics: {self.metrics[name]}")

@@ -9,12 +9,13 @@ from tests.tick.test_idle import imported, imports_of_a_tick
 LIBRARIES = """array, bisect, click, dataclasses, difflib, fcntl, fnmatch, gc, graphlib, hashlib, heapq,
 hiredis, json, locale, pwd, queue, resource, shlex, signal, socket, subprocess, urllib.parse, yaml, zlib"""
 # The packages that a tick is made of, and the modules in them that only some schedules or commands need.
-PACKAGES = {"accounts", "backend", "calendar", "records", "running", "schedule", "slots", "tick"}
-ONLY_WHEN_NEEDED = """accounts.pick records.incidents records.outputs running.hook_file running.log_format
-schedule.describe schedule.lint schedule.programs tick.forced tick.requests tick.supervisor"""
-FROM_OTHER_PACKAGES = """__main__ errors idle machine text threads cli cli.group cli.options cli.overview
-cli.progress cli.streams cli.terminal notices notices.notify stores stores._base stores._connected
-stores._redis_errors stores._redis_node stores._redis_url stores._url"""
+PACKAGES = {"backend", "calendar", "records", "running", "schedule", "slots", "tick", "tracking"}
+ONLY_WHEN_NEEDED = """records.incidents records.outputs records.requests running.hook_file running.log_format
+schedule.describe schedule.lint schedule.programs slots.request_rules tick.acquire.by_request
+tick.due_requests tick.forced tick.supervisor tracking.pick"""
+FROM_OTHER_PACKAGES = """__main__ errors idle machine migrations text threads cli cli.group cli.options
+cli.overview cli.progress cli.streams cli.terminal notices notices.notify stores stores._base
+stores._connected stores._redis_errors stores._redis_node stores._redis_url stores._url"""
 
 
 def test_a_tick_with_a_plain_job_due_on_redis_imports_only_what_is_listed(redis_fleet):

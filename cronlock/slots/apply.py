@@ -1,0 +1,190 @@
+"""What each event does to a slot record.
+
+A write is sent again after a lost reply, so an event that is applied twice must change nothing more.
+"""
+
+from collections.abc import Iterable
+
+from cronlock.slots.events import Began, Ended, Event, GivenUp, HeldBack, MarkedDone, NotBegun
+from cronlock.slots.record import OpenRun, SlotRecord, Success
+from cronlock.slots.states import DONE, OPEN, USED_UP, SlotState, SlotStatus
+from cronlock.slots.trouble_rules import add_trouble, note_success
+
+_MOST_OPEN_RUNS = 400
+
+
+def apply(record: SlotRecord, events: Iterable[Event | MarkedDone]) -> SlotRecord:
+    """Returns the record after these events."""
+    record = record.copy()
+    for event in events:
+        apply_in_place(record, event)
+    return record
+
+
+def apply_in_place(record: SlotRecord, event: Event | MarkedDone) -> None:
+    match event:
+        case Began():
+            _began(record, event)
+        case Ended():
+            _ended(record, event)
+        case NotBegun():
+            _not_begun(record, event)
+        case HeldBack():
+            _held_back(record, event)
+        case GivenUp():
+            _given_up(record, event)
+        case MarkedDone():
+            _marked_done(record, event)
+
+
+def _began(record: SlotRecord, event: Began) -> None:
+    if record.has_heard_of(event.run_id):
+        return
+    _, slot = event.slot_range
+    run = OpenRun(
+        slot,
+        event.run_id,
+        event.server,
+        event.trigger,
+        event.at,
+        counts_for_slot=event.counts_for_slot,
+        reruns=event.reruns,
+        is_from_history=event.is_from_history,
+    )
+    if event.counts_for_slot:
+        run = run._replace(state_before=record.states.at(slot), mark=record.marks.at(slot))
+        record.drop_dead_runs(slot)
+        record.use_up_mark(event.slot_range)
+        if event.replaces_success or not record.has_status(slot, DONE):
+            record.set_state(event.slot_range, SlotState(SlotStatus.BEGUN))
+    record.open_runs = [*record.open_runs[-_MOST_OPEN_RUNS:], run]
+
+
+def _ended(record: SlotRecord, event: Ended) -> None:
+    run = record.open_run(event.run_id)
+    if run is None and record.has_heard_of(event.run_id):
+        return
+    record.remember_end(event.run_id)
+    if run:
+        record.open_runs.remove(run)
+    counts_for_slot = event.counts_for_slot and (run is None or run.counts_for_slot)
+    if counts_for_slot:
+        _end_slot(record, event, run)
+    if event.trouble:
+        add_trouble(record, event.trouble)
+    if event.status == SlotStatus.SUCCEEDED and event.ends_trouble:
+        _, slot = event.slot_range
+        success = Success(slot, event.at, event.server)
+        note_success(record, success, leaves_dependants_blocked=event.is_needed and not counts_for_slot)
+
+
+def _end_slot(record: SlotRecord, event: Ended, run: OpenRun | None) -> None:
+    first, slot = event.slot_range
+    has_succeeded = event.status == SlotStatus.SUCCEEDED
+    if has_succeeded:
+        # A success that comes late also spares the slot a rerun or a retry.
+        record.drop_dead_runs(slot)
+        record.use_up_mark(event.slot_range)
+    elif run and event.status == SlotStatus.DIED:
+        # It stays open, for `rerun_if_died`, and for its own result, which may yet come.
+        record.open_runs.append(run._replace(died=True))
+    if has_succeeded or event.replaces_success or not record.has_status(slot, DONE):
+        record.set_state(event.slot_range, SlotState(event.status))
+        if first <= record.owed_from <= slot:
+            record.owed_from = slot + 1
+
+
+def _not_begun(record: SlotRecord, event: NotBegun) -> None:
+    run = record.open_run(event.run_id)
+    if run and run.died:
+        return  # It is about to be run again anyway.
+    if run:
+        _take_beginning_back(record, event, run)
+    elif record.has_heard_of(event.run_id):
+        _take_death_back(record, event)
+    else:
+        # Its `Began` may still be on the way, and must find that the run is over.
+        record.remember_end(event.run_id)
+
+
+def _take_beginning_back(record: SlotRecord, event: NotBegun, run: OpenRun) -> None:
+    record.open_runs.remove(run)
+    if run.reruns:
+        # The death that it was to make good stands again.
+        record.open_runs.append(run._replace(run_id="", reruns=run.reruns - 1, died=True))
+    if run.mark:
+        record.marks.put(event.slot_range, run.mark)
+    has_set_state = run.counts_for_slot and record.has_status(run.slot, {SlotStatus.BEGUN})
+    if has_set_state and not record.running(run.slot):
+        record.set_state(event.slot_range, run.state_before)
+        if not run.mark:
+            record.reopen(run.slot)
+
+
+def _take_death_back(record: SlotRecord, event: NotBegun) -> None:
+    """Its runner was taken for dead before the command began, and lived to say so."""
+    _, slot = event.slot_range
+    if event.trigger not in ("schedule", "catch_up"):
+        return  # The slot had had a run before this one.
+    if not record.spec or not record.spec.is_owed_unseen:
+        return
+    is_its_death = any(trouble.run_id == event.run_id for trouble in record.lasting_troubles)
+    if is_its_death and record.has_status(slot, {SlotStatus.DIED}):
+        record.set_state(event.slot_range, None)
+        record.reopen(slot)
+
+
+def _held_back(record: SlotRecord, event: HeldBack) -> None:
+    _, slot = event.slot_range
+    _note_that_server_ticks(record, event.server, slot)
+    was_blocked = record.has_status(slot, {SlotStatus.BLOCKED})
+    state = _state_after_hold(record, event)
+    if state:
+        record.set_state(event.slot_range, state)
+        if state.status in OPEN and slot >= record.since:
+            record.reopen(slot)
+    # A failure to start is always news. That a slot is blocked is news once.
+    if event.trouble and (event.trouble.run_id or (state and not was_blocked)):
+        add_trouble(record, event.trouble)
+
+
+def _state_after_hold(record: SlotRecord, event: HeldBack) -> SlotState | None:
+    """None if the slot keeps the state that it has."""
+    _, slot = event.slot_range
+    state = event.state
+    if state is None or event.record_id not in (None, record.id):
+        return None
+    old = record.states.at(slot)
+    if old is None:
+        return state
+    if old.status in USED_UP:
+        return None
+    if old.status == SlotStatus.MISSED and state.status in (SlotStatus.WAITING, SlotStatus.BLOCKED):
+        # A runner that comes late may still run a missed slot. If it waited, it would be missed twice.
+        return None
+    return state.replacing(old) if state.status in OPEN else state
+
+
+def _given_up(record: SlotRecord, event: GivenUp) -> None:
+    _, slot = event.slot_range
+    record.use_up_mark(event.slot_range)
+    _note_that_server_ticks(record, event.server, slot)
+    if event.trouble and event.trouble.run_id:
+        add_trouble(record, event.trouble)
+
+
+def _note_that_server_ticks(record: SlotRecord, server: str, slot: int) -> None:
+    """A trouble of one server lasts only for as long as that server ticks."""
+    for place, trouble in enumerate(record.troubles):
+        if trouble.only_there and trouble.server == server:
+            record.troubles[place] = trouble._replace(ticked_for=max(slot, trouble.ticked_for))
+
+
+def _marked_done(record: SlotRecord, event: MarkedDone) -> None:
+    _, slot = event.slot_range
+    if record.running(slot) or record.has_status(slot, DONE):
+        return  # It has begun, or even succeeded, since the command picked it.
+    record.set_state(event.slot_range, SlotState(SlotStatus.MARKED_DONE))
+    record.use_up_mark(event.slot_range)
+    record.drop_dead_runs(slot)
+    note_success(record, Success(slot, round(event.at, 3)))

@@ -1,0 +1,193 @@
+"""What a server or a person did about a slot. `apply.py` says what each event does to the slot record.
+
+In each, the slot is the last second of `slot_range`.
+"""
+
+from typing import NamedTuple
+
+from cronlock.backend.shapes import stored_as
+from cronlock.calendar.slot_map import SlotRange
+from cronlock.records.run import Outcome, Run
+from cronlock.schedule.filters import filtered_here
+from cronlock.schedule.job import Job
+from cronlock.slots.candidates import Candidate, Retry
+from cronlock.slots.states import SlotState, SlotStatus
+from cronlock.slots.timetable import is_ahead, range_of
+from cronlock.slots.trouble import Trouble, blocked, end_of, failure_of
+
+
+@stored_as(job_id="job", slot_range="stretch")
+class Began(NamedTuple):
+    job_id: str
+    slot_range: SlotRange
+    run_id: str
+    server: str = "an unknown server"
+    trigger: str = "schedule"
+    at: float = 0
+    # Whether its result will be the slot's, and whether that replaces an earlier success.
+    counts_for_slot: bool = True
+    replaces_success: bool = False
+    # As in `OpenRun`.
+    reruns: int = 0
+    is_from_history: bool = False
+
+
+@stored_as(job_id="job", slot_range="stretch", status="kind")
+class Ended(NamedTuple):
+    job_id: str
+    slot_range: SlotRange
+    run_id: str
+    # SUCCEEDED, FAILED or DIED
+    status: str
+    trouble: Trouble | None = None
+    server: str = "an unknown server"
+    trigger: str = "schedule"
+    at: float = 0
+    counts_for_slot: bool = True
+    replaces_success: bool = False
+    # False for a success that says nothing about the job's health.
+    ends_trouble: bool = True
+    # Whether other jobs need this one, so that only the slot itself can make its failure good.
+    is_needed: bool = False
+
+
+@stored_as(job_id="job", slot_range="stretch")
+class NotBegun(NamedTuple):
+    """The record may say that this run began, but its runner knows that the command did not."""
+
+    job_id: str
+    slot_range: SlotRange
+    run_id: str
+    trigger: str = "schedule"
+
+
+@stored_as(job_id="job", slot_range="stretch")
+class HeldBack(NamedTuple):
+    """The slot did not begin on this server."""
+
+    job_id: str
+    slot_range: SlotRange
+    run_id: str
+    state: SlotState | None = None
+    trouble: Trouble | None = None
+    server: str = "an unknown server"
+    trigger: str = "schedule"
+    # If the record has another id by now, it has been forgotten, and with it whether the slot has run since.
+    record_id: str | None = None
+
+
+@stored_as(job_id="job", slot_range="stretch")
+class GivenUp(NamedTuple):
+    """A retry cannot run the slot, and goes on without it."""
+
+    job_id: str
+    slot_range: SlotRange
+    run_id: str
+    trouble: Trouble | None = None
+    server: str = "an unknown server"
+    trigger: str = "retry"
+
+
+class MarkedDone(NamedTuple):
+    slot_range: SlotRange
+    at: float
+
+
+# The events of a runner. They can wait in the state folder, if the backend is down.
+Event = Began | Ended | NotBegun | HeldBack | GivenUp
+
+
+def began_or_ended(candidate: Candidate, run: Run) -> Began | Ended:
+    """For a run of this server's that has begun."""
+    if run.outcome == Outcome.RUNNING:
+        return began(candidate, run)
+    return ended(candidate, run)
+
+
+def began(candidate: Candidate, run: Run) -> Began:
+    event = _plain_began(candidate.job.id, candidate.job, run)
+    return event._replace(
+        counts_for_slot=_counts_for_slot(candidate), replaces_success=candidate.replaces_success
+    )
+
+
+def ended(candidate: Candidate, run: Run) -> Ended:
+    job = candidate.job
+    event = _plain_ended(job.id, job, run)
+    counts_for_slot = _counts_for_slot(candidate)
+    trouble = event.trouble
+    if trouble and (not counts_for_slot or is_ahead(candidate.slot, event.at)):
+        trouble = trouble._replace(is_extra=True, request=run.request)
+    return event._replace(
+        trouble=trouble,
+        counts_for_slot=counts_for_slot,
+        replaces_success=candidate.replaces_success,
+        # A forced success on a laptop says nothing about the fleet.
+        ends_trouble=candidate.obeys_guards or not filtered_here(job),
+        is_needed=bool(job.needed_by),
+    )
+
+
+def not_begun(candidate: Candidate, run: Run) -> NotBegun:
+    return NotBegun(candidate.job.id, range_of(candidate.job.timing, run.slot), run.run_id, run.trigger)
+
+
+def held_back(
+    candidate: Candidate, run: Run, state: SlotState | None, record_id: str | None = None
+) -> HeldBack | GivenUp:
+    """For a slot that did not begin on this server. `run` says why."""
+    job = candidate.job
+    trouble = failure_of(run, job)
+    if trouble:
+        state = SlotState(SlotStatus.NOT_STARTED)
+        trouble = trouble._replace(
+            only_there=not candidate.is_by_hand, is_extra=not candidate.counts_for_slot, request=run.request
+        )
+    elif state and state.status == SlotStatus.BLOCKED:
+        trouble = blocked(candidate.slot, state)
+    slot_range = range_of(job.timing, candidate.slot)
+    if isinstance(candidate, Retry):
+        return GivenUp(job.id, slot_range, run.run_id, trouble, run.server)
+    if candidate.is_by_hand:
+        # What holds a backfill back says nothing about its slot.
+        state = None
+    return HeldBack(job.id, slot_range, run.run_id, state, trouble, run.server, run.trigger, record_id)
+
+
+def found_in_history(job_id: str, job: Job, run: Run, *, is_open_in_record: bool) -> Began | Ended:
+    """For a run of which history knows more than the record does."""
+    if run.outcome == Outcome.RUNNING:
+        return _plain_began(job_id, job, run)._replace(is_from_history=True)
+    event = _plain_ended(job_id, job, run)
+    # The failure of a run that the record never knew is old news.
+    return event if is_open_in_record else event._replace(trouble=None)
+
+
+def _plain_began(job_id: str, job: Job, run: Run) -> Began:
+    return Began(job_id, range_of(job.timing, run.slot), run.run_id, run.server, run.trigger, end_of(run))
+
+
+def _plain_ended(job_id: str, job: Job, run: Run) -> Ended:
+    return Ended(
+        job_id,
+        range_of(job.timing, run.slot),
+        run.run_id,
+        _status_after(run),
+        failure_of(run, job),
+        run.server,
+        run.trigger,
+        end_of(run),
+    )
+
+
+def _status_after(run: Run) -> SlotStatus:
+    if run.outcome == Outcome.SUCCEEDED:
+        return SlotStatus.SUCCEEDED
+    if run.outcome == Outcome.DIED:
+        return SlotStatus.DIED
+    return SlotStatus.FAILED
+
+
+def _counts_for_slot(candidate: Candidate) -> bool:
+    """`--force --at` may name a time at which the job has no slot."""
+    return candidate.counts_for_slot and candidate.job.timing.latest(candidate.slot) == [candidate.slot]

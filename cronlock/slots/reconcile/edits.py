@@ -1,0 +1,178 @@
+"""What a change of the schedule does to a slot record.
+
+A slot that both schedules have stays owed, and no edit makes one owed that was not. Files have no order:
+whichever a tick has becomes the record's, and the slots that it lacks are set aside for the other.
+"""
+
+from cronlock.calendar.slot_map import END_OF_TIME
+from cronlock.calendar.timing import MINUTE
+from cronlock.schedule.job import Job
+from cronlock.slots.record import SlotRecord
+from cronlock.slots.snapshot import START_UP, Moment, Snapshot
+from cronlock.slots.states import OPEN, SlotState, SlotStatus, is_undecided
+from cronlock.slots.timetable import Timetable, is_watched, latest_slot, range_of, tick_of, timetable_from
+from cronlock.slots.tracked import TrackedJob
+
+_NOT_OWED = SlotState(SlotStatus.NOT_OWED)
+
+
+def recorded_timetable(tracked: TrackedJob) -> Timetable | None:
+    """The one for which the record's states were written, if that can be told."""
+    record = tracked.record
+    if not record.timing:
+        return None
+    if tracked.timetable and tracked.timetable.spec == record.spec:
+        return tracked.timetable
+    return timetable_from(record.spec)
+
+
+def has_changed(tracked: TrackedJob) -> bool:
+    """Whether the schedule has the job otherwise than the record has."""
+    record = tracked.record
+    timetable = tracked.timetable
+    if not tracked.job or not timetable:
+        return False
+    if not tracked.job.enabled:
+        return bool(record.timing) and not record.removed_at
+    return bool(record.removed_at) or record.spec != timetable.spec or record.timing != timetable.text
+
+
+def fill_gap(tracked: TrackedJob, moment: Moment) -> None:
+    """Nothing is owed for the time in which the job was disabled or not in the file."""
+    record = tracked.record
+    if record.removed_at:
+        record.states.fill(record.removed_at, moment.edit_time(tracked.timetable) - 1, _NOT_OWED)
+
+
+def begin_gap(record: SlotRecord, at: int) -> None:
+    if record.timing and not record.removed_at:
+        record.removed_at = at
+
+
+def follow_schedule(tracked: TrackedJob, snapshot: Snapshot, age: float = 0) -> None:
+    """Makes this tick's timetable the record's."""
+    record = tracked.record
+    job = tracked.job
+    timetable = tracked.timetable
+    if not job or not timetable:
+        return
+    moment = snapshot.moment
+    recorded = recorded_timetable(tracked)
+    if not job.enabled:
+        begin_gap(record, moment.edit_time(recorded))
+        return
+    if recorded is None or _starts_in_the_future(record, moment, age):
+        _start_afresh(tracked, job, snapshot, age)
+    elif recorded.spec.timing_keys != timetable.spec.timing_keys:
+        if is_watched(job, snapshot.schedule) or recorded.spec.can_be_owed:
+            _follow_new_timing(tracked, recorded, timetable, moment)
+        else:
+            # No tick checked when it was edited, so there is no telling up to when its old slots were due.
+            _start_afresh(tracked, job, snapshot, age)
+    # A `run` that began before the deploy goes on with the old file, and does not bring the job back.
+    if 0 < record.removed_at <= moment.tick:
+        _end_gap(record, timetable, moment)
+    record.spec = timetable.spec
+    record.timing = timetable.text
+    record.group = job.group_id
+    record.first_seen = record.first_seen or int(moment.real_time)
+
+
+def _starts_in_the_future(record: SlotRecord, moment: Moment, age: float) -> bool:
+    """A trial with --at has started it then, and would leave nothing owed until that time."""
+    return record.since > max(moment.now, moment.real_time) + age + MINUTE
+
+
+def _start_afresh(tracked: TrackedJob, job: Job, snapshot: Snapshot, age: float) -> None:
+    """Gives the record a new starting point, before which nothing is owed."""
+    record = tracked.record
+    moment = snapshot.moment
+    # A runner can be hours behind its tick, and other servers have run the slots in between.
+    start = max(moment.tick, tick_of(moment.now + age - job.jitter - START_UP))
+    record.expected_from = int(moment.now) + 1
+    if record.timing:
+        # A range of the old timing may cover a coming slot of the new one.
+        record.states.change(start, END_OF_TIME, _unless_open)
+    elif earlier_start := _tracked_since(tracked, job, snapshot):
+        start = min(start, earlier_start)
+        record.expected_from = 0
+    record.renew_id()
+    record.since = start
+    record.owed_from = start
+    record.removed_at = 0
+
+
+def _unless_open(state: SlotState | None) -> SlotState | None:
+    return None if state and state.status in OPEN else state
+
+
+def _tracked_since(tracked: TrackedJob, job: Job, snapshot: Snapshot) -> int | None:
+    """A plain `catch_up` keeps the starting point that it had before there were slot records.
+
+    For a job that cannot be owed, the start of its history lets a view show what history lacks.
+    """
+    if job.has_only_plain_catch_up or not job.can_be_owed:
+        return snapshot.history_of(tracked).tracked_since
+    return None
+
+
+def _end_gap(record: SlotRecord, timetable: Timetable, moment: Moment) -> None:
+    """The job is back. Nothing from the gap is owed, except the latest slot under a plain `catch_up`."""
+    now = moment.closing_time
+    latest = latest_slot(timetable.timing, now)
+    if latest and timetable.job.has_only_plain_catch_up and timetable.has(latest):
+        is_in_window = latest >= max(record.removed_at, timetable.oldest_owed(now, None))
+        if is_in_window and record.states.at(latest) == _NOT_OWED:
+            record.set_state(range_of(timetable.timing, latest), None)
+            record.owed_from = min(record.owed_from, latest)
+    record.removed_at = 0
+    record.expected_from = int(moment.now) + 1
+
+
+def _follow_new_timing(tracked: TrackedJob, old: Timetable, new: Timetable, moment: Moment) -> None:
+    record = tracked.record
+    edit_time = moment.edit_time(old, new)
+    owed = _owed_before_edit(tracked, old, edit_time, moment.closing_time)
+    set_aside = {slot: record.states.at(slot) for slot in tracked.set_aside_slots()}
+    # First nothing is owed, so that the slots which only the new timing has are not owed for the past.
+    for first, last, state in list(tracked.open_ranges()):
+        if is_undecided(state) or last in owed:
+            record.states.overwrite(first, last, None)
+            record.states.fill(first, min(last, edit_time - 1), _NOT_OWED)
+    for slot, state in sorted((owed | set_aside).items()):
+        if new.has(slot):
+            record.set_state(range_of(new.timing, slot), _brought_back(state) if slot in set_aside else state)
+            record.owed_from = min(record.owed_from, slot)
+        elif slot not in set_aside:
+            record.set_state((slot, slot), _set_aside(state))
+            record.set_aside_at = int(moment.closing_time)
+    if not tracked.set_aside_slots():
+        record.set_aside_at = 0
+
+
+def _owed_before_edit(
+    tracked: TrackedJob, old: Timetable, edit_time: int, now: float
+) -> dict[int, SlotState | None]:
+    owed = {}
+    for first, last, state in tracked.open_ranges():
+        if state is None:
+            last = min(last, edit_time - 1)
+            if not old.spec.within:
+                first = max(first, tracked.record.expected_from)
+        elif not is_undecided(state):
+            first = max(first, old.oldest_owed(now, state))
+        for slot in old.slots(first, last):
+            owed[slot] = state
+    return owed
+
+
+def _set_aside(state: SlotState | None) -> SlotState:
+    reason = "this schedule does not have it, and another server's may"
+    return (state or _NOT_OWED)._replace(status=SlotStatus.SET_ASIDE, reason=reason)
+
+
+def _brought_back(state: SlotState | None) -> SlotState | None:
+    """The state of a slot that was set aside, once a tick has it again."""
+    if state and state.waits_for:
+        return state._replace(status=SlotStatus.WAITING, reason=None)
+    return None

@@ -1,0 +1,108 @@
+"""A trouble: something that is wrong with a job. `trouble_rules.py` says when one begins and ends."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from cronlock.backend.shapes import NO_REVISION, Revision
+from cronlock.records.run import DIED_BECAUSE, FAILURES, Outcome, Run
+from cronlock.schedule.job import Job
+from cronlock.slots.states import Cause, SlotState
+
+_LONGEST_REASON = 300
+
+
+class TroubleEnding(StrEnum):
+    RECOVERED = "recovered"
+    # Its slot has become too old to be made good.
+    GIVEN_UP = "given up"
+    # Its job has left the schedule.
+    REMOVED = "removed"
+    # It cannot last, and only has to be told.
+    TOLD = "told"
+
+
+class Trouble(NamedTuple):
+    """It is kept in the job's slot record. Alerts are copied from it, and it makes a job count as failing."""
+
+    # The name of its alert.
+    event: str
+    slot: int
+    # What follows the job's name, such as "timed out after 5m".
+    what: str
+    reason: str | None = None
+    server: str | None = None
+    # A success must end later than this.
+    at: float = 0
+    # Whether a success on another server says nothing about it.
+    only_there: bool = False
+    run_id: str = ""
+    exit_code: int | None = None
+    output: str | None = None
+    cause: Cause | None = None
+    # The record's revision when it became news. It has none while `in_a_row` is below `alert_after`.
+    number: Revision = NO_REVISION
+    in_a_row: int = 1
+    alert_after: int = 1
+    # The latest slot for which its server ticked.
+    ticked_for: int = 0
+    # Whether it is about a request, a forced run or a trial, and not about a slot that has come due.
+    is_extra: bool = False
+    # Each request that goes wrong is told of. This is the latest, after so many others that were not yet.
+    request: str | None = None
+    untold_requests: int = 0
+    # A `TroubleEnding`, or None while it lasts.
+    ending: str | None = None
+
+    @property
+    def kind(self) -> tuple[str, str | None, bool]:
+        """A record keeps only the latest trouble of each kind."""
+        server = self.server if self.only_there else None
+        return self.event, server, self.is_extra
+
+    @property
+    def is_failure(self) -> bool:
+        return self.event in ("failed", "died")
+
+
+def failure_of(run: Run, job: Job) -> Trouble | None:
+    """None if the run has not failed."""
+    if run.outcome not in FAILURES:
+        return None
+    without_reason = run.copy()
+    without_reason.reason = None
+    failure = Trouble(
+        "died",
+        run.slot,
+        what=without_reason.in_words(),
+        reason=run.reason[:_LONGEST_REASON] if run.reason else run.reason,
+        server=run.server,
+        at=end_of(run),
+        run_id=run.run_id,
+        exit_code=run.exit_code,
+        output=run.short_output,
+        ticked_for=run.slot,
+    )
+    if run.outcome == Outcome.DIED:
+        return failure
+    # A job that fails on one server and works on another must not recover every minute.
+    may_work_elsewhere = not job.on_one_server or not run.pid
+    only_there = may_work_elsewhere and not run.is_extra
+    return failure._replace(event="failed", only_there=only_there, alert_after=job.alert_after)
+
+
+def death_of(run: Run) -> Trouble:
+    """Of a run whose runner has gone silent."""
+    return Trouble("died", run.slot, "died", DIED_BECAUSE, run.server, run.started_at, run_id=run.run_id)
+
+
+def blocked(slot: int, state: SlotState) -> Trouble:
+    reason = state.reason
+    cause = state.cause
+    if cause and not cause.is_direct:
+        reason = f"{reason}, because {cause.job} {cause.in_words()}"
+    return Trouble("blocked", slot, "is blocked", reason, cause=cause)
+
+
+def end_of(run: Run) -> float:
+    """The real time at which it ended, or for a run that goes on, at which it began."""
+    return round(run.started_at + (run.seconds or 0), 3)

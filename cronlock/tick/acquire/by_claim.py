@@ -1,0 +1,67 @@
+"""A plain job's slot goes to the server that writes its claim, which lasts for an hour past the next slot.
+
+A server that was frozen for less finds the claim, and starts nothing. One that was frozen for longer does
+not get here: `too_late` in `slots/decide/reasons.py` stops it, also just before the command begins.
+"""
+
+import time
+from collections.abc import Callable
+
+from cronlock.backend.client import Backend
+from cronlock.calendar.timing import HOUR
+from cronlock.records.claims import LONGEST_CLAIM, claim_is_kept_until, claim_key
+from cronlock.records.holder import Holder
+from cronlock.records.leases import Lease
+from cronlock.records.run import Run
+from cronlock.slots.candidates import Candidate
+from cronlock.slots.decisions import Start, taken_by
+from cronlock.slots.snapshot import Snapshot
+from cronlock.tick.acquire.locks import Locks, NotRun
+from cronlock.tick.connections import Connections
+
+
+class WonByClaim(Locks):
+    """It needs no slot record to begin, which makes it several times cheaper than `WonByRecord`."""
+
+    def __init__(self, start: Start, snapshot: Snapshot, run: Run, connections: Connections) -> None:
+        super().__init__(start, snapshot, run, connections)
+        self._claim = lasting_claim(self._backend, start.candidate, self._holder, snapshot.now)
+
+    def acquire(self) -> None:
+        # If the lease came first, a server that then lost the claim would make the winner skip the slot.
+        self._take_in_order([self._claim, *self.leases])
+        self._confirm_if_held_up()
+
+    def give_back(self) -> None:
+        # The lease first: whoever takes the claim next must find it free.
+        self._give_up(self.leases)
+        self._give_up([self._claim])
+
+    def _after_refusal(self, lock: Lease) -> None:
+        if lock is not self._claim:
+            super()._after_refusal(lock)
+        elif holder := take_claim(self._backend, self._claim, may_replace=lambda holder: False):
+            self._asked_for = []
+            raise NotRun(taken_by(self._candidate, holder.server))
+
+
+def lasting_claim(backend: Backend, candidate: Candidate, holder: Holder, now: float) -> Lease:
+    # With --at in the future, the claim must still be there when that time really comes.
+    seconds = claim_is_kept_until(candidate.job, candidate.slot) - min(now, time.time())
+    key = claim_key(backend, candidate.job.id, candidate.slot)
+    return Lease(key, holder.encoded(), min(max(seconds, HOUR), LONGEST_CLAIM))
+
+
+def take_claim(backend: Backend, claim: Lease, may_replace: Callable[[Holder], bool]) -> Holder | None:
+    """After a refusal, takes it all the same if it is free, is this run's own, or may be replaced.
+
+    Otherwise it returns who has it.
+    """
+    while True:
+        [current] = backend.read(claim.key)
+        if current is not None and current != claim.value:
+            holder = Holder.decoded(current)
+            if not may_replace(holder):
+                return holder
+        if backend.write([claim.taking(current)])[0]:
+            return None

@@ -1,0 +1,132 @@
+"""A slot that can be owed goes to the server that writes into the slot record that it has begun.
+
+Its claim is short, so that a server that dies early leaves the slot owed. That means that a frozen server
+can lose its claim, and another can run the slot. When the first wakes up, its write to the record finds the
+slot begun, and it starts nothing. If it froze after that write, the slot is its own: the others call the
+run dead, and only `rerun_if_died` or a person runs it again.
+"""
+
+import time
+
+from cronlock.records.holder import Holder
+from cronlock.records.leases import Lease
+from cronlock.records.run import Run
+from cronlock.slots.apply import apply
+from cronlock.slots.candidates import FirstTry, MarkedSlot, RecordedSlot, Rerun
+from cronlock.slots.decisions import Start, taken_by
+from cronlock.slots.events import began, not_begun
+from cronlock.slots.record import SlotRecord
+from cronlock.slots.snapshot import Snapshot
+from cronlock.slots.states import USED_UP, SlotState, SlotStatus
+from cronlock.tick.acquire.by_claim import lasting_claim, take_claim
+from cronlock.tick.acquire.locks import Locks, NotRun, Overtaken
+from cronlock.tick.connections import Connections
+
+
+class WonByRecord(Locks):
+    is_announced_first = True
+    records_beginning = True
+    _candidate: RecordedSlot
+
+    def __init__(self, start: Start, snapshot: Snapshot, run: Run, connections: Connections) -> None:
+        super().__init__(start, snapshot, run, connections)
+        # The record on which the decision was made.
+        self._record = snapshot.tracked[start.candidate.job.id].record
+        holder = self._holder._replace(record=self._record.id)
+        self._lasting_claim = lasting_claim(
+            self._backend, start.candidate, holder._replace(begun=True), snapshot.now
+        )
+        self._short_claim = Lease(self._lasting_claim.key, holder.encoded(), snapshot.schedule.lease)
+        # For a job that runs on every server: whether another has been first, and so writes the record.
+        self._follows_another_server = False
+        self._may_have_begun = False
+
+    def acquire(self) -> None:
+        """docs/internals/slots.md has the race at each step."""
+        # If the lease came first, a server that then lost the claim would make the winner skip the slot.
+        self._take_in_order([self._short_claim, *self.leases])
+        if not self._follows_another_server:
+            self._begin_in_record()
+            if not self._make_claim_last():
+                raise Overtaken
+        self._confirm_if_held_up()
+
+    def give_back(self) -> None:
+        # The lease first: whoever takes the claim next must find it free.
+        self._give_up(self.leases)
+        if not self._follows_another_server:
+            self._give_up([self._short_claim, self._lasting_claim])
+        if self._may_have_begun:
+            self._connections.deliver([not_begun(self._candidate, self._run)], [])
+
+    def _begin_in_record(self) -> None:
+        """The one step that says who runs the slot. A server that slept through its claim fails here."""
+        job_id = self._candidate.job.id
+        self._may_have_begun = True
+        record = self._connections.records.change({job_id: self._with_beginning})[job_id]
+        if not any(run.run_id == self._run.run_id for run in record.live_runs):
+            raise Overtaken
+
+    def _with_beginning(self, record: SlotRecord) -> SlotRecord:
+        if record.has_heard_of(self._run.run_id) or not self._is_still_free(record):
+            return record
+        event = began(self._candidate, self._run)
+        if isinstance(self._candidate, Rerun) and (dead := record.dead(self._candidate.slot)):
+            event = event._replace(reruns=dead.reruns + 1)
+        record = apply(record, [event])
+        record.confirmed_at = int(self._run.started_at)
+        return record
+
+    def _is_still_free(self, record: SlotRecord) -> bool:
+        # With another id, the backend has forgotten or gone back, and cannot say whether the slot has run.
+        return record.id == self._record.id and self._candidate.may_begin(record)
+
+    def _make_claim_last(self) -> bool:
+        """A server whose file lacks `catch_up` takes the job for a plain one, and goes by the claim alone.
+
+        So the claim must last. If such a server has taken it meanwhile, this returns False: its run counts.
+        """
+        lasting = self._lasting_claim
+        self._asked_for.append(lasting)
+        if self._backend.write([lasting.taking(self._short_claim.value)])[0]:
+            return True
+        return lasting.after_refusal(self._backend) is None
+
+    def _use_slot_up(self) -> bool:
+        return not self._follows_another_server and self._make_claim_last()
+
+    def _busy(self, lease: Lease, holder: Holder) -> NotRun | Overtaken:
+        if self._may_have_begun:
+            return Overtaken()
+        return super()._busy(lease, holder)
+
+    def _after_refusal(self, lock: Lease) -> None:
+        if lock is not self._short_claim:
+            super()._after_refusal(lock)
+        elif holder := take_claim(self._backend, self._short_claim, self._may_replace):
+            self._leave_claim_to(holder)
+
+    def _may_replace(self, holder: Holder) -> bool:
+        """Whether the run that has the claim is over, and this one is meant to come after it."""
+        candidate = self._candidate
+        if isinstance(candidate, Rerun):
+            return holder.run_id == candidate.dead_run_id
+        is_about_to_begin = holder.record and not holder.begun
+        if not isinstance(candidate, MarkedSlot) or is_about_to_begin:
+            return False
+        has_ended = self._record.has_status(candidate.slot, USED_UP - {SlotStatus.BEGUN})
+        return has_ended or holder.started_at < time.time() - self.heartbeat.seconds
+
+    def _leave_claim_to(self, holder: Holder) -> None:
+        candidate = self._candidate
+        if not candidate.is_for_one_server and holder.trigger == "schedule":
+            # Every server runs this slot. The first one's claim shows that it needs no catch-up.
+            self._follows_another_server = True
+            return
+        self._asked_for = []
+        skip = taken_by(candidate, holder.server)
+        # That run began without this record: as a plain job's, or before the record was forgotten.
+        is_unknown_to_record = not holder.record or (holder.begun and holder.record != self._record.id)
+        if is_unknown_to_record and isinstance(candidate, FirstTry):
+            skip = skip._replace(state=SlotState(SlotStatus.BEGUN))
+        raise NotRun(skip)

@@ -1,0 +1,59 @@
+"""Writes down what `reconcile` has found. A view never calls this."""
+
+from functools import partial
+
+from cronlock.records.history import write_history
+from cronlock.records.run import Run
+from cronlock.slots.reconcile import reconcile
+from cronlock.slots.reconcile.missed import has_windows_to_close
+from cronlock.slots.record import SlotRecord
+from cronlock.slots.snapshot import Snapshot
+from cronlock.tracking.evidence import use_up_old_starting_points
+from cronlock.tracking.load import age_of
+from cronlock.tracking.slot_records import SlotRecords
+
+
+def commit(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
+    """Returns the snapshot with the records as the backend now has them."""
+    if not snapshot.to_reconcile:
+        return snapshot
+    # History first: once a record has moved on, nobody would find these slots again.
+    write_history(records.backend, snapshot.new_history)
+    snapshot, further_lines = _write_records(records, snapshot)
+    write_history(records.backend, further_lines)
+    reconciled = [snapshot.tracked[job_id] for job_id in snapshot.to_reconcile]
+    records.note({tracked.id: tracked.record for tracked in reconciled})
+    use_up_old_starting_points(records.backend, snapshot)
+    if records.memory:
+        for tracked in reconciled:
+            at = tracked.next_check(snapshot.now, bool(snapshot.schedule.alerts))
+            # What holds for another time says nothing about the real one.
+            records.memory.check_at(tracked.id, 0 if snapshot.moment.is_trial else at)
+    return snapshot
+
+
+def _write_records(records: SlotRecords, snapshot: Snapshot) -> tuple[Snapshot, list[Run]]:
+    """Another server may have written since the load, so each record is reconciled anew as it is swapped.
+
+    Also returns the lines for history that were found only then.
+    """
+    current = dict(snapshot.tracked)
+    snapshot = snapshot._replace(tracked=current)
+    lines: dict[str, list[Run]] = {}
+
+    def reconcile_again(job_id: str, record: SlotRecord) -> SlotRecord:
+        tracked = current[job_id].with_record(record)
+        has_evidence = job_id in snapshot.evidence.covers_closing or record.unsettled_rollback
+        # Without the evidence, its windows are left for the next check to close.
+        if has_evidence or not has_windows_to_close(tracked, snapshot.moment):
+            record, lines[job_id] = reconcile(tracked, snapshot, age_of(snapshot))
+        current[job_id] = tracked.with_record(record)
+        return record
+
+    changed = [each for each in snapshot.to_reconcile if current[each].record != snapshot.as_stored[each]]
+    written = records.change({job_id: partial(reconcile_again, job_id) for job_id in changed})
+    for job_id, record in written.items():
+        current[job_id] = current[job_id].with_record(record)
+    known = {(run.job, run.slot, run.outcome) for run in snapshot.new_history}
+    found = [run for own in lines.values() for run in own]
+    return snapshot, [run for run in found if (run.job, run.slot, run.outcome) not in known]

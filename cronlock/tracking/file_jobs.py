@@ -1,0 +1,135 @@
+"""The watched jobs that a schedule file had. From that, even a new container can tell which have left."""
+
+import os
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import NamedTuple
+
+from cronlock.backend.client import Backend, Update
+from cronlock.backend.keys import TEN_YEARS, decode, encode
+from cronlock.backend.shapes import read_all, read_as
+from cronlock.calendar.timing import MINUTE
+from cronlock.schedule.settings import Schedule
+from cronlock.slots.reconcile.edits import begin_gap
+from cronlock.slots.record import SlotRecord
+from cronlock.slots.snapshot import Moment
+from cronlock.slots.timetable import timetable_from
+from cronlock.tracking.memory import ServerMemory
+from cronlock.tracking.slot_records import SlotRecords
+
+_BYTES_PER_PAGE = 100_000
+_MOST_GONE = 500
+
+
+class FileJobs(NamedTuple):
+    """Every tick reads this. The ids themselves are in pages, which are read only after a change."""
+
+    digest: str = ""
+    pages: int = 0
+    # The tick that first had this file.
+    tick: int = 0
+    # The jobs that have left, and whose slots or troubles may still be open.
+    gone: list[str] = []  # noqa: RUF012
+
+
+class FileChange(NamedTuple):
+    """By the jobs' ids."""
+
+    gone: list[str]
+    added: list[str]
+
+
+def file_key(backend: Backend, schedule: Schedule, *page: str) -> str:
+    return backend.key("jobs", os.path.abspath(schedule.path or "/"), *page)
+
+
+def follow_file(records: SlotRecords, memory: ServerMemory, value: str | None, moment: Moment) -> FileChange:
+    """If the file has changed, notes which jobs it now has, and begins the gap of each that has left.
+
+    `value` is that of `file_key`.
+    """
+    backend = records.backend
+    schedule = records.schedule
+    head = _decoded(value)
+    # An error that names no job, such as a missing file, may hide any number of them.
+    is_whole = len(schedule.problems) <= len(schedule.broken_names)
+    has_watched_any = value or memory.watched_jobs or memory.seen_jobs
+    if head.digest == schedule.digest or not is_whole or not has_watched_any:
+        return FileChange(head.gone, [])
+
+    listed = _read_pages(backend, schedule, head.pages)
+    known = {*listed, *memory.seen_jobs}
+    present = _present_jobs(schedule, memory, known)
+    left = [job_id for job_id in known if job_id not in present]
+    left_records = records.change(dict.fromkeys(left, partial(_with_gap, moment, head.tick)))
+    memory.forget(left)
+
+    all_gone = dict.fromkeys([*head.gone, *(job_id for job_id in left if left_records[job_id].removed_at)])
+    gone = [job_id for job_id in all_gone if job_id not in present]
+    pages = _write_pages(backend, schedule, present)
+    new_head = FileJobs(schedule.digest, pages, moment.closing_tick, gone[-_MOST_GONE:])
+    _change(backend, schedule, lambda _: new_head)
+    added = [job_id for job_id in present if job_id not in listed] if value else []
+    return FileChange(gone, added)
+
+
+def strike_gone_jobs(backend: Backend, schedule: Schedule, job_ids: Collection[str]) -> None:
+    """For those of which nothing is open any more."""
+
+    def strike(head: FileJobs) -> FileJobs:
+        return head._replace(gone=[job_id for job_id in head.gone if job_id not in job_ids])
+
+    if job_ids:
+        _change(backend, schedule, strike)
+
+
+def _present_jobs(schedule: Schedule, memory: ServerMemory, known: set[str]) -> dict[str, None]:
+    """A job that has an error has not left, and neither have its items."""
+    broken = list(schedule.broken_ids.values())
+    item_prefixes = tuple(f"{job_id}/" for job_id in broken)
+    broken_items = [job_id for job_id in known if job_id.startswith(item_prefixes)]
+    return dict.fromkeys([*memory.watched_jobs, *broken, *broken_items])
+
+
+def _with_gap(moment: Moment, other_files_tick: int, record: SlotRecord) -> SlotRecord:
+    at = moment.edit_time(timetable_from(record.spec))
+    if at == other_files_tick:
+        at += MINUTE  # The other file was in use in this very minute, so its slots of this minute are due.
+    record = record.copy()
+    begin_gap(record, at)
+    return record
+
+
+def _decoded(value: str | None) -> FileJobs:
+    return read_as(FileJobs, decode(value)) or FileJobs()
+
+
+def _change(backend: Backend, schedule: Schedule, change: Callable[[FileJobs], FileJobs]) -> None:
+    def changed(old: str | None) -> str:
+        return encode(decode(old) | change(_decoded(old))._asdict())
+
+    backend.update(Update(file_key(backend, schedule), changed, TEN_YEARS))
+
+
+def _read_pages(backend: Backend, schedule: Schedule, pages: int) -> set[str]:
+    values = backend.read(*(file_key(backend, schedule, str(number)) for number in range(pages)))
+    return {job_id for value in values for job_id in read_all(str, decode(value).get("jobs"))}
+
+
+def _write_pages(backend: Backend, schedule: Schedule, job_ids: Collection[str]) -> int:
+    """Returns how many pages they took."""
+
+    def update(number: int, page: list[str]) -> Update:
+        value = encode({"jobs": page})
+        return Update(file_key(backend, schedule, str(number)), lambda _: value, TEN_YEARS)
+
+    pages: list[list[str]] = [[]]
+    size = 0
+    for job_id in job_ids:
+        size += 2 * len(ascii(job_id))  # JSON may spell a character longer than `ascii` does.
+        if size > _BYTES_PER_PAGE:
+            pages.append([])
+            size = 0
+        pages[-1].append(job_id)
+    backend.update(*(update(number, page) for number, page in enumerate(pages)))
+    return len(pages)

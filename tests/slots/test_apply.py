@@ -1,0 +1,192 @@
+"""What each event does to a slot record."""
+
+import pytest
+
+from cronlock.slots.apply import apply
+from cronlock.slots.events import Began, Ended, GivenUp, HeldBack, MarkedDone, NotBegun
+from cronlock.slots.states import PENDING, TRIED, Mark, SlotState
+from cronlock.slots.trouble import Trouble
+from tests.slots.scene import ALL, Scene, at
+
+TEN = (at("9:00") + 1, at("10:00"))
+NOT_BEGUN = NotBegun("job", TEN, "run-1")
+
+
+def job(**keys):
+    return Scene(**{"catch_up": "1h", **keys})
+
+
+# The status of the 10:00 slot at 10:05, with "+" if it is still owed.
+SLOT_RULES = {
+    "a slot that nothing has happened to is owed": (job(), "owed+"),
+    "a slot that has begun is running": (job().began("10:00"), "running"),
+    "a run's result is its slot's": (job().ran("10:00", "failed"), "failed"),
+    "a result needs no beginning": (job().ended("10:00", "succeeded"), "succeeded"),
+    "a beginning that arrives after its result changes nothing": (
+        job().ended("10:00", "failed").began("10:00"),
+        "failed",
+    ),
+    "an extra run says nothing about the slot": (
+        job().began("10:00", counts_for_slot=False).ended("10:00", "succeeded"),
+        "owed+",
+    ),
+    "one server's failure does not undo another's success": (
+        job().ran("10:00").ran("10:00", "failed"),
+        "succeeded",
+    ),
+    "a repair's failure does": (
+        job().ran("10:00").ended("10:00", "failed", replaces_success=True),
+        "failed",
+    ),
+    "a slot whose run died is not owed": (job().ran("10:00", "died"), "died"),
+    "with rerun_if_died it is": (job(rerun_if_died=1).ran("10:00", "died"), "died+"),
+    "but only so many times": (
+        job(rerun_if_died=1).began("10:00", reruns=1).ended("10:00", "died"),
+        "died",
+    ),
+    "a success that comes after the death spares the rerun": (
+        job(rerun_if_died=1).began("10:00").ended("10:00", "died").ended("10:00", "succeeded"),
+        "succeeded",
+    ),
+    "a beginning that is taken back leaves the slot owed": (job().began("10:00").event(NOT_BEGUN), "owed+"),
+    "and as it was before": (job().held("10:00", "paused").began("10:00").event(NOT_BEGUN), "paused+"),
+    "also if the beginning arrives later": (job().event(NOT_BEGUN).began("10:00"), "owed+"),
+    "and if the run was taken for dead meanwhile": (
+        job().began("10:00").silent().tick("10:02").event(NOT_BEGUN),
+        "owed+",
+    ),
+    "a slot that waits is owed even without catch_up": (
+        Scene(pool="db").held("10:00", "waiting", "pool"),
+        "waiting+",
+    ),
+    "and stays so through a pause": (
+        Scene(pool="db").held("10:00", "waiting", "pool").held("10:00", "paused"),
+        "paused+",
+    ),
+    "a slot that was only paused does not": (Scene(pool="db").held("10:00", "paused"), "paused"),
+    "a slot that was skipped for a running copy is used up": (
+        job().held("10:00", "overlapped"),
+        "overlapped",
+    ),
+    "nothing holds back a slot that has run": (job().ran("10:00").held("10:00", "paused"), "succeeded"),
+    "a missed slot does not begin to wait": (
+        job().held("10:00", "missed").held("10:00", "waiting", "copy"),
+        "missed",
+    ),
+    "a server in another environment does not overrule one that waits": (
+        job().held("10:00", "waiting", "copy").held("10:00", "filtered"),
+        "waiting+",
+    ),
+    "what was decided on a forgotten record is not written": (
+        job().held("10:00", "paused", record_id="an older one"),
+        "owed+",
+    ),
+}
+
+
+@pytest.mark.parametrize(("scene", "status"), SLOT_RULES.values(), ids=SLOT_RULES)
+def test_slots(scene, status):
+    assert scene.status("10:00", "10:05") == status
+
+
+def failure(server, **fields):
+    trouble = Trouble("failed", at("10:00"), "failed", server=server, run_id=server, **fields)
+    return Ended("job", TEN, server, "failed", trouble, server)
+
+
+TROUBLE_RULES = {
+    "a failure is a trouble": (job().ran("10:00", "failed"), ["failed 10:00"]),
+    "the next failure takes its place": (
+        job().ran("10:00", "failed").ran("11:00", "failed"),
+        ["failed 11:00"],
+    ),
+    "an earlier slot's does not": (job().ran("11:00", "failed").ran("10:00", "failed"), ["failed 11:00"]),
+    "a later success ends it": (job().ran("10:00", "failed").ran("11:00"), []),
+    "also if the news of the failure comes last": (job().ran("11:00").ran("10:00", "failed"), []),
+    "an earlier slot's success does not": (job().ran("11:00", "failed").ran("10:00"), ["failed 11:00"]),
+    "with slots: all, it lasts until its own slot is made good": (
+        job(**ALL).ran("10:00", "failed").ran("11:00"),
+        ["failed 10:00"],
+    ),
+    "and then ends": (job(**ALL).ran("10:00", "failed").ran("11:00").ran("10:00"), []),
+    "one server's trouble outlasts a success on another": (
+        job().event(failure("a", only_there=True)).ran("11:00"),
+        ["failed 10:00"],
+    ),
+    "but not one there": (job().event(failure("b", only_there=True)).ran("11:00"), []),
+    "a success on a laptop ends none": (
+        job().ran("10:00", "failed").ended("11:00", "succeeded", ends_trouble=False),
+        ["failed 10:00"],
+    ),
+    "an extra run does not make good a slot that dependants wait for": (
+        job().ran("10:00", "failed").ended("11:00", "succeeded", counts_for_slot=False, is_needed=True),
+        ["failed 10:00"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("scene", "troubles"), TROUBLE_RULES.values(), ids=TROUBLE_RULES)
+def test_troubles(scene, troubles):
+    assert scene.troubles == troubles
+
+
+def test_a_failure_is_news_only_once_enough_have_come_in_a_row():
+    scene = job().event(failure("a", alert_after=2))
+    assert not scene.record.has_untold_news
+    assert scene.event(failure("b", alert_after=2)).record.has_untold_news
+
+
+MARK_RULES = {
+    "a backfill's mark goes when its slot begins": (job().marked("10:00").began("10:00"), None),
+    "a retry's stays, as tried": (job().marked("10:00", "r").began("10:00"), Mark(TRIED, "r")),
+    "it comes back if the command does not begin": (
+        job().marked("10:00", "r").began("10:00").event(NOT_BEGUN),
+        Mark(PENDING, "r"),
+    ),
+    "a retry that gives a slot up has tried it": (
+        job().marked("10:00", "r").event(GivenUp("job", TEN, "run-1")),
+        Mark(TRIED, "r"),
+    ),
+    "a success that comes late spares the retry": (
+        job().began("10:00").marked("10:00", "r").ended("10:00", "succeeded"),
+        Mark(TRIED, "r"),
+    ),
+}
+
+
+@pytest.mark.parametrize(("scene", "mark"), MARK_RULES.values(), ids=MARK_RULES)
+def test_marks(scene, mark):
+    assert scene.record.marks.at(at("10:00")) == mark
+
+
+MARK_DONE_RULES = {
+    "it makes a failure good": (job().ran("10:00", "failed"), "marked_done"),
+    "it spares a rerun": (job(rerun_if_died=1).ran("10:00", "died"), "marked_done"),
+    "it leaves a slot that has begun meanwhile": (job().began("10:00"), "running"),
+    "it leaves a success": (job().ran("10:00"), "succeeded"),
+}
+
+
+@pytest.mark.parametrize(("scene", "status"), MARK_DONE_RULES.values(), ids=MARK_DONE_RULES)
+def test_mark_done(scene, status):
+    scene.records["job"] = apply(scene.record, [MarkedDone(TEN, at("10:04"))])
+    assert (scene.status("10:00", "10:05"), scene.troubles) == (status, [])
+
+
+EVENTS = [
+    Began("job", TEN, "run-2"),
+    failure("a"),
+    Ended("job", TEN, "run-1", "succeeded"),
+    HeldBack("job", TEN, "", SlotState("waiting", "for a reason", "copy")),
+    GivenUp("job", TEN, "run-2"),
+    MarkedDone(TEN, at("10:04")),
+]
+
+
+@pytest.mark.parametrize("event", EVENTS, ids=lambda event: type(event).__name__)
+def test_an_event_changes_a_copy_and_changes_nothing_more_the_second_time(event):
+    record = job().marked("10:00", "r").record
+    before = record.copy()
+    once = apply(record, [event])
+    assert record == before != once
+    assert apply(once, [event]) == once

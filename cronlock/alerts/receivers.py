@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from cronlock.alerts.by_apprise import send_by_apprise
 from cronlock.alerts.message import Message
-from cronlock.notices.deadline import trouble_within
+from cronlock.notices.deadline import send_within
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.settings import Schedule
 
@@ -36,8 +36,8 @@ def send(alert: Alert, message: Message, schedule: Schedule, warn: Callable[[str
             warn=warn,
         )
     if url := alert.apprise:
-        return trouble_within(TIME_LIMIT, lambda: send_by_apprise(url, message, TIME_LIMIT))
-    return trouble_within(TIME_LIMIT, lambda: _send_by_command(alert.command or (), message, schedule))
+        return send_within(TIME_LIMIT, lambda: send_by_apprise(url, message, TIME_LIMIT))
+    return send_within(TIME_LIMIT, lambda: _send_by_command(alert.command or (), message, schedule))
 
 
 def describe(alert: Alert) -> str:

@@ -8,7 +8,7 @@ import click
 from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
 from cronlock.cli.terminal import complain, local_time, show_json
-from cronlock.records.history import RUNS, SKIPS, journals
+from cronlock.records.history import RUNS, SKIPS, read_heads
 from cronlock.records.lists import read_exec_names
 from cronlock.records.pauses import Target, read_pauses
 from cronlock.records.run import Run
@@ -70,7 +70,7 @@ def _is_known_without_a_job(schedule: Schedule, backend: Backend, name: str) -> 
     if group := schedule.find_group(name):
         return not group.items
     for kind in (RUNS, SKIPS):
-        if any(not journal.is_empty for journal in journals(backend, kind, [name])):
+        if any(not journal.is_empty for journal in read_heads(backend, kind, [name])):
             return True
     if read_leases(backend, schedule, [name]):
         return True

@@ -11,13 +11,13 @@ import click
 
 from cronlock.cli.terminal import as_complaint
 from cronlock.errors import FAILED
+from cronlock.processes.streams import STDERR, STDOUT, own_stream, wait_until_all_is_written
 from cronlock.records.run import Outcome, Run
-from cronlock.running.streams import STDERR, STDOUT, own_stream, wait_until_all_is_written
 from cronlock.text import command_line, count, iso, printable
 from cronlock.tick.listener import Listener
 
 if TYPE_CHECKING:
-    from cronlock.running.log_format import RunLog
+    from cronlock.processes.log_format import RunLog
 
 # The outcomes that are printed under cron too, each with the exit status that it causes.
 _STATUS_OF_TROUBLE: dict[str, int] = {
@@ -120,7 +120,7 @@ class Progress(Listener):
     def _new_log(self, run: Run) -> "RunLog | None":
         if not self._log_format:
             return None
-        from cronlock.running.log_format import RunLog
+        from cronlock.processes.log_format import RunLog
 
         return RunLog(run, self._log_format, lambda text: self.warn(run.job, text))
 

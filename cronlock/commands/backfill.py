@@ -17,9 +17,9 @@ from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import FAILED, Invalid
 from cronlock.machine import operator_name
+from cronlock.processes.shutdown import Shutdown
 from cronlock.records.actions import note_action
 from cronlock.records.run import Outcome, Run
-from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule

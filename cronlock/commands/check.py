@@ -10,9 +10,9 @@ from cronlock.cli.fleet import in_zone
 from cronlock.cli.options import json_option, with_schedule
 from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import BAD_INPUT, CronlockError
+from cronlock.processes.environment import read_job_env_file
 from cronlock.records.pauses import read_pauses
 from cronlock.reports.left_behind import pauses_left_behind
-from cronlock.running.environment import read_job_env_file
 from cronlock.schedule.lint import lint
 from cronlock.schedule.settings import Schedule, json_schema
 from cronlock.text import count

@@ -12,8 +12,8 @@ from cronlock.calendar.every import parse_every
 from cronlock.cli import options
 from cronlock.cli.progress import Progress
 from cronlock.errors import Invalid
+from cronlock.processes.shutdown import Shutdown
 from cronlock.records.run import Run
-from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import WrappedCommand

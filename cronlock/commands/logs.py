@@ -19,13 +19,13 @@ from cronlock.cli.fleet import (
 )
 from cronlock.cli.terminal import complain, local_time
 from cronlock.errors import BackendUnavailable
+from cronlock.processes.log_format import LineSplitter, harmless
 from cronlock.records.history import RUNS
 from cronlock.records.outputs import KEPT_BYTES, KEPT_RUNS, WRITE_EVERY, StoredOutput, read_outputs
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.reports.names import read_named_runs
 from cronlock.reports.words import some_of
-from cronlock.running.log_format import LineSplitter, harmless
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.text import command_line, count, iso, printable, without_sequences

@@ -16,7 +16,7 @@ from cronlock.records.requests import Request, RetryRequest, StartRequest
 from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import Server
 from cronlock.reports.activity import Jobs
-from cronlock.reports.groups import Group, sum_up_states, together
+from cronlock.reports.groups import Group, sum_up_states, with_items_grouped
 from cronlock.reports.repairs import repair_commands
 from cronlock.reports.status import (
     FEWEST_OF_A_JOB,
@@ -71,7 +71,7 @@ def command(
         return
     if is_picked:
         status = status._replace(pools=_pools_of(jobs, status.pools))
-    entries = together(status.jobs.values(), () if in_full else whole_groups(schedule, names, tags))
+    entries = with_items_grouped(status.jobs.values(), () if in_full else whole_groups(schedule, names, tags))
     page = _Page(is_shortened=not (in_full or is_picked))
     _show_trouble(page, entries, now, schedule.timezone)
     _show_present(page, status, requests, entries, now, schedule.timezone)

@@ -11,7 +11,7 @@ from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED, Invalid
 from cronlock.machine import server_name
 from cronlock.records.incidents import News
-from cronlock.schedule.alerts import Alert, webhook_doubt
+from cronlock.schedule.alerts import Alert, webhook_warning
 from cronlock.schedule.settings import Schedule
 
 
@@ -34,7 +34,7 @@ def command(schedule: Schedule, as_json: bool) -> int:
     sample = _sample(schedule)
     results = []
     for alert in schedule.alerts:
-        if warning := webhook_doubt(alert):
+        if warning := webhook_warning(alert):
             complain(f"{schedule.path}:{alert.line}: alerts: webhook: {warning}")
         failure = send(alert, sample, schedule, complain)
         results.append({"line": alert.line, "kind": alert.kind, "arrived": not failure, "reason": failure})

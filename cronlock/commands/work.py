@@ -7,7 +7,7 @@ import click
 
 from cronlock.cli import options
 from cronlock.cli.progress import Progress, jobs_stdout
-from cronlock.running.detach import leave_an_init_behind
+from cronlock.processes.detach import leave_an_init_behind
 from cronlock.schedule.settings import Schedule
 from cronlock.work.loop import work
 

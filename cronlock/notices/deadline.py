@@ -10,7 +10,7 @@ class PartlyRefused(str):
     """The trouble with a mail that some of its addresses did get. Sending it again would repeat it."""
 
 
-def trouble_within(seconds: float, send: Callable[[], str | None]) -> str | None:
+def send_within(seconds: float, send: Callable[[], str | None]) -> str | None:
     """Call `send` with a hard deadline. Returns what went wrong, or None.
 
     A socket's timeout would cover neither the name lookup nor a reply that drips.

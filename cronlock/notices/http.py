@@ -15,7 +15,7 @@ from urllib.request import (
 )
 
 from cronlock import __version__
-from cronlock.notices.deadline import in_words, trouble_within
+from cronlock.notices.deadline import in_words, send_within
 
 
 class _NoRedirects(HTTPRedirectHandler):
@@ -42,7 +42,7 @@ def post_json(
             return in_words(cause_of(error), seconds)
         return None
 
-    return trouble_within(seconds, post)
+    return send_within(seconds, post)
 
 
 def request(

@@ -10,7 +10,7 @@ from email.policy import default
 from email.utils import formatdate, make_msgid
 from urllib.parse import SplitResult
 
-from cronlock.notices.deadline import PartlyRefused, trouble_within
+from cronlock.notices.deadline import PartlyRefused, send_within
 from cronlock.notices.smtp import send_by_smtp
 from cronlock.text import printable, without_sequences
 
@@ -38,7 +38,7 @@ def send_mail(
         message = _compose(recipients, subject, body, sender)
         return _by_sendmail(message, recipients, sender, seconds)
 
-    return trouble_within(seconds, send)
+    return send_within(seconds, send)
 
 
 def _compose(recipients: Sequence[str], subject: str, body: str, sender: str | None) -> EmailMessage:

@@ -6,7 +6,7 @@ from ssl import SSLCertVerificationError
 from urllib.error import HTTPError
 from urllib.parse import SplitResult
 
-from cronlock.notices.deadline import in_words, trouble_within
+from cronlock.notices.deadline import in_words, send_within
 from cronlock.notices.http import cause_of, request
 
 _PAUSES = (0.5, 1.0)
@@ -17,7 +17,7 @@ def send_ping(url: SplitResult, seconds: float) -> str | None:
 
     All the tries together get `seconds`.
     """
-    return trouble_within(seconds, lambda: _keep_trying(url, seconds))
+    return send_within(seconds, lambda: _keep_trying(url, seconds))
 
 
 def _keep_trying(url: SplitResult, seconds: float) -> str | None:

@@ -69,7 +69,7 @@ class _Address(NamedTuple):
 # Reading
 
 
-def journals(backend: Backend, kind: str, names: Sequence[str]) -> Iterator[Journal]:
+def read_heads(backend: Backend, kind: str, names: Sequence[str]) -> Iterator[Journal]:
     """Yields the head for each name. It has the running entries, and the latest that has ended."""
     return map(Journal, backend.read_each([backend.key(kind, name) for name in names]))
 
@@ -85,7 +85,7 @@ def mark_the_dead(backend: Backend, runs: Sequence[Run]) -> None:
     silent = silent_among(backend, [run.run_id for run in unfinished])
     for run in unfinished:
         if run.run_id in silent:
-            run.as_dead()
+            run.mark_dead()
 
 
 def read_runs(
@@ -114,7 +114,7 @@ def read_runs(
 def _read_runs_of_kind(
     backend: Backend, names: Sequence[str], kind: str, newest: int | None, slot: int | None
 ) -> Iterator[Run]:
-    heads = zip(names, journals(backend, kind, names), strict=True)
+    heads = zip(names, read_heads(backend, kind, names), strict=True)
     while some := list(islice(heads, _JOURNALS_READ_AT_ONCE)):
         work = [_read_journal(_Address(backend, kind, name), head, newest, slot) for name, head in some]
         for (name, _), runs in zip(some, _run_together(backend, work), strict=True):

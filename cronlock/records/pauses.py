@@ -160,7 +160,7 @@ def pause_of(pauses: Pauses, job: Job | str, server: str | None = None) -> Pause
     return None
 
 
-def covering(pauses: Sequence[Pause], job: Job) -> list[Pause]:
+def pauses_of_job(pauses: Sequence[Pause], job: Job) -> list[Pause]:
     """Returns those that hold the job back on every server, whenever that is."""
     ids = _ids_that_pause(job)
     return [pause for pause in pauses if pause.job in ids and not pause.server]

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from cronlock.backend.client import Backend
 from cronlock.records.holder import Holder
 from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, revocation_key, revoked_by
-from cronlock.records.orders import stop_key, stopped_by
+from cronlock.records.stop_orders import stop_key, stopped_by
 from cronlock.stores import Write
 from cronlock.text import duration
 from cronlock.threads import in_thread

@@ -89,7 +89,7 @@ class RetryRequest(Request):
 AnyRequest = TypeVar("AnyRequest", bound=Request)
 
 
-class Entry(NamedTuple):
+class OpenRequest(NamedTuple):
     """What the list of open requests says of one."""
 
     id: str
@@ -153,16 +153,16 @@ def fail_unless_begun(backend: Backend, start: StartRequest, reason: str | None)
     change_request(backend, start, fail)
 
 
-def read_open_entries(backend: Backend) -> list[Entry]:
+def read_open_entries(backend: Backend) -> list[OpenRequest]:
     """Returns the open requests' entries, the earliest first. Some may have ended since a tick read it."""
     [value] = backend.read(_list_key(backend))
     entries = []
     for job, own in _open_in(value).items():
-        entries += [Entry(request_id, job, at) for at, request_id in own]
+        entries += [OpenRequest(request_id, job, at) for at, request_id in own]
     return sorted(entries, key=lambda entry: entry.at)
 
 
-def enter(backend: Backend, request: Request) -> None:
+def add_to_open_list(backend: Backend, request: Request) -> None:
     """Puts the request on the list of those that are open. Raises `Invalid` if the list is full."""
 
     def change(old: str | None) -> str | None:
@@ -181,7 +181,7 @@ def enter(backend: Backend, request: Request) -> None:
     backend.update(Update(_list_key(backend), change, TEN_YEARS))
 
 
-def strike(backend: Backend, ids: Collection[str]) -> None:
+def remove_from_open_list(backend: Backend, ids: Collection[str]) -> None:
     """Takes these requests off the list of those that are open."""
 
     def change(old: str | None) -> str:

@@ -104,7 +104,7 @@ class Run:
         self.job_id = job_id
         return self
 
-    def as_dead(self) -> "Run":
+    def mark_dead(self) -> "Run":
         """Changes the outcome to `died`, and returns this run."""
         self.outcome = Outcome.DIED
         self.reason = DIED_BECAUSE

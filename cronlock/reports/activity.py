@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.machine import server_name
-from cronlock.records.history import RUNS, journals, mark_the_dead
+from cronlock.records.history import RUNS, mark_the_dead, read_heads
 from cronlock.records.holder import Holder
 from cronlock.records.leases import lease_key
 from cronlock.records.run import Outcome, Run
@@ -58,7 +58,7 @@ def _read_server_lease_keys(backend: Backend, schedule: Schedule, names: list[st
     known_servers = {server_name(), *(server.name for server in read_servers(backend))}
     ids = [schedule.id_of(name) for name in names]
     keys = []
-    for name, job_id, head in zip(names, ids, journals(backend, RUNS, ids), strict=True):
+    for name, job_id, head in zip(names, ids, read_heads(backend, RUNS, ids), strict=True):
         # A server that ticks no more has left the list, and may still run the job.
         running_on = {run.server for run in head.entries(Outcome.RUNNING)}
         for server in sorted(known_servers | running_on):
@@ -87,7 +87,7 @@ def read_activity(backend: Backend, schedule: Schedule, names: Collection[str]) 
 
 def _read_latest_runs(backend: Backend, schedule: Schedule, names: Collection[str]) -> list[Run]:
     """From each job's history, the runs that have no result and the latest that has one."""
-    heads = journals(backend, RUNS, [schedule.id_of(name) for name in names])
+    heads = read_heads(backend, RUNS, [schedule.id_of(name) for name in names])
     runs = []
     for name, head in zip(names, heads, strict=True):
         runs += [replace(run, job=name) for run in head.entries(Outcome.RUNNING)]

@@ -9,7 +9,7 @@ from cronlock.backend.client import Backend
 from cronlock.calendar.slot_map import END_OF_TIME
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.claims import claim_key
-from cronlock.records.history import OWED, RUNS, SKIPS, journals
+from cronlock.records.history import OWED, RUNS, SKIPS, read_heads
 from cronlock.records.holder import Holder
 from cronlock.records.requests import read_open_entries
 from cronlock.records.run import Outcome, Run
@@ -184,7 +184,7 @@ class Explainer:
         return explanations
 
     def _read_facts(self, tracked_jobs: dict[str, TrackedJob], snapshot: Snapshot) -> dict[str, JobFacts]:
-        heads = journals(self._backend, RUNS, [tracked.id for tracked in tracked_jobs.values()])
+        heads = read_heads(self._backend, RUNS, [tracked.id for tracked in tracked_jobs.values()])
         facts = {}
         for (name, tracked), head in zip(tracked_jobs.items(), heads, strict=True):
             owed = {each.slot: each for each in islice(owed_slots(tracked, snapshot), MOST_OF_A_JOB)}
@@ -231,7 +231,7 @@ def with_new_history(history: list[Run], snapshot: Snapshot) -> list[Run]:
     entries = list(history)
     for ending in snapshot.new_history:
         if ending.run_id not in known:
-            entries.append(ending.as_dead() if ending.outcome == Outcome.RUNNING else ending)
+            entries.append(ending.mark_dead() if ending.outcome == Outcome.RUNNING else ending)
     return entries
 
 

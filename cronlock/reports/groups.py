@@ -61,7 +61,9 @@ class Group(NamedTuple):
         return repair_commands(repair for each in self.items for repair in each.repairs)
 
 
-def together(jobs: Iterable[JobState], groups: Container[str] | None = None) -> list[JobState | Group]:
+def with_items_grouped(
+    jobs: Iterable[JobState], groups: Container[str] | None = None
+) -> list[JobState | Group]:
     """Returns the jobs with each group, or only each of `groups`, in the place of its first item."""
     lines: dict[str, JobState | Group] = {}
     for each in jobs:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
-from cronlock.records.history import RUNS, SKIPS, first_slot, journals, mark_the_dead
+from cronlock.records.history import RUNS, SKIPS, first_slot, mark_the_dead, read_heads
 from cronlock.records.journal import Journal
 from cronlock.records.run import FAILURES, Outcome
 from cronlock.reports.activity import Jobs
@@ -46,9 +46,9 @@ def read_health(
     snapshot = status.snapshot
     copies = Counter(run.job for run in status.running)
     ids = [schedule.id_of(name) for name in jobs]
-    runs_of = dict(zip(jobs, journals(backend, RUNS, ids), strict=True))
+    runs_of = dict(zip(jobs, read_heads(backend, RUNS, ids), strict=True))
     deaths = _read_uncounted_deaths(backend, runs_of, snapshot)
-    skips_of = dict(zip(jobs, journals(backend, SKIPS, ids), strict=True))
+    skips_of = dict(zip(jobs, read_heads(backend, SKIPS, ids), strict=True))
     for name, state in status.jobs.items():
         yield _health_of(state, snapshot, runs_of[name], skips_of[name], deaths[name], copies[name])
 

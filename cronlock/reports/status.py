@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import HOUR
-from cronlock.records.files import name_clashes
 from cronlock.records.lists import read_entries
 from cronlock.records.pauses import Pause, Pauses, pause_of, read_pauses
 from cronlock.records.pools import PoolState, decode_pool, pool_keys
 from cronlock.records.run import FAILURES, Outcome, Run
+from cronlock.records.schedule_files import name_clashes
 from cronlock.records.servers import Server, disagreements, read_servers, still_ticking
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.reports.left_behind import pauses_left_behind
@@ -170,7 +170,7 @@ def _add_unrecorded_deaths(last_runs: dict[str, Run], snapshot: Snapshot) -> Non
             continue
         last = last_runs.get(ending.job)
         if last is None or ending.started_at >= last.started_at:
-            last_runs[ending.job] = ending.copy().as_dead()
+            last_runs[ending.job] = ending.copy().mark_dead()
 
 
 # One job

@@ -104,7 +104,7 @@ class Alert(Section):
         return any(names_like(name, {job: None}) for name in self.jobs)
 
 
-def webhook_doubt(alert: Alert) -> str | None:
+def webhook_warning(alert: Alert) -> str | None:
     """Why its webhook will show nothing, in words that hold no part of the URL."""
     if not alert.webhook:
         return None

@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from cronlock.schedule.declared_params import Param
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Section
 from cronlock.schedule.kinds import COMMAND, Command, shell_text
-from cronlock.schedule.need_key import Need
+from cronlock.schedule.needs_key import Need
+from cronlock.schedule.params_key import Param
 from cronlock.text import count, duration, listed
 
 _NAME_AND_TIMING = {"name", "cron", "every", "at", "days", "once", "skip_dates", "timezone"}

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from cronlock.calendar.timing import Timing
 from cronlock.schedule.catch_up import CATCH_UP
-from cronlock.schedule.declared_params import PARAMS, Param
 from cronlock.schedule.destinations import EMAIL, OUTPUT, PING
 from cronlock.schedule.document import Node
 from cronlock.schedule.for_each import FOR_EACH
@@ -36,7 +35,8 @@ from cronlock.schedule.kinds import (
     duration,
     whole_number,
 )
-from cronlock.schedule.need_key import NEEDS, Need
+from cronlock.schedule.needs_key import NEEDS, Need
+from cronlock.schedule.params_key import PARAMS, Param
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 

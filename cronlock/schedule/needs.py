@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from cronlock.schedule.job import Job
-from cronlock.schedule.need_key import Need
+from cronlock.schedule.needs_key import Need
 from cronlock.text import quoted
 
 _LONGEST_CYCLE_SHOWN = 6

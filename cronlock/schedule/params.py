@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from cronlock.errors import Invalid
-from cronlock.schedule.declared_params import refuse_too_much
 from cronlock.schedule.job import Job
+from cronlock.schedule.params_key import refuse_too_much
 from cronlock.text import listed, quoted, suggestion
 
 

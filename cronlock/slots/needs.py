@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cronlock.schedule.filters import previous_slot
 from cronlock.schedule.job import Job
-from cronlock.schedule.need_key import Need
+from cronlock.schedule.needs_key import Need
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import DONE, ON_PURPOSE, PENDING, Cause, Mark, SlotState, SlotStatus, WaitsFor

@@ -11,7 +11,6 @@ from cronlock.backend.client import Backend
 from cronlock.calendar.timing import DAY
 from cronlock.errors import BackendError, Invalid
 from cronlock.records.actions import note_action
-from cronlock.records.orders import order_stop
 from cronlock.records.requests import (
     MOST_REQUESTS,
     WITHDRAWN,
@@ -20,15 +19,16 @@ from cronlock.records.requests import (
     RetryRequest,
     StartRequest,
     add_request,
+    add_to_open_list,
     change_request,
-    enter,
     read_open_entries,
     read_requests,
+    remove_from_open_list,
     remove_request,
-    strike,
 )
 from cronlock.records.run import Outcome
 from cronlock.records.servers import read_servers, still_ticking
+from cronlock.records.stop_orders import order_stop
 from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
 from cronlock.schedule.settings import Schedule
@@ -132,7 +132,7 @@ def make_room(backend: Backend) -> None:
         return
     requests = read_requests(backend, [entry.id for entry in entries])
     removable = {request.id for request in requests if request and _can_be_removed(request)}
-    strike(backend, removable)
+    remove_from_open_list(backend, removable)
     if len(entries) - len(removable) >= MOST_REQUESTS:
         raise Invalid(f"{MOST_REQUESTS:,} requests are waiting, which is the limit. See `cronlock status`")
 
@@ -151,7 +151,7 @@ def submit(
     """
     if not request.has_ended:
         try:
-            enter(backend, request)
+            add_to_open_list(backend, request)
         except Invalid:
             undo()
             remove_request(backend, request)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
-from cronlock.records.orders import order_stop
 from cronlock.records.requests import WITHDRAWN, Request, StartRequest
 from cronlock.records.run import Outcome, Run
+from cronlock.records.stop_orders import order_stop
 from cronlock.reports.activity import read_activity
 from cronlock.reports.words import MOST_NAMED
 from cronlock.schedule.settings import Schedule

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-from cronlock.running.shutdown import Shutdown
+from cronlock.processes.shutdown import Shutdown
 from cronlock.threads import in_thread
 from cronlock.tick.plan import Clock
 

@@ -10,14 +10,14 @@ from functools import partial
 
 from cronlock.errors import CronlockError, Invalid
 from cronlock.notices.notify import notify_end
+from cronlock.processes import steps
+from cronlock.processes.environment import prepare_launch
+from cronlock.processes.execution import Execution
+from cronlock.processes.output import Output, Reader
 from cronlock.records.leases import Lease
 from cronlock.records.pauses import PAUSES_GOOD_FOR, Pauses, pause_of, read_pauses
 from cronlock.records.renewer import KILL_WITHIN, Loss, Watch
 from cronlock.records.run import Outcome
-from cronlock.running import steps
-from cronlock.running.environment import prepare_launch
-from cronlock.running.execution import Execution
-from cronlock.running.output import Output, Reader
 from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.slots.candidates import RecordedSlot, RequestedRun
 from cronlock.slots.decide.reasons import paused, too_late
@@ -142,7 +142,7 @@ class Attempt:
     def _ask_conditions(self, execution: Execution) -> None:
         """Runs `when` and `unless`."""
         candidate = self.candidate
-        refusal = steps.refusal(execution) if candidate.obeys_guards else None
+        refusal = steps.check_conditions(execution) if candidate.obeys_guards else None
         if refusal is None:
             return
         self._check_that_it_may_start(self._snapshot.pauses)
@@ -202,7 +202,7 @@ class Attempt:
             steps.perform(execution, run, self._output, started, self._warn)
         finally:
             self._connections.renewer.forget(watch)
-        if run.pid is None and (execution.halted_because or execution.lacked_room):
+        if run.pid is None and (execution.halted_because or execution.lacked_resources):
             self._check_that_it_may_start(self._snapshot.pauses)
             raise NotRun(Skip(self.candidate, Outcome.FAILED, run.reason or ""))
         if run.outcome == Outcome.FAILED and self._is_cut_short and self._is_rerun_if_dead(locks):
@@ -239,7 +239,7 @@ class Attempt:
             return
         if not execution.halted_because:
             self._is_cut_short = True
-        execution.pass_on(number)
+        execution.forward_signal(number)
 
     def _on_lost(self, execution: Execution, stops: bool, lease: Lease, loss: Loss) -> None:
         reason = f"lost its {lease.name}: {loss.words}"

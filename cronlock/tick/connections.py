@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 from cronlock.backend.client import Backend, may_write_late
 from cronlock.calendar.timing import first_slot_after
 from cronlock.errors import CronlockError
+from cronlock.processes.output import Reader
 from cronlock.records.actions import action_line
-from cronlock.records.files import announcing_file, name_clashes
 from cronlock.records.lists import Entries, announcing_exec
 from cronlock.records.renewer import Renewer
 from cronlock.records.run import FAILURES, Outcome, Run
+from cronlock.records.schedule_files import announcing_file, name_clashes
 from cronlock.records.servers import announcing_server
-from cronlock.running.output import Reader
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate

@@ -12,14 +12,14 @@ from cronlock.machine import server_name
 from cronlock.records.history import RUNS, read_runs, write_history
 from cronlock.records.leases import silent_among
 from cronlock.records.requests import (
-    Entry,
+    OpenRequest,
     Request,
     RetryRequest,
     StartRequest,
     change_request,
     read_open_entries,
     read_requests,
-    strike,
+    remove_from_open_list,
 )
 from cronlock.records.run import DIED_BECAUSE, Outcome, Run
 from cronlock.schedule.job import Job
@@ -197,7 +197,7 @@ class DueRequests:
         missed = [request for request in ended if request.state == Outcome.MISSED]
         write_history(self._backend, [_missed_line(request) for request in missed])
         self._records.apply([self._missed_event(request) for request in missed])
-        strike(self._backend, {request.id for request in ended})
+        remove_from_open_list(self._backend, {request.id for request in ended})
 
     def _missed_event(self, request: Request) -> HeldBack:
         reason = f"the {request.trigger} that {request.by} asked for ({request.id}): {request.reason}"
@@ -231,7 +231,7 @@ def _is_for_this_server(request: Request, job: Job) -> bool:
     return not is_named or request.server in (None, server_name())
 
 
-def _forgotten(entry: Entry) -> Request:
+def _forgotten(entry: OpenRequest) -> Request:
     """Stands in for a request that is in the list, and whose own key is gone."""
     return StartRequest(
         id=entry.id,

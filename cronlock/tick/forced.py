@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 
 from cronlock.calendar.timing import MINUTE
+from cronlock.processes.shutdown import Shutdown
 from cronlock.records.run import Outcome, Run
-from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate, ForcedDependant, ForcedSlot

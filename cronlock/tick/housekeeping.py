@@ -16,7 +16,7 @@ from cronlock.slots.tracked import LONGEST_DEPLOY
 from cronlock.tick.connections import Connections
 from cronlock.tick.plan import Plan
 from cronlock.tick.snapshots import Snapshots
-from cronlock.tracking.file_jobs import file_key, follow_file, strike_gone_jobs
+from cronlock.tracking.file_jobs import drop_gone_jobs, file_key, follow_file
 from cronlock.tracking.memory import NO_JOB, THE_FILE
 from cronlock.tracking.wakeups import (
     EVERY_JOB,
@@ -112,7 +112,7 @@ class Housekeeping:
                 closed.add(job_id)
             else:
                 next_check = min(next_check, at)
-        strike_gone_jobs(self._connections.backend, snapshot.schedule, closed)
+        drop_gone_jobs(self._connections.backend, snapshot.schedule, closed)
         return next_check
 
     # Wake-ups

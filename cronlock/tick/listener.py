@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cronlock.machine import server_name
+from cronlock.processes.shutdown import Shutdown
 from cronlock.records.run import Outcome, Run
-from cronlock.running.shutdown import Shutdown
 from cronlock.slots.local import Local
 from cronlock.tick.plan import Clock
 from cronlock.tracking.memory import ServerMemory

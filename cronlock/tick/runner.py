@@ -6,8 +6,8 @@ from contextlib import closing
 from functools import partial
 
 from cronlock.errors import FAILED
+from cronlock.processes.detach import allow_open_files
 from cronlock.records.run import Outcome, Run
-from cronlock.running.detach import allow_open_files
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate

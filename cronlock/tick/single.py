@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from cronlock.errors import CronlockError
 from cronlock.idle import read_if_present
 from cronlock.machine import server_name
+from cronlock.processes.shutdown import Shutdown
 from cronlock.records.run import Outcome
-from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate

@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 from cronlock.errors import FAILED, CronlockError
+from cronlock.processes.detach import detach
+from cronlock.processes.log import append_to_log, log_path
+from cronlock.processes.shutdown import Shutdown
 from cronlock.records.run import FAILURES, Outcome, Run
-from cronlock.running.detach import detach
-from cronlock.running.log import append_to_log, log_path
-from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store

@@ -21,8 +21,8 @@ from cronlock.errors import CronlockError
 from cronlock.machine import server_name
 from cronlock.records.holder import Holder
 from cronlock.records.leases import lease_key_here, waiter_key
-from cronlock.records.orders import order_stop
 from cronlock.records.run import Outcome, Run
+from cronlock.records.stop_orders import order_stop
 from cronlock.schedule.job import Job
 from cronlock.slots.candidates import Candidate, RecordedSlot
 from cronlock.slots.decisions import CheckAgain, Decision, Hold, Skip, Wait

@@ -5,7 +5,7 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
-from cronlock.records.history import RUNS, SKIPS, journals
+from cronlock.records.history import RUNS, SKIPS, read_heads
 from cronlock.records.run import Outcome, Run
 from cronlock.reports.names import read_named_runs
 from cronlock.schedule.settings import Schedule
@@ -74,6 +74,6 @@ def read_chart(
 
 def _read_forgotten(backend: Backend, schedule: Schedule, jobs: Sequence[str]) -> dict[str, int]:
     ids = [schedule.id_of(job) for job in jobs]
-    both = zip(jobs, journals(backend, RUNS, ids), journals(backend, SKIPS, ids), strict=True)
+    both = zip(jobs, read_heads(backend, RUNS, ids), read_heads(backend, SKIPS, ids), strict=True)
     slots = {job: max(runs.forgotten_through, skips.forgotten_through) for job, runs, skips in both}
     return {job: slot for job, slot in slots.items() if slot}

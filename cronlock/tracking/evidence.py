@@ -9,7 +9,7 @@ from cronlock.backend.client import Backend, Update
 from cronlock.calendar.timing import DAY
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.records.claims import claim_key
-from cronlock.records.history import RUNS, SKIPS, first_slot, journals, read_runs
+from cronlock.records.history import RUNS, SKIPS, first_slot, read_heads, read_runs
 from cronlock.records.holder import Holder
 from cronlock.records.journal import Journal
 from cronlock.records.leases import silent_among
@@ -114,8 +114,8 @@ def _unseen_slots(tracked: TrackedJob, moment: Moment) -> Iterator[int]:
 def _read_history(
     backend: Backend, jobs: list[TrackedJob], with_skips: list[str], moment: Moment, silent: set[str]
 ) -> _History:
-    skip_heads = dict(zip(with_skips, journals(backend, SKIPS, with_skips), strict=True))
-    run_heads = journals(backend, RUNS, [tracked.id for tracked in jobs])
+    skip_heads = dict(zip(with_skips, read_heads(backend, SKIPS, with_skips), strict=True))
+    run_heads = read_heads(backend, RUNS, [tracked.id for tracked in jobs])
     history = {}
     for tracked, run_head in zip(jobs, run_heads, strict=True):
         oldest = _oldest_in_question(tracked, moment, silent)
@@ -200,7 +200,7 @@ def read_successes(backend: Backend, slots: Sequence[tuple[str, int]]) -> dict[t
     """By the job's id and the slot, for a trial of slots so old that their claims may have expired."""
     successes: dict[tuple[str, int], Run] = {}
     try:
-        heads = journals(backend, RUNS, [job_id for job_id, _ in slots])
+        heads = read_heads(backend, RUNS, [job_id for job_id, _ in slots])
         for (job_id, slot), head in zip(slots, heads, strict=True):
             for run in _entries_from(backend, job_id, RUNS, head, slot):
                 if run.slot == slot and run.outcome == Outcome.SUCCEEDED:

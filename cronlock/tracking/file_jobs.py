@@ -73,14 +73,14 @@ def follow_file(records: SlotRecords, memory: ServerMemory, value: str | None, m
     return FileChange(gone, added)
 
 
-def strike_gone_jobs(backend: Backend, schedule: Schedule, job_ids: Collection[str]) -> None:
+def drop_gone_jobs(backend: Backend, schedule: Schedule, job_ids: Collection[str]) -> None:
     """For those of which nothing is open any more."""
 
-    def strike(head: FileJobs) -> FileJobs:
+    def drop(head: FileJobs) -> FileJobs:
         return head._replace(gone=[job_id for job_id in head.gone if job_id not in job_ids])
 
     if job_ids:
-        _change(backend, schedule, strike)
+        _change(backend, schedule, drop)
 
 
 def _present_jobs(schedule: Schedule, memory: ServerMemory, known: set[str]) -> dict[str, None]:

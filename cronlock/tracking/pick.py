@@ -8,7 +8,7 @@ from functools import partial
 
 from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
-from cronlock.records.history import RUNS, journals, read_runs
+from cronlock.records.history import RUNS, read_heads, read_runs
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.slots.record import SlotRecord
@@ -51,7 +51,7 @@ def pick_slots(
     if server:
         statuses = dict.fromkeys(statuses, SlotStatus.UNKNOWN)
     if server or not _CERTAIN.issuperset(statuses.values()):
-        [head] = journals(backend, RUNS, [tracked.id])
+        [head] = read_heads(backend, RUNS, [tracked.id])
         dropped_from_history = range(head.first_slot or 0, head.forgotten_through + 1)
         first_seen = min(first_seen, head.first_slot or math.inf)
         runs = read_runs(backend, [tracked.id], [RUNS], slot=first)

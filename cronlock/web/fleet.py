@@ -11,7 +11,7 @@ from cronlock.records.lists import read_exec_names
 from cronlock.records.pauses import Pause, pause_keys
 from cronlock.records.requests import Request
 from cronlock.reports.activity import Jobs
-from cronlock.reports.groups import Group, together
+from cronlock.reports.groups import Group, with_items_grouped
 from cronlock.reports.health import read_health
 from cronlock.reports.prometheus import prometheus_text
 from cronlock.reports.status import STATES, TROUBLE, JobState, Status, read_status
@@ -42,7 +42,7 @@ class Fleet:
     @cached_property
     def lines(self) -> list[JobState | Group]:
         """The lines of the list of jobs, where the items of a job share one."""
-        return together(self.jobs)
+        return with_items_grouped(self.jobs)
 
     @property
     def in_trouble(self) -> list[JobState | Group]:
@@ -50,7 +50,7 @@ class Fleet:
 
     @property
     def owing(self) -> list[JobState | Group]:
-        return together(each for each in self.jobs if each.owed)
+        return with_items_grouped(each for each in self.jobs if each.owed)
 
     def lines_matching(self, text: str) -> list[JobState | Group]:
         """The lines for a filter. Items have their own if only some match, or if `text` has a slash."""
@@ -60,7 +60,7 @@ class Fleet:
         matches = Counter(_line_of(each) for each in jobs)
         groups = [line for line in self.lines if isinstance(line, Group)]
         whole_groups = {group.name for group in groups if matches[group.name] == len(group.items)}
-        return together(jobs, whole_groups)
+        return with_items_grouped(jobs, whole_groups)
 
     @property
     def pauses(self) -> list[Pause]:

@@ -18,11 +18,11 @@ from cronlock.reports.explain import Explainer, Explanation
 from cronlock.reports.groups import Group
 from cronlock.reports.repairs import Repair
 from cronlock.reports.status import STATES, JobState, Status, read_status
-from cronlock.schedule.declared_params import PARAMS
 from cronlock.schedule.describe import keys_in_words
 from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
 from cronlock.schedule.kinds import COMMAND
+from cronlock.schedule.params_key import PARAMS
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count

@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 
 from cronlock.backend.client import Backend
 from cronlock.errors import CronlockError
+from cronlock.processes.shutdown import Shutdown
 from cronlock.records.servers import signing_off
 from cronlock.records.state_files import undelivered_folder
-from cronlock.running.shutdown import Shutdown
 from cronlock.schedule.settings import Schedule
 from cronlock.tick.listener import Listener, Process
 from cronlock.tick.plan import Clock, Plan, jobs_to_check

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from cronlock.running.log_format import harmless
+from cronlock.processes.log_format import harmless
 from tests.servers import wait_until
 from tests.site import job
 

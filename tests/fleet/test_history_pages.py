@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cronlock.backend.client import Update
-from cronlock.records.history import OWED, RUNS, SKIPS, journals, read_runs, write_history
+from cronlock.records.history import OWED, RUNS, SKIPS, read_heads, read_runs, write_history
 from cronlock.records.journal import Journal
 from cronlock.records.leases import heartbeat
 from cronlock.records.run import Run
@@ -36,7 +36,7 @@ def found(backend, **limits):
 
 
 def head(backend, kind=RUNS):
-    return next(journals(backend, kind, ["job"]))
+    return next(read_heads(backend, kind, ["job"]))
 
 
 def everything_stored(site):

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from cronlock.records.files import announcing_file, name_clashes
 from cronlock.records.lists import read_entries
+from cronlock.records.schedule_files import announcing_file, name_clashes
 from cronlock.records.servers import announcing_server, read_servers, signing_off, still_ticking
 from cronlock.schedule.load import load
 from tests.fleet.support import connect, move_clock

@@ -21,8 +21,8 @@ import pytest
 
 from cronlock import idle, stores
 from cronlock.alerts import receivers
+from cronlock.processes import child, detach, output, steps, streams
 from cronlock.records.run import Run
-from cronlock.running import child, detach, output, steps, streams
 from cronlock.schedule import load
 from tests.model import simulation
 from tests.model.fleet import Fleet
@@ -43,7 +43,7 @@ _PACKAGES = [
     "work",
 ]
 _OTHERS = ["idle", "text", "threads", "schedule.load"]
-_OTHERS += ["running.execution", "running.shutdown", "running.steps", "commands"]
+_OTHERS += ["processes.execution", "processes.shutdown", "processes.steps", "commands"]
 
 
 class Child:

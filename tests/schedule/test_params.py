@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from cronlock.errors import Invalid
-from cronlock.running.environment import prepare_launch
+from cronlock.processes.environment import prepare_launch
 from cronlock.schedule.params import checked_params
 
 PARAMS = {"ORDER": {"pattern": "[0-9]+|none"}, "REASON": {"default": ""}}

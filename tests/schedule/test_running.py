@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
+from cronlock.processes.execution import Ending, Execution
+from cronlock.processes.launch import Launch
+from cronlock.processes.steps import perform
 from cronlock.records.run import Run
-from cronlock.running.execution import Ending, Execution
-from cronlock.running.launch import Launch
-from cronlock.running.steps import perform
 from tests.site import LOG, job
 
 

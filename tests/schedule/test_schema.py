@@ -10,11 +10,11 @@ from jsonschema import Draft202012Validator
 from cronlock.errors import Invalid
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.catch_up import CatchUp
-from cronlock.schedule.declared_params import ParamKeys
 from cronlock.schedule.destinations import Email, Output, Ping
 from cronlock.schedule.for_each import ItemFile
 from cronlock.schedule.job import Job
-from cronlock.schedule.need_key import NeedKeys
+from cronlock.schedule.needs_key import NeedKeys
+from cronlock.schedule.params_key import ParamKeys
 from cronlock.schedule.pools import Pool
 from cronlock.schedule.settings import Settings, json_schema
 

@@ -9,8 +9,9 @@ from tests.tick.test_idle import imported, imports_of_a_tick
 LIBRARIES = """array, bisect, click, dataclasses, difflib, fcntl, fnmatch, gc, graphlib, hashlib, heapq,
 hiredis, json, locale, pwd, queue, resource, shlex, signal, socket, subprocess, urllib.parse, yaml, zlib"""
 # The packages that a tick is made of, and the modules in them that only some schedules or commands need.
-PACKAGES = {"backend", "calendar", "records", "running", "schedule", "slots", "tick", "tracking"}
-ONLY_WHEN_NEEDED = """records.incidents records.outputs records.requests running.hook_file running.log_format
+PACKAGES = {"backend", "calendar", "records", "processes", "schedule", "slots", "tick", "tracking"}
+ONLY_WHEN_NEEDED = """
+records.incidents records.outputs records.requests processes.hook_file processes.log_format
 schedule.describe schedule.lint schedule.programs slots.request_rules tick.acquire.by_request
 tick.due_requests tick.forced tick.supervisor tracking.pick"""
 FROM_OTHER_PACKAGES = """__main__ errors idle machine migrations text threads cli cli.group cli.options

@@ -4,16 +4,16 @@ import json
 import subprocess
 import sys
 
-from cronlock.running.log_format import LONGEST_LINE
+from cronlock.processes.log_format import LONGEST_LINE
 
 # Each argument after the format is a job's command. They run at the same time.
 SCRIPT = """
 import sys
 from cronlock.cli.progress import Progress
 from cronlock.records.run import Run
-from cronlock.running import steps
-from cronlock.running.execution import Execution
-from cronlock.running.launch import Launch
+from cronlock.processes import steps
+from cronlock.processes.execution import Execution
+from cronlock.processes.launch import Launch
 from cronlock.schedule.job import Job
 from cronlock.threads import in_thread
 

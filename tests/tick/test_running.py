@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from cronlock.running.launch import Launch
+from cronlock.processes.launch import Launch
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, LOG, WAIT, is_alive, job, minute
 

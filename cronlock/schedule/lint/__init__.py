@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from cronlock.errors import Invalid
-from cronlock.schedule.alerts import Alert, webhook_doubt
+from cronlock.schedule.alerts import Alert, webhook_warning
 from cronlock.schedule.inherit import implied_locks
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import UNKNOWN_HOST
@@ -155,7 +155,7 @@ def _in_alerts(schedule: Schedule, unparsable: Mapping[Command, str]) -> Iterato
 def _in_alert(schedule: Schedule, alert: Alert) -> Iterator[str]:
     if alert.apprise and not schedule.file_only and not find_spec("apprise"):
         yield "apprise: the library is missing. Install cronlock with its 'apprise' extra"
-    if warning := webhook_doubt(alert):
+    if warning := webhook_warning(alert):
         yield f"webhook: {warning}"
     if alert.on == ("recovered",):
         yield "on: 'recovered' only follows another alert, so nothing is sent. Add 'failed'"

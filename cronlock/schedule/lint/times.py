@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 from cronlock.calendar.timing import DAY, HOUR, MINUTE, Timing
 from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
-from cronlock.schedule.need_key import Need
+from cronlock.schedule.needs_key import Need
 from cronlock.text import iso, quoted
 
 _YEAR = 366 * DAY

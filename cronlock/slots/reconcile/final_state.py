@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cronlock.records.pauses import Pause, covering
+from cronlock.records.pauses import Pause, pauses_of_job
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
@@ -71,7 +71,9 @@ def _state_from_needs(job: Job, slot: int, snapshot: Snapshot) -> SlotState | No
 def _pause_at(job: Job | None, instant: float, snapshot: Snapshot) -> Pause | None:
     if job is None:
         return None
-    return next((pause for pause in covering(snapshot.evidence.pauses, job) if pause.covers(instant)), None)
+    return next(
+        (pause for pause in pauses_of_job(snapshot.evidence.pauses, job) if pause.covers(instant)), None
+    )
 
 
 def _why_not_begun(job: Job | None, state: SlotState | None, skips: Sequence[Run], snapshot: Snapshot) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from cronlock.calendar.slot_map import END_OF_TIME
-from cronlock.records.pauses import covering
+from cronlock.records.pauses import pauses_of_job
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.filters import previous_slot
 from cronlock.slots.reconcile.edits import recorded_timetable
@@ -126,7 +126,7 @@ def _excuse_unseen_slots(tracked: TrackedJob, timetable: Timetable, snapshot: Sn
         )
     if tracked.job is None:
         return
-    for pause in covering(snapshot.evidence.pauses, tracked.job):
+    for pause in pauses_of_job(snapshot.evidence.pauses, tracked.job):
         paused_from = int(pause.since) + 1
         paused_through = int(pause.until or END_OF_TIME)
         for first, last, state in closed:

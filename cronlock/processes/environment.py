@@ -6,10 +6,10 @@ from contextlib import suppress
 from functools import cache
 
 from cronlock.errors import Invalid
+from cronlock.processes.files import never_blocks, open_file
+from cronlock.processes.launch import Launch
+from cronlock.processes.user import User, find_user
 from cronlock.records.run import Run
-from cronlock.running.files import never_blocks, open_file
-from cronlock.running.launch import Launch
-from cronlock.running.user import User, find_user
 from cronlock.schedule.document import MAX_BYTES
 from cronlock.schedule.env_file import parse_env_file, read_env_file, refuse_oversized
 from cronlock.schedule.filters import previous_slot

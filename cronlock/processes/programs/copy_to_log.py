@@ -6,7 +6,7 @@ from contextlib import suppress
 
 
 def main(path: str) -> None:
-    from cronlock.running.log import append_to_log
+    from cronlock.processes.log import append_to_log
 
     while data := os.read(0, 65536):
         with suppress(OSError):  # If this process ended, the writer would die of SIGPIPE.

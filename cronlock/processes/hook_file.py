@@ -5,11 +5,11 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from cronlock.running.execution import Execution
-from cronlock.running.files import open_as_user
-from cronlock.running.output import discarded_output
-from cronlock.running.paths import followed_by_root
-from cronlock.running.user import User
+from cronlock.processes.execution import Execution
+from cronlock.processes.files import open_as_user
+from cronlock.processes.output import discarded_output
+from cronlock.processes.paths import followed_by_root
+from cronlock.processes.user import User
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 # A hook's stdin is empty. Not /dev/null itself, which a hook of root's could move or remove.

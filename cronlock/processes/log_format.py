@@ -5,8 +5,8 @@ import json
 import time
 from collections.abc import Callable, Iterator
 
+from cronlock.processes.streams import STDOUT, own_stream
 from cronlock.records.run import Run
-from cronlock.running.streams import STDOUT, own_stream
 from cronlock.text import iso, printable, without_sequences
 
 # A longer line is cut into several, so that one without an end takes no more memory than this.

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
-from cronlock.running import programs
-from cronlock.running.paths import followed_by_root
-from cronlock.running.user import User
+from cronlock.processes import programs
+from cronlock.processes.paths import followed_by_root
+from cronlock.processes.user import User
 
 _SHELL = ("/bin/sh", "-c")
 _WAIT_FOR_A_LINE = "read -r _ || exit; exec </dev/null; "

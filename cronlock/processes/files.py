@@ -7,10 +7,10 @@ import subprocess
 from collections.abc import Callable
 from contextlib import suppress
 
-from cronlock.running import programs
-from cronlock.running.paths import can_change, followed_by_root, is_in_proc, only_root_can_change
-from cronlock.running.streams import STDERR, STDOUT
-from cronlock.running.user import User
+from cronlock.processes import programs
+from cronlock.processes.paths import can_change, followed_by_root, is_in_proc, only_root_can_change
+from cronlock.processes.streams import STDERR, STDOUT
+from cronlock.processes.user import User
 
 # Opening a pipe with nobody at its other end must not hang, and a terminal must not become the runner's.
 _ALWAYS = os.O_NONBLOCK | os.O_NOCTTY

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cronlock.running.child import Child
-from cronlock.running.launch import Launch
-from cronlock.running.output import Output
-from cronlock.running.watchdog import Watchdog
+from cronlock.processes.child import Child
+from cronlock.processes.launch import Launch
+from cronlock.processes.output import Output
+from cronlock.processes.watchdog import Watchdog
 from cronlock.schedule.job import Job
 from cronlock.text import duration, quoted
 
@@ -45,7 +45,7 @@ class Execution:
         self.ends_with_runner = False
         self.halted_because: str | None = None
         # Whether the last process could not start for want of files, processes or memory.
-        self.lacked_room = False
+        self.lacked_resources = False
         self._halted = threading.Event()
         self._child: Child | None = None
         # Without it, a stop or a signal that comes while a process starts would reach nobody.
@@ -63,13 +63,13 @@ class Execution:
         if child := self._child:
             child.terminate(min(self.job.kill_after, within))
 
-    def pass_on(self, number: int) -> None:
+    def forward_signal(self, number: int) -> None:
         """Halt, and send this signal to the present process."""
         self.halt(f"the runner got {signal.Signals(number).name}")
         if child := self._child:
             child.send(number)
 
-    def rest(self, seconds: float) -> bool:
+    def wait_before_retry(self, seconds: float) -> bool:
         """Wait between two attempts. Returns False at once if the run is halted."""
         return not self._halted.wait(seconds)
 
@@ -111,7 +111,7 @@ class Execution:
 
     def _failed_start(self, error: OSError, command: Sequence[str], launch: Launch) -> Ending:
         """The ending of a command that could not start, with the status that a shell would give."""
-        self.lacked_room = error.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
+        self.lacked_resources = error.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
         culprit = quoted(os.fsdecode(error.filename or command[0]))
         cause = _what_is_too_large(command, launch.env) if error.errno == errno.E2BIG else error.strerror
         status = 127 if error.errno == errno.ENOENT else 126

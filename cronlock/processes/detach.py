@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from cronlock.running.launch import inherited_descriptors
-from cronlock.running.shutdown import SIGNALS
+from cronlock.processes.launch import inherited_descriptors
+from cronlock.processes.shutdown import SIGNALS
 
 
 def detach(work: Callable[[int], None]) -> int:

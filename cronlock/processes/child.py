@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
 
-from cronlock.running.launch import Launch, Started, failure_to_start
-from cronlock.running.output import Output
-from cronlock.running.session import live_groups, signal_session
-from cronlock.running.watchdog import Watchdog
+from cronlock.processes.launch import Launch, Started, failure_to_start
+from cronlock.processes.output import Output
+from cronlock.processes.session import live_groups, signal_session
+from cronlock.processes.watchdog import Watchdog
 
 _CHUNK = 65536
 # The most that a pipe can hold. What comes after it was written after the command ended.

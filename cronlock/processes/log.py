@@ -5,7 +5,7 @@ import stat
 from contextlib import suppress
 
 from cronlock.machine import make_state_dir, state_dir
-from cronlock.running.paths import FOLDER, followed_by_root
+from cronlock.processes.paths import FOLDER, followed_by_root
 
 LOG_LIMIT = 5 << 20
 _LONGEST_NAME = 240

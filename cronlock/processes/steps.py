@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cronlock.notices.notify import ping_start
+from cronlock.processes.execution import Ending, Execution
+from cronlock.processes.files import open_file
+from cronlock.processes.launch import Launch
+from cronlock.processes.output import Destination, File, Log, Output, Reader, discarded_output
+from cronlock.processes.streams import STDERR, STDOUT, OwnStream, own_stream
 from cronlock.records.run import OUTPUT_BYTES, Outcome, Run
-from cronlock.running.execution import Ending, Execution
-from cronlock.running.files import open_file
-from cronlock.running.launch import Launch
-from cronlock.running.output import Destination, File, Log, Output, Reader, discarded_output
-from cronlock.running.streams import STDERR, STDOUT, OwnStream, own_stream
 from cronlock.schedule.job import Job
 
 _KEPT_FOR_HOOKS = 64 * 1024
@@ -29,7 +29,7 @@ class Refusal(NamedTuple):
     is_broken: bool = False
 
 
-def refusal(execution: Execution) -> Refusal | None:
+def check_conditions(execution: Execution) -> Refusal | None:
     """Run `when` and `unless`. Returns the first that holds the job back, and why."""
     job = execution.job
     for key, command, must_succeed in [("when", job.when, True), ("unless", job.unless, False)]:
@@ -143,7 +143,7 @@ def _run_with_retries(
     run.attempts = 1
     ending = execution.attempt(run.attempts, output, on_start)
     for delay in _retry_delays(execution.job):
-        if ending.is_success or not execution.rest(delay):
+        if ending.is_success or not execution.wait_before_retry(delay):
             break
         run.attempts += 1
         ending = execution.attempt(run.attempts, output, on_start)
@@ -168,7 +168,7 @@ def run_hooks(execution: Execution, run: Run, output: Output, warn: Warn) -> Non
     hooks = _hooks_for(execution.job, run)
     if not hooks:
         return
-    from cronlock.running.hook_file import file_for_hooks
+    from cronlock.processes.hook_file import file_for_hooks
 
     with file_for_hooks(output.tail, execution, warn) as path:
         variables = {

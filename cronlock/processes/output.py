@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable, Sequence
 
 from cronlock.machine import state_dir
-from cronlock.running import programs
-from cronlock.running.files import never_blocks
-from cronlock.running.log import append_to_log, log_path
-from cronlock.running.streams import STALLED_AFTER, STDOUT, OnLoss, OwnStream, own_stream
+from cronlock.processes import programs
+from cronlock.processes.files import never_blocks
+from cronlock.processes.log import append_to_log, log_path
+from cronlock.processes.streams import STALLED_AFTER, STDOUT, OnLoss, OwnStream, own_stream
 from cronlock.threads import in_thread
 
 # Gets "stdout" or "stderr" and a chunk, or an empty chunk when a command has ended. It must not block.

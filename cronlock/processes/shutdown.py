@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from queue import SimpleQueue
 
-from cronlock.running.streams import note_shutdown_signal
+from cronlock.processes.streams import note_shutdown_signal
 from cronlock.threads import in_thread
 
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from cronlock.records.history import RUNS, journals
+from cronlock.records.history import RUNS, read_heads
 from tests.accounts.support import ALL, HOURLY, Cron, at, minutes_of, told
 from tests.fleet.support import START, connect, slot, tick
 from tests.releases import COMMITS
@@ -166,7 +166,7 @@ def test_a_history_without_pages_opens_whole_and_moves_to_pages(site, release):
     assert len(site.stored(RUNS, "job")) < 2500
     assert site.cronlock("metrics", "--json").json[0]["successes_total"] == 111
     with connect(site) as backend:
-        assert next(journals(backend, RUNS, ["job"])).forgotten_through == START + 60 * 9
+        assert next(read_heads(backend, RUNS, ["job"])).forgotten_through == START + 60 * 9
 
 
 def test_a_history_longer_than_a_page_keeps_every_run_and_its_totals(site, cron, old):

@@ -92,6 +92,6 @@ def test_each_retry_waits_for_its_own_delay_and_the_last_one_repeats(read):
     rests, run = [], Run("a", 0)
     execution = Execution(failing, Launch(None, {}))
     execution.attempt = lambda *_: Ending(1)
-    execution.rest = lambda seconds: rests.append(seconds) or True
+    execution.wait_before_retry = lambda seconds: rests.append(seconds) or True
     perform(execution, run, None, print, print)
     assert (rests, run.attempts) == ([1, 60, 60, 60], 5)

@@ -23,7 +23,7 @@ def history(site, *arguments):
 
 
 def begun(site):
-    return json.loads(site.stored("slots", "job") or "{}").get("begun", [])
+    return json.loads(site.stored("slots", "job") or "{}").get("details", {}).get("runs", [])
 
 
 @pytest.mark.usually_on("file", "redis", "mysql", "dynamodb")

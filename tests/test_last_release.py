@@ -5,10 +5,10 @@ from collections import Counter
 
 import pytest
 
-from tests.accounts.support import ALL, HOURLY, Cron, at, told
 from tests.releases import LAST_RELEASE
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, LOG, job, minute
+from tests.tracking.support import ALL, HOURLY, Cron, at, told
 
 NEW = {"server": "new"}
 WRITE_HISTORY = """

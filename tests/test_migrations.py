@@ -10,11 +10,11 @@ import sys
 import pytest
 
 from cronlock.records.history import RUNS, read_heads
-from tests.accounts.support import ALL, HOURLY, Cron, at, minutes_of, told
 from tests.fleet.support import START, connect, slot, tick
 from tests.releases import COMMITS
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, LOG, job, minute
+from tests.tracking.support import ALL, HOURLY, Cron, at, minutes_of, told
 
 # Earlier releases cannot be forked, and these tests start them two hundred times.
 pytestmark = pytest.mark.slow

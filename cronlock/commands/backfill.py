@@ -24,11 +24,11 @@ from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Backfill
+from cronlock.steering.pick_slots import Picked, mark_slots, pick_slots
 from cronlock.text import command_line, count, iso, listed
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Clock
 from cronlock.tick.runner import Runner
-from cronlock.tracking.pick import Picked, mark_slots, pick_slots
 from cronlock.tracking.refresh import preview
 from cronlock.tracking.slot_records import SlotRecords
 

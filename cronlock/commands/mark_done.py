@@ -11,8 +11,8 @@ from cronlock.machine import operator_name
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.mark_done import mark_done
+from cronlock.steering.pick_slots import Picked
 from cronlock.text import count, iso
-from cronlock.tracking.pick import Picked
 
 _LONGEST_REASON = 500
 

@@ -175,7 +175,7 @@ class _Tick:
             return True
         has_undelivered_results = os.path.exists(undelivered_folder(schedule))
         must_alert_of_errors = bool(schedule.problems and schedule.alerts)
-        return has_undelivered_results or must_alert_of_errors or _has_due_wakeup(schedule)
+        return has_undelivered_results or must_alert_of_errors or _has_due_recheck(schedule)
 
     def _rehearse(self, plan: Plan) -> None:
         from cronlock.tick.single import rehearse_tick
@@ -211,14 +211,14 @@ class _Tick:
             remember_idle(sys.argv[1:], self._schedule, jobs, self.start, has_fixed_time, until)
 
 
-def _has_due_wakeup(schedule: Schedule) -> bool:
-    """Whether the backend holds a wake-up that is due. That is all that `on_request` costs an idle tick.
+def _has_due_recheck(schedule: Schedule) -> bool:
+    """Whether the backend holds a recheck that is due. That is all that `on_request` costs an idle tick.
 
     A backend that does not answer has none.
     """
     if not schedule.takes_requests:
         return False
-    from cronlock.tracking.wakeups import is_any_due
+    from cronlock.tracking.rechecks import is_any_due
 
     # In a child, because the supervisor must be forked from a process that has never connected.
     child = os.fork()

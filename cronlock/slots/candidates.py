@@ -1,6 +1,6 @@
 """A candidate is a run that this server might start. Its class says how it came up, and what it obeys.
 
-The class also says what makes it this server's and no other's. `tick/acquire.py` does that.
+The class also says what makes it this server's and no other's. `tick/acquire/` does that.
 
 | Class | It is won by |
 |---|---|

@@ -82,7 +82,7 @@ class WaitsFor(StrEnum):
     COPY = "copy"
     EARLIER_SLOTS = "earlier slots"
     # A backfill, a retry or a start has the lease. The next of those lets this slot go first.
-    BACKFILL = "backfill"
+    RUN_BY_HAND = "backfill"
 
 
 @stored_as(status="fate")
@@ -129,7 +129,7 @@ class SlotState(NamedTuple):
             # A slot that had to wait stays owed through a pause.
             return old.waits_for
         is_behind_own_job = self.waits_for in (WaitsFor.COPY, WaitsFor.EARLIER_SLOTS)
-        if old.waits_for == WaitsFor.BACKFILL and is_behind_own_job:
+        if old.waits_for == WaitsFor.RUN_BY_HAND and is_behind_own_job:
             # It keeps its place before the backfill's next slot.
             return old.waits_for
         return self.waits_for

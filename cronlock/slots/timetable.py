@@ -69,7 +69,7 @@ class Timetable(NamedTuple):
     def oldest_owed(self, now: float, state: SlotState | None) -> int:
         """The windows of earlier slots in this state have closed."""
         waits_for = state.waits_for if state else None
-        if waits_for == WaitsFor.BACKFILL:
+        if waits_for == WaitsFor.RUN_BY_HAND:
             return min(int(now) - DAY, self.oldest_owed(now, None))
         if not (waits_for or self.spec.is_owed_unseen or _has_died(state)):
             return int(now) + 1  # No such slot is owed.

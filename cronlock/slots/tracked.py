@@ -161,7 +161,7 @@ class TrackedJob(NamedTuple):
         if not self.timetable or not self.job or not self.job.enabled:
             return
         for first, last, state in self.open_ranges(int(now)):
-            if state and state.waits_for == WaitsFor.BACKFILL and not self.job.on_one_server:
+            if state and state.waits_for == WaitsFor.RUN_BY_HAND and not self.job.on_one_server:
                 continue  # Each server runs the job, so the one that met the backfill waits by itself.
             first = max(first, self.timetable.oldest_owed(now, state))
             if first <= last:
@@ -189,7 +189,7 @@ class TrackedJob(NamedTuple):
         if mark and mark.retry_id and mark.is_pending:
             return OwedSlot(job, slot, is_late=is_late, retry_id=mark.retry_id)
         owed = OwedSlot(job, slot, is_late=is_late)
-        if state and state.waits_for == WaitsFor.BACKFILL and not owed.waits_for_lease:
+        if state and state.waits_for == WaitsFor.RUN_BY_HAND and not owed.waits_for_lease:
             return owed.on_busy_lease("wait")
         return owed
 

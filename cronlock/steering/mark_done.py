@@ -19,12 +19,12 @@ from cronlock.slots.events import MarkedDone
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.timetable import range_of
 from cronlock.steering.actions import record_action
+from cronlock.steering.pick_slots import Picked, pick_slots
 from cronlock.stores import Write
 from cronlock.text import command_line, quoted
-from cronlock.tracking.pick import Picked, pick_slots
+from cronlock.tracking.rechecks import order_rechecks
 from cronlock.tracking.refresh import preview
 from cronlock.tracking.slot_records import SlotRecords
-from cronlock.tracking.wakeups import add_wakeups
 
 # Of a long range, only about this many slots get a claim and a line in history.
 _MOST_LINES = 1000
@@ -57,9 +57,9 @@ def mark_done(
     records.change({job.id: partial(_mark, job, slots) for job, slots in to_mark.items()})
     write_history(backend, (_history_line(job, slot, by, reason) for job, slot in newest))
 
-    # The wake-up is for the alerts. Slots that these have held up are open, so ticks check them anyway.
-    to_wake = [job for job in to_mark if schedule.alerts and tracked[job.id].record.lasting_troubles]
-    add_wakeups(backend, {job.id: time.time() for job in to_wake})
+    # The recheck is for the alerts. Slots that these have held up are open, so ticks check them anyway.
+    to_recheck = [job for job in to_mark if schedule.alerts and tracked[job.id].record.lasting_troubles]
+    order_rechecks(backend, {job.id: time.time() for job in to_recheck})
     record_action(backend, schedule, "mark-done", [job.name for job in to_mark], by, reason)
     return picked
 

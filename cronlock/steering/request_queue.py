@@ -40,9 +40,9 @@ from cronlock.slots.servers import only_servers_paused
 from cronlock.slots.snapshot import Snapshot
 from cronlock.text import command_line, quoted, suggestion
 from cronlock.tick.due_requests import clear_marks
+from cronlock.tracking.rechecks import REQUESTS, order_rechecks
 from cronlock.tracking.refresh import preview
 from cronlock.tracking.slot_records import SlotRecords
-from cronlock.tracking.wakeups import REQUESTS, add_wakeups
 
 # A request is missed if it has not begun this long after it could.
 DEFAULT_WITHIN = DAY
@@ -156,7 +156,7 @@ def submit(
             undo()
             remove_request(backend, request)
             raise
-        add_wakeups(backend, {REQUESTS: request.at})
+        order_rechecks(backend, {REQUESTS: request.at})
     if is_new:
         with suppress(BackendError):  # The request stands, and its sender must hear that.
             note_action(backend, request.trigger, [request.name], request.by, f"request {request.id}")
@@ -183,7 +183,7 @@ def withdraw(backend: Backend, schedule: Schedule, request: Request, by: str) ->
     if stored.state == WITHDRAWN:
         for run_id in run_ids:
             order_stop(backend, run_id, by)
-    add_wakeups(backend, {REQUESTS: time.time()})
+    order_rechecks(backend, {REQUESTS: time.time()})
     return stored
 
 

@@ -14,6 +14,7 @@ from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import WENT_WRONG, SlotStatus
 from cronlock.slots.timetable import Timetable, latest_slot
 from cronlock.slots.tracked import TrackedJob
+from cronlock.steering.pick_slots import Picked, mark_slots, pick_slots
 from cronlock.steering.request_queue import (
     DEFAULT_WITHIN,
     TakesNoRequests,
@@ -24,7 +25,6 @@ from cronlock.steering.request_queue import (
 )
 from cronlock.text import command_line, iso, quoted
 from cronlock.tick.due_requests import clear_marks
-from cronlock.tracking.pick import Picked, mark_slots, pick_slots
 from cronlock.tracking.refresh import preview
 from cronlock.tracking.slot_records import SlotRecords
 

@@ -115,7 +115,7 @@ class Connections:
         # No other server expects these, so none would notice a death, or send an alert again.
         is_run_by_hand = candidate.is_by_hand and not run.is_skip and bool(self.schedule.alerts)
         is_plain_slot_that_waits = state is not None and bool(state.waits_for)
-        self.recorder.record(run, event, wakes_fleet=is_run_by_hand or is_plain_slot_that_waits)
+        self.recorder.record(run, event, orders_recheck=is_run_by_hand or is_plain_slot_that_waits)
         was_not_planned = candidate.is_owed or candidate.request
         if run.outcome == Outcome.RUNNING and was_not_planned and self._to_announce is None:
             self._announce([candidate.job])

@@ -1,4 +1,4 @@
-"""The part of a tick that concerns no one slot: jobs that have left the file, wake-ups and requests."""
+"""The part of a tick that concerns no one slot: jobs that have left the file, rechecks and requests."""
 
 import math
 import time
@@ -18,14 +18,14 @@ from cronlock.tick.plan import Plan
 from cronlock.tick.snapshots import Snapshots
 from cronlock.tracking.file_jobs import drop_gone_jobs, file_key, follow_file
 from cronlock.tracking.memory import NO_JOB, THE_FILE
-from cronlock.tracking.wakeups import (
+from cronlock.tracking.rechecks import (
     EVERY_JOB,
     REQUESTS,
-    Wakeups,
-    answer_wakeups,
-    decode_wakeups,
-    read_wakeups,
-    wakeups_key,
+    Rechecks,
+    answer_rechecks,
+    decode_rechecks,
+    read_rechecks,
+    rechecks_key,
 )
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Housekeeping:
         self._next_poll = 0.0
 
     def perform(self, plan: Plan) -> list[str]:
-        """Returns the names of the jobs to wake: those that are new, have a wake-up, or have a request."""
+        """Returns the names of the jobs to wake: those that are new, have a recheck, or have a request."""
         if self._connections.backend.outage:
             return []
         try:
@@ -57,42 +57,42 @@ class Housekeeping:
         connections = self._connections
         backend = connections.backend
         moment = self._snapshots.moment(plan.start)
-        file_value, wakeups_value = backend.read(
-            file_key(backend, connections.schedule), wakeups_key(backend)
+        file_value, rechecks_value = backend.read(
+            file_key(backend, connections.schedule), rechecks_key(backend)
         )
-        wakeups = decode_wakeups(wakeups_value)
+        rechecks = decode_rechecks(rechecks_value)
         gone, added = follow_file(connections.records, connections.memory, file_value, moment)
-        asked_for, next_request = self._due_requests(wakeups)
-        woken = self._due_wakeups(wakeups, plan, moment)
+        asked_for, next_request = self._due_requests(rechecks)
+        ordered = self._due_rechecks(rechecks, plan, moment)
 
         snapshot = self._snapshots.refresh_or_raise(
-            moment, [*gone, *woken, *self._also_to_check(wakeups, moment)]
+            moment, [*gone, *ordered, *self._also_to_check(rechecks, moment)]
         )
         next_for_gone = self._close_removed_jobs(gone, snapshot)
-        next_wakeup = self._answer_wakeups(wakeups, woken, snapshot)
+        next_recheck = self._answer_rechecks(rechecks, ordered, snapshot)
 
-        next_check = min(next_request, next_for_gone, next_wakeup)
+        next_check = min(next_request, next_for_gone, next_recheck)
         if moment.is_trial and next_check < math.inf:
             next_check = 0  # What holds for another time says nothing about the real one.
         connections.memory.check_at(THE_FILE, next_check)
         return [
-            *self._not_in_plan(woken, added, plan),
+            *self._not_in_plan(ordered, added, plan),
             *(job.name for job in asked_for if plan.includes(job.id)),
         ]
 
-    def _also_to_check(self, wakeups: Wakeups, moment: Moment) -> list[str]:
+    def _also_to_check(self, rechecks: Rechecks, moment: Moment) -> list[str]:
         memory = self._connections.memory
         job_ids = []
         if self._connections.schedule.alerts and (moment.is_trial or NO_JOB in memory.checks_due(moment.now)):
             job_ids.append(NO_JOB)
-        if EVERY_JOB in wakeups:
+        if EVERY_JOB in rechecks:
             job_ids += memory.watched_jobs
         return job_ids
 
-    def _not_in_plan(self, woken: list[str], added: list[str], plan: Plan) -> list[str]:
+    def _not_in_plan(self, ordered: list[str], added: list[str], plan: Plan) -> list[str]:
         """The names of those that the tick does not check anyway."""
         schedule = self._connections.schedule
-        jobs = list(filter(None, map(schedule.find_by_id, woken)))
+        jobs = list(filter(None, map(schedule.find_by_id, ordered)))
         for job in filter(None, map(schedule.find_by_id, added)):
             if plan.includes(job.id) and is_watched(job, schedule):
                 jobs.append(job)
@@ -115,21 +115,21 @@ class Housekeeping:
         drop_gone_jobs(self._connections.backend, snapshot.schedule, closed)
         return next_check
 
-    # Wake-ups
+    # Rechecks
 
-    def _due_wakeups(self, wakeups: Wakeups, plan: Plan, moment: Moment) -> list[str]:
-        due = [job_id for job_id, wakeup in wakeups.items() if wakeup.at <= moment.real_time]
+    def _due_rechecks(self, rechecks: Rechecks, plan: Plan, moment: Moment) -> list[str]:
+        due = [job_id for job_id, recheck in rechecks.items() if recheck.at <= moment.real_time]
         return [each for each in due if self._connections.schedule.find_by_id(each) and plan.includes(each)]
 
-    def _answer_wakeups(self, wakeups: Wakeups, woken: list[str], snapshot: Snapshot) -> float:
+    def _answer_rechecks(self, rechecks: Rechecks, ordered: list[str], snapshot: Snapshot) -> float:
         """Removes those whose jobs have nothing open. Returns the time of the first that stays."""
-        answered = [job_id for job_id in woken if _next_check(job_id, snapshot) > snapshot.now]
-        for_all = wakeups.get(EVERY_JOB)
+        answered = [job_id for job_id in ordered if _next_check(job_id, snapshot) > snapshot.now]
+        for_all = rechecks.get(EVERY_JOB)
         if for_all and for_all.at < snapshot.real_time - LONGEST_DEPLOY:
             answered.append(EVERY_JOB)  # Every server has had time to hear it.
-        answer_wakeups(self._connections.backend, wakeups, dict.fromkeys(answered))
-        staying = [each for each in wakeups if each not in answered and snapshot.schedule.find_by_id(each)]
-        return min((wakeups[job_id].at for job_id in staying), default=math.inf)
+        answer_rechecks(self._connections.backend, rechecks, dict.fromkeys(answered))
+        staying = [each for each in rechecks if each not in answered and snapshot.schedule.find_by_id(each)]
+        return min((rechecks[job_id].at for job_id in staying), default=math.inf)
 
     # Requests
 
@@ -147,7 +147,7 @@ class Housekeeping:
         try:
             if backend.outage:
                 return []
-            jobs, _ = self._due_requests(read_wakeups(backend))
+            jobs, _ = self._due_requests(read_rechecks(backend))
             return jobs
         except CronlockError:
             return []
@@ -155,21 +155,21 @@ class Housekeeping:
             took = time.monotonic() - began
             self._next_poll = time.monotonic() + _REST_AFTER_POLL * min(took, 1)
 
-    def _due_requests(self, wakeups: Wakeups) -> tuple[list[Job], float]:
+    def _due_requests(self, rechecks: Rechecks) -> tuple[list[Job], float]:
         """Returns the jobs that have a request due, and when a tick must next look for requests."""
         now = time.time()  # Not --at: a trial of one minute must not start every request up to then.
-        wakeup = wakeups.get(REQUESTS)
-        if wakeup is None:
+        recheck = rechecks.get(REQUESTS)
+        if recheck is None:
             return [], math.inf
-        if wakeup.at > now:
-            return [], wakeup.at
+        if recheck.at > now:
+            return [], recheck.at
         from cronlock.tick.due_requests import DueRequests
 
         self._requests = self._requests or DueRequests(self._connections.records)
         names, next_at = self._requests.refresh(now)
         if next_at > now:
             put_off_until = None if next_at == math.inf else next_at
-            answer_wakeups(self._connections.backend, wakeups, {REQUESTS: put_off_until})
+            answer_rechecks(self._connections.backend, rechecks, {REQUESTS: put_off_until})
         return list(filter(None, map(self._connections.schedule.find, names))), next_at
 
     def has_requests(self, job: Job) -> bool:

@@ -21,10 +21,10 @@ from cronlock.slots.timetable import is_watched, tick_of
 from cronlock.stores import Write
 from cronlock.threads import in_thread
 from cronlock.tracking.load import this_moment
+from cronlock.tracking.rechecks import order_rechecks
 from cronlock.tracking.refresh import refresh
 from cronlock.tracking.slot_records import Change, SlotRecords, changes_for
 from cronlock.tracking.undelivered import Delivery, Undelivered
-from cronlock.tracking.wakeups import add_wakeups
 
 # A job that ends within this time is written once, not twice.
 _GATHER = 0.1
@@ -45,8 +45,8 @@ class Recorder:
         self._undelivered = Undelivered(records.schedule)
         # By the run's id, its latest line for history and the event that goes with that.
         self._runs: dict[str, tuple[Run, Event | None]] = {}
-        # The ids of the jobs that need a wake-up.
-        self._wakeups: set[str] = set()
+        # The ids of the jobs that need a recheck.
+        self._rechecks: set[str] = set()
         # What the tick has tried to write, in vain.
         self._events: list[Event] = []
         self._releases: list[Write] = []
@@ -58,14 +58,14 @@ class Recorder:
         self._closing = threading.Event()
         self._thread = in_thread(self._serve)
 
-    def record(self, run: Run, event: Event | None = None, *, wakes_fleet: bool = False) -> None:
+    def record(self, run: Run, event: Event | None = None, *, orders_recheck: bool = False) -> None:
         most = _MOST_UNWRITTEN if run.is_skip else 2 * _MOST_UNWRITTEN
         with self._lock:
             if len(self._runs) < most:
                 self._runs[run.run_id] = (run.copy(), event)
                 self._is_on_disk = False
-                if wakes_fleet:
-                    self._wakeups.add(run.job_id or run.job)
+                if orders_recheck:
+                    self._rechecks.add(run.job_id or run.job)
         self._news.set()
 
     def deliver_later(self, events: list[Event], releases: list[Write]) -> None:
@@ -124,16 +124,16 @@ class Recorder:
         with self._lock:
             delivery = self._unwritten()
             runs = dict(self._runs)
-            wakeups = set(self._wakeups)
+            rechecks = set(self._rechecks)
             event_count = len(self._events)
         self._write_heartbeats(delivery.runs)
         outdated = self._deliver(self.records, delivery)
-        add_wakeups(self._backend, dict.fromkeys(wakeups, time.time()))
+        order_rechecks(self._backend, dict.fromkeys(rechecks, time.time()))
         # More may have come meanwhile, and must stay.
         with self._lock:
             self._runs = {run_id: each for run_id, each in self._runs.items() if runs.get(run_id) is not each}
             if not self._runs:
-                self._wakeups -= wakeups
+                self._rechecks -= rechecks
             del self._events[:event_count]
             if releases_are_final:
                 del self._releases[: len(delivery.releases)]

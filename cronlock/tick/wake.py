@@ -151,7 +151,7 @@ class Waker:
             # While this key is there, a backfill lets the slot go first.
             backend.put(waiter_key(backend, candidate.job), encode({}), 4 * POLL_EVERY)
         # It waits for a backfill. If an ordinary copy has taken that one's place, it is skipped as usual.
-        again = candidate.on_busy_lease("wait" if wait.waits_for == WaitsFor.BACKFILL else "skip")
+        again = candidate.on_busy_lease("wait" if wait.waits_for == WaitsFor.RUN_BY_HAND else "skip")
         self._agenda.add(Check(again), now + POLL_EVERY, "later")
 
     def _watch(self, wait: Wait) -> None:
@@ -191,7 +191,7 @@ class Waker:
         self._housekeeping.note_attempt(candidate, run)
         if isinstance(hold, Wait):
             self._check_again(hold)
-        # The backfill that it waits for may have ended before that one could know of it.
+        # The run that it waits for may have ended before this wait was written down.
         if isinstance(hold, Wait) or self._housekeeping.has_requests(job):
             self.wake([job.name])
         is_tracked = isinstance(candidate, RecordedSlot) or candidate.request

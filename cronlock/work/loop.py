@@ -53,11 +53,11 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
 
 def _for_new_minute(plan: Plan, schedule: Schedule, memory: ServerMemory, now: float) -> Plan:
     """With the jobs that must be checked, and with the housekeeping only if that may have work."""
-    # Unlike `run`, it has its connection already, and so can afford to read the wake-ups every minute.
-    may_be_woken = schedule.alerts or schedule.takes_requests
+    # Unlike `run`, it has its connection already, and so can afford to read the rechecks every minute.
+    may_have_rechecks = schedule.alerts or schedule.takes_requests
     has_undelivered = os.path.exists(undelivered_folder(schedule))
     has_loose_ends = has_undelivered or schedule.problems or memory.next_check() <= now
-    is_tick = bool(plan.candidates or may_be_woken or has_loose_ends)
+    is_tick = bool(plan.candidates or may_have_rechecks or has_loose_ends)
     return plan._replace(jobs=jobs_to_check(schedule, memory, now), is_tick=is_tick)
 
 

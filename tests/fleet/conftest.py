@@ -1,8 +1,8 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.accounts.support")
+pytest.register_assert_rewrite("tests.tracking.support")
 
-from tests.accounts.support import Cron  # noqa: E402
+from tests.tracking.support import Cron  # noqa: E402
 
 
 @pytest.fixture

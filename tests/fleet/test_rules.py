@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.accounts.support import at
 from tests.site import job
+from tests.tracking.support import at
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 PAGES = sorted((Path(__file__).parents[2] / "docs").rglob("*.md"))

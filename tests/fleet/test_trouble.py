@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from tests.accounts.support import at
 from tests.servers import wait_until
 from tests.site import HOLD, LOG, job
+from tests.tracking.support import at
 
 DAILY = {"cron": "0 12 * * *", "on_one_server": True, "on_request": True}
 MENDED = f"test -e mended && {LOG}"

@@ -1,1 +1,1 @@
-from tests.accounts.conftest import cron, redis_cron  # noqa: F401
+from tests.tracking.conftest import cron, redis_cron  # noqa: F401

@@ -4,9 +4,9 @@ import shlex
 
 import pytest
 
-from tests.accounts.support import ALL, DAY, HOURLY, Cron, at, told
 from tests.servers import wait_until
 from tests.site import HOLD, LOG, job
+from tests.tracking.support import ALL, DAY, HOURLY, Cron, at, told
 
 DAILY = {"every": "day", "at": "12:00", "on_one_server": True}
 ONCE_MENDED = f"test -e mended && {LOG}"

@@ -8,9 +8,9 @@ from contextlib import closing
 import pytest
 
 from cronlock.stores import Write, open_store
-from tests.accounts.support import HOURLY, at, told
 from tests.servers import wait_until
 from tests.site import HOLD, LOG, job
+from tests.tracking.support import HOURLY, at, told
 
 REFUND = {"name": "refund", "command": f'{LOG}; printf "%s|%s\\n" "$ORDER" "$REASON" >> given'}
 REFUND |= {"params": {"ORDER": {"pattern": "[0-9]+"}, "REASON": {"default": "unknown"}}}

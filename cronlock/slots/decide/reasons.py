@@ -1,7 +1,12 @@
 """Each reason for which a candidate may not start now.
 
 A new reason is a function here that returns a `Wait`, a `Skip` or None, and its line in `REASONS`.
-If its slots are to stay owed, it uses `wait_for`, and its key belongs in `Job.can_be_owed`.
+What it must know of the backend is a field of `Snapshot`, which `tracking/load.py` fills in.
+
+If a slot is to stay owed while it waits:
+- return `wait_for(...)`, with a new member of `WaitsFor`, and the `CheckAgain` that suits it;
+- add the job's key to `Job._is_owed_for_other_reasons`, so that the slot record says who runs its slots.
+It then stays owed until the job's next slot, or for its `catch_up`. `Timetable.oldest_owed` has that rule.
 """
 
 from collections.abc import Callable
@@ -19,6 +24,7 @@ from cronlock.slots.needs import state_from_needs
 from cronlock.slots.servers import favourite_elsewhere
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import SlotState, SlotStatus, WaitsFor
+from cronlock.slots.tracked import TrackedJob
 from cronlock.text import duration
 
 # How late a slot under a minute may start once the next one is due too.
@@ -98,23 +104,32 @@ def _is_replaced_by_newer_slot(candidate: Candidate, now: float) -> bool:
 
 def _may_have_run_unseen(candidate: Candidate, snapshot: Snapshot, now: float) -> bool:
     """Whether this runner is so late, as after a freeze, that nothing would show another server's run."""
-    claim_may_have_expired = now >= candidate.slot + HOUR
-    if claim_may_have_expired:
-        claim_may_have_expired = now >= claim_is_kept_until(candidate.job, candidate.slot)
-    if not isinstance(candidate, DueSlot | OwedSlot):
-        return candidate.is_in_own_minute and candidate.is_for_one_server and claim_may_have_expired
-    tracked = snapshot.tracked[candidate.job.id]
-    if isinstance(candidate, DueSlot) and candidate.start_at < tracked.record.since <= now:
-        # The store has forgotten the record, while this slot waited behind other jobs.
-        return True
-    if not claim_may_have_expired or not tracked.timetable:
-        return claim_may_have_expired
-    # For as long as the slot is owed, its record tells.
-    return candidate.slot < tracked.timetable.oldest_owed(now, tracked.record.states.at(candidate.slot))
+    if isinstance(candidate, DueSlot | OwedSlot):
+        tracked = snapshot.tracked[candidate.job.id]
+        if _record_is_younger(candidate, tracked, now):
+            return True
+        return _claim_may_have_expired(candidate, now) and not _is_in_its_window(candidate.slot, tracked, now)
+    is_won_by_claim = candidate.is_in_own_minute and candidate.is_for_one_server
+    return is_won_by_claim and _claim_may_have_expired(candidate, now)
+
+
+def _claim_may_have_expired(candidate: Candidate, now: float) -> bool:
+    return now >= candidate.slot + HOUR and now >= claim_is_kept_until(candidate.job, candidate.slot)
+
+
+def _record_is_younger(candidate: Candidate, tracked: TrackedJob, now: float) -> bool:
+    """Whether the store forgot the slot record, and it was started anew, while this slot waited to start."""
+    return isinstance(candidate, DueSlot) and candidate.start_at < tracked.record.since <= now
+
+
+def _is_in_its_window(slot: int, tracked: TrackedJob, now: float) -> bool:
+    """For that long, the slot record tells whether the slot has run."""
+    timetable = tracked.timetable
+    return timetable is not None and slot >= timetable.oldest_owed(now, tracked.record.states.at(slot))
 
 
 def taken(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
-    """By another server. This only spares requests: `tick/acquire.py` has the last word."""
+    """By another server. This only saves calls to the backend: `tick/acquire/` has the last word."""
     job = candidate.job
     if not candidate.is_for_one_server:
         return None
@@ -163,18 +178,18 @@ def behind_busy_tick(candidate: Candidate, snapshot: Snapshot, local: Local) -> 
 
 def schedule_goes_first(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
     """A long backfill would otherwise keep the lease from the job's scheduled slots."""
-    if not candidate.gives_way or not _has_slot_behind_backfill(candidate.job.id, snapshot, local.now):
+    if not candidate.gives_way or not _has_slot_behind_run_by_hand(candidate.job.id, snapshot, local.now):
         return None
     # `backfill` does not wait for a tick to run that slot, but runs it itself.
     check_again = CheckAgain.AT_ONCE if candidate.caller_waits else CheckAgain.NEXT_TICK
     return Wait(candidate, "a scheduled slot goes first", check_again)
 
 
-def _has_slot_behind_backfill(job_id: str, snapshot: Snapshot, now: float) -> bool:
+def _has_slot_behind_run_by_hand(job_id: str, snapshot: Snapshot, now: float) -> bool:
     if job_id in snapshot.awaited_leases:
         return True
     for _, _, state in snapshot.tracked[job_id].owed_ranges(now):
-        if state and state.status == SlotStatus.WAITING and state.waits_for == WaitsFor.BACKFILL:
+        if state and state.status == SlotStatus.WAITING and state.waits_for == WaitsFor.RUN_BY_HAND:
             return True
     return False
 
@@ -206,7 +221,7 @@ def behind_copy(candidate: Candidate, copy: Holder) -> Hold:
     check_again = CheckAgain.NEXT_TICK if candidate.is_for_one_server else CheckAgain.IN_A_MOMENT
     if candidate.is_on_time and copy_gives_way(copy):
         reason = f"a {copy.trigger} is running on {copy.server}"
-        return wait_for(WaitsFor.BACKFILL, candidate, reason, check_again)._replace(holder=copy.server)
+        return wait_for(WaitsFor.RUN_BY_HAND, candidate, reason, check_again)._replace(holder=copy.server)
     if candidate.if_lease_is_busy == "replace" and copy.slot <= candidate.slot and copy.run_id:
         check_again = CheckAgain.AFTER_STOPPING_THE_COPY
     wait = wait_for(WaitsFor.COPY, candidate, f"a copy is still running on {copy.server}", check_again)

@@ -199,14 +199,17 @@ def _advance_owed_from(tracked: TrackedJob, timetable: Timetable, now: float) ->
 
 
 def ended_before_first_seen(tracked: TrackedJob, slot: int, moment: Moment) -> bool:
-    """Whether its window had closed before any tick saw the job, so that nobody is told of it.
+    """Whether it is from before any tick saw the job, so that nobody is told that it was missed.
 
-    That happens if history, or a trial with --at, has started the record in the past.
+    There are such slots if history, or a trial with --at, has started the record in the past.
     """
     timetable = tracked.timetable
     first_seen = tracked.record.first_seen
     if moment.is_trial or not timetable or first_seen > moment.real_time:
         return False
+    was_started_by_trial = 0 < tracked.record.expected_from < first_seen
+    if was_started_by_trial and slot <= first_seen:
+        return True
     # The next slot ends a window at once. For a job that is due every few seconds, that is within a tick.
     is_replaced = bool(timetable.spec.within) and slot < timetable.oldest_owed(first_seen, None)
     return is_replaced or slot < timetable.oldest_unclosed(first_seen, None)

@@ -47,7 +47,7 @@ class WonByRecord(Locks):
         self._take_in_order([self._short_claim, *self.leases])
         if not self._follows_another_server:
             self._begin_in_record()
-            if not self._make_claim_last():
+            if not self._extend_claim():
                 raise Overtaken
         self._confirm_if_held_up()
 
@@ -60,7 +60,7 @@ class WonByRecord(Locks):
             self._connections.deliver([not_begun(self._candidate, self._run)], [])
 
     def _begin_in_record(self) -> None:
-        """The one step that says who runs the slot. A server that slept through its claim fails here."""
+        """Of all servers that go by the record, one gets past this. One that was frozen fails here."""
         job_id = self._candidate.job.id
         self._may_have_begun = True
         record = self._connections.records.change({job_id: self._with_beginning})[job_id]
@@ -81,7 +81,7 @@ class WonByRecord(Locks):
         # With another id, the backend has forgotten or gone back, and cannot say whether the slot has run.
         return record.id == self._record.id and self._candidate.may_begin(record)
 
-    def _make_claim_last(self) -> bool:
+    def _extend_claim(self) -> bool:
         """A server whose file lacks `catch_up` takes the job for a plain one, and goes by the claim alone.
 
         So the claim must last. If such a server has taken it meanwhile, this returns False: its run counts.
@@ -93,7 +93,7 @@ class WonByRecord(Locks):
         return lasting.after_refusal(self._backend) is None
 
     def _use_slot_up(self) -> bool:
-        return not self._follows_another_server and self._make_claim_last()
+        return not self._follows_another_server and self._extend_claim()
 
     def _busy(self, lease: Lease, holder: Holder) -> NotRun | Overtaken:
         if self._may_have_begun:
@@ -115,6 +115,7 @@ class WonByRecord(Locks):
         if not isinstance(candidate, MarkedSlot) or is_about_to_begin:
             return False
         has_ended = self._record.has_status(candidate.slot, USED_UP - {SlotStatus.BEGUN})
+        # Within a lease, a run that is alive has reached the record, where `may_begin` would find it.
         return has_ended or holder.started_at < time.time() - self.heartbeat.seconds
 
     def _leave_claim_to(self, holder: Holder) -> None:

@@ -4,8 +4,8 @@ import shlex
 
 import pytest
 
-from tests.accounts.support import DAY, HOURLY, at, told
 from tests.site import LOG, job
+from tests.tracking.support import DAY, HOURLY, at, told
 
 DAILY = {"every": "day", "at": "12:00", "on_one_server": True}
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.accounts.support import ALL, DAY, HOURLY, at, soon, told
 from tests.servers import wait_until
 from tests.site import HOLD, LOG, WAIT, job
+from tests.tracking.support import ALL, DAY, HOURLY, at, soon, told
 
 
 @pytest.mark.parametrize("server", ["a", "onlooker"])

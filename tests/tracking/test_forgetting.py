@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.accounts.support import ALL, HOURLY, told
 from tests.site import job
+from tests.tracking.support import ALL, HOURLY, told
 
 
 @pytest.fixture

@@ -3,11 +3,13 @@
 from contextlib import closing
 from datetime import datetime
 
+import pytest
+
 from cronlock.backend.client import Backend
 from cronlock.records.history import write_history
 from cronlock.records.run import Run
-from tests.accounts.support import ALL, DAY, HOURLY, at, soon, told
 from tests.site import HOLD, LOG, WAIT, job
+from tests.tracking.support import ALL, DAY, HOURLY, at, soon, told
 
 DAILY = {"every": "day", "at": "12:00", "on_one_server": True}
 ONCE_MENDED = f"test -e mended && {LOG}"
@@ -173,3 +175,16 @@ def test_runs_that_only_history_knows_give_up_no_earlier_slot(site, cron):
             write_history(backend, [Run("job", slot, "succeeded", started_at=slot, seconds=1, attempts=1)])
     cron.tick(29 * 60 + 5)
     assert cron.ran() == [0, 60]
+
+
+@pytest.mark.parametrize(("later", "missed"), [("17:01:01", []), ("17:02:30", []), ("17:03:30", ["17:01"])])
+def test_a_trial_of_a_past_minute_makes_no_slot_missed_from_before_the_job_existed(
+    site, moved_clock, later, missed
+):
+    site.variables |= moved_clock.env
+    site.write(job())
+    moved_clock.set("2026-03-02T17:00:10Z")
+    site.tick(0)
+    moved_clock.set(f"2026-03-02T{later}Z")
+    runs = site.cronlock("history", "--json", "--skips").json
+    assert [run["slot"][11:16] for run in runs if run["outcome"] == "missed"] == missed

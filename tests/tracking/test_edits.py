@@ -1,7 +1,7 @@
 """What is owed when the schedule changes, and when servers hold different files."""
 
-from tests.accounts.support import ALL, DAY, HOURLY, told
 from tests.site import HOLD, job
+from tests.tracking.support import ALL, DAY, HOURLY, told
 
 
 def test_a_rename_that_is_rolled_back_in_new_containers_owes_nothing(site, cron, chat):

@@ -5,9 +5,9 @@ import shlex
 
 import pytest
 
-from tests.accounts.support import DAY, HOURLY, soon, told
 from tests.servers import wait_until
 from tests.site import HOLD, job
+from tests.tracking.support import DAY, HOURLY, soon, told
 
 DAILY = {"every": "day", "at": "13:00", "on_one_server": True}
 

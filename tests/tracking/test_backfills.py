@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.accounts.support import ALL, DAY, at, soon, told
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, LOG, WAIT, job
+from tests.tracking.support import ALL, DAY, at, soon, told
 
 HOLDS_A_BACKFILL = f'{LOG}; [ "$CRONLOCK_TRIGGER" != backfill ] || {WAIT}'
 

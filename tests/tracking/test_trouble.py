@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.accounts.support import ALL, HOURLY, at, told
 from tests.servers import wait_until
 from tests.site import HOLD, LOG, job
+from tests.tracking.support import ALL, HOURLY, at, told
 
 FAILS_WHILE_BROKEN = f"{LOG}; test ! -e broken"
 

@@ -286,15 +286,15 @@ class Job(Section):
 
         Its slot record then says who runs it.
         """
-        return bool(self.catch_up) or self._is_owed_for_other_reasons
+        return bool(self.catch_up) or self._is_owed_beyond_plain_catch_up
 
     @property
     def has_only_plain_catch_up(self) -> bool:
         """Whether `catch_up` of the latest slot is the only reason why it `can_be_owed`."""
-        return bool(self.catch_up) and not self._is_owed_for_other_reasons
+        return bool(self.catch_up) and not self._is_owed_beyond_plain_catch_up
 
     @property
-    def _is_owed_for_other_reasons(self) -> bool:
+    def _is_owed_beyond_plain_catch_up(self) -> bool:
         may_wait = self.on_overlap != "skip" or self.needs or self.empty_needs or self.pool
         return bool(may_wait or self.catch_up_all or self.rerun_if_died or self.needed_by)
 

@@ -11,7 +11,7 @@ from cronlock.slots.states import SlotState, SlotStatus, WaitsFor
 class CheckAgain(Enum):
     """When this runner decides again about a candidate that waits. `tick/wake.py` sees to that.
 
-    Whatever it says, so does the end of any run here that the candidate may have waited for.
+    It is also checked again when a run of this runner ends that it may have waited for.
     """
 
     NEXT_TICK = auto()
@@ -19,7 +19,7 @@ class CheckAgain(Enum):
     # No other server can run it for this one, so this runner keeps asking.
     IN_A_MOMENT = auto()
     # A run on another server may set it free. `work` looks every few seconds, and `run` at its next tick.
-    WHILE_WORKING = auto()
+    POLL_UNDER_WORK = auto()
     AFTER_HEAD_START = auto()
     AFTER_STOPPING_THE_COPY = auto()
 
@@ -31,7 +31,7 @@ class Start(NamedTuple):
 
 
 class Wait(NamedTuple):
-    """It does not start now, and stays owed."""
+    """It does not start now, and may later. Other servers know of the wait only if it has a `state`."""
 
     candidate: Candidate
     reason: str
@@ -72,7 +72,7 @@ Hold = Wait | Skip
 Decision = Start | Wait | Skip
 
 
-def wait_for(
+def recorded_wait(
     what: WaitsFor, candidate: Candidate, reason: str, check_again: CheckAgain = CheckAgain.NEXT_TICK
 ) -> Wait:
     """A wait that goes into the slot record, so that any server's later tick can start the slot."""
@@ -101,8 +101,8 @@ def new_run(candidate: Candidate) -> Run:
     )
 
 
-def explain(run: Run, hold: Hold) -> None:
-    """Writes into the run why it did not start."""
+def write_hold_into(run: Run, hold: Hold) -> None:
+    """So that the run says why it did not start."""
     run.outcome = hold.outcome
     run.reason = hold.reason
     run.holder = hold.holder
@@ -112,7 +112,7 @@ def explain(run: Run, hold: Hold) -> None:
 def line_for(hold: Hold) -> Run:
     """For history and the output."""
     run = new_run(hold.candidate)
-    explain(run, hold)
+    write_hold_into(run, hold)
     if hold.outcome in (Outcome.WAITING, Outcome.SKIPPED_NEEDS):
         return run.once_in_the_fleet()
     return run

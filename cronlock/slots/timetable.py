@@ -30,7 +30,7 @@ class TimetableSpec(NamedTuple):
     # The keys that say when it is due, as JSON.
     timing_keys: str
     jitter: float = 0
-    # The two parts of `catch_up`.
+    # The two parts of `catch_up`: its seconds, or 0 without it, and whether it has `slots: all`.
     within: float = 0
     all_slots: bool = False
     can_be_owed: bool = False
@@ -67,14 +67,18 @@ class Timetable(NamedTuple):
         return any(self.slots(slot, slot))
 
     def oldest_owed(self, now: float, state: SlotState | None) -> int:
-        """The windows of earlier slots in this state have closed."""
+        """The time of the earliest slot that is still owed in this state. It is after `now` if none is."""
         waits_for = state.waits_for if state else None
         if waits_for == WaitsFor.RUN_BY_HAND:
+            # It would have run on time but for a person, so even a plain job's slot gets a day.
             return min(int(now) - DAY, self.oldest_owed(now, None))
         if not (waits_for or self.spec.is_owed_unseen or _has_died(state)):
-            return int(now) + 1  # No such slot is owed.
+            return int(now) + 1
         if _waits_for_other_jobs(state):
-            now -= GRACE
+            return self._oldest_in_window(now - GRACE, state)
+        return self._oldest_in_window(now, state)
+
+    def _oldest_in_window(self, now: float, state: SlotState | None) -> int:
         latest = latest_slot(self.timing, now) or 0
         if not self.spec.within:
             return latest if now < self.window_end(latest, state) else latest + 1

@@ -20,8 +20,8 @@ from cronlock.records.renewer import KILL_WITHIN, Loss, Watch
 from cronlock.records.run import Outcome
 from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.slots.candidates import RecordedSlot, RequestedRun
-from cronlock.slots.decide.reasons import paused, too_late
-from cronlock.slots.decisions import Hold, Skip, Start, explain, new_run
+from cronlock.slots.decide.reasons import LAST_MOMENT_REASONS
+from cronlock.slots.decisions import Hold, Skip, Start, new_run, write_hold_into
 from cronlock.slots.events import held_back
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import SlotState, SlotStatus
@@ -62,7 +62,7 @@ class Attempt:
             self._acquire_and_run(on_start, chores)
         except NotRun as not_run:
             self.hold = not_run.hold
-            explain(run, not_run.hold)
+            write_hold_into(run, not_run.hold)
         except Overtaken:
             raise
         except CronlockError as error:
@@ -163,8 +163,9 @@ class Attempt:
         if pauses is not snapshot.pauses:
             snapshot = snapshot._replace(pauses=pauses)
         local = self._process.local()
-        if hold := paused(self.candidate, snapshot, local) or too_late(self.candidate, snapshot, local):
-            raise NotRun(hold)
+        for reason in LAST_MOMENT_REASONS:
+            if hold := reason(self.candidate, snapshot, local):
+                raise NotRun(hold)
 
     def _present_pauses(self) -> Pauses:
         is_recent = time.monotonic() - self._snapshot.moment.monotonic <= PAUSES_GOOD_FOR

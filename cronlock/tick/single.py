@@ -13,7 +13,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate
 from cronlock.slots.decide.reasons import filtered
-from cronlock.slots.decisions import explain, new_run
+from cronlock.slots.decisions import new_run, write_hold_into
 from cronlock.slots.local import Local
 from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.tick.listener import Listener, Process, WaitsLast
@@ -69,7 +69,7 @@ def rehearse_tick(schedule: Schedule, candidates: list[Candidate], tick: int, li
         run = new_run(candidate)
         run.outcome = Outcome.DUE
         if hold := filtered(candidate, snapshot, local):
-            explain(run, hold)
+            write_hold_into(run, hold)
         listener.finished(run)
 
 

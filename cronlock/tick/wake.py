@@ -4,7 +4,7 @@
 2. After a run or a change of state, the job's dependants are woken, and so are the job and its pool if
    they may have more to start.
 
-That only saves time. A waiting slot is in its slot record, so the next tick of any server finds it too.
+That only saves time. An owed slot is in its slot record, so the next tick of any server finds it too.
 That is how a dependant hears of a success on a server that cannot run it.
 """
 
@@ -125,10 +125,14 @@ class Waker:
                 self.wake([wait.candidate.job.name])
             case CheckAgain.IN_A_MOMENT:
                 self._keep_asking(wait)
-            case CheckAgain.WHILE_WORKING if self._process.stays:
+            case CheckAgain.POLL_UNDER_WORK if self._process.stays:
                 self._watch(wait)
             case CheckAgain.AFTER_STOPPING_THE_COPY:
                 self._agenda.start(partial(self._stop_copy_and_wake, wait))
+            case CheckAgain.AFTER_HEAD_START:
+                pass  # `after_head_start` sees to that, or for a foreground job its queue.
+            case _:
+                pass  # The next tick does.
 
     def after_head_start(self, decisions: list[Decision]) -> None:
         """For `CheckAgain.AFTER_HEAD_START`. Foreground jobs keep their order, in their own queue."""

@@ -227,8 +227,8 @@ CHECK_AGAIN_RULES = {
         Scene(without_overlapping=True, on_overlap="replace").leased("11:00"),
         CheckAgain.NEXT_TICK,
     ),
-    "work watches a need": (Scene(**NEEDS).began("10:00", name="first"), CheckAgain.WHILE_WORKING),
-    "and a pool": (Scene(pool="db").pool(is_full=True), CheckAgain.WHILE_WORKING),
+    "work watches a need": (Scene(**NEEDS).began("10:00", name="first"), CheckAgain.POLL_UNDER_WORK),
+    "and a pool": (Scene(pool="db").pool(is_full=True), CheckAgain.POLL_UNDER_WORK),
 }
 
 

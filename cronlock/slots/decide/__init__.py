@@ -7,7 +7,7 @@ from cronlock.schedule.job import Job
 from cronlock.slots.candidates import Candidate, DueSlot, Rerun
 from cronlock.slots.decide.pools import share_places
 from cronlock.slots.decide.reasons import REASONS
-from cronlock.slots.decisions import Decision, Skip, Start, outcome_of, wait_for
+from cronlock.slots.decisions import Decision, Skip, Start, outcome_of, recorded_wait
 from cronlock.slots.local import Local
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import WaitsFor
@@ -82,7 +82,7 @@ def _decide_oldest_first(
     for candidate in undecided.values():
         decision = decide_one(candidate, snapshot, local)
         if is_held_up and isinstance(decision, Start):
-            decision = wait_for(WaitsFor.EARLIER_SLOTS, candidate, EARLIER_SLOTS_FIRST)
+            decision = recorded_wait(WaitsFor.EARLIER_SLOTS, candidate, EARLIER_SLOTS_FIRST)
         yield decision
 
 

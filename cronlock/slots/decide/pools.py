@@ -8,7 +8,7 @@ from cronlock.records.pools import PoolState, Waiter
 from cronlock.records.run import Outcome
 from cronlock.schedule.job import Job
 from cronlock.slots.candidates import Candidate, RecordedSlot
-from cronlock.slots.decisions import CheckAgain, Decision, Skip, Start, Wait, wait_for
+from cronlock.slots.decisions import CheckAgain, Decision, Skip, Start, Wait, recorded_wait
 from cronlock.slots.local import Local
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import USED_UP, WaitsFor
@@ -65,7 +65,7 @@ def _jobs_in_line(pool: PoolState, leaving: set[str], wanting: Sequence[Candidat
 def _without_place(candidate: Candidate) -> Wait | Skip:
     reason = f"the pool {candidate.job.pool} has no free place"
     if candidate.waits_for_pool:
-        return wait_for(WaitsFor.POOL, candidate, reason, CheckAgain.WHILE_WORKING)
+        return recorded_wait(WaitsFor.POOL, candidate, reason, CheckAgain.POLL_UNDER_WORK)
     return Skip(candidate, Outcome.SKIPPED_RUNNING, reason)
 
 

@@ -4,9 +4,10 @@ A new reason is a function here that returns a `Wait`, a `Skip` or None, and its
 What it must know of the backend is a field of `Snapshot`, which `tracking/load.py` fills in.
 
 If a slot is to stay owed while it waits:
-- return `wait_for(...)`, with a new member of `WaitsFor`, and the `CheckAgain` that suits it;
-- add the job's key to `Job._is_owed_for_other_reasons`, so that the slot record says who runs its slots.
-It then stays owed until the job's next slot, or for its `catch_up`. `Timetable.oldest_owed` has that rule.
+- return `recorded_wait(...)`, with a new member of `WaitsFor`, and the `CheckAgain` that suits it;
+- add the schedule setting that enables it to `Job._is_owed_beyond_plain_catch_up`, so that the slot record says who runs its slots.
+It then stays owed until the job's next slot, or for its `catch_up`: `Timetable.oldest_owed` has that rule.
+`exec` and `backfill` wait for it too. Only `WaitsFor.NEEDS` makes them give up.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from cronlock.records.pauses import pause_of
 from cronlock.records.run import Outcome
 from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.slots.candidates import Candidate, DueSlot, FirstTry, OwedSlot, RecordedSlot, RequestedRun
-from cronlock.slots.decisions import CheckAgain, Hold, Skip, Wait, taken_by, wait_for
+from cronlock.slots.decisions import CheckAgain, Hold, Skip, Wait, recorded_wait, taken_by
 from cronlock.slots.local import Local
 from cronlock.slots.needs import state_from_needs
 from cronlock.slots.servers import favourite_elsewhere
@@ -80,30 +81,36 @@ def paused(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | Non
     return Skip(candidate, Outcome.SKIPPED_PAUSED, reason, SlotState(SlotStatus.PAUSED, reason))
 
 
-def too_late(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
-    now = local.now
+def shutting_down(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
     if local.stopped_by:
-        reason = f"the runner got {local.stopped_by} before it could start"
-    elif _is_replaced_by_newer_slot(candidate, now):
-        reason = f"it is {duration(now - candidate.start_at)} late, and a newer slot is due"
-    elif _may_have_run_unseen(candidate, snapshot, now):
-        reason = f"it is {duration(now - candidate.slot)} late, too late to know if another server ran it"
-    else:
+        return _too_late(candidate, f"the runner got {local.stopped_by} before it could start")
+    return None
+
+
+def newer_slot_is_due(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
+    """For a job that is due more often than once a minute."""
+    job = candidate.job
+    if not candidate.is_in_own_minute or not job.timing.under_a_minute or job.catch_up_all:
         return None
+    late = local.now - candidate.start_at
+    if late > _LATE_AFTER and any(job.timing.slots(candidate.slot + 1, int(local.now - candidate.delay) + 1)):
+        return _too_late(candidate, f"it is {duration(late)} late, and a newer slot is due")
+    return None
+
+
+def may_have_run_unseen(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
+    """This runner is so late, as after a freeze, that nothing would show another server's run."""
+    if _is_beyond_claim_and_record(candidate, snapshot, local.now):
+        late = duration(local.now - candidate.slot)
+        return _too_late(candidate, f"it is {late} late, too late to know if another server ran it")
+    return None
+
+
+def _too_late(candidate: Candidate, reason: str) -> Skip:
     return Skip(candidate, Outcome.SKIPPED_LATE, reason, is_quiet=candidate.is_owed)
 
 
-def _is_replaced_by_newer_slot(candidate: Candidate, now: float) -> bool:
-    job = candidate.job
-    if not candidate.is_in_own_minute or not job.timing.under_a_minute or job.catch_up_all:
-        return False
-    if now - candidate.start_at <= _LATE_AFTER:
-        return False
-    return any(job.timing.slots(candidate.slot + 1, int(now - candidate.delay) + 1))
-
-
-def _may_have_run_unseen(candidate: Candidate, snapshot: Snapshot, now: float) -> bool:
-    """Whether this runner is so late, as after a freeze, that nothing would show another server's run."""
+def _is_beyond_claim_and_record(candidate: Candidate, snapshot: Snapshot, now: float) -> bool:
     if isinstance(candidate, DueSlot | OwedSlot):
         tracked = snapshot.tracked[candidate.job.id]
         if _record_is_younger(candidate, tracked, now):
@@ -160,7 +167,7 @@ def needs_unmet(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold 
     state = state._replace(is_late=candidate.is_catch_up)
     reason = state.reason or ""
     if state.status == SlotStatus.WAITING:
-        return Wait(candidate, reason, CheckAgain.WHILE_WORKING, state)
+        return Wait(candidate, reason, CheckAgain.POLL_UNDER_WORK, state)
     record = snapshot.tracked[job.id].record
     is_old_news = candidate.is_owed and record.has_status(candidate.slot, {state.status})
     return Skip(candidate, Outcome.SKIPPED_NEEDS, reason, state, is_quiet=is_old_news)
@@ -221,10 +228,12 @@ def behind_copy(candidate: Candidate, copy: Holder) -> Hold:
     check_again = CheckAgain.NEXT_TICK if candidate.is_for_one_server else CheckAgain.IN_A_MOMENT
     if candidate.is_on_time and copy_gives_way(copy):
         reason = f"a {copy.trigger} is running on {copy.server}"
-        return wait_for(WaitsFor.RUN_BY_HAND, candidate, reason, check_again)._replace(holder=copy.server)
+        return recorded_wait(WaitsFor.RUN_BY_HAND, candidate, reason, check_again)._replace(
+            holder=copy.server
+        )
     if candidate.if_lease_is_busy == "replace" and copy.slot <= candidate.slot and copy.run_id:
         check_again = CheckAgain.AFTER_STOPPING_THE_COPY
-    wait = wait_for(WaitsFor.COPY, candidate, f"a copy is still running on {copy.server}", check_again)
+    wait = recorded_wait(WaitsFor.COPY, candidate, f"a copy is still running on {copy.server}", check_again)
     # Without a key that asks for waiting, a catch-up that waits is nothing that anybody expects to hear of.
     is_quiet = candidate.is_catch_up and job.on_overlap == "skip" and not job.catch_up_all
     return wait._replace(holder=copy.server, holder_run_id=copy.run_id, is_quiet=is_quiet)
@@ -250,14 +259,18 @@ def head_start(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold |
     return None
 
 
+Reason = Callable[[Candidate, Snapshot, Local], Hold | None]
+
+# These can begin to apply while a runner takes its locks, so it asks them again just before the command.
+LAST_MOMENT_REASONS: list[Reason] = [paused, shutting_down, newer_slot_is_due, may_have_run_unseen]
+
 # The first one that applies is given. A full pool comes after all of them, in `pools.py`.
-REASONS: list[Callable[[Candidate, Snapshot, Local], Hold | None]] = [
+REASONS: list[Reason] = [
     disabled,
     filtered,
     outside_its_hours,
     without_backend,
-    paused,
-    too_late,
+    *LAST_MOMENT_REASONS,
     taken,
     needs_unmet,
     behind_busy_tick,

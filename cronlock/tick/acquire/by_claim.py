@@ -1,7 +1,7 @@
 """A plain job's slot goes to the server that writes its claim, which lasts for an hour past the next slot.
 
 A server that was frozen for less finds the claim, and starts nothing. One that was frozen for longer does
-not get here: `too_late` in `slots/decide/reasons.py` stops it, also just before the command begins.
+not get here: `may_have_run_unseen` in `slots/decide/reasons.py` stops it, up to the last moment.
 """
 
 import time

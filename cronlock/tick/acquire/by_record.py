@@ -42,7 +42,7 @@ class WonByRecord(Locks):
         self._may_have_begun = False
 
     def acquire(self) -> None:
-        """docs/internals/slots.md has the race at each step."""
+        """Takes the short claim and the leases, wins the race in the record, and extends the claim."""
         # If the lease came first, a server that then lost the claim would make the winner skip the slot.
         self._take_in_order([self._short_claim, *self.leases])
         if not self._follows_another_server:
@@ -111,12 +111,13 @@ class WonByRecord(Locks):
         candidate = self._candidate
         if isinstance(candidate, Rerun):
             return holder.run_id == candidate.dead_run_id
-        is_about_to_begin = holder.record and not holder.begun
+        is_about_to_begin = holder.record is not None and not holder.begun
         if not isinstance(candidate, MarkedSlot) or is_about_to_begin:
             return False
         has_ended = self._record.has_status(candidate.slot, USED_UP - {SlotStatus.BEGUN})
         # Within a lease, a run that is alive has reached the record, where `may_begin` would find it.
-        return has_ended or holder.started_at < time.time() - self.heartbeat.seconds
+        is_older_than_a_lease = holder.started_at < time.time() - self._short_claim.seconds
+        return has_ended or is_older_than_a_lease
 
     def _leave_claim_to(self, holder: Holder) -> None:
         candidate = self._candidate

@@ -84,7 +84,8 @@ def _serving(sides, command, *words):
     """The page must have these words."""
     port = sides.redis.reserve_port()
     command.prepare()
-    with command._replace(words=[*command.words, "--listen", f"{HOST}:{port}"]).running() as server:
+    words_to_run = [*command.words, "--no-password", "--listen", f"{HOST}:{port}"]
+    with command._replace(words=words_to_run).running() as server:
         wait_until(lambda: accepts_connections(port) or server.poll() is not None, "`serve` to listen")
         require(server.poll(), None, "the status of `serve`")
         (page := _FleetPage(sides, server.pid, port, words)).run()

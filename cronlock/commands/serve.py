@@ -11,6 +11,7 @@ from cronlock.cli.terminal import complain
 from cronlock.errors import Invalid
 from cronlock.schedule.settings import Schedule
 from cronlock.web.access import Address, is_loopback, listen_on, parse_address
+from cronlock.web.token import lasting_token
 
 
 @click.command("serve")
@@ -26,7 +27,7 @@ from cronlock.web.access import Address, is_loopback, listen_on, parse_address
 @click.option(
     "--no-password",
     is_flag=True,
-    help="Listen beyond this machine without a password, for example behind a proxy that asks for a login.",
+    help="Ask for neither a token nor a password, for example behind a proxy that asks for a login.",
 )
 @click.option(
     "--hide-commands",
@@ -39,9 +40,10 @@ from cronlock.web.access import Address, is_loopback, listen_on, parse_address
 def command(schedule: Schedule, address: Address, no_password: bool, hide_commands: bool) -> None:
     """Show the fleet in a browser.
 
-    /metrics is for Prometheus, and /healthz says whether the backend answers. To let other machines in, put
-    a password in CRONLOCK_SERVE_PASSWORD; the browser then asks for it, with any user name. It needs the
-    extra `web`.
+    Open the address that it prints: the pages need the token in it. /metrics is for Prometheus, /healthz says
+    whether the backend answers, and these two need no token. To let other machines in, put a password in
+    CRONLOCK_SERVE_PASSWORD; the browser then asks for that instead, with any user name. It needs the extra
+    `web`.
 
     The pages change nothing, unless you put another password in CRONLOCK_SERVE_ACTION_PASSWORD. Whoever
     signs in with that one gets buttons for retry, start, stop, pause and resume. Their user name is
@@ -68,10 +70,12 @@ def command(schedule: Schedule, address: Address, no_password: bool, hide_comman
         ) from None
 
     source = source_in_words(schedule, connect(schedule))
+    token = None if password or no_password else lasting_token(complain)
     app = create_app(
         schedule,
         options.schedule_loader(schedule.path),
         password=password,
+        token=token,
         action_password=action_password,
         only_loopback_names=is_loopback(address.host) and not password,
         hide_commands=hide_commands,
@@ -82,7 +86,8 @@ def command(schedule: Schedule, address: Address, no_password: bool, hide_comman
     gc.freeze()
     gc.set_threshold(10_000)
     bound_address = address._replace(port=listening.getsockname()[1])
-    complain(f"showing {source} at http://{bound_address}/")
+    query = f"?token={token}" if token else ""
+    complain(f"showing {source} at http://{bound_address}/{query}")
     serve(app, listening)
 
 
@@ -98,6 +103,6 @@ def _check_passwords(
         raise Invalid("--no-password is given, but CRONLOCK_SERVE_PASSWORD is set. Leave out one of them")
     if not (is_loopback(address.host) or password or no_password):
         raise Invalid(
-            f"on {address}, other machines could read the jobs' commands and output. Put a password in "
+            f"on {address}, other machines could connect, and no token guards /metrics. Put a password in "
             "CRONLOCK_SERVE_PASSWORD, or give --no-password if something else keeps strangers out"
         )

@@ -29,6 +29,7 @@ from cronlock.web.job import read_job
 from cronlock.web.latest_schedule import LatestSchedule
 from cronlock.web.offers import offers
 from cronlock.web.request import read_request
+from cronlock.web.token_guard import require_token
 
 _JOBS_ON_A_PAGE = 100
 _NO_PAGE = "There is no page at this address. A proxy must take its own part, such as /cron, off the path."
@@ -69,6 +70,7 @@ def create_app(
     reload: Callable[[], Schedule],
     *,
     password: str | None,
+    token: str | None,
     action_password: str | None,
     only_loopback_names: bool,
     hide_commands: bool,
@@ -81,6 +83,8 @@ def create_app(
     _prepare_templates(app)
     app.jinja_env.globals |= {"has_buttons": bool(action_password), "hide_commands": hide_commands}
     _guard(app, password, action_password, only_loopback_names)
+    if token:
+        require_token(app, token)
     _add_pages(app, latest, cache, hide_commands)
     _add_monitoring(app, latest, cache)
     _add_error_pages(app, latest)

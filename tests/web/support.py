@@ -31,7 +31,11 @@ class Reply(NamedTuple):
 
 
 class View:
-    def __init__(self, site, *arguments, **options):
+    def __init__(self, site, *arguments, with_token=False, **options):
+        """Its pages are open to all, unless it gets a password or `with_token`."""
+        has_password = (options.get("env") or {}).get("CRONLOCK_SERVE_PASSWORD")
+        if not with_token and not has_password:
+            arguments = [*arguments, "--no-password"]
         self.process = site.start("serve", "--listen", "127.0.0.1:0", *arguments, **options)
         found = wait_until(lambda: re.search(r"http://127.0.0.1:(\d+)/", self.process.err), "serve to listen")
         self.url, self.port = found[0], int(found[1])

@@ -141,8 +141,7 @@ def finality(run: Run) -> int:
     """Returns how much an entry knows. Of two with one run id, the one that knows more holds."""
     if run.outcome == Outcome.RUNNING:
         return _STARTED if run.pid else _NOT_STARTED
-    # Only its own runner knows how long it took. Anybody else has only taken it for dead.
-    if run.outcome == Outcome.DIED and run.seconds is None:
+    if run.has_only_gone_silent:
         return _TAKEN_FOR_DEAD
     return _ENDED
 

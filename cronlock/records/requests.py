@@ -48,6 +48,10 @@ class Request:
     def has_ended(self) -> bool:
         return self.state not in (Outcome.WAITING, Outcome.RUNNING)
 
+    @property
+    def can_change(self) -> bool:
+        return not self.has_ended
+
     def public(self) -> dict[str, object]:
         return {
             "id": self.id,
@@ -73,6 +77,13 @@ class StartRequest(Request):
     ran_on: str = ""
     began_at: float = 0
     reruns: int = 0
+    # While it waits to be run again, the run that died. That one's result may still come.
+    dead_run_id: str = ""
+
+    @property
+    def can_change(self) -> bool:
+        """`died` holds only until the run's own result comes."""
+        return super().can_change or self.state == Outcome.DIED
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,13 +139,13 @@ def remove_request(backend: Backend, request: Request) -> None:
 def change_request(
     backend: Backend, request: AnyRequest, change: Callable[[AnyRequest], AnyRequest]
 ) -> AnyRequest | None:
-    """Returns the request as it now stands. One that has ended changes no more."""
+    """Returns the request as it now stands. One whose end is final changes no more."""
     key = _request_key(backend, request.id)
     known_fields = vars(request)
     while True:
         [value] = backend.read(key)
         old = read_as(type(request), decode(value))
-        if old is None or old.has_ended:
+        if old is None or not old.can_change:
             return old
         new = change(old)
         if new == old:

@@ -92,6 +92,11 @@ class Run:
         return bool(self.pid or self.attempts)
 
     @property
+    def has_only_gone_silent(self) -> bool:
+        """Whether it counts as dead only for want of a heartbeat. Only its own runner knows its `seconds`."""
+        return self.outcome == Outcome.DIED and self.seconds is None
+
+    @property
     def is_extra(self) -> bool:
         """Whether a person asked for it beside the job's slots."""
         return self.trigger in ("force", "start")

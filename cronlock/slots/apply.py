@@ -5,15 +5,16 @@ A write is sent again after a lost reply, so an event that is applied twice must
 
 from collections.abc import Iterable
 
-from cronlock.slots.events import Began, Ended, Event, GivenUp, HeldBack, MarkedDone, NotBegun
+from cronlock.calendar.slot_map import SlotRange
+from cronlock.slots.events import AnyEvent, Began, Ended, GivenUp, HeldBack, MarkedDone, NotBegun, WentSilent
 from cronlock.slots.record import OpenRun, SlotRecord, Success
-from cronlock.slots.states import DONE, OPEN, USED_UP, SlotState, SlotStatus
-from cronlock.slots.trouble_rules import add_trouble, note_success
+from cronlock.slots.states import DONE, OPEN, RAN, USED_UP, SlotState, SlotStatus
+from cronlock.slots.trouble_rules import add_trouble, note_success, withdraw_death
 
 _MOST_OPEN_RUNS = 400
 
 
-def apply(record: SlotRecord, events: Iterable[Event | MarkedDone]) -> SlotRecord:
+def apply(record: SlotRecord, events: Iterable[AnyEvent]) -> SlotRecord:
     """Returns the record after these events."""
     record = record.copy()
     for event in events:
@@ -21,12 +22,14 @@ def apply(record: SlotRecord, events: Iterable[Event | MarkedDone]) -> SlotRecor
     return record
 
 
-def apply_in_place(record: SlotRecord, event: Event | MarkedDone) -> None:
+def apply_in_place(record: SlotRecord, event: AnyEvent) -> None:
     match event:
         case Began():
             _began(record, event)
         case Ended():
             _ended(record, event)
+        case WentSilent():
+            _went_silent(record, event)
         case NotBegun():
             _not_begun(record, event)
         case HeldBack():
@@ -53,7 +56,7 @@ def _began(record: SlotRecord, event: Began) -> None:
     )
     if event.counts_for_slot:
         run = run._replace(state_before=record.states.at(slot), mark=record.marks.at(slot))
-        record.drop_dead_runs(slot)
+        record.supersede_runs(slot)
         record.use_up_mark(event.slot_range)
         if event.replaces_success or not record.has_status(slot, DONE):
             record.set_state(event.slot_range, SlotState(SlotStatus.BEGUN))
@@ -61,15 +64,21 @@ def _began(record: SlotRecord, event: Began) -> None:
 
 
 def _ended(record: SlotRecord, event: Ended) -> None:
+    """A run's own result always counts, also after the run was taken for dead."""
     run = record.open_run(event.run_id)
-    if run is None and record.has_heard_of(event.run_id):
+    if run is None and record.has_ended(event.run_id):
         return
+    if record.has_gone_silent(event.run_id):
+        # Another run may have made the slot good meanwhile.
+        event = event._replace(replaces_success=False)
     record.remember_end(event.run_id)
     if run:
         record.open_runs.remove(run)
     counts_for_slot = event.counts_for_slot and (run is None or run.counts_for_slot)
     if counts_for_slot:
         _end_slot(record, event, run)
+    if event.trouble and event.status != SlotStatus.DIED:
+        withdraw_death(record, event.run_id)
     if event.trouble:
         add_trouble(record, event.trouble)
     if event.status == SlotStatus.SUCCEEDED and event.ends_trouble:
@@ -79,19 +88,41 @@ def _ended(record: SlotRecord, event: Ended) -> None:
 
 
 def _end_slot(record: SlotRecord, event: Ended, run: OpenRun | None) -> None:
-    first, slot = event.slot_range
+    _, slot = event.slot_range
     has_succeeded = event.status == SlotStatus.SUCCEEDED
     if has_succeeded:
         # A success that comes late also spares the slot a rerun or a retry.
-        record.drop_dead_runs(slot)
+        record.supersede_runs(slot)
         record.use_up_mark(event.slot_range)
     elif run and event.status == SlotStatus.DIED:
-        # It stays open, for `rerun_if_died`, and for its own result, which may yet come.
-        record.open_runs.append(run._replace(died=True))
+        record.open_runs.append(run._replace(died=True))  # For `rerun_if_died`.
     if has_succeeded or event.replaces_success or not record.has_status(slot, DONE):
-        record.set_state(event.slot_range, SlotState(event.status))
-        if first <= record.owed_from <= slot:
-            record.owed_from = slot + 1
+        _set_result(record, event.slot_range, event.status)
+
+
+def _set_result(record: SlotRecord, slot_range: SlotRange, status: str) -> None:
+    first, slot = slot_range
+    record.set_state(slot_range, SlotState(status))
+    if first <= record.owed_from <= slot:
+        record.owed_from = slot + 1
+
+
+def _went_silent(record: SlotRecord, event: WentSilent) -> None:
+    run = record.open_run(event.run_id)
+    is_live = run is not None and not run.died
+    if not is_live and record.has_heard_of(event.run_id):
+        return
+    _, slot = event.slot_range
+    record.remember_silence(event.run_id, slot)
+    if run:
+        record.open_runs.remove(run)
+    counts_for_slot = run.counts_for_slot if run else event.counts_for_slot
+    if counts_for_slot and run:
+        record.open_runs.append(run._replace(died=True))  # For `rerun_if_died`.
+    if counts_for_slot and not record.has_status(slot, DONE):
+        _set_result(record, event.slot_range, SlotStatus.DIED)
+    if event.trouble:
+        add_trouble(record, event.trouble)
 
 
 def _not_begun(record: SlotRecord, event: NotBegun) -> None:
@@ -100,9 +131,10 @@ def _not_begun(record: SlotRecord, event: NotBegun) -> None:
         return  # It is about to be run again anyway.
     if run:
         _take_beginning_back(record, event, run)
-    elif record.has_heard_of(event.run_id):
+        return
+    if record.has_gone_silent(event.run_id):
         _take_death_back(record, event)
-    else:
+    if not record.has_ended(event.run_id):
         # Its `Began` may still be on the way, and must find that the run is over.
         record.remember_end(event.run_id)
 
@@ -128,8 +160,7 @@ def _take_death_back(record: SlotRecord, event: NotBegun) -> None:
         return  # The slot had had a run before this one.
     if not record.spec or not record.spec.is_owed_unseen:
         return
-    is_its_death = any(trouble.run_id == event.run_id for trouble in record.lasting_troubles)
-    if is_its_death and record.has_status(slot, {SlotStatus.DIED}):
+    if record.is_last_run_and_silent(event.run_id, slot) and record.has_status(slot, {SlotStatus.DIED}):
         record.set_state(event.slot_range, None)
         record.reopen(slot)
 
@@ -159,9 +190,9 @@ def _state_after_hold(record: SlotRecord, event: HeldBack) -> SlotState | None:
         return state
     if old.status in USED_UP:
         return None
-    if old.status == SlotStatus.MISSED and state.status in (SlotStatus.WAITING, SlotStatus.BLOCKED):
-        # A runner that comes late may still run a missed slot. If it waited, it would be missed twice.
-        return None
+    has_ended = old.status != SlotStatus.NOT_OWED and not record.is_open(slot)
+    if has_ended and state.status not in RAN:
+        return None  # A slot's end is final. Only a run or a person changes it.
     return state.replacing(old) if state.status in OPEN else state
 
 
@@ -186,5 +217,5 @@ def _marked_done(record: SlotRecord, event: MarkedDone) -> None:
         return  # It has begun, or even succeeded, since the command picked it.
     record.set_state(event.slot_range, SlotState(SlotStatus.MARKED_DONE))
     record.use_up_mark(event.slot_range)
-    record.drop_dead_runs(slot)
+    record.supersede_runs(slot)
     note_success(record, Success(slot, round(event.at, 3)))

@@ -89,6 +89,11 @@ class Candidate:
         return self.trigger == "catch_up"
 
     @property
+    def is_in_backlog(self) -> bool:
+        """Whether another slot of its job may be waiting to start as soon as this one is over."""
+        return self.job.catch_up_all or isinstance(self, MarkedSlot)
+
+    @property
     def waits_for_lease(self) -> bool:
         return self.if_lease_is_busy != "skip"
 

@@ -37,7 +37,7 @@ class Ended(NamedTuple):
     job_id: str
     slot_range: SlotRange
     run_id: str
-    # SUCCEEDED, FAILED or DIED
+    # SUCCEEDED, FAILED, or DIED for a run that its own runner had to cut short.
     status: str
     trouble: Trouble | None = None
     server: str = "an unknown server"
@@ -88,6 +88,16 @@ class GivenUp(NamedTuple):
     trigger: str = "retry"
 
 
+class WentSilent(NamedTuple):
+    """The run's heartbeat has ended. It counts as dead, until its own result says otherwise."""
+
+    job_id: str
+    slot_range: SlotRange
+    run_id: str
+    trouble: Trouble | None
+    counts_for_slot: bool = True
+
+
 class MarkedDone(NamedTuple):
     slot_range: SlotRange
     at: float
@@ -95,6 +105,7 @@ class MarkedDone(NamedTuple):
 
 # The events of a runner. They can wait in the state folder, if the backend is down.
 Event = Began | Ended | NotBegun | HeldBack | GivenUp
+AnyEvent = Event | WentSilent | MarkedDone
 
 
 def began_or_ended(candidate: Candidate, run: Run) -> Began | Ended:
@@ -154,13 +165,18 @@ def held_back(
     return HeldBack(job.id, slot_range, run.run_id, state, trouble, run.server, run.trigger, record_id)
 
 
-def found_in_history(job_id: str, job: Job, run: Run, *, is_open_in_record: bool) -> Began | Ended:
+def found_in_history(job_id: str, job: Job, run: Run, *, is_old_news: bool) -> Began | Ended | WentSilent:
     """For a run of which history knows more than the record does."""
     if run.outcome == Outcome.RUNNING:
         return _plain_began(job_id, job, run)._replace(is_from_history=True)
     event = _plain_ended(job_id, job, run)
-    # The failure of a run that the record never knew is old news.
-    return event if is_open_in_record else event._replace(trouble=None)
+    is_for_slot = run.trigger != "start"
+    trouble = None if is_old_news else event.trouble
+    if trouble and not is_for_slot:
+        trouble = trouble._replace(is_extra=True, request=run.request)
+    if run.has_only_gone_silent:
+        return WentSilent(job_id, event.slot_range, run.run_id, trouble, is_for_slot)
+    return event._replace(trouble=trouble, counts_for_slot=is_for_slot)
 
 
 def _plain_began(job_id: str, job: Job, run: Run) -> Began:

@@ -105,6 +105,9 @@ class SlotRecord:
     open_runs: list[OpenRun] = field(default_factory=list)
     # The starts of the ids of the latest runs that have ended, each followed by a space.
     recent_ends: str = ""
+    # The latest runs that have only gone silent, and whose results may still come. With the start of each
+    # id goes its slot, or 0 once another run has begun for that.
+    silent_runs: dict[str, int] = field(default_factory=dict)
     last_success: Success | None = None
 
     # What is wrong, and how much of that the alerts know.
@@ -137,6 +140,7 @@ class SlotRecord:
         other.states = self.states.copy()
         other.marks = self.marks.copy()
         other.taken_over = dict(self.taken_over)
+        other.silent_runs = dict(self.silent_runs)
         other.open_runs = list(self.open_runs)
         other.troubles = list(self.troubles)
         return other
@@ -201,16 +205,32 @@ class SlotRecord:
     def dead(self, slot: int) -> OpenRun | None:
         return next((run for run in self.open_runs if run.slot == slot and run.died), None)
 
-    def drop_dead_runs(self, slot: int) -> None:
-        """So that the slot is not run again for them."""
-        self.open_runs = [run for run in self.open_runs if not (run.died and run.slot == slot)]
-
     def remember_end(self, run_id: str) -> None:
+        self.silent_runs.pop(run_id[:_SHORT_ID], None)
         ends = f"{self.recent_ends}{run_id[:_SHORT_ID]} "
         self.recent_ends = ends[-_ENDS_REMEMBERED * (_SHORT_ID + 1) :]
 
+    def has_ended(self, run_id: str) -> bool:
+        return f"{run_id[:_SHORT_ID]} " in self.recent_ends
+
+    def remember_silence(self, run_id: str, slot: int) -> None:
+        self.silent_runs[run_id[:_SHORT_ID]] = slot
+        self.silent_runs = dict(list(self.silent_runs.items())[-_ENDS_REMEMBERED:])
+
+    def has_gone_silent(self, run_id: str) -> bool:
+        """Whether it counts as dead only for want of a heartbeat."""
+        return run_id[:_SHORT_ID] in self.silent_runs
+
+    def is_last_run_and_silent(self, run_id: str, slot: int) -> bool:
+        return self.silent_runs.get(run_id[:_SHORT_ID]) == slot
+
+    def supersede_runs(self, slot: int) -> None:
+        """Another run has begun for that slot, or has made it good. It is not run again for earlier ones."""
+        self.open_runs = [run for run in self.open_runs if not (run.died and run.slot == slot)]
+        self.silent_runs = {each: 0 if its == slot else its for each, its in self.silent_runs.items()}
+
     def has_heard_of(self, run_id: str) -> bool:
-        return f"{run_id[:_SHORT_ID]} " in self.recent_ends or self.open_run(run_id) is not None
+        return self.has_ended(run_id) or self.has_gone_silent(run_id) or self.open_run(run_id) is not None
 
     # Troubles
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from cronlock.calendar.slot_map import END_OF_TIME
 from cronlock.records.requests import Request, RetryRequest, StartRequest
-from cronlock.records.run import Outcome
+from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import RequestedRun, Retry
@@ -91,8 +91,19 @@ def after_run(
     """A start, once its run has ended."""
     if outcome == Outcome.DIED and job and start.reruns < job.rerun_if_died:
         until = int(now + start.within)
-        return replace(start, state=Outcome.WAITING, run_id="", reruns=start.reruns + 1, until=until)
+        waiting = replace(start, state=Outcome.WAITING, until=until, reruns=start.reruns + 1)
+        return replace(waiting, run_id="", dead_run_id=start.run_id)
     return replace(start, state=outcome, reason=reason)
+
+
+def after_own_result(start: StartRequest, job: Job | None, run: Run, now: float) -> StartRequest:
+    """A start, once its runner has delivered this result. It may have been taken for dead meanwhile."""
+    if start.run_id == run.run_id and not (start.has_ended and run.outcome == Outcome.DIED):
+        return after_run(start, job, run.outcome, run.reason, now)
+    awaits_rerun = start.state == Outcome.WAITING and start.dead_run_id == run.run_id
+    if awaits_rerun and run.outcome != Outcome.DIED:
+        return replace(start, state=run.outcome, reason=run.reason, run_id=run.run_id)
+    return start
 
 
 def without_retry(record: SlotRecord, retry_id: str) -> SlotRecord:

@@ -27,6 +27,11 @@ def end_trouble(record: SlotRecord, trouble: Trouble, ending: TroubleEnding) -> 
     record.troubles[record.troubles.index(trouble)] = trouble._replace(ending=ending)
 
 
+def withdraw_death(record: SlotRecord, run_id: str) -> None:
+    """For a run that was taken for dead, and whose own failure takes that trouble's place."""
+    record.troubles = [each for each in record.troubles if (each.event, each.run_id) != ("died", run_id)]
+
+
 def note_success(record: SlotRecord, success: Success, *, leaves_dependants_blocked: bool = False) -> None:
     """Ends the troubles that came before it."""
     previous = record.last_success

@@ -173,6 +173,8 @@ def withdraw(backend: Backend, schedule: Schedule, request: Request, by: str) ->
         return current
 
     def withdrawn(old: Request) -> Request:
+        if old.has_ended:
+            return old
         return replace(old, state=WITHDRAWN, reason=f"withdrawn by {by}")
 
     stored = change_request(backend, request, withdrawn) or current

@@ -53,6 +53,7 @@ class Attempt:
         # Whether a signal or a lost lease has ended it, so that a failure is no fault of the command's.
         self._is_cut_short = False
         self._is_in_record = False
+        self._held_for_hooks = ExitStack()
         self._cleanup = ExitStack()
 
     def perform(self, on_start: Callable[[], None], chores: ForegroundChores | None) -> None:
@@ -75,17 +76,22 @@ class Attempt:
             run.reason = f"cronlock could not run it: {error!r}"
         self._report()
 
-    def follow_up(self) -> None:
-        """Hooks, pings and mail. They hold no lock."""
+    def run_hooks(self) -> None:
+        """They hold no lock, except in a backlog."""
+        with self._held_for_hooks:
+            if self.run.is_skip or not self._output or not self._job.has_later_hooks:
+                return
+            # A new execution: these run however the job was ended.
+            execution = Execution(self._job, self._launch)
+            on_signal = partial(self._on_signal, execution)
+            with self._only_a_warning("its hooks"), self._process.shutdown.passed_to(on_signal):
+                steps.run_hooks(execution, self.run, self._output, self._warn)
+
+    def notify(self) -> None:
+        """Pings and mail."""
         with self._cleanup:
             if self.run.is_skip:
                 return
-            if self._output and self._job.has_later_hooks:
-                # A new execution: these run however the job was ended.
-                execution = Execution(self._job, self._launch)
-                on_signal = partial(self._on_signal, execution)
-                with self._only_a_warning("its hooks"), self._process.shutdown.passed_to(on_signal):
-                    steps.run_hooks(execution, self.run, self._output, self._warn)
             with self._only_a_warning("its ping or mail"):
                 tail = self._output.tail if self._output else ""
                 notify_end(self._job, self.run, tail, self._snapshot.schedule.smtp, self._warn)
@@ -277,12 +283,29 @@ class Attempt:
         if self.run.outcome == Outcome.RUNNING:  # cronlock itself has failed.
             self.run.outcome = Outcome.FAILED
         self._is_in_record = locks.records_result
-        if error := locks.finish():
+        # A hook may pause the job, and no server may start the backlog's next slot before it has.
+        kept = locks.job_lease if self.candidate.is_in_backlog and self._job.has_later_hooks else None
+        if kept:
+            self._held_for_hooks.enter_context(self._holding(kept, locks.heartbeat))
+        if error := locks.finish(keep=kept):
             self._on_failed_release(error)
 
+    @contextmanager
+    def _holding(self, lease: Lease, heartbeat: Lease) -> Iterator[None]:
+        """The command has ended, so nothing has to be stopped if the lease is lost."""
+        watch = Watch(self.run.run_id, heartbeat, [lease], False, lambda _: None, lambda *_: None)
+        self._connections.renewer.watch(watch)
+        try:
+            yield
+        finally:
+            self._connections.renewer.forget(watch)
+            self._connections.deliver([], [lease.give_up()])
+
     def _on_failed_release(self, error: CronlockError) -> None:
-        what = "its result is kept for the next tick" if self._is_in_record else "its lease was not released"
-        self._warn(f"{what}, and its locks will run out by themselves: {error}", error.status)
+        if self._is_in_record:
+            self._warn(f"its result is kept until the backend takes it: {error}", error.status)
+        else:
+            self._warn(f"its lease was not released, and will run out by itself: {error}", error.status)
 
     def _report(self) -> None:
         """Tells the slot record, history and the listener what came of it."""

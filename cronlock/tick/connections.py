@@ -3,6 +3,7 @@
 Each has its own, so that none waits for another.
 """
 
+import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -31,6 +32,7 @@ from cronlock.tick.plan import Plan
 from cronlock.tick.recorder import Recorder
 from cronlock.tracking.memory import ServerMemory
 from cronlock.tracking.slot_records import SlotRecords
+from cronlock.tracking.starts import end_starts
 
 if TYPE_CHECKING:
     from cronlock.alerts.sender import AlertSender
@@ -58,6 +60,7 @@ class Connections:
         self._next_announcement = 0.0
         # The settings in the file that `work` cannot follow.
         self._needs_restart: str | None = None
+        self._keeps_trying_until = 0.0
         self._lock = threading.Lock()
 
     def follow(self, schedule: Schedule, needs_restart: str | None) -> None:
@@ -95,7 +98,7 @@ class Connections:
     def close(self) -> None:
         self.renewer.close()
         # The tick has waited for a dead backend once already.
-        self.recorder.close(wait=not self.backend.outage)
+        self.recorder.close(wait=not self.backend.outage, keeps_trying=self._keeps_trying)
         if self._output_writer:
             self._output_writer.close(wait=not self.backend.outage)
         if self._sender:
@@ -105,10 +108,24 @@ class Connections:
 
     # Results
 
+    def _keep_trying_from_now(self) -> None:
+        self._keeps_trying_until = time.monotonic() + self.schedule.lease
+
+    def _keeps_trying(self) -> bool:
+        """Whether to wait for the backend to take a result: for a lease after a run that had locks.
+
+        Once this process has gone, it would not be delivered before its server's next tick. The other
+        servers would take the run for dead, and a container has no next tick.
+        """
+        is_interrupted = self._process.shutdown.signal == signal.SIGINT
+        return time.monotonic() < self._keeps_trying_until and not is_interrupted
+
     def record(
         self, candidate: Candidate, run: Run, state: SlotState | None = None, *, is_in_record: bool = False
     ) -> None:
         """In the background: into history and, unless it `is_in_record` already, into the slot record."""
+        if run.has_begun and candidate.job.needs_backend and not self._process.wrapped:
+            self._keep_trying_from_now()
         event = None
         if not is_in_record and not self._process.wrapped:
             event = _event_for(candidate, run, state)
@@ -132,11 +149,15 @@ class Connections:
         """Writes these now, in this order. If it cannot, it leaves them to the recorder and returns why."""
         try:
             if events:
-                self.records.apply(events, [run] if run else [])
+                runs = [run] if run else []
+                self.records.apply(events, runs)
+                end_starts(self.records, runs)
             (backend or self.backend).write(*([release] for release in releases))
         except CronlockError as error:
             if run:
                 self.recorder.record(run)
+            if events:
+                self._keep_trying_from_now()
             self.recorder.deliver_later(events, releases)
             return error
         if releases and may_write_late():

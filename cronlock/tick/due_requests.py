@@ -24,7 +24,7 @@ from cronlock.records.requests import (
 from cronlock.records.run import DIED_BECAUSE, Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.slots.candidates import Candidate
-from cronlock.slots.events import Ended, HeldBack
+from cronlock.slots.events import HeldBack, WentSilent, found_in_history
 from cronlock.slots.reconcile.missed import WENT_BACK
 from cronlock.slots.request_rules import (
     after_progress,
@@ -35,7 +35,6 @@ from cronlock.slots.request_rules import (
     pending_slots,
     without_retry,
 )
-from cronlock.slots.states import SlotStatus
 from cronlock.slots.tracked import LONGEST_DEPLOY
 from cronlock.slots.trouble import Trouble, death_of
 from cronlock.tracking.evidence import store_restored_at
@@ -176,6 +175,8 @@ class DueRequests:
         now = time.time()
         for run in read_runs(self._backend, [start.job], [RUNS], slot=start.at):
             if run.run_id == start.run_id and run.seconds is not None:
+                if job:  # Its runner may not have got as far as the slot record.
+                    self._records.apply([found_in_history(job.id, job, run, is_old_news=False)])
                 return after_run(start, job, run.outcome, run.reason, now)
         run = _line_for(start, Outcome.RUNNING)
         run.run_id = start.run_id
@@ -183,10 +184,9 @@ class DueRequests:
         run.started_at = start.began_at
         write_history(self._backend, [run])
         trouble = death_of(run)._replace(is_extra=True, request=start.id)
-        died = Ended(
-            start.job, (start.at, start.at), run.run_id, SlotStatus.DIED, trouble, counts_for_slot=False
+        self._records.apply(
+            [WentSilent(start.job, (start.at, start.at), run.run_id, trouble, counts_for_slot=False)]
         )
-        self._records.apply([died])
         return after_run(start, job, Outcome.DIED, DIED_BECAUSE, now)
 
     def _close(self, ended: list[Request]) -> None:

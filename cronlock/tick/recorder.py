@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import partial
 
 from cronlock.backend.client import Backend, may_write_late
+from cronlock.errors import BackendUnavailable
 from cronlock.records.leases import heartbeat
 from cronlock.records.run import Outcome, Run
 from cronlock.slots.events import Event
@@ -24,6 +25,7 @@ from cronlock.tracking.load import this_moment
 from cronlock.tracking.rechecks import order_rechecks
 from cronlock.tracking.refresh import refresh
 from cronlock.tracking.slot_records import Change, SlotRecords, changes_for
+from cronlock.tracking.starts import end_starts
 from cronlock.tracking.undelivered import Delivery, Undelivered
 
 # A job that ends within this time is written once, not twice.
@@ -56,6 +58,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._news = threading.Event()
         self._closing = threading.Event()
+        self._keeps_trying: Callable[[], bool] = lambda: False
         self._thread = in_thread(self._serve)
 
     def record(self, run: Run, event: Event | None = None, *, orders_recheck: bool = False) -> None:
@@ -93,30 +96,39 @@ class Recorder:
             for path in some:
                 self._undelivered.remove(path)
 
-    def close(self, wait: bool) -> None:
+    def close(self, wait: bool, keeps_trying: Callable[[], bool]) -> None:
+        """With `wait`, it writes one last round. It writes more for as long as it `keeps_trying`."""
+        self._keeps_trying = keeps_trying
         self._closing.set()
         self._news.set()
-        if wait:
+        if wait or keeps_trying():
             self._thread.join()
         self._keep_on_disk()
 
     def _serve(self) -> None:
-        is_last_round = False
-        while not is_last_round:
+        while True:
             self._news.wait(None if self._unwritten().is_empty else _RETRY_AFTER)
             with suppress(Exception):
                 self._chores(self._backend)
-            is_last_round = self._closing.wait(_GATHER)
+            is_closing = self._closing.wait(_GATHER)
             self._news.clear()
             if self.records.memory:
                 self.records.memory.save_if_cheap()
-            try:
-                self._write_round()
-            except Exception:  # Whatever it was, this thread must live to write the later runs.
-                self._keep_on_disk()
-            if self._closing.is_set():
+            is_worth_retrying = self._try_round()
+            if is_closing and not (is_worth_retrying and self._keeps_trying()):
+                break
+            if self._closing.is_set() and not is_closing:
                 self._news.set()
         self._backend.close()
+
+    def _try_round(self) -> bool:
+        """Returns whether it failed because the backend is away."""
+        try:
+            self._write_round()
+        except Exception as error:  # Whatever it was, this thread must live to write the later runs.
+            self._keep_on_disk()
+            return isinstance(error, BackendUnavailable) and not self._unwritten().is_empty
+        return False
 
     def _write_round(self) -> None:
         # A write that was given up on can arrive after its release, so that is repeated until it cannot.
@@ -159,6 +171,7 @@ class Recorder:
             changes[job_id] = partial(self._starting_at, records, job_id, first_slot, changes[job_id])
         records.backend.write(*([release] for release in delivery.releases))
         written = records.change_with_history(changes, delivery.runs)
+        end_starts(records, delivery.runs)
         moment = this_moment(self._offset)
         return [
             job_id for job_id in unwatched if is_outdated(records.tracked(job_id, written[job_id]), moment)

@@ -113,8 +113,12 @@ class Runner:
             self.waker.decide_again(candidate)
             return None
         self.waker.after_attempt(candidate, attempt.run, attempt.hold)
+        if candidate.job.has_later_hooks:
+            report()
+        attempt.run_hooks()
+        self.waker.after_hooks(candidate, attempt.run)
         report()
-        attempt.follow_up()
+        attempt.notify()
         return attempt.run
 
     # Foreground jobs

@@ -195,18 +195,18 @@ class Waker:
         self._housekeeping.note_attempt(candidate, run)
         if isinstance(hold, Wait):
             self._check_again(hold)
-        # The run that it waits for may have ended before this wait was written down.
-        if isinstance(hold, Wait) or self._housekeeping.has_requests(job):
-            self.wake([job.name])
-        is_tracked = isinstance(candidate, RecordedSlot) or candidate.request
-        if not is_tracked or run.outcome in _NOTHING_CHANGED:
-            return
-        self._guard_against_loops(candidate, run)
-        if _may_have_more_owed(candidate):
-            self.wake([job.name])
-        self.wake(job.needed_by)
-        if job.pool:
-            self._agenda.add(Check(pool=job.pool))
+            self.wake([job.name])  # The run that it waits for may have ended before the wait was written.
+        if _has_changed_record(candidate, run):
+            self._guard_against_loops(candidate, run)
+            self.wake(job.needed_by)
+            if job.pool:
+                self._agenda.add(Check(pool=job.pool))
+
+    def after_hooks(self, candidate: Candidate, run: Run) -> None:
+        """The job's own next slot comes only now, because a hook may have paused the job."""
+        may_be_owed_more = _has_changed_record(candidate, run) and _may_have_more_owed(candidate)
+        if may_be_owed_more or self._housekeeping.has_requests(candidate.job):
+            self.wake([candidate.job.name])
 
     def _guard_against_loops(self, candidate: Candidate, run: Run) -> None:
         """A slot that is still owed after this attempt would be woken and tried again, for ever."""
@@ -282,6 +282,11 @@ class Waker:
         if check not in self._put_off:
             self._put_off.add(check)
             self._agenda.add(check, self._process.clock.now() + seconds, urgency)
+
+
+def _has_changed_record(candidate: Candidate, run: Run) -> bool:
+    is_tracked = isinstance(candidate, RecordedSlot) or candidate.request is not None
+    return is_tracked and run.outcome not in _NOTHING_CHANGED
 
 
 def _may_have_more_owed(candidate: Candidate) -> bool:

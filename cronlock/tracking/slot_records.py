@@ -12,7 +12,7 @@ from cronlock.records.history import write_history
 from cronlock.records.run import Run
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.apply import apply
-from cronlock.slots.events import Event
+from cronlock.slots.events import Event, WentSilent
 from cronlock.slots.reconcile.rollback import checked_against
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.stored import decode_record, encode_record
@@ -85,7 +85,7 @@ class SlotRecords:
         self.note(records)
         return records
 
-    def apply(self, events: Iterable[Event], runs: Sequence[Run] = ()) -> None:
+    def apply(self, events: Iterable[Event | WentSilent], runs: Sequence[Run] = ()) -> None:
         """With the runs' lines in history, which would show them as dead if only the records knew."""
         changes = changes_for(events)
         try:
@@ -136,8 +136,8 @@ class SlotRecords:
         return record, True
 
 
-def changes_for(events: Iterable[Event]) -> dict[str, Change]:
-    by_job: dict[str, list[Event]] = {}
+def changes_for(events: Iterable[Event | WentSilent]) -> dict[str, Change]:
+    by_job: dict[str, list[Event | WentSilent]] = {}
     for event in events:
         by_job.setdefault(event.job_id, []).append(event)
     return {job_id: partial(apply, events=own) for job_id, own in by_job.items()}

@@ -33,7 +33,7 @@ def _is_recorded(truth, command):
     """Whether all that there is to know of it must have reached the backend by now."""
     last_news = command.began_at if command.is_running else command.ends_at
     if command.was_out_of_touch:
-        return not command.may_be_unrecorded and truth.now > max(last_news, truth.all_is_well_from + MINUTE)
+        return not command.result_may_be_gone and truth.now > max(last_news, truth.all_is_well_from + MINUTE)
     return truth.now > last_news + MOMENT and not command.process.was_absent(last_news, truth.now)
 
 
@@ -77,6 +77,8 @@ def _check_why(truth, views, job, slot):
     is_fresh = any(truth.now < each.at + MOMENT for each in truth.claims(name, slot))
     if any(_is_recorded(truth, each) for each in commands):
         require(verdict == "ran", _TRUE, name, slot, says)
+        if (success := truth.success(name, slot)) and _is_recorded(truth, success):
+            require(found.status == "succeeded", "no result is lost", name, slot, f"it is {found.status}")
     elif verdict in ("ran", "taken", "not_started"):
         require(commands or is_fresh or truth.may_have_died(name, slot), _TRUE, name, slot, says)
         is_decided = verdict == "ran" or truth.now < max(closed_by, truth.all_is_well_from + MINUTE)
@@ -135,7 +137,7 @@ def may_be_missed(truth, job, slot, now):
 
 def needs_are_met(truth, file, job, slot, by):
     def is_met(need, other, its_slot):
-        if (success := truth.success(other.name, its_slot)) and success.ends_at + MOMENT < by:
+        if (success := truth.success(other.name, its_slot)) and truth.known_at(success) < by:
             return True
         ends = [
             each.ends_at + LEASE for each in truth.commands(other.name, its_slot) if each.status != KILLED
@@ -212,7 +214,7 @@ def is_made_good(truth, job):
     """Its latest slot has succeeded, after all else. With `slots: all`, so has every slot that began."""
     commands = [each for each in truth.fleet.commands if each.job == job.name]
     success = truth.success(job.name, job.latest(truth.now + truth.margin))
-    if not success or success.ends_at + MOMENT > truth.now or success.began_at < truth.all_is_well_from:
+    if not success or truth.known_at(success) > truth.now or success.began_at < truth.all_is_well_from:
         return False
     if any(
         each.ends_at > success.began_at - 1
@@ -274,8 +276,6 @@ def _must_run(truth, file, job, slot):
     # Only `catch_up` makes up for a runner that stopped, and not if it vanished after it said "begun".
     for claim in (each for each in truth.claims(name, slot) if each.was_disturbed):
         is_lost = claim.process.has_crashed or claim.process.server.is_container
-        # Once a later run has died too, nothing shows whose death this slot's was.
-        is_lost |= any(truth.may_have_died(name, later) for later in truth.slots(name) if later > slot)
         if not has_catch_up or not _is_owed_to_the_end(truth, job, slot) or (is_lost and claim.is_lasting):
             return False
     if job.overlap == "skip" and not job.all_slots and truth.may_have_overlapped(name, slot):

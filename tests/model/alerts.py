@@ -123,6 +123,7 @@ def _is_blocked(truth, name, slot, at):
         and (
             not (success := truth.success(other.name, its_slot))
             or success.trigger in ("backfill", "retry", "rerun")
+            or (success.was_out_of_touch and at < truth.known_at(success) + _TIME_TO_TELL)
         )
         and not truth.is_surely_paused(other.name, its_slot, truth.closed_by(other.name, its_slot))
         for file in files
@@ -174,11 +175,15 @@ def check_all_is_told(truth, views):
 def _check_runs_are_told(truth, views, name, slot):
     for command in truth.commands(name, slot):
         if command.status and not command.is_running:
-            events = ["failed", *["died"] * (command.status == KILLED or command.was_out_of_touch)]
+            events = [
+                "failed",
+                *["died"]
+                * (command.status == KILLED or command.may_have_seemed_dead or command.result_may_be_gone),
+            ]
             # A job without locks leaves no trace in its first moment, and so is missed.
-            is_traceless = command.may_be_unrecorded and not truth.claims(name, slot)
-            others = any(each is not command for each in truth.commands(name, slot))
-            if not (command.may_be_unrecorded and others):
+            is_traceless = command.result_may_be_gone and not truth.claims(name, slot)
+            # Where each server runs the slot, the others' runs leave nothing to show that this one was there.
+            if not (is_traceless and len(truth.commands(name, slot)) > 1):
                 require_told(
                     truth, views, name, slot, events + ["missed"] * is_traceless, command.ends_at + LEASE
                 )
@@ -247,8 +252,16 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
                 and _end_of_incident(alert, own) > slot - truth.margin
                 for alert in own
             )
-            is_told |= or_its_cause and any(each not in own and each.event != "recovered" for each in got)
+            causes = _all_needs(truth, name) if or_its_cause else ()
+            is_told |= any(group_of(each.job) in causes and each.event != "recovered" for each in got)
             require(is_told, _TOLD, name, slot, f"{receiver} got no {' or '.join(events)}")
+
+
+def _all_needs(truth, name):
+    needs = {need.job for job in truth.versions(name, 0) if job for need in job.needs}
+    for needed in [each for each in truth.names if group_of(each) in needs]:
+        needs |= _all_needs(truth, needed)
+    return needs
 
 
 def _end_of_incident(alert, alerts):

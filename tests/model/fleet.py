@@ -19,6 +19,8 @@ from tests.model.store import Keys
 KILLED = 143
 # A runner has written down what it did within this many seconds, if nothing disturbs it.
 MOMENT = 10
+# The last renewal may be a quarter of a lease old when an absence begins, and the next takes a moment.
+_SHORTEST_SILENCE = LEASE * 3 / 4 - 5
 _SIGNS_OF_A_BUG = ("cut short", "could not run it", "cannot check for alerts", "schedule.yaml:1: jobs")
 
 
@@ -70,6 +72,7 @@ class ServerProcess(Process):
         self.stopped_at = math.inf
         # The times at which the others had reason to take it for dead.
         self.absences = []
+        self.was_cut_off = False
 
     def end(self):
         self.has_ended, self.ended_at = True, Time.monotonic()
@@ -91,6 +94,30 @@ class ServerProcess(Process):
 
     def was_disturbed(self, first, last):
         return self.was_absent(first, last) or self.stopped_at <= last
+
+    def was_silent(self, first, last):
+        """Whether it was absent then for so long that a heartbeat could end.
+
+        faults.md: "A runner is cut off or frozen for a whole `lease`."
+        """
+        return any(
+            until - since >= _SHORTEST_SILENCE and since <= last and first <= until
+            for since, until in self._joined_absences()
+        )
+
+    def back_at(self, instant):
+        """When the absence ended that covers that instant, or begins just after it."""
+        ends = (until for since, until in self._joined_absences() if since <= instant + MOMENT)
+        return max([instant, *ends])
+
+    def _joined_absences(self):
+        joined = []
+        for since, until in sorted(self.absences):
+            if joined and since <= joined[-1][1] + MOMENT:
+                since, earlier_end = joined.pop()
+                until = max(until, earlier_end)
+            joined.append((since, until))
+        return joined
 
 
 class Tick(NamedTuple):
@@ -122,9 +149,24 @@ class Command:
         return self.process.was_absent(self.began_at - LEASE, self.ends_at + MOMENT)
 
     @property
-    def may_be_unrecorded(self):
-        """For good: what its runner could not write went with that runner, or with its state folder."""
-        return self.was_out_of_touch and (self.process.has_crashed or self.process.server.is_container)
+    def may_have_seemed_dead(self):
+        return self.process.was_silent(self.began_at - LEASE, self.ends_at + MOMENT)
+
+    @property
+    def result_may_be_gone(self):
+        """Its runner was killed before it could deliver, or gave up and had no state folder that lasts.
+
+        faults.md: "A runner is killed, or its server dies", and "A container has no next tick".
+        """
+        process = self.process
+        back_at = process.back_at(self.ends_at)
+        if process.has_crashed and process.ended_at <= back_at + MOMENT:
+            return True
+        if not process.server.is_container or not self.was_out_of_touch:
+            return False
+        job = process.file.jobs.get(self.job)
+        keeps_trying = not job or job.on_one_server or job.has_lease or process.file.can_be_owed(job)
+        return back_at > self.ends_at + LEASE - MOMENT or not keeps_trying
 
     def wait(self):
         self._killed.wait(self.ends_at - Time.monotonic(), is_exact=True)
@@ -147,6 +189,10 @@ class Claim(NamedTuple):
     @property
     def was_disturbed(self):
         return self.process.was_disturbed(self.at - LEASE, self.at + MOMENT)
+
+    @property
+    def may_have_seemed_dead(self):
+        return self.process.was_silent(self.at - LEASE, self.at + MOMENT)
 
 
 class Pause(NamedTuple):
@@ -329,6 +375,7 @@ class Fleet:
             spend(self.random.expovariate(200))
         if (now := self.simulation.now) < process.server.cut_off_until:
             process.absences.append((now, process.server.cut_off_until + MOMENT))
+            process.was_cut_off = True
             spend(2)
             raise BackendUnavailable("cut off")
 

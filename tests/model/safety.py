@@ -1,6 +1,6 @@
 """What must hold whenever a command begins."""
 
-from tests.model.fleet import MOMENT
+from tests.model.fleet import KILLED, MOMENT
 from tests.model.jobs import LEASE, MINUTE
 from tests.model.truth import Truth, require
 
@@ -32,13 +32,7 @@ def _never_twice(truth, job, command, earlier):
         if other in earlier and not _may_be_forgotten(truth, other, command)
         if job.on_one_server or other.process.disk.name == command.process.disk.name
     ]
-    # One that was frozen just before its command may wake after the one that took over from it.
-    alive = [
-        each
-        for each in [*copies, command]
-        if not each.process.was_disturbed(each.began_at - LEASE, each.ends_at + MOMENT)
-        if not (each.status and each.ends_at < command.began_at and command.trigger in _BY_HAND)
-    ]
+    alive = [each for each in copies if not _may_be_followed(truth, each, command)] + [command]
     triggers = [each.trigger for each in [*copies, command]]
     reruns, by_hand = triggers.count("rerun"), sum(map(triggers.count, _BY_HAND))
     holds = len(alive) <= 1 and (by_hand or reruns <= job.reruns) and len(triggers) - reruns - by_hand <= 1
@@ -46,6 +40,18 @@ def _never_twice(truth, job, command, earlier):
         holds = len(alive) <= 1 and len(triggers) <= 1 + job.reruns
     retries = sum(each.command == "retry" and each.slot <= command.slot for each in truth.fleet.requests)
     require(holds and triggers.count("retry") <= retries, "never twice", job.name, command.slot)
+
+
+def _may_be_followed(truth, first, second):
+    """faults.md: "Only `retries`, `rerun_if_died` or a person's command begins it again." """
+    if first.status == KILLED or first.result_may_be_gone:
+        return True
+    if first.status and first.ends_at < second.began_at and second.trigger in _BY_HAND:
+        return True
+    # One that was frozen just before its command may wake after the one that took over from it.
+    if second.process.was_silent(second.began_at - LEASE, second.began_at):
+        return True
+    return first.may_have_seemed_dead and second.began_at < truth.known_at(first)
 
 
 def _may_be_forgotten(truth, first, second):

@@ -142,7 +142,7 @@ GUARDS = {
         _TWICE,
     ),
     "the lasting claim": ((by_claim, "Lease", _claims_for(40)), "beside claims only", _TWICE),
-    "giving back": ((WonByRecord, "give_back", _nothing), "sigterm", _LOST),
+    "giving back": ((WonByRecord, "give_back", _nothing), "sigterm", f"{_LOST}|every view is true"),
     "results kept on disk": (
         (Recorder, "deliver_left_over", _nothing),
         "cut off",
@@ -157,6 +157,15 @@ GUARDS = {
         _with_evidence(_all_runs_are_silent),
         "reruns",
         f"{_TWICE}|no false alert|every view is true|the views agree",
+    ),
+    "a result that comes after a silence": (
+        (
+            SlotRecord,
+            "has_ended",
+            lambda record, run_id: run_id[:6] in f"{record.recent_ends}{record.silent_runs}",
+        ),
+        "freeze until the next tick",
+        f"no result is lost|{_LOST}|every view is true|the views agree|every incident ends",
     ),
     "the limit on reruns": ((by_record, "apply", _begin_without_counting), "dies again and again", _TWICE),
     "leaving the queue": ((locks, "queue_update", _stay_in_the_queue), "crowded pool", _LOST),

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from itertools import pairwise
 
-from tests.model.fleet import MOMENT
+from tests.model.fleet import KILLED, MOMENT
 from tests.model.jobs import DAY, GRACE, LEASE, LEFT_AFTER, MINUTE, NOON, clock, group_of
 
 
@@ -144,8 +144,8 @@ class Truth:
 
     def may_have_died(self, name, slot):
         """Nobody can tell whether a runner that vanished after its claim had started the command."""
-        return any(claim.was_disturbed for claim in self.claims(name, slot)) or any(
-            each.process.was_disturbed(each.began_at, each.ends_at + MOMENT)
+        return any(claim.may_have_seemed_dead for claim in self.claims(name, slot)) or any(
+            each.may_have_seemed_dead or each.result_may_be_gone or each.status == KILLED
             for each in self.commands(name, slot)
         )
 
@@ -153,9 +153,18 @@ class Truth:
         return any(slot < lost + MINUTE + self.margin for lost in self.fleet.data_lost_at)
 
     def success(self, name, slot):
-        """The command that made it good, if every server could know of that at once."""
+        """The command that made it good, unless its result went with its runner."""
         last = self.commands(name, slot)[-1:]
-        return next((each for each in last if each.has_succeeded and not each.was_out_of_touch), None)
+        return next((each for each in last if each.has_succeeded and not each.result_may_be_gone), None)
+
+    def known_at(self, command):
+        """By then its result has reached the backend, from its runner or from its server's next tick."""
+        if not command.was_out_of_touch:
+            return command.ends_at + MOMENT
+        back_at = command.process.back_at(command.ends_at)
+        if back_at < command.ends_at + LEASE - MOMENT and self.fleet.job(command.job).on_one_server:
+            return back_at + MOMENT
+        return max(command.ends_at, self.all_is_well_from) + self.fleet.scenario.ticks_every + MOMENT
 
     def _pauses(self, name, server=None):
         targets = [(None, None), (name, None), (group_of(name), None), (None, server)]

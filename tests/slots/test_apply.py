@@ -16,6 +16,10 @@ def job(**keys):
     return Scene(**{"catch_up": "1h", **keys})
 
 
+def went_silent(**keys):
+    return job(**keys).began("10:00").silent().tick("10:02")
+
+
 # The status of the 10:00 slot at 10:05, with "+" if it is still owed.
 SLOT_RULES = {
     "a slot that nothing has happened to is owed": (job(), "owed+"),
@@ -48,12 +52,28 @@ SLOT_RULES = {
         job(rerun_if_died=1).began("10:00").ended("10:00", "died").ended("10:00", "succeeded"),
         "succeeded",
     ),
+    "a run that has only gone silent gets its own result": (
+        went_silent().ended("10:00", "succeeded"),
+        "succeeded",
+    ),
+    "also a failure, which spares the rerun": (
+        went_silent(rerun_if_died=1).ended("10:00", "failed"),
+        "failed",
+    ),
+    "but that does not undo a repair that has succeeded meanwhile": (
+        went_silent().ran("10:00").ended("10:00", "failed", replaces_success=True),
+        "succeeded",
+    ),
     "a beginning that is taken back leaves the slot owed": (job().began("10:00").event(NOT_BEGUN), "owed+"),
     "and as it was before": (job().held("10:00", "paused").began("10:00").event(NOT_BEGUN), "paused+"),
     "also if the beginning arrives later": (job().event(NOT_BEGUN).began("10:00"), "owed+"),
     "and if the run was taken for dead meanwhile": (
-        job().began("10:00").silent().tick("10:02").event(NOT_BEGUN),
+        went_silent().event(NOT_BEGUN),
         "owed+",
+    ),
+    "unless a repair has begun since, and died too": (
+        went_silent().began("10:00", "run-2").silent("run-2").tick("10:03").event(NOT_BEGUN),
+        "died",
     ),
     "a slot that waits is owed even without catch_up": (
         Scene(pool="db").held("10:00", "waiting", "pool"),
@@ -69,6 +89,11 @@ SLOT_RULES = {
         "overlapped",
     ),
     "nothing holds back a slot that has run": (job().ran("10:00").held("10:00", "paused"), "succeeded"),
+    "a missed slot is not paused afterwards": (
+        job().held("10:00", "missed").held("10:00", "paused"),
+        "missed",
+    ),
+    "but a late runner's run counts": (job().held("10:00", "missed").ran("10:00"), "succeeded"),
     "a missed slot does not begin to wait": (
         job().held("10:00", "missed").held("10:00", "waiting", "copy"),
         "missed",
@@ -96,6 +121,9 @@ def failure(server, **fields):
 
 TROUBLE_RULES = {
     "a failure is a trouble": (job().ran("10:00", "failed"), ["failed 10:00"]),
+    "so is a silence": (went_silent(), ["died 10:00"]),
+    "until the run's success comes": (went_silent().ended("10:00", "succeeded"), []),
+    "or its failure takes its place": (went_silent().ended("10:00", "failed"), ["failed 10:00"]),
     "the next failure takes its place": (
         job().ran("10:00", "failed").ran("11:00", "failed"),
         ["failed 11:00"],

@@ -71,6 +71,12 @@ WINDOW_RULES = {
         "succeeded owed",
         [],
     ),
+    "a failure that only reached history is a trouble": (
+        Scene().in_history("10:00", "failed", attempts=1),
+        "10:30",
+        "failed owed",
+        ["failed 10:00"],
+    ),
     "a forced run in history is not the slot's": (
         Scene().in_history("10:00", "succeeded", attempts=1, trigger="force"),
         "10:30",
@@ -114,6 +120,12 @@ DEATH_RULES = {
     ),
     "and not if history has its result": (
         Scene().began("10:00").silent().in_history("10:00", "succeeded", attempts=1),
+        "10:30",
+        "succeeded owed",
+        [],
+    ),
+    "even if that comes later": (
+        Scene().began("10:00").silent().tick("10:10").in_history("10:00", "succeeded", attempts=1, seconds=5),
         "10:30",
         "succeeded owed",
         [],

@@ -5,7 +5,8 @@ What it must know of the backend is a field of `Snapshot`, which `tracking/load.
 
 If a slot is to stay owed while it waits:
 - return `recorded_wait(...)`, with a new member of `WaitsFor`, and the `CheckAgain` that suits it;
-- add the schedule setting that enables it to `Job._is_owed_beyond_plain_catch_up`, so that the slot record says who runs its slots.
+- add the schedule setting that enables it to `Job._is_owed_beyond_plain_catch_up`, so that the slot record
+  says who runs its slots.
 It then stays owed until the job's next slot, or for its `catch_up`: `Timetable.oldest_owed` has that rule.
 `exec` and `backfill` wait for it too. Only `WaitsFor.NEEDS` makes them give up.
 """

@@ -2,7 +2,7 @@
 
 from cronlock.records.run import Outcome, Run
 from cronlock.slots.apply import apply_in_place
-from cronlock.slots.events import Ended, found_in_history
+from cronlock.slots.events import WentSilent, found_in_history
 from cronlock.slots.record import OpenRun, SlotRecord
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import RAN, SlotState, SlotStatus
@@ -18,16 +18,22 @@ def adopt_from_history(tracked: TrackedJob, timetable: Timetable, snapshot: Snap
     record = tracked.record
     history = snapshot.history_of(tracked)
     for run in sorted(history.runs, key=lambda run: run.started_at):
-        is_open_in_record = record.open_run(run.run_id) is not None
-        if not is_open_in_record:
-            if not _was_for_a_slot(run, timetable) or _knows_what_ran(record, run.slot):
-                continue
+        if _is_awaited(run, record):
+            apply_in_place(record, found_in_history(tracked.id, timetable.job, run, is_old_news=False))
+        elif _was_for_a_slot(run, timetable) and not _knows_what_ran(record, run.slot):
             if record.states.at(run.slot) is None:
                 # The slots before it may have run in the same way, where history has dropped them.
                 through = min(run.slot - 1, history.lacks_through)
                 record.states.fill(record.owed_from, through, SlotState(SlotStatus.NOT_OWED))
-        event = found_in_history(tracked.id, timetable.job, run, is_open_in_record=is_open_in_record)
-        apply_in_place(record, event)
+            is_old_news = not record.first_seen or run.started_at < record.first_seen
+            apply_in_place(record, found_in_history(tracked.id, timetable.job, run, is_old_news=is_old_news))
+
+
+def _is_awaited(run: Run, record: SlotRecord) -> bool:
+    """Whether the record knows that it began, and still lacks its result."""
+    if record.open_run(run.run_id):
+        return True
+    return record.has_gone_silent(run.run_id) and run.seconds is not None
 
 
 def _was_for_a_slot(run: Run, timetable: Timetable) -> bool:
@@ -66,7 +72,7 @@ def _declare_dead(tracked: TrackedJob, run: OpenRun) -> Run:
     timetable = tracked.timetable
     slot_range = range_of(timetable.timing, run.slot) if timetable else (run.slot, run.slot)
     trouble = death_of(line)._replace(is_extra=not run.counts_for_slot)
-    apply_in_place(tracked.record, Ended(tracked.id, slot_range, run.run_id, SlotStatus.DIED, trouble))
+    apply_in_place(tracked.record, WentSilent(tracked.id, slot_range, run.run_id, trouble))
     return line
 
 

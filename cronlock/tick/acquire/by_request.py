@@ -1,7 +1,6 @@
 """A `start` is no slot. It goes to the server that writes its run's id into the request."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,7 +9,6 @@ from cronlock.records.requests import StartRequest, change_request
 from cronlock.records.run import Outcome
 from cronlock.slots.candidates import RequestedRun
 from cronlock.slots.decisions import taken_by
-from cronlock.slots.request_rules import after_run
 from cronlock.tick.acquire.locks import Locks, NotRun
 
 
@@ -19,6 +17,11 @@ class WonByRequest(Locks):
     _candidate: RequestedRun
     _may_have_request = False
 
+    @property
+    def records_result(self) -> bool:
+        """The request ends only after that, so that a runner that is killed in between leaves it open."""
+        return True
+
     def acquire(self) -> None:
         self._take_in_order(self.leases)
         self._take_request()
@@ -26,13 +29,10 @@ class WonByRequest(Locks):
 
     def give_back(self) -> None:
         super().give_back()
-        self._change_if_own(lambda request: replace(request, state=Outcome.WAITING, run_id=""))
-
-    def finish(self) -> CronlockError | None:
-        run = self._run
-        job = self._candidate.job
-        self._change_if_own(lambda request: after_run(request, job, run.outcome, run.reason, time.time()))
-        return super().finish()
+        if self._may_have_request:
+            # If this fails, the run counts as dead once its heartbeat has ended.
+            with suppress(CronlockError):
+                change_request(self._backend, self._candidate.request, self._given_back)
 
     def _take_request(self) -> None:
         self._may_have_request = True
@@ -52,12 +52,7 @@ class WonByRequest(Locks):
             stored, state=Outcome.RUNNING, run_id=run.run_id, ran_on=run.server, began_at=run.started_at
         )
 
-    def _change_if_own(self, change: Callable[[StartRequest], StartRequest]) -> None:
-        """If that fails, the tick that finds the heartbeat gone looks the result up in history."""
-
-        def if_own(stored: StartRequest) -> StartRequest:
-            return change(stored) if stored.run_id == self._run.run_id else stored
-
-        if self._may_have_request:
-            with suppress(CronlockError):
-                change_request(self._backend, self._candidate.request, if_own)
+    def _given_back(self, stored: StartRequest) -> StartRequest:
+        if stored.run_id != self._run.run_id or stored.has_ended:
+            return stored
+        return replace(stored, state=Outcome.WAITING, run_id="")

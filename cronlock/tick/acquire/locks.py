@@ -46,7 +46,7 @@ class Locks:
         self._backend = connections.backend
         # A lease's value names the run, so that after a lost reply its runner knows the lease for its own.
         self._holder = run.as_holder()
-        self._lease = self._lease_of_job(snapshot)
+        self.job_lease = self._lease_of_job(snapshot)
         self._place, self._leaving_the_queue = self._place_in_pool(start.place, snapshot)
         self.heartbeat = heartbeat(self._backend, run.run_id, snapshot.schedule.lease)
         # What this server may hold: after an error, there is no telling.
@@ -55,7 +55,7 @@ class Locks:
     @property
     def leases(self) -> list[Lease]:
         """What must be renewed while the command runs, and released afterwards."""
-        return [lease for lease in (self._lease, self._place) if lease]
+        return [lease for lease in (self.job_lease, self._place) if lease]
 
     @property
     def records_result(self) -> bool:
@@ -72,9 +72,9 @@ class Locks:
         """The command surely has not begun, so another server, or a later tick, may have the slot."""
         self._give_up(self.leases)
 
-    def finish(self) -> CronlockError | None:
+    def finish(self, keep: Lease | None = None) -> CronlockError | None:
         """The run has ended. Returns the error if the backend did not take that; it is delivered later."""
-        releases = [lease.give_up() for lease in self.leases]
+        releases = [lease.give_up() for lease in self.leases if lease is not keep]
         if self.records_result:
             return self._connections.deliver([ended(self._candidate, self._run)], releases, run=self._run)
         return self._connections.deliver([], releases)

@@ -1,0 +1,120 @@
+"""`died` holds only until the run's own result comes, and no other end of a slot is changed by a guess."""
+
+import json
+import signal
+import sys
+
+from tests.servers import wait_until
+from tests.site import BOTH_LOCKS, CRONLOCK, HOLD, LOG, job
+from tests.tracking.support import ALL, HOURLY, at, told
+
+REPORT = {"name": "report", "command": LOG, "needs": "job"}
+
+
+def wait_for_silence(site):
+    """Until the heartbeat of the run that has begun has ended."""
+    [run] = json.loads(site.stored("slots", "job"))["details"]["runs"]
+    wait_until(lambda: not site.stored("alive", run["run_id"]), "the heartbeat to end")
+
+
+def test_a_runner_that_loses_the_backend_as_its_job_ends_keeps_trying(cron, chat, redis, proxy_to):
+    site, proxy = cron.site.using(redis), proxy_to(redis)
+    site.write(job(command=HOLD, **HOURLY, rerun_if_died=True), REPORT, lease="20s", backend_timeout="1s")
+    runner = site.start("run", "--json", "--backend", redis.url_through(proxy))
+    site.wait_for_runs(1)
+    proxy.stall()
+    site.let_go()
+    wait_until(lambda: "its result is kept" in runner.err, "the runner to give the backend up")
+    proxy.resume()
+    runner.finish()
+
+    assert cron.history() == {0: "succeeded"}
+    cron.tick(1, "b")
+    assert (cron.ran(), cron.ran("report")) == ([0], [0])
+    assert not [event for event, name in told(chat) if name]
+
+
+def test_the_success_of_a_run_that_was_taken_for_dead_ends_the_incident_and_frees_its_dependant(
+    cron, chat, redis
+):
+    site = cron.site.using(redis)
+    site.write(job(command=HOLD, **HOURLY, **BOTH_LOCKS), REPORT, lease="3s")
+    runner = cron.start_tick(0)
+    site.wait_for_runs(1)
+    runner.send_signal(signal.SIGSTOP)
+    site.let_go()
+    wait_for_silence(site)
+    cron.tick(1, "b")
+    assert (told(chat), cron.ran("report")) == ([("died", "job")], [])
+
+    runner.send_signal(signal.SIGCONT)
+    runner.finish()
+    cron.tick(2, "b")
+    assert told(chat) == [("died", "job"), ("recovered", "job")]
+    assert (cron.ran(), cron.ran("report")) == ([0], [0])
+    cron.assert_failing(False)
+
+
+def test_a_start_that_was_taken_for_dead_ends_with_its_own_result(cron, chat, redis):
+    site = cron.site.using(redis)
+    site.write({"name": "job", "command": HOLD, "on_request": True}, lease="3s")
+    cron.view("start", "job", "--key", "k")
+    runner = cron.start_tick(0)
+    site.wait_for_runs(1)
+    wait_until(lambda: '"runs"' in (site.stored("slots", "job") or ""), "the run to be recorded")
+    runner.send_signal(signal.SIGSTOP)
+    site.let_go()
+    wait_for_silence(site)
+    cron.tick(1, "b")
+    assert site.cronlock("start", "job", "--key", "k", "--json").json["state"] == "died"
+
+    runner.send_signal(signal.SIGCONT)
+    runner.finish()
+    assert site.cronlock("start", "job", "--key", "k", "--json").json["state"] == "succeeded"
+
+
+def test_a_start_that_fails_just_before_its_runner_is_killed_is_told(cron, chat, redis):
+    """The hook comes right after the request has ended."""
+    site = cron.site.using(redis)
+    site.write({"name": "job", "command": "exit 1", "on_request": True, "after": "kill -9 $PPID"})
+    cron.view("start", "job")
+    assert cron.start_tick(0).finish().status == -signal.SIGKILL
+    cron.tick(1, "b")
+    assert list(cron.history().values()) == ["failed"]
+    assert told(chat) == [("failed", "job")]
+
+
+def test_a_slot_that_was_told_as_missed_stays_so_when_a_slow_server_finds_a_pause(cron, chat):
+    site = cron.site
+    site.write(job("slow", HOLD, **HOURLY), job(**HOURLY, catch_up="1m", on_request=True, on_one_server=True))
+    cron.tick(-1)
+    slow = cron.start_tick(0)
+    site.wait_for_runs(1)
+    cron.move_to(5)
+    site.write(job(**HOURLY, catch_up="1m", on_request=True, on_one_server=True))
+    cron.tick(5, "b")
+    assert cron.verdict(0) == "missed"
+
+    site.cronlock("pause", "job", server="laptop")
+    site.let_go()
+    assert slow.finish().outcomes[-1] == "skipped_paused"
+    assert cron.verdict(0) == "missed"
+    site.cronlock("resume", "job", server="laptop")
+    cron.view("retry", "job", "--at", at(0))
+    cron.tick(6, "b")
+    assert cron.ran() == [0]
+
+
+def test_a_hook_that_pauses_its_job_stops_a_backlog_on_every_server(cron):
+    site = cron.site
+    hook = f"touch in-hook; until [ -e go ]; do sleep 0.05; done; {sys.executable} {CRONLOCK} pause job"
+    site.write(job(command=f"{LOG}; exit 1", **HOURLY, **ALL, on_failure=hook))
+    cron.tick(-1)
+    runner = cron.start_tick(190)
+    wait_until((site.folder / "in-hook").exists, "the hook")
+    cron.tick(190, "b")
+    site.let_go()
+    runner.finish()
+    cron.tick(191, "b")
+    assert cron.ran() == [0]
+    assert cron.owed() == [60, 120, 180]

@@ -43,7 +43,7 @@ def test_a_later_tick_does_not_start_a_slot_that_waits_for_its_turn(site, redis_
     site.write(job("dump", HOLD, **HOURLY), job("upload", **HOURLY, catch_up="6h"))
     cron.tick(59)
     runner = cron.start_tick(60)
-    site.wait_for_runs(1)
+    wait_until(lambda: '"dump"' in (site.stored("turns") or ""), "the tick to say that it is busy")
     cron.tick_for_alerts(61)
     cron.assert_accounts("upload", owed=[60])
     site.let_go()

@@ -7,7 +7,8 @@
 timezone: Europe/Berlin
 namespace: example
 
-# Without a backend, locks are files that only this server sees. For several
+# Without a backend, or with `backend: local`, locks are files that only this
+# server sees. `on_one_server` needs a backend to be named. For several
 # servers, give them one store, and let one of them take each due time:
 #
 # backend: redis://:${REDIS_PASSWORD}@cache.internal:6379/0

@@ -7,10 +7,6 @@ def server_name() -> str:
     return os.environ.get("CRONLOCK_SERVER") or os.uname().nodename
 
 
-def environment_name() -> str:
-    return os.environ.get("CRONLOCK_ENV") or "production"
-
-
 def state_dir() -> str:
     # XDG_STATE_HOME is ignored: cron does not set it, so a login shell would use other locks than cron.
     folder = os.environ.get("CRONLOCK_STATE_DIR") or "~/.local/state/cronlock"

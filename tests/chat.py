@@ -18,6 +18,7 @@ class Chat(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.status, self.messages, self.requests = 200, [], []
+        self.pings = []
         self.url = f"http://127.0.0.1:{self.server_port}/hooks/{SECRET}"
         self.closing = threading.Event()
 
@@ -43,6 +44,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def do_GET(self):
+        self.server.pings.append(self.path)
         self.send_response(200)
         self.end_headers()
 

@@ -69,8 +69,10 @@ def test_every_schedule_loads(site, text):
     site.write_text(text := moved_to(site, text))
     for path in re.findall(r"(?:^secrets_file|^env_file|for_each: \{file): ([^\s}]+)", text, re.M):
         assert (site.folder / path).is_relative_to(site.root)
-        write_file(site.folder / path, "")
+        write_file(site.folder / path, "# none")
     values = dict.fromkeys(re.findall(r"\$\{(\w+)}", text), "http://127.0.0.1:1/")
+    if not re.search("^backend:", text, re.M):  # It is a part of a fleet's schedule.
+        values["CRONLOCK_BACKEND"] = "local"
     report = site.cronlock("check", "--json", env=values)
     assert (report.status, report.json["errors"]) == (0, [])
 

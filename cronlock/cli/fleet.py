@@ -8,6 +8,7 @@ import click
 from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
 from cronlock.cli.terminal import complain, local_time, show_json
+from cronlock.records.default_backend import refuse_unused_default
 from cronlock.records.history import RUNS, SKIPS, read_heads
 from cronlock.records.lists import read_exec_names
 from cronlock.records.pauses import Target, read_pauses
@@ -29,6 +30,12 @@ def connect(schedule: Schedule) -> Backend:
     if has_no_source and sys.stderr.isatty():
         complain("no schedule file was found, so this uses this server's own backend. See -c and --backend")
     return Backend(schedule.backend, schedule.namespace, schedule.backend_timeout)
+
+
+def connect_to_steer(schedule: Schedule) -> Backend:
+    """For a command that changes what the fleet does. Raises `Invalid` if no fleet would hear of it."""
+    refuse_unused_default(schedule)
+    return connect(schedule)
 
 
 def require_jobs(names: Sequence[str], tags: Sequence[str]) -> None:

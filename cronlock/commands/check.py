@@ -51,7 +51,7 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
     --strict. If the backend answers at once, it also warns of each pause whose job is not in the schedule.
     That job may be another file's, so this warning never changes the exit status.
 
-    It warns of locks that do not suit the backend, keys that do nothing without another, timings that may not
+    It warns of jobs that every server would run, keys that do nothing without another, timings that may not
     mean what they seem to, chains that can stall, commands that the shell cannot parse or cron cannot find,
     and secrets that a job could read.
 

@@ -13,6 +13,7 @@ from cronlock.cli import options
 from cronlock.cli.progress import Progress
 from cronlock.errors import Invalid
 from cronlock.processes.shutdown import Shutdown
+from cronlock.records.default_backend import note_backend_in_use
 from cronlock.records.run import Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -95,6 +96,12 @@ def command(
       0 3 * * * /usr/local/bin/cronlock exec --backend redis://cache.internal --name backup --on-one-server --without-overlapping -- ./backup.sh
     """  # noqa: E501
     _check_options(schedule, lease, pool)
+    if on_one_server and not schedule.backend_is_given:
+        raise Invalid(
+            "--on-one-server: no backend is named, so every server would run it. "
+            "Give --backend with the URL that all servers share, or --backend local if there is only this one"
+        )
+    note_backend_in_use(schedule)
     _adapt_schedule(schedule, lease)
     job = Job(
         {

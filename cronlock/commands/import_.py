@@ -1,18 +1,20 @@
 """`cronlock import`: a crontab becomes a schedule."""
 
 import os
+import re
 import sys
 
 import click
 
-from cronlock.cli.options import NAME
+from cronlock.cli.options import NAME, refuse_empty_values
 from cronlock.cli.terminal import complain
 from cronlock.crontab.convert import MAX_BYTES, Conversion, convert
 from cronlock.crontab.passwords import may_hold_password
 from cronlock.crontab.program import owner
 from cronlock.crontab.render import render
 from cronlock.errors import BAD_INPUT, Invalid
-from cronlock.stores import store_module
+from cronlock.schedule.kinds import LONGEST_NAME
+from cronlock.schedule.settings import NAME_A_BACKEND, check_backend
 
 
 @click.command("import")
@@ -31,7 +33,12 @@ from cronlock.stores import store_module
     help="Write this backend into the schedule. A URL with a login is left out. A password that you type "
     "here shows in `ps`.",
 )
-@click.option("--namespace", type=NAME, help="Write this namespace into the schedule.")
+@click.option(
+    "--namespace",
+    type=NAME,
+    help="Write this namespace into the schedule. Without it, that is the name of a file in cron.d, "
+    "or else of the present folder.",
+)
 @click.option(
     "-c", "--config", type=click.Path(readable=False), help="Has no effect here: the schedule goes to stdout."
 )
@@ -59,7 +66,7 @@ def command(
     if file is None and sys.stdin.isatty():
         raise Invalid("name a crontab file, or pipe one in: crontab -l | cronlock import > schedule.yaml")
     path = None if file == "-" else file
-    settings = _settings(backend, namespace)
+    settings = _settings(backend, namespace or _default_namespace(path))
     if system is None:
         system = path is not None and _is_system_crontab(path)
 
@@ -68,6 +75,8 @@ def command(
     locks = {"on_one_server": on_one_server, "without_overlapping": without_overlapping}
     click.echo(render(conversion.jobs, settings, locks).encode(), nl=False)
     _show_notes(conversion, path or "stdin")
+    if on_one_server and not backend:
+        complain(f"no job runs until the schedule names a backend. {NAME_A_BACKEND}")
     if config:
         complain("-c was neither read nor written. To save the schedule, redirect stdout")
     return BAD_INPUT if any(note.is_error for note in conversion.notes) else 0
@@ -80,10 +89,10 @@ def _show_notes(conversion: Conversion, source: str) -> None:
         complain("the crontab has no job to import")
 
 
-def _settings(backend: str | None, namespace: str | None) -> dict[str, str]:
+def _settings(backend: str | None, namespace: str) -> dict[str, str]:
     """The keys for the top of the schedule."""
-    if backend is not None:
-        store_module(backend)  # It raises if no store has the URL's scheme.
+    refuse_empty_values(None, backend)
+    check_backend(backend)
     settings = {}
     if backend and may_hold_password(backend):
         complain(
@@ -92,12 +101,18 @@ def _settings(backend: str | None, namespace: str | None) -> dict[str, str]:
         )
     elif backend:
         settings["backend"] = backend
-    if namespace:
-        settings["namespace"] = namespace
+    settings["namespace"] = namespace
     for name, value in settings.items():
         if "${" in value or not value.isprintable():
             raise Invalid(f"--{name} must be plain text. To use a ${{VAR}}, write it into the schedule")
     return settings
+
+
+def _default_namespace(path: str | None) -> str:
+    """The project's name, as far as it can be guessed. Two projects in one namespace would share locks."""
+    is_named_after_project = path and os.path.dirname(os.path.abspath(path)).endswith("/cron.d")
+    name = os.path.basename(path if path and is_named_after_project else os.getcwd())
+    return "-".join(re.findall(r"\w+", name))[:LONGEST_NAME] or "crontab"
 
 
 def _is_system_crontab(path: str) -> bool:

@@ -5,7 +5,7 @@ from datetime import datetime
 import click
 
 from cronlock.cli import options, request_options
-from cronlock.cli.fleet import connect
+from cronlock.cli.fleet import connect_to_steer
 from cronlock.cli.terminal import say, show_json
 from cronlock.machine import operator_name
 from cronlock.schedule.job import Job
@@ -50,7 +50,9 @@ def command(
     if not between:
         raise click.UsageError("say which slot, with --at or --from")
 
-    marked = mark_done(connect(schedule), schedule, list(job.runs_as), *between, operator_name(), reason)
+    marked = mark_done(
+        connect_to_steer(schedule), schedule, list(job.runs_as), *between, operator_name(), reason
+    )
 
     if as_json:
         show_json([{"job": item.name, "slot": iso(slot)} for item in marked for slot in marked[item].slots])

@@ -9,7 +9,7 @@ import click
 from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import (
-    connect,
+    connect_to_steer,
     find_jobs,
     pause_targets,
     show_json_by_job,
@@ -73,7 +73,7 @@ def command(
     _check_options(seconds, until, reason)
     ends_at = options.instant_of(until, schedule.timezone) if until else None
 
-    backend = connect(schedule)
+    backend = connect_to_steer(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
     targets = pause_targets(schedule, names, tags, server, jobs)
     paused = pause(backend, schedule, targets, operator_name(), reason, ends_at, seconds)

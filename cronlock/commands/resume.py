@@ -4,7 +4,7 @@ import click
 
 from cronlock.cli import options
 from cronlock.cli.fleet import (
-    connect,
+    connect_to_steer,
     find_jobs,
     pause_targets,
     show_json_by_job,
@@ -41,7 +41,7 @@ def command(
       cronlock resume
       cronlock resume sync-orders
     """
-    backend = connect(schedule)
+    backend = connect_to_steer(schedule)
     jobs = find_jobs(schedule, backend, names, tags) if names or tags else {}
     targets = pause_targets(schedule, names, tags, server, jobs)
 

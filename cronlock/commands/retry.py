@@ -7,7 +7,7 @@ from itertools import groupby
 import click
 
 from cronlock.cli import options, request_options
-from cronlock.cli.fleet import connect
+from cronlock.cli.fleet import connect_to_steer
 from cronlock.cli.follow_request import report_request
 from cronlock.cli.terminal import complain, local_time, say, show_json
 from cronlock.errors import FAILED
@@ -65,7 +65,7 @@ def command(
       cronlock retry extract --from 2026-03-16 --to 2026-03-22 --again --dry-run
     """
     job = request_options.find_one_job(schedule, name)
-    backend = connect(schedule)
+    backend = connect_to_steer(schedule)
     between = request_options.slots_asked_for(schedule, job, at, first, last)
 
     retry = plan_retry(backend, schedule, job, between, again, server)

@@ -17,6 +17,7 @@ from cronlock.cli import options
 from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.errors import BAD_INPUT
 from cronlock.machine import operator_name
+from cronlock.records.default_backend import note_backend_in_use
 from cronlock.records.state_files import undelivered_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
@@ -86,6 +87,8 @@ def command(schedule: Schedule, **given: Any) -> int:
       cronlock run --dry-run --at 2026-03-27T17:00
     """
     asked = _check_options(_Options(**given))
+    if not asked.dry_run and not asked.force:
+        note_backend_in_use(schedule)
     progress = _start_progress(schedule, asked)
     tick = _Tick(schedule, asked, progress)
     tick.run()

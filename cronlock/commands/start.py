@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 from cronlock.cli import options, request_options
-from cronlock.cli.fleet import connect
+from cronlock.cli.fleet import connect_to_steer
 from cronlock.cli.follow_request import report_request
 from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import Invalid
@@ -65,7 +65,7 @@ def command(
         raise click.UsageError("--key is empty")
     job = _job_to_start(schedule, name)
 
-    backend = connect(schedule)
+    backend = connect_to_steer(schedule)
     now = time.time()
     due_at = options.instant_of(at, schedule.timezone) if at else now + (seconds or 0)
     risks = storing_risks(backend, "request")

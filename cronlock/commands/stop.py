@@ -6,7 +6,7 @@ import click
 
 from cronlock.backend.client import Backend
 from cronlock.cli import options
-from cronlock.cli.fleet import connect, find_jobs, names_as_given, require_jobs, show_json_by_job
+from cronlock.cli.fleet import connect_to_steer, find_jobs, names_as_given, require_jobs, show_json_by_job
 from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
@@ -57,7 +57,7 @@ def command(
     """
     require_jobs(names, tags)
 
-    backend = connect(schedule)
+    backend = connect_to_steer(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
     if request_id is None:
         stopping = stop(backend, schedule, jobs, operator_name())

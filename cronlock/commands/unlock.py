@@ -7,7 +7,7 @@ import click
 from cronlock.backend.client import Backend
 from cronlock.cli import options
 from cronlock.cli.fleet import (
-    connect,
+    connect_to_steer,
     find_jobs,
     names_as_given,
     require_jobs,
@@ -46,7 +46,7 @@ def command(
     """
     require_jobs(names, tags)
 
-    backend = connect(schedule)
+    backend = connect_to_steer(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
     leases = read_leases(backend, schedule, jobs, of_any_scope=True)
     unlocked = _revoke_each(backend, leases, asks_first=not yes)

@@ -8,6 +8,7 @@ import click
 from cronlock.cli import options
 from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.processes.detach import leave_an_init_behind
+from cronlock.records.default_backend import note_backend_in_use
 from cronlock.schedule.settings import Schedule
 from cronlock.work.loop import work
 
@@ -41,6 +42,7 @@ def command(schedule: Schedule, log_format: str | None, verbose: bool, as_json: 
     if log_format and as_json:
         raise click.UsageError("--json and --log-format would both print to stdout. Use --log-format json")
     leave_an_init_behind()
+    note_backend_in_use(schedule)
     # Start-up put off collecting garbage. A process that lives for months cannot.
     gc.freeze()
     gc.set_threshold(700)

@@ -57,6 +57,7 @@ def render(jobs: Sequence[Keys], settings: Mapping[str, str], locks: Mapping[str
 
 def _settings_section(settings: Mapping[str, str]) -> str:
     text = _dump({"timezone": _system_zone(), **settings})
+    text += "# Every server must have the same namespace, and every other project another.\n"
     if "backend" not in settings:
         text += _BACKEND_HINT
     return text

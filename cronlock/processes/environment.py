@@ -13,8 +13,10 @@ from cronlock.records.run import Run
 from cronlock.schedule.document import MAX_BYTES
 from cronlock.schedule.env_file import parse_env_file, read_env_file, refuse_oversized
 from cronlock.schedule.filters import previous_slot
+from cronlock.schedule.for_run import run_variables
 from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
+from cronlock.schedule.refusals import missing_secrets
 from cronlock.schedule.settings import Schedule
 from cronlock.text import iso
 
@@ -26,6 +28,9 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
         raise Invalid(f"its working folder {cwd} does not exist")
     user = find_user(job.user) if job.user else None
     env = _variables(schedule, job, cwd, user)
+    if job.env_file:  # Without one, loading has checked this.
+        for key, problem in missing_secrets(schedule, job, env):
+            raise Invalid(f"{key}: {problem}")
     # After the env_file, so that no ${VAR} in it can carry a parameter into another variable.
     env |= checked_params(job, run.params or {})
     env |= _about_the_run(job, run)
@@ -48,17 +53,10 @@ def _variables(schedule: Schedule, job: Job, cwd: str | None, user: User | None)
 
 def _about_the_run(job: Job, run: Run) -> dict[str, str]:
     previous = previous_slot(job, run.slot)
-    variables = {
-        "CRONLOCK_JOB": job.name,
-        "CRONLOCK_SLOT": iso(run.slot),
-        "CRONLOCK_DATE": job.timing.zone.local(run.slot).date().isoformat(),
+    return run_variables(job, run.slot, run.run_id) | {
         "CRONLOCK_PREVIOUS_SLOT": "" if previous is None else iso(previous),
-        "CRONLOCK_RUN_ID": run.run_id,
         "CRONLOCK_TRIGGER": run.trigger,
     }
-    if job.item is not None:
-        variables["CRONLOCK_ITEM"] = job.item
-    return variables
 
 
 def read_job_env_file(path: str, outer: Mapping[str, str], user_name: str | None) -> dict[str, str]:

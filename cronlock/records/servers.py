@@ -9,7 +9,7 @@ from cronlock import __version__
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode
 from cronlock.backend.shapes import Fields, read_all
-from cronlock.machine import environment_name, server_name
+from cronlock.machine import server_name
 from cronlock.migrations import server_entry_from_0_1
 from cronlock.records.lists import Entries, decode_entries, entering
 from cronlock.schedule.settings import Schedule
@@ -81,7 +81,7 @@ def announcing_server(
             "schedule": schedule.digest,
             "file": os.path.basename(schedule.path or ""),
             "ticked_at": int(now),
-            "environment": environment_name(),
+            "environment": schedule.environment,
             "needs_restart": needs_restart,
             "until": None if next_due is None else int(max(next_due, now) + _GRACE),
         }

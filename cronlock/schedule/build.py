@@ -22,6 +22,7 @@ from cronlock.schedule.needs import (
     set_needed_by,
     why_not_needable,
 )
+from cronlock.schedule.refusals import refuse_wrong_results
 from cronlock.schedule.settings import Schedule
 from cronlock.schedule.timing_keys import fit_timing, parse_timing
 from cronlock.text import quoted, suggestion
@@ -168,8 +169,8 @@ class _Reader:
 
     def _parse_job(self, position: int, file: JobFile, node: Node) -> Job:
         own = Job.parse_values(node, file.context)
-        values = with_implied_locks(inherit(file.defaults, own), node)
-        job = Job.complete(values, node.line)
+        written = inherit(file.defaults, own)
+        job = Job.complete(with_implied_locks(written, node), node.line)
         job.path = file.path
         job.folder = file.context.folder
         job.line = node.line
@@ -181,7 +182,10 @@ class _Reader:
         if job.params:
             _check_params(job, own, node)
             job.on_request = True
+        if job.environments:
+            job.environment_here = self._schedule.environment
         self._set_timing(job, own, node)
+        refuse_wrong_results(self._schedule, job, written, node)
         return job
 
     def _set_timing(self, job: Job, own: Values, node: Node) -> None:

@@ -1,6 +1,7 @@
 """Where a job's output and news go: the keys `output`, `ping`, `email` and `smtp`."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import SplitResult, urlsplit
@@ -9,13 +10,13 @@ from cronlock.errors import Invalid
 from cronlock.schedule import kinds
 from cronlock.schedule.document import Node
 from cronlock.schedule.keys import Context, Kind, Section, key, required
-from cronlock.text import quoted
+from cronlock.schedule.run_variables import RUN_VARIABLES, fill_path, fill_url, names_in
+from cronlock.text import listed, quoted
 
 _Mail = TypeVar("_Mail", bound=Section)
 
 
-def _url(node: Node, context: Context, example: str, *schemes: str) -> SplitResult:
-    text = kinds.expand(node, context)
+def _url(text: str, example: str, *schemes: str) -> SplitResult:
     has_blanks_or_controls = re.search(r"[\0- \x7f]", text)
     with suppress(ValueError):  # Reading the port raises it too.
         url = urlsplit(text)
@@ -25,11 +26,26 @@ def _url(node: Node, context: Context, example: str, *schemes: str) -> SplitResu
 
 
 def _http_url(node: Node, context: Context) -> SplitResult:
-    return _url(node, context, "https://host/path", "http", "https")
+    return _url(kinds.expand(node, context), "https://host/path", "http", "https")
+
+
+def _ping_url(node: Node, context: Context) -> SplitResult:
+    url = _url(kinds.expand(node, context, keep=RUN_VARIABLES), "https://host/path", "http", "https")
+    if names := names_in(url.netloc):
+        raise Invalid(f"${{{names[0]}}} cannot be part of the host or the login. Move it to the path")
+    return url
+
+
+def _output_path(node: Node, context: Context) -> str:
+    for name in names_in(node.text):
+        if name not in RUN_VARIABLES:
+            raise Invalid(f"a path cannot have ${{{name}}}. Write {listed(RUN_VARIABLES, 'or')}")
+    return kinds.PATH.parse(node, context)
 
 
 def _smtp_url(node: Node, context: Context) -> SplitResult:
-    return _url(node, context, "smtp+starttls://user:password@host:587", "smtp", "smtps", "smtp+starttls")
+    example = "smtp+starttls://user:password@host:587"
+    return _url(kinds.expand(node, context), example, "smtp", "smtps", "smtp+starttls")
 
 
 def _addresses(node: Node, _: Context) -> tuple[str, ...]:
@@ -43,22 +59,39 @@ def _addresses(node: Node, _: Context) -> tuple[str, ...]:
 
 
 HTTP_URL = Kind(_http_url, {"type": "string"}, secret=True)
+_PING_URL = Kind(_ping_url, HTTP_URL.schema, secret=True)
+_OUTPUT_PATH = Kind(_output_path, kinds.PATH.schema)
 ADDRESSES = Kind(_addresses, kinds.TEXTS.schema)
 
 
 class Output(Section):
-    path = required(kinds.PATH, "The file that takes stdout and stderr.")
+    path = required(_OUTPUT_PATH, "The file that takes stdout and stderr.")
     append = key(kinds.FLAG, True, "With false, each run overwrites the file.")
+
+    @property
+    def overwrites_a_file(self) -> bool:
+        return not self.append and not self.path.startswith("/dev/")
+
+    def filled(self, values: Mapping[str, str]) -> "Output":
+        return Output({"path": fill_path(self.path, values), "append": self.append})
 
 
 class Ping(Section):
-    before = key(HTTP_URL, None, "Requested before the job.")
-    after = key(HTTP_URL, None, "Requested after the job, whatever its outcome.")
-    on_success = key(HTTP_URL, None, "Requested after a success.")
-    on_failure = key(HTTP_URL, None, "Requested after a failure.")
+    before = key(_PING_URL, None, "Requested before the job.")
+    after = key(_PING_URL, None, "Requested after the job, whatever its outcome.")
+    on_success = key(_PING_URL, None, "Requested after a success.")
+    on_failure = key(_PING_URL, None, "Requested after a failure.")
 
     # The URL, if `ping` is a single one and not a mapping.
     healthcheck: SplitResult | None = None
+
+    @property
+    def paths_and_queries(self) -> list[str]:
+        """Of each URL, the part in which a run's variables are filled in."""
+        return [f"{url.path}?{url.query}" for url in vars(self).values()]
+
+    def filled(self, values: Mapping[str, str]) -> "Ping":
+        return Ping({name: fill_url(url, values) for name, url in vars(self).items()})
 
 
 class Email(Section):
@@ -81,13 +114,13 @@ class AlertEmail(Section):
 def _output(node: Node, context: Context) -> Output:
     if node.kind == "mapping":
         return Output.parse(node, context)
-    return Output({"path": kinds.PATH.parse(node, context)})
+    return Output({"path": _output_path(node, context)})
 
 
 def _ping(node: Node, context: Context) -> Ping:
     if node.kind == "mapping":
         return Ping.parse(node, context)
-    return Ping({"healthcheck": _http_url(node, context)})
+    return Ping({"healthcheck": _ping_url(node, context)})
 
 
 def _email(section: type[_Mail]) -> Kind[_Mail]:

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from cronlock.calendar.timing import DAY, HOUR, MINUTE, Timing
 from cronlock.calendar.words import Window
-from cronlock.machine import environment_name, server_name
+from cronlock.machine import server_name
 from cronlock.schedule.job import Job
 from cronlock.text import listed
 
@@ -20,8 +20,9 @@ def filtered_here(job: Job) -> tuple[str, str] | None:
     """The key that rules this server out, and why."""
     if not job.is_for_host(server_name()):
         return "hosts", f"it is for {listed(job.hosts, 'or')}, and this is {server_name()}"
-    if job.environments and environment_name().lower() not in map(str.lower, job.environments):
-        return "environments", f"it is for {listed(job.environments, 'or')}, and this is {environment_name()}"
+    here = job.environment_here
+    if here and here.lower() not in map(str.lower, job.environments):
+        return "environments", f"it is for {listed(job.environments, 'or')}, and this is {here}"
     return None
 
 

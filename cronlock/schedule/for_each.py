@@ -40,6 +40,9 @@ def parse_item_file(data: bytes) -> Items:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Misplaced(line, "it is not UTF-8 text. Save it as that") from None
+    if not text.strip():
+        # That is what an export leaves behind when it fails, or while it is being written.
+        raise Misplaced(1, "it is empty. If there are no items on purpose, write the line '# none' in it")
     without_comments = re.sub(r"(?<!\S)#[^\r\n]*", "", text)
     lines = map(str.strip, re.split("\r\n?|\n", without_comments))
     return _checked((item, number) for number, item in enumerate(lines, 1) if item)

@@ -1,6 +1,6 @@
 """A job and its keys. A new key is one line here."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -31,6 +31,7 @@ from cronlock.schedule.kinds import (
     VARIABLES,
     WINDOW,
     ZONE,
+    Command,
     choice,
     duration,
     whole_number,
@@ -61,7 +62,7 @@ class Job(Section):
         FOR_EACH,
         None,
         "One job NAME/ITEM for each item: [acme, globex] or {file: tenants.txt}. The items share all "
-        "other keys, such as `output` and `ping`. A missing file is an error of the job.",
+        "other keys. A file that is missing or has no line at all is an error of the job.",
     )
     on_request = key(FLAG, False, "Let `retry` and `start` ask the fleet to run it. It then needs no timing.")
     params: Key[Mapping[str, Param]] = key(
@@ -128,10 +129,12 @@ class Job(Section):
     )
     unless = key(COMMAND, None, "Do not run if this command succeeds.")
     hosts = key(TEXTS, (), "Run only on servers whose name matches one of these globs.")
-    environments = key(TEXTS, (), "Run only where CRONLOCK_ENV is one of these.")
+    environments = key(TEXTS, (), "Run only where CRONLOCK_ENV is one of these. It must be set.")
     even_when_paused = key(FLAG, False, "Keep running while the whole fleet is paused.")
 
-    on_one_server = key(FLAG, False, "Each time the job is due, only one server runs it.")
+    on_one_server = key(
+        FLAG, False, "Each time the job is due, only one server runs it. A `backend` must be named."
+    )
     spread = key(
         FLAG,
         False,
@@ -239,6 +242,8 @@ class Job(Section):
     items: Mapping[str, "Job"] = _NOTHING
     # The enabled jobs that need this one.
     needed_by: tuple[str, ...] = ()
+    # For a job with `environments`: this server's. It is None with `--file-only`.
+    environment_here: str | None = None
     # The keys that it gives itself, as opposed to those that it inherits.
     own_keys: tuple[str, ...] = ()
     # Where it is written. A job of `exec` has no file.
@@ -343,3 +348,13 @@ class Job(Section):
         "sendoutputto": "output",
         "eveninmaintenancemode": "even_when_paused",
     }
+
+
+_COMMAND_KEYS = [name for name, declared in Job.keys().items() if declared.kind is COMMAND]
+
+
+def commands_of(job: Job) -> Iterator[tuple[str, Command]]:
+    """Each command that the job has, after its key."""
+    for name in _COMMAND_KEYS:
+        if command := getattr(job, name):
+            yield name, command

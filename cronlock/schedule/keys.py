@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 
 from cronlock.errors import Invalid
 from cronlock.schedule.document import Misplaced, Node
+from cronlock.schedule.run_variables import RUN_VARIABLES, names_in
 from cronlock.text import closest, listed, quoted, suggestion
 
 T = TypeVar("T")
@@ -178,8 +179,14 @@ def _bad_value(name: str, kind: Kind[Any], node: Node, error: Invalid) -> Mispla
 def _stand_in(kind: Kind[Any], node: Node, context: Context) -> object:
     """For a value with a ${VAR}: a URL that the key accepts. Only a scheme that is written out is checked."""
 
+    # These are known without a server, and other checks ask for them.
+    path = "".join(f"/${{{name}}}" for name in names_in(node.text) if name in RUN_VARIABLES)
+
     def parse_with(scheme: str) -> object:
-        return kind.parse(Node("text", node.line, f"{scheme}://{UNKNOWN_HOST}"), context)
+        try:
+            return kind.parse(Node("text", node.line, f"{scheme}://{UNKNOWN_HOST}{path}"), context)
+        except UnknownVariable:
+            raise Invalid("only 'ping' and 'output' can have the variables of a run. Remove it") from None
 
     written_scheme = node.text.partition("://")[0]
     if "$" not in written_scheme:

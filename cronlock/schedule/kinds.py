@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TypeVar
 from urllib.parse import quote
 
@@ -123,14 +123,16 @@ def parse_overlap(value: str) -> float:
     return seconds
 
 
-def expand(node: Node, context: Context) -> str:
-    """The text with each ${VAR} filled in."""
+def expand(node: Node, context: Context, keep: Container[str] = ()) -> str:
+    """The text with each ${VAR} filled in, except for those to `keep`."""
     template = text(node)
     login = re.match(r"[^:/]+://[^/]*@", template)
 
     def value_of(match: re.Match[str]) -> str:
         if not match[1]:
             raise Invalid("write a variable as ${NAME}, with only letters, digits and _ in the braces")
+        if match[1] in keep:
+            return match[0]
         if context.variable is None:
             raise UnknownVariable
         value = context.variable(match[1])

@@ -10,8 +10,8 @@ from cronlock.schedule.document import Misplaced, Node, Usage, parse_document
 from cronlock.schedule.env_file import parse_env_file, read_limited, refuse_oversized, variables_named_in
 from cronlock.schedule.include import read_included
 from cronlock.schedule.keys import Context
-from cronlock.schedule.settings import Schedule, Settings, refuse_other_shapes
-from cronlock.stores import store_module
+from cronlock.schedule.settings import Schedule, Settings, check_backend, refuse_other_shapes
+from cronlock.text import quoted
 
 
 def load(path: str, backend: str | None = None, file_only: bool = False) -> Schedule:
@@ -37,19 +37,28 @@ def parse_schedule(path: str, data: bytes, backend: str | None = None, file_only
     if schedule.include:
         files += read_included(schedule, main, usage)
     schedule.written_jobs = build_jobs(schedule, files)
+    _refuse_ignored_variables(schedule, document)
     return schedule
 
 
 def without_file(backend: str | None) -> Schedule:
     """A schedule with the default settings and no jobs."""
-    _check_backend(backend)
+    check_backend(backend)
     return Schedule(None, Settings({}), backend)
 
 
-def _check_backend(url: str | None) -> None:
-    """Raises `Invalid` if there is no store for the URL's scheme."""
-    if url:
-        store_module(url)
+def _refuse_ignored_variables(schedule: Schedule, document: Node) -> None:
+    """A CRONLOCK_BACKEND in a dotenv file would seem to name the backend, while each server used its own."""
+    used = {"CRONLOCK_ENV", *schedule.variables_used}
+    if backend := document.entries().get("backend"):  # It has not been read if another overrides it.
+        used.update(variables_named_in(backend.text.encode()))
+    for key, names in [("env_file", schedule.variables.keys()), ("secrets_file", schedule.secret_names)]:
+        for name in sorted(name for name in names - used if name.startswith("CRONLOCK_")):
+            cure = "Set it in the crontab instead"
+            if name == "CRONLOCK_BACKEND":
+                cure = "Write 'backend: ${CRONLOCK_BACKEND}' in the schedule"
+            problem = f"cronlock does not read {quoted(name)} from this file. {cure}"
+            raise Invalid(f"{schedule.path}:{document.line_of(key)}: {key}: {problem}")
 
 
 class _Variables:
@@ -70,7 +79,7 @@ def _read_settings(
     path: str, data: bytes, document: Node, backend: str | None, file_only: bool
 ) -> tuple[Schedule, JobFile]:
     """The schedule without its jobs, and the main file."""
-    _check_backend(backend)
+    check_backend(backend)
     refuse_other_shapes(document)
     sources = {path: data}
     variables = _Variables()
@@ -87,6 +96,8 @@ def _read_settings(
 
     schedule = Schedule(path, settings, backend)
     schedule.file_only = file_only
+    if not file_only:
+        schedule.environment = os.environ.get("CRONLOCK_ENV") or variables.all.get("CRONLOCK_ENV") or None
     schedule.sources = sources
     schedule.variables = variables.from_env_file
     schedule.secret_names = frozenset(variables.from_secrets_file)

@@ -19,10 +19,22 @@ from cronlock.schedule.selection import matching_names
 from cronlock.schedule.timing_keys import parse_timing
 from cronlock.stores import store_module
 
+# In place of a URL, it names this machine's default backend.
+LOCAL = "local"
+NAME_A_BACKEND = (
+    "Write 'backend' with the URL that all servers share, or 'backend: local' if there is only this one"
+)
+
+
+def check_backend(url: str | None) -> None:
+    """Raises `Invalid` if there is no store for the URL's scheme."""
+    if url and url != LOCAL:
+        store_module(url)
+
 
 def _backend(node: Node, context: Context) -> str:
     url = kinds.expand(node, context)
-    store_module(url)  # Refuses a scheme that has no store.
+    check_backend(url)
     return url
 
 
@@ -75,8 +87,8 @@ class Settings(Section):
     backend = key(
         Kind(_backend, {"type": "string"}, secret=True),
         None,
-        "The URL of the database that the servers share. Without it, locks are files that only this "
-        "server sees.",
+        "The URL of the database that the servers share. With `local`, or without it, locks are files that "
+        "only this server sees.",
     )
     backend_timeout = key(
         kinds.duration(1),
@@ -140,8 +152,9 @@ class Schedule:
     def __init__(self, path: str | None, settings: Settings, backend: str | None) -> None:
         self.path = path
         self.folder = os.path.dirname(os.path.abspath(path)) if path else None
-        self.backend = backend or settings.backend or _default_backend()
-        self.backend_is_given = bool(backend or settings.backend)
+        named = backend or settings.backend
+        self.backend = named if named and named != LOCAL else _default_backend()
+        self.backend_is_given = bool(named)
         self.backend_is_from_file = bool(settings.backend and not backend)
         self.namespace = settings.namespace
         self.timezone = settings.timezone
@@ -157,6 +170,8 @@ class Schedule:
         self.defaults = settings.defaults or {}
         # With `--file-only`: no dotenv file was read, and each value with a ${VAR} is a stand-in.
         self.file_only = False
+        # CRONLOCK_ENV, if it is set.
+        self.environment: str | None = None
         # One message for each job that was left out.
         self.problems: list[str] = []
         self.broken_names: set[str] = set()

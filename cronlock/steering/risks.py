@@ -1,4 +1,4 @@
-"""Warns when a pause or a request may not reach the fleet, or may not last."""
+"""Warns when a pause or a request may not last."""
 
 from cronlock.backend.client import Backend
 
@@ -12,9 +12,6 @@ def storing_risks(backend: Backend, what: str) -> list[str]:
     if backend.store.volatile and not risks:
         risks = ["It keeps nothing over a restart."]
 
-    warnings = []
-    if not backend.store.shared:
-        warnings.append(f"this backend is local, so other machines do not see the {what}.")
-    if risks:
-        warnings.append(f"the backend may forget this {what}. {' '.join(risks)}")
-    return warnings
+    if not risks:
+        return []
+    return [f"the backend may forget this {what}. {' '.join(risks)}"]

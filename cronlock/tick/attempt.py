@@ -19,6 +19,7 @@ from cronlock.records.pauses import PAUSES_GOOD_FOR, Pauses, pause_of, read_paus
 from cronlock.records.renewer import KILL_WITHIN, Loss, Watch
 from cronlock.records.run import Outcome
 from cronlock.schedule.filters import filtered_at, filtered_here
+from cronlock.schedule.for_run import job_for_run
 from cronlock.slots.candidates import RecordedSlot, RequestedRun
 from cronlock.slots.decide.reasons import LAST_MOMENT_REASONS
 from cronlock.slots.decisions import Hold, Skip, Start, new_run, write_hold_into
@@ -44,7 +45,7 @@ class Attempt:
         self.hold: Hold | None = None
         self._start = start
         self._snapshot = snapshot
-        self._job = start.candidate.job
+        self._job = job_for_run(start.candidate.job, self.run.slot, self.run.run_id)
         self._connections = connections
         self._process = process
         self._output: Output | None = None

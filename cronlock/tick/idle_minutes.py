@@ -14,7 +14,7 @@ from cronlock.schedule.locate import candidates
 from cronlock.schedule.settings import Schedule
 
 _MINUTES_AHEAD = 60
-_VARIABLES = ["CRONLOCK_BACKEND", "CRONLOCK_SCHEDULE", "HOME", "PYTHONTZPATH", "TZ"]
+_VARIABLES = ["CRONLOCK_BACKEND", "CRONLOCK_ENV", "CRONLOCK_SCHEDULE", "HOME", "PYTHONTZPATH", "TZ"]
 # An install from git can change these without changing the version.
 _CODE = (
     "cronlock.calendar.",

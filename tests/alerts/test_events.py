@@ -57,6 +57,7 @@ def test_a_reminder_follows_and_each_receiver_gets_only_its_own(site, chat):
 
 
 def test_only_slots_that_nothing_held_back_are_missed(site, chat):
+    site.variables["CRONLOCK_ENV"] = "production"
     at_five = {"cron": "5 * * * *"}
     site.write(
         job("never run", hosts=["gone"], **at_five),

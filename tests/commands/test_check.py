@@ -58,11 +58,6 @@ def test_a_backend_that_is_silent_draws_no_warning_and_file_only_makes_no_connec
         assert warnings(site, job(on_one_server=True), backend=url) == []
 
 
-def test_on_one_server_on_a_local_backend_draws_one_warning_for_all_jobs(site):
-    found = warnings(site, job("a"), job("b", on_one_server=True), job("c", on_one_server=True), backend=None)
-    assert_each_is_told(found, {"b": "on_one_server: the backend is local, so every server will run 2 jobs"})
-
-
 def test_a_malformed_backend_url_is_an_error_without_its_password(site):
     site.write(job(), backend="memcached://me:hunter2@127.0.0.1:port")
     result = site.cronlock("check")
@@ -85,10 +80,9 @@ def test_top_level_keys_that_are_likely_wrong_draw_warnings(site):
     (site.folder / ".env").write_text("CRONLOCK_ENV=staging\nCRONLOCK_APP=shop\n")
     site.write_text("env_file: .env\ntimezone: local\njobs: []\nnamespace: ${CRONLOCK_APP}")
     result = site.cronlock("check", "--json")
-    empty, zone, variable = result.json["warnings"]
+    empty, zone = result.json["warnings"]
     assert empty.startswith("schedule.yaml:3: jobs: there are none")
     assert zone.startswith("schedule.yaml:2: timezone: servers may disagree")
-    assert variable.startswith("schedule.yaml:1: env_file: cronlock does not read its own CRONLOCK_ENV")
     assert result.status == 0
 
 
@@ -172,6 +166,7 @@ def test_commands_that_may_well_start_draw_no_false_alarm(site):
 
 
 def test_a_job_that_will_not_run_on_this_server_may_lack_its_files(site):
+    site.variables["CRONLOCK_ENV"] = "production"
     elsewhere = [{"hosts": "db-*"}, {"environments": "staging"}, {"enabled": False}]
     jobs = [job(str(number), "./gone", **keys) for number, keys in enumerate(elsewhere)]
     found = warnings(site, *jobs, job("here", "./gone", hosts="[ab]", environments="production"))
@@ -192,8 +187,9 @@ def test_the_help_has_an_example(site):
 
 
 def test_file_only_leaves_out_what_only_a_server_knows_and_nothing_else(site):
+    per_item = {"for_each": {"file": "gone.txt"}, "ping": "${PING}/${CRONLOCK_ITEM}"}
     jobs = [
-        job("bill", "./gone", user="no-such-user", cwd="gone", for_each={"file": "gone.txt"}, ping="${PING}"),
+        job("bill", "./gone", user="no-such-user", cwd="gone", **per_item),
         job("next", needs="bill/acme", env_file="gone.env", ping={"after": "https://${HOST}/x"}),
     ]
     settings = {

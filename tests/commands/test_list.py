@@ -27,6 +27,7 @@ def test_names_globs_and_tags_narrow_the_table_which_shows_what_a_job_waits_for(
 def test_one_job_in_full_has_its_chain_and_no_password(site):
     site.write_text(
         """
+        backend: local
         defaults: {command: "mysql -u me -phunter2 | curl https://me:hunter2@host?token=hunter2"}
         jobs:
         - {name: a, every: day, on_one_server: true, env: {KEY: hunter2}, ping: "https://host/hunter2"}

@@ -40,12 +40,11 @@ def test_a_pause_names_what_still_runs_and_the_pause_that_it_replaces(site):
     assert "replaces an earlier pause" in site.cronlock("pause", "--for", "1m").err
 
 
-@pytest.mark.parametrize("backend", kinds("memcached", "file"), indirect=True)
-def test_a_pause_that_may_be_forgotten_or_not_be_seen_says_so(fleet):
+@pytest.mark.parametrize("backend", kinds("memcached"), indirect=True)
+def test_a_pause_that_may_be_forgotten_says_so(fleet):
     fleet.write(job())
     result = fleet.cronlock("pause")
-    words = {"memcached": "may forget this pause", "file": "other machines do not see the pause"}
-    assert result.status == 0 and words[fleet.server.kind] in result.err
+    assert result.status == 0 and "may forget this pause" in result.err
 
 
 def test_stop_ends_a_job_without_locks_for_good_and_history_says_who_did(site):

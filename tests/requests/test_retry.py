@@ -143,6 +143,7 @@ def test_a_slot_that_is_running_is_not_marked_done(site, redis_cron):
 
 
 def test_jobs_that_follow_a_forced_one_obey_their_guards_and_get_their_own_slots(site, cron):
+    site.variables["CRONLOCK_ENV"] = "production"
     site.write(
         job("root", **DAILY, hosts="elsewhere"),
         after("staging", "root", environments=["staging"]),

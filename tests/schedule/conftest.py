@@ -38,8 +38,7 @@ def jobs(read):
     """Loads these jobs, with these defaults."""
 
     def jobs(*entries, **defaults):
-        return read(
-            json.dumps({"pools": {"db": 2}, "defaults": {"command": "x", **defaults}, "jobs": entries})
-        )
+        document = {"pools": {"db": 2}, "defaults": {"command": "x", **defaults}, "jobs": entries}
+        return read(json.dumps(document), backend="local")
 
     return jobs

@@ -31,7 +31,7 @@ def test_included_jobs_follow_in_order_with_their_own_defaults_and_folder(read):
 
 def test_a_job_that_leaves_a_default_pool_keeps_a_default_on_one_server(read):
     write("a.yaml", "defaults: {pool: db}\njobs: [{name: a, pool: null, command: x, every: day}]")
-    [job] = read("include: d/a.yaml\npools: {db: 1}\ndefaults: {on_one_server: true}").jobs
+    [job] = read("include: d/a.yaml\npools: {db: 1}\ndefaults: {on_one_server: true}", "local").jobs
     assert (job.pool, job.on_one_server) == (None, True)
 
 

@@ -145,7 +145,7 @@ def test_items_count_for_the_limit_on_jobs(jobs):
 
 
 def test_an_item_reaches_its_job_as_text_and_an_idle_tick_sees_the_list_change(site):
-    (tenants := site.folder / "tenants.txt").write_text("")
+    (tenants := site.folder / "tenants.txt").write_text("# none")
     command = 'echo "$CRONLOCK_JOB=${CRONLOCK_ITEM-unset}" >> said'
     site.write(job("bill", command, for_each={"file": "tenants.txt"}))
     assert site.tick().outcomes == site.tick().outcomes == []

@@ -66,7 +66,7 @@ def test_the_example_satisfies_the_schema():
 )
 def test_schema_and_loader_both_accept(read, document):
     VALIDATOR.validate(document)
-    assert read(json.dumps(document)).problems == []
+    assert read(json.dumps(document), backend="local").problems == []
 
 
 @pytest.mark.parametrize(

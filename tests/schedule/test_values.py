@@ -66,7 +66,7 @@ def test_values_that_yaml_would_convert_stay_as_written(read):
     ],
 )
 def test_each_kind_of_value_is_read(read, key, written, meant):
-    assert getattr(only_job(read(f"{JOB}  {key}: {written}")), key) == meant
+    assert getattr(only_job(read(f"{JOB}  {key}: {written}", "local")), key) == meant
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -60,7 +60,6 @@ def warnings(read):
             {"every": "week"},
         ),
         ({"every": "month", "days": "fifth monday"}, "no fifth Monday", {"days": "fourth monday"}),
-        ({"every": "1M"}, "months in systemd", {"every": "1m"}),
         ({"between": "22:00-23:00"}, "rules out every slot", {"at": "22:30"}),
         ({"for_each": []}, "it has no items", {"for_each": ["x"]}),
         ({"succeed_within": "1h"}, "the event 'late'", {"succeed_within": None}),
@@ -108,7 +107,7 @@ def test_a_default_on_request_does_not_hide_a_forgotten_timing(warnings):
 
 def test_a_single_server_can_have_a_chain_without_a_warning(warnings, tmp_path):
     jobs = {}, {"name": "b", "needs": "a"}
-    assert "the backend is local" in warnings(*jobs, backend=None)[0]
+    assert warnings(*jobs, backend="local") == []
     assert warnings(*jobs, backend=f"file://{tmp_path}") == []
 
 
@@ -128,8 +127,8 @@ def test_secrets_fill_the_schedule_and_reach_no_job(read, warnings):
     schedule = read(f"backend: {REDIS}\nsecrets_file: .secrets\nenv_file: .env\njobs: []")
     assert (schedule.backend, schedule.variables) == ("redis://:hunter2@127.0.0.1", {"COPY": ""})
     assert schedule.secret_names == {"PASSWORD"} and str(Path(".secrets").resolve()) in schedule.sources
-    in_file, in_command = warnings({"command": "echo $PASSWORD"}, secrets_file=".secrets", env_file=".env")
-    assert "env_file: ${PASSWORD} is not filled in" in in_file and "$PASSWORD is in the secrets" in in_command
+    [warning] = warnings({}, secrets_file=".secrets", env_file=".env")
+    assert "env_file: ${PASSWORD} is not filled in" in warning
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")

@@ -43,7 +43,7 @@ def schedule_of(keys):
     if keys is not None:
         jobs.append({"name": "job", **keys})
     defaults = {"command": "true", "cron": "0 * * * *", "on_one_server": True}
-    document = {"timezone": "UTC", "pools": {"db": 1}, "alerts": [{"command": "true"}]}
+    document = {"backend": "local", "timezone": "UTC", "pools": {"db": 1}, "alerts": [{"command": "true"}]}
     data = json.dumps(document | {"defaults": defaults, "jobs": jobs}).encode()
     schedule = parse_schedule("/schedule.yaml", data)
     assert not schedule.problems, schedule.problems

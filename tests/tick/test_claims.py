@@ -8,7 +8,7 @@ from tests.site import BOTH_LOCKS, HOLD, LOG, job, minute
 
 
 def test_with_a_file_store_each_server_locks_only_against_itself(site):
-    site.write(job(command=HOLD, run_in_background=True, **BOTH_LOCKS), backend=None)
+    site.write(job(command=HOLD, run_in_background=True, **BOTH_LOCKS), backend="local")
     outcomes = [site.tick(number, server=server).outcomes[0] for number in (0, 1) for server in "ab"]
     assert outcomes == ["started", "started", "skipped_running", "skipped_running"]
 

@@ -43,7 +43,7 @@ def test_a_window_may_cross_midnight_and_is_in_the_jobs_zone(site):
 )
 def test_a_server_that_is_filtered_out_leaves_the_slot_to_the_others(site, keys):
     site.write(job(**keys, **BOTH_LOCKS))
-    filtered = site.tick()
+    filtered = site.tick(env={"CRONLOCK_ENV": "production"})
     assert (filtered.status, filtered.outcomes, filtered.err) == (0, ["skipped_filter"], "")
     assert site.tick(server="web-1", env={"CRONLOCK_ENV": "staging"}).outcomes == ["succeeded"]
 

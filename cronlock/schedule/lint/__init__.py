@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from cronlock.errors import Invalid
 from cronlock.schedule.alerts import Alert, webhook_warning
-from cronlock.schedule.inherit import implied_locks
-from cronlock.schedule.job import Job
+from cronlock.schedule.job import Job, commands_of
 from cronlock.schedule.keys import UNKNOWN_HOST
 from cronlock.schedule.kinds import Command
-from cronlock.schedule.lint.keys import LOCAL_ZONE, KeyChecks, Warnings, commands_of, misplaced_variables
+from cronlock.schedule.lint.keys import LOCAL_ZONE, KeyChecks, Warnings
 from cronlock.schedule.lint.places import Places
 from cronlock.schedule.lint.secrets import inherited_password, secrets_file_warnings
 from cronlock.schedule.lint.server import ReadEnvFile, ServerChecks, read_with_own_rights
@@ -18,7 +17,6 @@ from cronlock.schedule.lint.shell import syntax_errors
 from cronlock.schedule.selection import is_glob, matching_names
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store, store_module
-from cronlock.text import count
 
 
 class Findings(NamedTuple):
@@ -36,11 +34,15 @@ def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_
     backend = _in_backend(schedule, places)
     warnings = [places.at_top(key, warning) for key, warning in _in_settings(schedule)]
     warnings += backend.warnings
-    for job, key, warning in _in_jobs(schedule, now, read_env_file, unparsable):
+    server_checks = ServerChecks(schedule, read_env_file)
+    for job, key, warning in _in_jobs(schedule, now, server_checks, unparsable):
         warnings.append(places.in_job(job, key, warning))
     warnings += _in_alerts(schedule, unparsable)
+    errors = schedule.problems + backend.errors
+    for job in schedule.written_jobs:
+        errors += [places.in_job(job, key, error) for key, error in server_checks.errors(job)]
     # A key under `defaults` gives the same warning for every job.
-    return Findings(schedule.problems + backend.errors, list(dict.fromkeys(warnings)))
+    return Findings(errors, list(dict.fromkeys(warnings)))
 
 
 def _all_commands(schedule: Schedule) -> Iterator[Command]:
@@ -57,9 +59,6 @@ def _in_settings(schedule: Schedule) -> Warnings:
         yield "jobs", "there are none, so nothing will ever run"
     if schedule.timezone.name == "local":
         yield "timezone", LOCAL_ZONE
-    for key, names in [("env_file", schedule.variables.keys()), ("secrets_file", schedule.secret_names)]:
-        for problem in misplaced_variables(names - schedule.variables_used):
-            yield key, problem
     if not schedule.file_only:
         yield from secrets_file_warnings(schedule)
 
@@ -71,9 +70,9 @@ def _in_backend(schedule: Schedule, places: Places) -> Findings:
     except Invalid as error:
         message = places.at_top("backend", str(error)) if schedule.backend_is_from_file else str(error)
         return Findings(errors=[message], warnings=[])
-    if schedule.file_only and not schedule.backend_is_given:  # A server may have CRONLOCK_BACKEND.
+    if not is_shared:
         return Findings(errors=[], warnings=[])
-    found = _on_shared_backend(schedule) if is_shared else _on_local_backend(schedule)
+    found = _on_shared_backend(schedule)
     warnings = [places.in_job(job, "on_one_server", warning) for job, warning in found]
     return Findings(errors=[], warnings=warnings)
 
@@ -86,28 +85,6 @@ def _is_shared(schedule: Schedule) -> bool:
         if schedule.file_only and depends_on_server:
             return store_module(schedule.backend) not in ("file", "sqlite")
         raise
-
-
-def _on_local_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
-    exclusive = [job for job in schedule.written_jobs if job.on_one_server]
-    if schedule.backend_is_from_file:
-        # Chains and pools need the key on a single server too. Naming a local backend says it is one.
-        needed = _names_of_needed_jobs(schedule)
-        exclusive = [job for job in exclusive if job.name not in needed and not implied_locks(vars(job))]
-    if exclusive:
-        problem = f"the backend is local, so every server will run {count(len(exclusive), 'job')}"
-        cure = "Set 'backend' to a store that they share, such as redis://host"
-        yield exclusive[0], f"{problem} with this key. {cure}"
-
-
-def _names_of_needed_jobs(schedule: Schedule) -> set[str]:
-    """The written jobs that another job needs."""
-    names = set()
-    for job in schedule.jobs:
-        if job.needed_by:
-            names.add(job.group or job.name)
-        names.update(job.empty_needs)
-    return names
 
 
 def _on_shared_backend(schedule: Schedule) -> Iterator[tuple[Job, str]]:
@@ -125,11 +102,10 @@ def _says_which_servers(job: Job) -> bool:
 
 
 def _in_jobs(
-    schedule: Schedule, now: float, read_env_file: ReadEnvFile, unparsable: Mapping[Command, str]
+    schedule: Schedule, now: float, server_checks: ServerChecks, unparsable: Mapping[Command, str]
 ) -> Iterator[tuple[Job, str, str]]:
     """Each warning about a job, after that job and the key at fault."""
     key_checks = KeyChecks(schedule, now)
-    server_checks = ServerChecks(schedule, read_env_file)
     for job in schedule.written_jobs:
         found = list(key_checks.warnings(job))
         found += [(key, unparsable[command]) for key, command in commands_of(job) if command in unparsable]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 
 from cronlock.calendar.timing import MINUTE, Timing
-from cronlock.schedule.job import Job
-from cronlock.schedule.kinds import COMMAND, Command, shell_text
+from cronlock.schedule.job import Job, commands_of
+from cronlock.schedule.kinds import shell_text
 from cronlock.schedule.lint.times import need_warnings, timing_warnings
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration, listed, quoted
@@ -15,7 +15,6 @@ from cronlock.text import duration, listed, quoted
 # The key at fault, and what is wrong with it.
 Warnings = Iterator[tuple[str, str]]
 
-_COMMAND_KEYS = [name for name, declared in Job.keys().items() if declared.kind is COMMAND]
 LOCAL_ZONE = "servers may disagree on 'local', and then on when a job is due. Use an IANA name"
 
 _SLOTS_MEASURED = 25
@@ -30,15 +29,8 @@ _USELESS_WITHOUT = {
 }
 
 
-def commands_of(job: Job) -> Iterator[tuple[str, Command]]:
-    """Each command that the job has, after its key."""
-    for key in _COMMAND_KEYS:
-        if command := getattr(job, key):
-            yield key, command
-
-
 def misplaced_variables(variables: Iterable[str]) -> Iterator[str]:
-    """A warning if a dotenv file sets cronlock's own variables."""
+    """A warning if a job's env_file sets cronlock's own variables."""
     if names := sorted(name for name in variables if name.startswith("CRONLOCK_")):
         yield f"cronlock does not read its own {listed(names)} from this file. Set that in the crontab"
 
@@ -108,7 +100,7 @@ class KeyChecks:
         return any(event in alert.on for alert in self._schedule.alerts)
 
     def _never_runs(self, job: Job) -> Warnings:
-        if job.is_group and not job.items and not self._schedule.lacks_list(job):
+        if job.for_each and not job.for_each.file and not job.items:
             yield "for_each", "it has no items, so nothing runs, and no job that needs it can start"
         if not job.has_timing and not job.params and "on_request" not in job.own_keys:
             cure = "If that is meant, give it 'on_request: true'"

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from cronlock.schedule.env_file import variables_named_in
 from cronlock.schedule.job import Job
-from cronlock.schedule.lint.keys import Warnings, commands_of
+from cronlock.schedule.lint.keys import Warnings
 from cronlock.schedule.settings import Schedule
 
 
@@ -44,17 +44,6 @@ def _passwords(url: str) -> set[str]:
     in_query = re.findall(r"[?&]\w*password=([^&]+)", url)
     written = in_login + in_query
     return {*written, *map(unquote, written)}
-
-
-def missing_secrets(schedule: Schedule, job: Job, from_file: Mapping[str, str]) -> Warnings:
-    """Warns of each variable that a command uses, and that only the secrets_file sets."""
-    if not schedule.secret_names:
-        return
-    for key, command in commands_of(job):
-        for name in re.findall(r"\$\{?(\w+)", " ".join(command)):
-            is_given = name in schedule.variables or name in from_file or _sets_itself(job, name)
-            if name in schedule.secret_names and not is_given:
-                yield key, f"${name} is in the secrets_file, which no job gets. Put it in the job's env_file"
 
 
 def secrets_file_warnings(schedule: Schedule) -> Warnings:

@@ -4,14 +4,16 @@ import os
 import pwd
 from collections import ChainMap
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
 from cronlock.errors import Invalid
 from cronlock.schedule.env_file import read_env_file
 from cronlock.schedule.filters import filtered_here
-from cronlock.schedule.job import Job
-from cronlock.schedule.lint.keys import Warnings, commands_of, hook_names_jobs, misplaced_variables
-from cronlock.schedule.lint.secrets import missing_secrets, password_in
+from cronlock.schedule.job import Job, commands_of
+from cronlock.schedule.lint.keys import Warnings, hook_names_jobs, misplaced_variables
+from cronlock.schedule.lint.secrets import password_in
 from cronlock.schedule.programs import CRON_PATH, missing_program
+from cronlock.schedule.refusals import Refusals, missing_secrets
 from cronlock.schedule.settings import Schedule
 from cronlock.text import quoted
 
@@ -31,6 +33,12 @@ class ServerChecks:
         self._read_env_file = read
         self._env_files: dict[tuple[str, str | None], dict[str, str]] = {}
 
+    def errors(self, job: Job) -> Refusals:
+        """Those that show only in the job's own env_file, which loading does not read."""
+        if job.env_file and self._schedule.secret_names and job.enabled and not filtered_here(job):
+            with suppress(Invalid):  # A file that cannot be read has a warning.
+                yield from missing_secrets(self._schedule, job, self._read(job.env_file, job.user))
+
     def warnings(self, job: Job) -> Warnings:
         if not job.enabled or filtered_here(job):
             return
@@ -44,7 +52,6 @@ class ServerChecks:
         for problem in misplaced_variables(from_file):
             yield "env_file", problem
         yield from password_in(self._schedule, job, from_file, "its own env_file")
-        yield from missing_secrets(self._schedule, job, from_file)
         yield from self._in_commands(job, from_file)
 
     def _in_commands(self, job: Job, from_file: dict[str, str]) -> Warnings:

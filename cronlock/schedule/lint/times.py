@@ -1,6 +1,5 @@
 """Timings that are legal, but lose a slot or wait for another than the one that is meant."""
 
-import re
 import shlex
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
@@ -41,11 +40,6 @@ def _in_spelling(job: Job) -> Iterator[tuple[str, str]]:
         key = "cron" if job.cron else "days"
         for warning in job.timing.warnings():
             yield key, warning
-    if not job.every:
-        return
-    if amount := re.fullmatch(r"([0-9]+) ?M", job.every[0]):
-        cure = f"Write '{amount[1]} months' or '{amount[1]} minutes'"
-        yield "every", f"M means minutes here, but months in systemd. {cure}"
 
 
 def _once_warning(job: Job, once: datetime, now: float) -> str | None:

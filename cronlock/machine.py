@@ -7,6 +7,16 @@ def server_name() -> str:
     return os.environ.get("CRONLOCK_SERVER") or os.uname().nodename
 
 
+def is_loopback(host: str) -> bool:
+    """Judges by the spelling alone. What another name resolves to is up to whoever owns that name."""
+    import ipaddress
+
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.removesuffix(".") == "localhost"
+
+
 def state_dir() -> str:
     # XDG_STATE_HOME is ignored: cron does not set it, so a login shell would use other locks than cron.
     folder = os.environ.get("CRONLOCK_STATE_DIR") or "~/.local/state/cronlock"

@@ -25,7 +25,7 @@ class Release:
         return {"server": name, "env": {"PYTHONPATH": os.pathsep.join(map(str, folders))}}
 
 
-def _unpack(version, folder):
+def unpack(version, folder):
     archive = ["git", "-C", Path(__file__).parents[1], "archive", COMMITS[version], "cronlock"]
     try:
         files = subprocess.run(archive, capture_output=True, check=True).stdout
@@ -38,4 +38,4 @@ def _unpack(version, folder):
 @pytest.fixture(scope="session")
 def releases(tmp_path_factory):
     """Each `Release` by its version."""
-    return {version: _unpack(version, tmp_path_factory.mktemp("release")) for version in COMMITS}
+    return {version: unpack(version, tmp_path_factory.mktemp("release")) for version in COMMITS}

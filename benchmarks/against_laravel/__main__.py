@@ -45,6 +45,7 @@ from benchmarks.against_laravel import (
     costs,
     crowds,
     idle_ticks,
+    masking,
     network,
     requests,
     rows,
@@ -61,7 +62,7 @@ from tests.servers import MissingProgram
 _TABLES = [
     (ticks.HEADERS, {name: case.rows for name, case in ticks.CASES.items()}),
     (network.HEADERS, network.CASES),
-    (rows.HEADERS, costs.CASES | views.CASES | idle_ticks.CASES | waiting.CASES),
+    (rows.HEADERS, costs.CASES | masking.CASES | views.CASES | idle_ticks.CASES | waiting.CASES),
     (rows.HEADERS, traffic.CASES | crowds.CASES | requests.CASES),
 ]
 _NAMES = [name for _, cases in _TABLES for name in cases]

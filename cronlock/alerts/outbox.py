@@ -226,7 +226,7 @@ class Outbox:
         """Returns what went wrong, if the message is to be tried again."""
         if message.news.event == "recovered" and self._pager is Pager.ONLY_OPENS:
             return None  # It would open a second incident.
-        error = send(self._alert, message, self._schedule, self._warn)
+        error = send(self._alert, message, self._schedule)
         if isinstance(error, PartlyRefused):
             self._warn_at_line(f"an alert did not reach everyone: {error}. The other addresses got it")
             return None

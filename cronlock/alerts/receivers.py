@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 from cronlock.alerts.by_apprise import send_by_apprise
@@ -17,7 +17,7 @@ TIME_LIMIT = 10.0
 _LONGEST_SUBJECT = 200
 
 
-def send(alert: Alert, message: Message, schedule: Schedule, warn: Callable[[str], None]) -> str | None:
+def send(alert: Alert, message: Message, schedule: Schedule) -> str | None:
     """Returns what went wrong, in words that hold no secret. It raises nothing, and keeps the time limit."""
     if alert.webhook:
         from cronlock.notices.http import post_json
@@ -33,7 +33,6 @@ def send(alert: Alert, message: Message, schedule: Schedule, warn: Callable[[str
             sender=email.from_[0] if email.from_ else None,
             smtp=schedule.smtp,
             seconds=TIME_LIMIT,
-            warn=warn,
         )
     if url := alert.apprise:
         return send_within(TIME_LIMIT, lambda: send_by_apprise(url, message, TIME_LIMIT))

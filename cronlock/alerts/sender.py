@@ -214,7 +214,7 @@ class AlertSender:
             return
         for alert in alerts:
             if news.event in alert.on:
-                send(alert, about_one(self.schedule.namespace, None, news), self.schedule, self._warn)
+                send(alert, about_one(self.schedule.namespace, None, news), self.schedule)
 
 
 class _Incidents:

@@ -9,8 +9,9 @@ from cronlock.cli import options
 from cronlock.cli.fleet import connect, source_in_words
 from cronlock.cli.terminal import complain
 from cronlock.errors import Invalid
+from cronlock.machine import is_loopback
 from cronlock.schedule.settings import Schedule
-from cronlock.web.access import Address, is_loopback, listen_on, parse_address
+from cronlock.web.access import Address, listen_on, parse_address
 from cronlock.web.token import lasting_token
 
 

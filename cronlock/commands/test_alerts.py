@@ -36,7 +36,7 @@ def command(schedule: Schedule, as_json: bool) -> int:
     for alert in schedule.alerts:
         if warning := webhook_warning(alert):
             complain(f"{schedule.path}:{alert.line}: alerts: webhook: {warning}")
-        failure = send(alert, sample, schedule, complain)
+        failure = send(alert, sample, schedule)
         results.append({"line": alert.line, "kind": alert.kind, "arrived": not failure, "reason": failure})
         if not as_json:
             _show_result(alert, failure)

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from email.message import EmailMessage
 from email.policy import default
 from email.utils import formatdate, make_msgid
@@ -23,7 +23,6 @@ def send_mail(
     sender: str | None = None,
     smtp: SplitResult | None,
     seconds: float,
-    warn: Callable[[str], None],
 ) -> str | None:
     """Send through `smtp`, or without it through sendmail. Returns what went wrong, or None.
 
@@ -33,7 +32,7 @@ def send_mail(
     def send() -> str | None:
         if smtp:
             message = _compose(recipients, subject, body, sender or f"cronlock@{os.uname().nodename}")
-            return send_by_smtp(message, smtp, seconds, warn)
+            return send_by_smtp(message, smtp, seconds)
         # sendmail knows a better default for the sender.
         message = _compose(recipients, subject, body, sender)
         return _by_sendmail(message, recipients, sender, seconds)

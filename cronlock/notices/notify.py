@@ -45,9 +45,7 @@ def _mail_end(job: Job, run: Run, tail: str, smtp: SplitResult | None, warn: War
     facts = f"{run.job}: {run.in_words()}\nServer: {run.server}\nSlot: {iso(run.slot)}\nRun: {run.run_id}"
     body = f"{facts}\n\n{tail or '(no output)'}"
     sender = email.from_[0] if email.from_ else None
-    trouble = send_mail(
-        email.to, subject, body, sender=sender, smtp=smtp, seconds=_time_limit(job), warn=warn
-    )
+    trouble = send_mail(email.to, subject, body, sender=sender, smtp=smtp, seconds=_time_limit(job))
     if isinstance(trouble, PartlyRefused):
         warn(f"its mail did not reach everyone: {trouble}")
     elif trouble:

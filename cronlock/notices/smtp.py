@@ -3,31 +3,43 @@
 import smtplib
 import ssl
 from base64 import b64encode
-from collections.abc import Callable
 from contextlib import closing, suppress
 from email.message import EmailMessage
-from ipaddress import ip_address
 from urllib.parse import SplitResult, unquote_to_bytes
 
 from cronlock.notices.deadline import PartlyRefused
+from cronlock.schedule.destinations import needs_verified_tls
 
 _PORTS = {"smtp": 25, "smtps": 465, "smtp+starttls": 587}
 # The server's codes during a login.
 _GO_ON = 334
 _LOGGED_IN = 235
-Warn = Callable[[str], None]
 
 
-def send_by_smtp(message: EmailMessage, url: SplitResult, seconds: float, warn: Warn) -> str | None:
+class _NoStartTls(Exception):
+    """The server does not offer it, and the URL needs it."""
+
+
+def send_by_smtp(message: EmailMessage, url: SplitResult, seconds: float) -> str | None:
     """Send the message. Returns what the server refused, or None. Errors of the network are raised."""
     host = url.hostname
     try:
-        with closing(_connect(url, seconds, warn)) as server:
+        with closing(_connect(url, seconds)) as server:
             if url.username:
                 _log_in(server, unquote_to_bytes(url.username), unquote_to_bytes(url.password or ""))
             refused = server.send_message(message)
             with suppress(OSError):  # The server has the mail.
                 server.quit()
+    except ssl.SSLCertVerificationError as error:
+        return (
+            f"the certificate of {host} is not trusted (CERTIFICATE_VERIFY_FAILED: {error.verify_message}). "
+            "Name its CA's file in SSL_CERT_FILE, or add ?verify=false to 'smtp'"
+        )
+    except _NoStartTls:
+        return (
+            f"{host} offers no STARTTLS. Use a port that does, or allow clear text in 'smtp' with "
+            "smtp:// and ?verify=false"
+        )
     except smtplib.SMTPAuthenticationError:
         return f"{host} refused the login. Check the user and the password in 'smtp'"
     except smtplib.SMTPNotSupportedError as error:
@@ -43,56 +55,36 @@ def send_by_smtp(message: EmailMessage, url: SplitResult, seconds: float, warn: 
     return PartlyRefused(f"{host} refused {', '.join(refused)}") if refused else None
 
 
-def _connect(url: SplitResult, seconds: float, warn: Warn) -> smtplib.SMTP:
+def _connect(url: SplitResult, seconds: float) -> smtplib.SMTP:
     host = url.hostname or ""
     port = url.port or _PORTS[url.scheme]
-    tls = ssl.create_default_context()
+    tls = _tls_context(verify=needs_verified_tls(url))
     if url.scheme == "smtps":
         return smtplib.SMTP_SSL(host, port, timeout=seconds, context=tls)
 
-    def connect() -> smtplib.SMTP:
-        return smtplib.SMTP(host, port, timeout=seconds)
-
-    if url.scheme == "smtp+starttls":
-        server = connect()
+    needs_tls = url.scheme == "smtp+starttls" or needs_verified_tls(url)
+    server = smtplib.SMTP(host, port, timeout=seconds)
+    try:
         server.starttls(context=tls)
-        return server
-    server, weakness = _connect_with_best_tls(connect, tls, has_password=bool(url.username))
-    if weakness and url.username and not _is_on_this_machine(server):
-        warn(f"the mail password goes to {host} {weakness}. Use smtp+starttls:// or smtps:// to forbid that")
+    except smtplib.SMTPNotSupportedError:
+        if needs_tls:
+            server.close()
+            raise _NoStartTls from None
+    except (ssl.SSLError, smtplib.SMTPResponseException):
+        server.close()
+        if needs_tls or url.username:
+            raise
+        # Its TLS is broken or too old, and there is no password to protect.
+        return smtplib.SMTP(host, port, timeout=seconds)
     return server
 
 
-def _connect_with_best_tls(
-    connect: Callable[[], smtplib.SMTP], tls: ssl.SSLContext, has_password: bool
-) -> tuple[smtplib.SMTP, str | None]:
-    """For smtp://, which takes what it can get. Also returns how a password would be exposed, if it would."""
-    server = connect()
-    server.ehlo_or_helo_if_needed()
-    if not server.has_extn("starttls"):
-        return server, "in clear text, because that server offers no STARTTLS"
-    try:
-        server.starttls(context=tls)
-    except ssl.SSLCertVerificationError:
-        # Many relays sign their own certificate. smtp:// allows clear text, and this is no worse.
-        server.close()
-        tls.check_hostname = False
-        tls.verify_mode = ssl.CERT_NONE
-        server = connect()
-        server.starttls(context=tls)
-        return server, "although its certificate cannot be verified"
-    except (ssl.SSLError, smtplib.SMTPResponseException):
-        if has_password:
-            raise
-        server.close()  # Its TLS is broken or too old, and there is no password to protect.
-        return connect(), None
-    return server, None
-
-
-def _is_on_this_machine(server: smtplib.SMTP) -> bool:
-    if not server.sock:
-        return False
-    return ip_address(server.sock.getpeername()[0]).is_loopback
+def _tls_context(verify: bool) -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context
 
 
 def _log_in(server: smtplib.SMTP, user: bytes, password: bytes) -> None:

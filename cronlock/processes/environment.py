@@ -3,13 +3,15 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 
 from cronlock.errors import Invalid
 from cronlock.processes.files import never_blocks, open_file
 from cronlock.processes.launch import Launch
+from cronlock.processes.secrets import secret_patterns
 from cronlock.processes.user import User, find_user
 from cronlock.records.run import Run
+from cronlock.schedule.clean_environment import cleaned
 from cronlock.schedule.document import MAX_BYTES
 from cronlock.schedule.env_file import parse_env_file, read_env_file, refuse_oversized
 from cronlock.schedule.filters import previous_slot
@@ -34,12 +36,14 @@ def prepare_launch(schedule: Schedule, job: Job, run: Run, keep_stdin: bool) -> 
     # After the env_file, so that no ${VAR} in it can carry a parameter into another variable.
     env |= checked_params(job, run.params or {})
     env |= _about_the_run(job, run)
-    return Launch(cwd, env, user if _is_another_user(user) else None, keep_stdin)
+    other_user = user if _is_another_user(user) else None
+    return Launch(cwd, env, other_user, keep_stdin, partial(secret_patterns, schedule, env))
 
 
 def _variables(schedule: Schedule, job: Job, cwd: str | None, user: User | None) -> dict[str, str]:
     """Those that do not depend on the run. Each source overrides the ones before it."""
-    env = _inherited() | schedule.variables
+    inherited = cleaned(_inherited()) if user else _inherited()
+    env = inherited | schedule.variables
     if cwd:
         env["PWD"] = os.path.normpath(cwd)
     if user:

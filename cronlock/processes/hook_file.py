@@ -77,4 +77,4 @@ def _remove(folder: str, execution: Execution) -> None:
     elif os.path.lexists(folder):
         # As the user, who could have moved things into it that only root can remove.
         remover = Execution(execution.job, execution.launch._replace(cwd="/", env={}))
-        remover.hook(["/bin/rm", "-rf", "--", folder], discarded_output(), {})
+        remover.hook(["/bin/rm", "-rf", "--", folder], discarded_output(execution.launch.secret_patterns), {})

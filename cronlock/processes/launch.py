@@ -34,6 +34,8 @@ class Launch(NamedTuple):
     user: User | None = None
     # Whether the command gets the runner's stdin and whatever else its caller opened, as under `exec`.
     keep_stdin: bool = False
+    # Returns what to mask in their output. A run that prints nothing never works that out.
+    secret_patterns: Callable[[], tuple[bytes, ...]] = tuple
 
     def start(self, command: Sequence[str], streams: Streams, announce: Announce | None) -> Started:
         """Start the command in the cheapest way that can do what is needed.

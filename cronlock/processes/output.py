@@ -1,24 +1,29 @@
-"""Where a run's output goes. It is streamed; only its end is kept."""
+"""Where a run's output goes. It is captured once and masked once, and every reader comes after that.
+
+Only the job's own `output` file and cronlock's own streams get it as it was printed.
+"""
 
 import os
 import select
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
-from cronlock.machine import state_dir
-from cronlock.processes import programs
+from cronlock.processes.copier import copy_as_printed, copy_to_log
 from cronlock.processes.files import never_blocks
 from cronlock.processes.log import append_to_log, log_path
+from cronlock.processes.masking import Masker
 from cronlock.processes.streams import STALLED_AFTER, STDOUT, OnLoss, OwnStream, own_stream
-from cronlock.threads import in_thread
 
 # Gets "stdout" or "stderr" and a chunk, or an empty chunk when a command has ended. It must not block.
 Reader = Callable[[str, bytes], None]
+# Returns what to mask. It is called only if the run prints something.
+SecretPatterns = Callable[[], tuple[bytes, ...]]
 
 
 class Destination:
-    """A place for output. This base class discards what it gets."""
+    """A place for output as it was printed. This base class discards what it gets."""
 
     def write(self, data: bytes, on_loss: OnLoss) -> None:
         """Never waits for a reader. Call `wait_for_room` first."""
@@ -34,17 +39,23 @@ class Destination:
         pass
 
 
-class Log(Destination):
-    """The job's log in the state folder."""
+class Log:
+    """The job's log in the state folder. `add` is a `Reader`."""
 
-    def __init__(self, job: str) -> None:
+    def __init__(self, job: str, warn: Callable[[str], None]) -> None:
         self._job = job
+        self._warn = warn
+        self._has_warned = False
 
-    def write(self, data: bytes, on_loss: OnLoss) -> None:
+    def add(self, _stream: str, data: bytes) -> None:
+        if not data:
+            return
         try:
             append_to_log(log_path(self._job), data)
         except OSError as error:
-            on_loss(error.strerror or str(error))
+            if not self._has_warned:
+                self._has_warned = True
+                self._warn(f"some of its output is lost: {error.strerror or error}")
 
 
 class File(Destination):
@@ -95,9 +106,10 @@ class File(Destination):
 
 
 class Output:
-    """Passes a run's output to its destinations and readers, and keeps the last `keep` bytes.
+    """Passes a run's output to its destinations, and masked to its readers. Keeps the last `keep` bytes.
 
     `destinations` has one for each stream. If it has only "stdout", both streams share one pipe.
+    `printer` puts the output on cronlock's stdout in a format of its own, and so gets it as it was printed.
     """
 
     def __init__(
@@ -106,8 +118,9 @@ class Output:
         destinations: dict[str, Destination | OwnStream],
         keep: int,
         warn: Callable[[str], None],
+        secret_patterns: SecretPatterns,
         readers: Sequence[Reader] = (),
-        readers_print: bool = False,
+        printer: Reader | None = None,
     ) -> None:
         self.streams = list(destinations)
         self.size = 0
@@ -115,10 +128,12 @@ class Output:
         self._destinations = destinations
         self._keep = keep
         self._warn = warn
+        self._secret_patterns = secret_patterns
         self._readers = readers
+        self._printer = printer
         # The job is slowed down to the slowest of these.
         self._pace_setters = set(destinations.values())
-        if readers_print:
+        if printer:
             self._pace_setters.add(own_stream(STDOUT))
         self._tail = b""
         self._has_warned = False
@@ -129,48 +144,49 @@ class Output:
 
     def write(self, stream: str, data: bytes) -> None:
         self.size += len(data)
-        self._tail = (self._tail + data[-self._keep :])[-self._keep :]
         self._destinations[stream].write(data, self._report_loss)
-        for reader in self._readers:
-            reader(stream, data)
+        if self._printer:
+            self._printer(stream, data)
+        self._pass_on_masked(stream, self._maskers[stream].mask(data))
 
     def wait_for_room(self, seconds: float, must_finish: bool) -> bool:
         return all(place.wait_for_room(seconds, must_finish) for place in self._pace_setters)
 
     def command_ended(self) -> None:
-        for reader in self._readers:
-            for stream in self.streams:
+        for stream in self.streams:
+            if self.size:
+                self._pass_on_masked(stream, self._maskers[stream].finish())
+            if self._printer:
+                self._printer(stream, b"")
+            for reader in self._readers:
                 reader(stream, b"")
 
     def keep_copying(self, pipe: int) -> None:
-        """Start a copier for a pipe that is held by a process which the job left running.
-
-        With nobody reading, that process's next write would kill it. The copier never gets the runner's own
-        streams, because cron waits for whoever holds them.
-        """
+        """Start a copier for a pipe that is held by a process which the job left running."""
         destination = self._destinations["stdout"]
-        command = ["/bin/cat"]
-        target = subprocess.DEVNULL
         if isinstance(destination, File) and destination.never_stalls:
-            target = destination.descriptor
+            copy_as_printed(pipe, destination.descriptor)
         elif self._job:
-            command = programs.command_line("copy_to_log", log_path(self._job))
-        env = os.environ | {"CRONLOCK_STATE_DIR": state_dir()}  # It may have been given as a relative path.
-        copier = subprocess.Popen(
-            command,
-            stdin=pipe,
-            stdout=target,
-            stderr=subprocess.DEVNULL,
-            cwd="/",
-            env=env,
-            start_new_session=True,
-        )
-        in_thread(copier.wait)
+            copy_to_log(pipe, self._job, self._secret_patterns())
+        else:
+            copy_as_printed(pipe, subprocess.DEVNULL)
 
     def close(self) -> None:
         destination = self._destinations["stdout"]
         if isinstance(destination, Destination):
             destination.close()
+
+    @cached_property
+    def _maskers(self) -> dict[str, Masker]:
+        patterns = self._secret_patterns()
+        return {stream: Masker(patterns) for stream in self.streams}
+
+    def _pass_on_masked(self, stream: str, masked: bytes) -> None:
+        if not masked:  # To a reader, that would be the end of the command.
+            return
+        self._tail = (self._tail + masked[-self._keep :])[-self._keep :]
+        for reader in self._readers:
+            reader(stream, masked)
 
     def _report_loss(self, cause: str) -> None:
         if not self._has_warned:
@@ -178,6 +194,8 @@ class Output:
             self._warn(f"some of its output is lost: {cause}")
 
 
-def discarded_output() -> Output:
+def discarded_output(secret_patterns: SecretPatterns) -> Output:
     """An output that goes nowhere. Only its last words are kept, for a message."""
-    return Output(job=None, destinations={"stdout": Destination()}, keep=200, warn=lambda _: None)
+    return Output(
+        None, {"stdout": Destination()}, keep=200, warn=lambda _: None, secret_patterns=secret_patterns
+    )

@@ -35,7 +35,7 @@ def check_conditions(execution: Execution) -> Refusal | None:
     for key, command, must_succeed in [("when", job.when, True), ("unless", job.unless, False)]:
         if not command:
             continue
-        output = discarded_output()
+        output = discarded_output(execution.launch.secret_patterns)
         ending = execution.hook(command, output, {})
         reason = f"'{key}' {ending.in_words()}"
         if ending.trouble or ending.status in _NO_ANSWER:
@@ -52,37 +52,33 @@ def open_output(
     stdout: int | None,
     warn: Warn,
     readers: Sequence[Reader] = (),
-    to_own_streams: bool = True,
+    printer: Reader | None = None,
 ) -> Output:
     """Open the places that a run's output goes to.
 
     `stdout` is where a foreground job's goes. It is None if nobody reads this process's streams.
 
-    Without `to_own_streams`, one of the `readers` prints the output on stdout instead. The job then keeps the
-    pace of whoever reads that, and its two streams are told apart wherever else they go.
+    `readers` get the output masked. A `printer` prints it on stdout in place of the job. The job then keeps
+    the pace of whoever reads that, and its two streams are told apart wherever else they go.
     """
-    readers_print = not to_own_streams
-    for_stdout, for_stderr = _destinations(job, launch, stdout, warn)
-    if readers_print and isinstance(for_stdout, OwnStream):
+    for_stdout: Destination | OwnStream
+    for_stderr: Destination | OwnStream
+    if file := _open_output_file(job, launch, warn):
+        for_stdout = for_stderr = file
+    elif job.run_in_background or stdout is None:
+        for_stdout = for_stderr = Destination()
+        readers = [*readers, Log(job.name, warn).add]
+    else:
+        for_stdout = own_stream(stdout)
+        for_stderr = own_stream(STDERR)
+    if printer and isinstance(for_stdout, OwnStream):
         for_stdout = for_stderr = Destination()
     by_stream = {"stdout": for_stdout}
     # Where it can be, one pipe serves both streams, because that keeps their lines in order.
-    if readers_print or for_stderr is not for_stdout:
+    if printer or for_stderr is not for_stdout:
         by_stream["stderr"] = for_stderr
     keep = _KEPT_FOR_HOOKS if job.email or job.has_later_hooks else OUTPUT_BYTES
-    return Output(job.name, by_stream, keep, warn, readers, readers_print=readers_print)
-
-
-def _destinations(
-    job: Job, launch: Launch, stdout: int | None, warn: Warn
-) -> tuple[Destination | OwnStream, Destination | OwnStream]:
-    """Where the job's stdout goes, and where its stderr goes."""
-    if file := _open_output_file(job, launch, warn):
-        return file, file
-    if job.run_in_background or stdout is None:
-        log = Log(job.name)
-        return log, log
-    return own_stream(stdout), own_stream(STDERR)
+    return Output(job.name, by_stream, keep, warn, launch.secret_patterns, readers, printer)
 
 
 def _open_output_file(job: Job, launch: Launch, warn: Warn) -> File | OwnStream | None:

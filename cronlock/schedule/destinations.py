@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TypeVar
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 from cronlock.errors import Invalid
+from cronlock.machine import is_loopback
 from cronlock.schedule import kinds
 from cronlock.schedule.document import Node
 from cronlock.schedule.keys import Context, Kind, Section, key, required
@@ -45,7 +46,22 @@ def _output_path(node: Node, context: Context) -> str:
 
 def _smtp_url(node: Node, context: Context) -> SplitResult:
     example = "smtp+starttls://user:password@host:587"
-    return _url(kinds.expand(node, context), example, "smtp", "smtps", "smtp+starttls")
+    url = _url(kinds.expand(node, context), example, "smtp", "smtps", "smtp+starttls")
+    if _verify_option(url) not in ("true", "false"):
+        raise Invalid("its option 'verify' must be true or false")
+    return url
+
+
+def _verify_option(smtp: SplitResult) -> str:
+    return dict(parse_qsl(smtp.query)).get("verify", "true").lower()
+
+
+def needs_verified_tls(smtp: SplitResult) -> bool:
+    """Whether this mail server gets nothing until it has shown a certificate that can be trusted."""
+    if _verify_option(smtp) == "false":
+        return False
+    login_leaves_machine = bool(smtp.username) and not is_loopback(smtp.hostname or "")
+    return smtp.scheme != "smtp" or login_leaves_machine
 
 
 def _addresses(node: Node, _: Context) -> tuple[str, ...]:

@@ -166,7 +166,7 @@ class Job(Section):
     cwd = key(PATH, None, "The working folder. The default is the folder of the job's file.")
     env = key(VARIABLES, None, "Variables, added to those under `defaults`. A $ in them stays as it is.")
     env_file = key(PATH, None, "A dotenv file with variables for this job.")
-    user = key(TEXT, None, "Run as this user. cronlock itself must run as root.")
+    user = key(TEXT, None, "Run as this user, in a clean environment. cronlock itself must run as root.")
     output = key(
         OUTPUT,
         None,

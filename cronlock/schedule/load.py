@@ -100,7 +100,7 @@ def _read_settings(
         schedule.environment = os.environ.get("CRONLOCK_ENV") or variables.all.get("CRONLOCK_ENV") or None
     schedule.sources = sources
     schedule.variables = variables.from_env_file
-    schedule.secret_names = frozenset(variables.from_secrets_file)
+    schedule.secrets = variables.from_secrets_file
     # The very set, because the jobs add to it as they are read.
     schedule.variables_used = variables.used
     return schedule, JobFile(path, context, schedule.defaults, document)

@@ -105,12 +105,17 @@ class Settings(Section):
     head_start = key(kinds.duration(0), 3.0, "How long the other servers wait for a slot's favourite.")
     pools = key(POOLS, None, "Limits that jobs share: each pool's name, and how many may run at once.")
     env_file = key(kinds.PATH, None, "A dotenv file for ${VAR}. Every job gets its variables too.")
-    secrets_file = key(kinds.PATH, None, "A dotenv file for ${VAR}. No job gets its variables.")
+    secrets_file = key(
+        kinds.PATH,
+        None,
+        "A dotenv file for ${VAR}. No job gets its variables, and their values are masked in output.",
+    )
     smtp = key(
         SMTP,
         None,
-        "The mail server's URL. smtps:// and smtp+starttls:// insist on a verified certificate. smtp:// "
-        "uses STARTTLS if it can, and sends the mail anyway. Without it, mail goes to sendmail.",
+        "The mail server's URL. smtps:// and smtp+starttls:// insist on a verified certificate. So does "
+        "smtp:// with a login for another machine; otherwise it uses STARTTLS if it can. ?verify=false takes "
+        "any certificate, and lets smtp:// log in without TLS. Without this key, mail goes to sendmail.",
     )
     alerts = key(ALERTS, None, "Who is told when a job fails, dies, is slow or misses its time.")
 
@@ -180,9 +185,9 @@ class Schedule:
         self.broken_ids: dict[str, str] = {}
         # As far as they can be read, so that the alert about such a job reaches its team.
         self.broken_tags: dict[str, tuple[str, ...]] = {}
-        # The variables of the top-level `env_file`, and the names of those in the `secrets_file`.
+        # The variables of the top-level `env_file`, and those of the `secrets_file`.
         self.variables: dict[str, str] = {}
-        self.secret_names: frozenset[str] = frozenset()
+        self.secrets: dict[str, str] = {}
         # What it was made from: the files' bytes, and the names of the environment variables consulted.
         self.sources: dict[str, bytes] = {}
         self.variables_used: set[str] = set()
@@ -203,6 +208,10 @@ class Schedule:
     def ids(self) -> KeysView[str]:
         """The ids of `jobs`."""
         return self._by_id.keys()
+
+    @property
+    def secret_names(self) -> frozenset[str]:
+        return frozenset(self.secrets)
 
     @property
     def takes_requests(self) -> bool:

@@ -12,7 +12,9 @@ _DEFAULT_PORT = 5432
 _EXAMPLE = "postgresql://user:password@host:5432/database"
 _SCHEMES = ["postgresql", "postgres", "postgis", "pgsql"]
 _IGNORED = [*POOL_OPTIONS, "pgbouncer", "supa", "prepared_statements", "statement_cache_size"]
-_SSLMODES = {"true": "require", "1": "require", "no-verify": "require", "false": "disable", "0": "disable"}
+_SSLMODES = {"no-verify": "require", "false": "disable", "0": "disable"}
+# Where libpq looks for CAs if no file is named.
+_USERS_OWN_CAS = "~/.postgresql/root.crt"
 
 
 def parse(text: str) -> Url:
@@ -64,7 +66,12 @@ def _require_primary(settings: dict[str, str]) -> None:
 
 
 def _set_tls(settings: dict[str, str]) -> None:
-    if mode := settings.get("sslmode"):
+    mode = settings.get("sslmode", "")
+    if mode.lower() in ("true", "1"):
+        settings["sslmode"] = "verify-full"
+        if "PGSSLROOTCERT" not in os.environ and not os.path.exists(os.path.expanduser(_USERS_OWN_CAS)):
+            settings.setdefault("sslrootcert", "system")
+    elif mode:
         settings["sslmode"] = _SSLMODES.get(mode.lower(), mode)
     if settings.get("sslrootcert") != "system":
         return

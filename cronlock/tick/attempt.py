@@ -220,9 +220,8 @@ class Attempt:
 
     def _open_output(self, storing: list[Reader]) -> None:
         printer = self._process.listener.output_reader(self.run)
-        readers = [printer, *storing] if printer else storing
         stdout = self._process.stdout
-        output = steps.open_output(self._job, self._launch, stdout, self._warn, readers, printer is None)
+        output = steps.open_output(self._job, self._launch, stdout, self._warn, storing, printer)
         self._output = self._cleanup.enter_context(closing(output))
         # The output refers back to this attempt, and `run` hardly ever collects such cycles.
         self._cleanup.callback(setattr, self, "_output", None)

@@ -1,13 +1,13 @@
 """Where the web view listens, and whom it answers."""
 
 import hmac
-import ipaddress
 import os
 import re
 import socket
 from typing import NamedTuple
 
 from cronlock.errors import Invalid
+from cronlock.machine import is_loopback
 
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::(?P<port>[0-9]{1,5}))?")
 
@@ -28,14 +28,6 @@ def parse_address(text: str) -> Address:
     if port > 65535:
         raise Invalid("the port must be 65535 or less")
     return Address(match["ipv6"] or match["name"], port)
-
-
-def is_loopback(host: str) -> bool:
-    """Judges by the spelling alone. What another name resolves to is up to whoever owns that name."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.removesuffix(".") == "localhost"
 
 
 def names_loopback(host_header: str) -> bool:

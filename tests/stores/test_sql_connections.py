@@ -16,7 +16,7 @@ from tests.stores.support import on, processes, refusal
 
 VERIFY = {"postgresql": "sslmode=verify-full&sslrootcert", "mysql": "ssl_ca"}
 WANT_TLS = {
-    "postgresql": ["ssl=true", "sslmode=no-verify", "sslrootcert=system"],
+    "postgresql": ["sslmode=require", "ssl=true", "sslmode=no-verify", "sslrootcert=system"],
     "mysql": [
         "ssl-mode=REQUIRED",
         "sslMode=VERIFY_IDENTITY",
@@ -66,6 +66,25 @@ def test_a_private_ca_is_required_to_have_signed_for_the_host(
         monkeypatch.setenv("SSL_CERT_FILE", f"{tmp_path}/ca.pem")
     assert connect(f"{server.url}?{public}").read([key]) == ["mine"]
     assert "not trusted" in refusal(connect(f"{misnamed}?{public}").read, [key])
+
+
+def test_ssl_true_verifies_on_postgresql(site, own_server):
+    server, authority = own_server("postgresql"), trustme.CA()
+    authority.cert_pem.write_to_path(ours := site.root / "ca.pem")
+    trustme.CA().cert_pem.write_to_path(other := site.root / "other.pem")
+    server.serve_tls(authority.issue_cert(HOST).private_key_and_cert_chain_pem.bytes())
+
+    def status(url, **env):
+        return site.cronlock("status", "--backend", url, env=env)
+
+    url = f"{server.url}?ssl=true"
+    for refused in [
+        status(url, SSL_CERT_FILE=other),
+        status(url.replace(HOST, "localhost"), SSL_CERT_FILE=ours),
+    ]:
+        assert refused.status != 0 and "certificate is not trusted" in refused.err
+    assert status(url, SSL_CERT_FILE=ours).status == 0
+    assert status(url, PGSSLROOTCERT=ours).status == status(f"{url}&sslrootcert={ours}").status == 0
 
 
 def unix_socket_url(backend):

@@ -20,7 +20,7 @@ from cronlock.threads import in_thread
 def run_job(name, command):
     job = Job({"name": name, "command": ("/bin/sh", "-c", command)})
     run, launch = Run(name, 0), Launch(None, {})
-    output = steps.open_output(job, launch, 1, print, [progress.output_reader(run)], to_own_streams=False)
+    output = steps.open_output(job, launch, 1, print, printer=progress.output_reader(run))
     steps.perform(Execution(job, launch), run, output, lambda _: None, print)
     progress.finished(run)
 

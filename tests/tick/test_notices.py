@@ -13,7 +13,6 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from cronlock.notices import smtp
 from cronlock.notices.mail import send_mail
 from cronlock.notices.ping import send_ping
 from tests.site import BOTH_LOCKS, job
@@ -215,11 +214,9 @@ def test_a_ping_never_asks_the_system_for_its_proxies(web, monkeypatch):
 
 
 def mail_to(box, login, body="words"):
-    """What went wrong, and the warnings."""
-    url, warnings = urlsplit(f"smtp://{login}127.0.0.1:{box.port}"), []
-    return send_mail(
-        ["a@example.test"], "subject", body, smtp=url, seconds=30, warn=warnings.append
-    ), warnings
+    """What went wrong."""
+    url = urlsplit(f"smtp://{login}127.0.0.1:{box.port}")
+    return send_mail(["a@example.test"], "subject", body, smtp=url, seconds=30)
 
 
 def accepts_umlaut(server, session, envelope, mechanism, login):
@@ -233,24 +230,55 @@ def test_plain_smtp_takes_up_starttls_and_any_password(tmp_path, monkeypatch, tr
     authority.issue_cert("127.0.0.1").configure_cert(context)
     (authority if trusted else trustme.CA()).cert_pem.write_to_path(tmp_path / "ca.pem")
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    monkeypatch.setattr(smtp, "_is_on_this_machine", lambda _: False)
     with Mailbox(tls_context=context, authenticator=accepts_umlaut, auth_exclude_mechanism=[left_out]) as box:
-        trouble, warnings = mail_to(box, "me:p%C3%A4@")
-        assert (trouble, box.last_was_encrypted) == (None, True)
-        assert ["cannot be verified" in warning for warning in warnings] == ([] if trusted else [True])
-        assert "refused the login" in mail_to(box, "me:pö@")[0]
-        assert mail_to(box, "") == (None, [])
+        assert (mail_to(box, "me:p%C3%A4@"), box.last_was_encrypted) == (None, True)
+        assert "refused the login" in mail_to(box, "me:pö@")
+        assert mail_to(box, "") is None
+
+
+# It leads to loopback, but cronlock goes by the spelling, and so takes it for another machine.
+ELSEWHERE = "127.1"
 
 
 @pytest.mark.filterwarnings("ignore:Session.login_data")
-def test_a_password_in_clear_text_is_warned_of_when_it_leaves_the_machine(monkeypatch):
-    with Mailbox(authenticator=accepts_umlaut, auth_require_tls=False) as box:
-        assert mail_to(box, "me:pä@") == (None, [])
-        monkeypatch.setattr(smtp, "_is_on_this_machine", lambda _: False)
-        trouble, [warning] = mail_to(box, "me:pä@")
-        assert (trouble, "in clear text" in warning, len(box.mails)) == (None, True, 2)
+@pytest.mark.parametrize(
+    ("url", "certificate", "refusal"),
+    [
+        (f"smtp://{ELSEWHERE}", None, "offers no STARTTLS"),
+        (f"smtp://{ELSEWHERE}", "of another CA", "is not trusted"),
+        (f"smtp://{ELSEWHERE}", "for another name", "is not trusted"),
+        (f"smtp://{ELSEWHERE}", "good", None),
+        (f"smtp://{ELSEWHERE}?verify=false", None, None),
+        (f"smtp://{ELSEWHERE}?verify=false", "of another CA", None),
+        (f"smtp+starttls://{ELSEWHERE}?verify=false", "of another CA", None),
+        (f"smtp+starttls://{ELSEWHERE}?verify=false", None, "offers no STARTTLS"),
+        ("smtp://127.0.0.1", None, None),
+    ],
+)
+def test_a_login_leaves_the_machine_only_over_verified_tls(site, url, certificate, refusal):
+    trusted, context, passwords = trustme.CA(), None, []
+    trusted.cert_pem.write_to_path(site.root / "ca.pem")
+    if certificate:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority = trustme.CA() if certificate == "of another CA" else trusted
+        name = "mail.example.test" if certificate == "for another name" else ELSEWHERE
+        authority.issue_cert(name).configure_cert(context)
+
+    def note_password(server, session, envelope, mechanism, login):
+        passwords.append(login.password.decode())
+        return AuthResult(success=True)
+
+    with Mailbox(tls_context=context, authenticator=note_password, auth_require_tls=False) as box:
+        parts = urlsplit(url)
+        smtp = parts._replace(netloc=f"me:{SECRET}@{parts.netloc}:{box.port}").geturl()
+        site.write(job(command="false", email="a@example.test"), smtp=smtp)
+        said = site.tick(env={"SSL_CERT_FILE": site.root / "ca.pem"}).err
+    if refusal:
+        assert (passwords, box.mails) == ([], []) and refusal in said and "?verify=false" in said
+    else:
+        assert (passwords, len(box.mails)) == ([SECRET], 1) and "mail" not in said
 
 
 def test_a_body_that_is_not_ascii_travels_in_seven_bits(mailbox):
-    assert mail_to(mailbox, "", "Größe: 5 €") == (None, [])
+    assert mail_to(mailbox, "", "Größe: 5 €") is None
     assert mailbox.last_bytes.isascii() and mailbox.mails[0].get_content().strip() == "Größe: 5 €"

@@ -127,3 +127,18 @@ def test_the_secrets_file_reaches_neither_the_job_nor_its_hooks(site):
     result = site.cronlock("run")
     assert result.out.count("CRONLOCK_JOB=job") == 2
     assert "only-for-root" not in result.out + result.err
+
+
+def test_it_gets_a_clean_environment(site):
+    (site.folder / "all.env").write_text("FOR_ALL=1\nHANDED_ON=${ASKED_FOR}")
+    (site.folder / "own/job.env").write_text("STOLEN=${AWS_SECRET_ACCESS_KEY}")
+    site.write(job(command=["env"], env={"OWN": "2"}, env_file="own/job.env"), env_file="all.env")
+    roots = {"CRONLOCK_BACKEND": site.settings["backend"], "AWS_SECRET_ACCESS_KEY": "key", "ASKED_FOR": "3"}
+    kept = {"PATH": "/bin:/usr/bin", "TZ": "UTC", "LANG": "C.UTF-8", "LC_TIME": "C"}
+    printed = site.cronlock("run", env=roots | kept).out
+    env = dict(line.split("=", 1) for line in printed.splitlines())
+    declared = {"FOR_ALL": "1", "HANDED_ON": "3", "OWN": "2", "STOLEN": ""}
+    assert env.items() >= (kept | declared).items()
+    others = {name for name in env if not name.startswith("CRONLOCK_")} - {*kept, *declared}
+    assert others == {"HOME", "USER", "LOGNAME", "PWD"}
+    assert not env.keys() & {"CRONLOCK_BACKEND", "CRONLOCK_STATE_DIR"}

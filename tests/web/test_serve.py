@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cronlock.errors import Invalid
+from cronlock.machine import is_loopback
 from cronlock.text import iso
-from cronlock.web.access import is_loopback, parse_address
+from cronlock.web.access import parse_address
 from cronlock.web.cache import GOOD_FOR
 from tests.site import job
 from tests.web.support import RARE, View, due_once, past_run, record

@@ -113,5 +113,5 @@ def _cut_outside(pattern: bytes, data: bytes, cut: int) -> int:
 
 def _replaced(data: bytes, patterns: Iterable[bytes]) -> bytes:
     for pattern in patterns:
-        data = data.replace(pattern, MASK)
+        data = MASK.join(data.split(pattern))  # It searches once, and `replace` twice.
     return data

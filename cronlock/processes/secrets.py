@@ -56,7 +56,8 @@ def _in_secret_url(url: str, part_with_tokens: str) -> Iterator[str]:
     """Whoever knows such a URL can use it. Its plain words, such as "services", are no secret alone."""
     yield url
     yield from _passwords_in(url)
-    for word in re.findall(r"[\w%+~-]+", part_with_tokens):
+    without_run_variables = re.sub(r"\$\{\w+\}", "/", part_with_tokens)
+    for word in re.findall(r"[\w%+~-]+", without_run_variables):
         if re.search("[0-9A-Z]|[a-z]{16}", word):
             yield word
             yield unquote(word)

@@ -210,8 +210,8 @@ class Schedule:
         return self._by_id.keys()
 
     @property
-    def secret_names(self) -> frozenset[str]:
-        return frozenset(self.secrets)
+    def secret_names(self) -> KeysView[str]:
+        return self.secrets.keys()
 
     @property
     def takes_requests(self) -> bool:

@@ -118,7 +118,9 @@ def test_a_job_with_a_user_must_not_inherit_the_backends_password(warnings, monk
     assert "password in PASSWORD, from the top-level env_file" in warning and "hunter" not in warning
     assert warnings({"user": "nobody"}, backend=REDIS, secrets_file=".env") == []
     monkeypatch.setenv("CRONLOCK_BACKEND", "redis://:hunter%2F2@127.0.0.1")
-    assert "in CRONLOCK_BACKEND" in warnings({"user": "nobody"}, backend=REDIS, secrets_file=".env")[0]
+    assert (
+        warnings({"user": "nobody"}, backend=REDIS, secrets_file=".env") == []
+    )  # It inherits no such variable.
 
 
 def test_secrets_fill_the_schedule_and_reach_no_job(read, warnings):

@@ -83,10 +83,18 @@ def test_what_counts_as_a_secret(site):
     hidden = ["from-the-file", "inside-a-url", "by-its-name", "lower-case-name", secret["GITHUB"]]
     hidden += ["MIIEvQIBADAN", "in/a-login", "in%2Fa-login", "in-an-option", "mail-password"]
     hidden += ["0f3a-ping", "XoXoHook", "AAbotToken"]
-    shown = ["short", "services", "nightly-backup", "127.0.0.1", str(site.folder), *plain.values()]
+    shown = [
+        "short",
+        "CRONLOCK_JOB",
+        "services",
+        "nightly-backup",
+        "127.0.0.1",
+        str(site.folder),
+        *plain.values(),
+    ]
     site.write(
         job(command=f"echo {shlex.join(hidden + shown)}; false", env=secret | around | plain),
-        job("other", cron="0 0 1 1 *", ping="http://127.0.0.1:9/0f3a-ping/nightly-backup"),
+        job("other", cron="0 0 1 1 *", ping="http://127.0.0.1:9/0f3a-ping/nightly-backup/${CRONLOCK_JOB}"),
         secrets_file="secrets",
         smtp="smtp://me:mail-password@127.0.0.1:9",
         alerts=[

@@ -14,6 +14,8 @@ from cronlock.schedule.lint.places import Places
 from cronlock.schedule.lint.secrets import inherited_password, secrets_file_warnings
 from cronlock.schedule.lint.server import ReadEnvFile, ServerChecks, read_with_own_rights
 from cronlock.schedule.lint.shell import syntax_errors
+from cronlock.schedule.lint.tls import tls_warnings
+from cronlock.schedule.lint.user_variables import undeclared_variables
 from cronlock.schedule.selection import is_glob, matching_names
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store, store_module
@@ -33,6 +35,7 @@ def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_
     unparsable = syntax_errors(_all_commands(schedule))
     backend = _in_backend(schedule, places)
     warnings = [places.at_top(key, warning) for key, warning in _in_settings(schedule)]
+    warnings += [places.at_top(key, warning) for key, warning in tls_warnings(schedule, places)]
     warnings += backend.warnings
     server_checks = ServerChecks(schedule, read_env_file)
     for job, key, warning in _in_jobs(schedule, now, server_checks, unparsable):
@@ -112,6 +115,8 @@ def _in_jobs(
         if not schedule.file_only:
             found += inherited_password(schedule, job)
             found += server_checks.warnings(job)
+        elif not schedule.env_file and not job.env_file:  # A file that is not read may set any variable.
+            found += undeclared_variables(schedule, job, ())
         for key, warning in found:
             yield job, key, warning
 

@@ -21,6 +21,11 @@ class Places:
         """The message for a top-level key."""
         return f"{self._main}:{self._document(self._main).line_of(key)}: {key}: {problem}"
 
+    def text_at_top(self, key: str) -> str:
+        """A top-level key's value as it is written, or nothing."""
+        node = self._document(self._main).entries().get(key)
+        return node.text if node else ""
+
     def in_job(self, job: Job, key: str, problem: str) -> str:
         """The message for a job's key. If the job inherits it, the place is under `defaults`."""
         own_key = self._node_of(job).find_key(key)

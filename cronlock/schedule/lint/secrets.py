@@ -14,12 +14,7 @@ from cronlock.schedule.settings import Schedule
 
 def inherited_password(schedule: Schedule, job: Job) -> Warnings:
     """Warns if a job with `user` gets the backend's password among the variables that all jobs get."""
-    if not job.user:
-        return
     yield from password_in(schedule, job, schedule.variables, "the top-level env_file")
-    names = {"CRONLOCK_BACKEND", *schedule.variables_used} - schedule.variables.keys()
-    own = {name: os.environ[name] for name in sorted(names) if name in os.environ}
-    yield from password_in(schedule, job, own, "cronlock's own environment")
 
 
 def password_in(schedule: Schedule, job: Job, variables: Mapping[str, str], source: str) -> Warnings:

@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from cronlock.errors import Invalid
+from cronlock.schedule.clean_environment import cleaned
 from cronlock.schedule.env_file import read_env_file
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job, commands_of
 from cronlock.schedule.lint.keys import Warnings, hook_names_jobs, misplaced_variables
 from cronlock.schedule.lint.secrets import password_in
+from cronlock.schedule.lint.user_variables import OuterVariables, undeclared_in_env_file, undeclared_variables
 from cronlock.schedule.programs import CRON_PATH, missing_program
 from cronlock.schedule.refusals import Refusals, missing_secrets
 from cronlock.schedule.settings import Schedule
@@ -32,6 +34,7 @@ class ServerChecks:
         self._schedule = schedule
         self._read_env_file = read
         self._env_files: dict[tuple[str, str | None], dict[str, str]] = {}
+        self._outer: dict[tuple[str, str | None], OuterVariables] = {}
 
     def errors(self, job: Job) -> Refusals:
         """Those that show only in the job's own env_file, which loading does not read."""
@@ -52,6 +55,9 @@ class ServerChecks:
         for problem in misplaced_variables(from_file):
             yield "env_file", problem
         yield from password_in(self._schedule, job, from_file, "its own env_file")
+        yield from undeclared_variables(self._schedule, job, from_file)
+        if job.env_file:
+            yield from undeclared_in_env_file(job, self._outer[job.env_file, job.user], from_file)
         yield from self._in_commands(job, from_file)
 
     def _in_commands(self, job: Job, from_file: dict[str, str]) -> Warnings:
@@ -71,7 +77,11 @@ class ServerChecks:
 
     def _read(self, path: str, user: str | None) -> dict[str, str]:
         if (path, user) not in self._env_files:
-            outer = {**os.environ, "PATH": CRON_PATH, **self._schedule.variables}
+            inherited = dict(os.environ)
+            if user:
+                inherited = cleaned(inherited) | {"HOME": os.path.expanduser(f"~{user}")}
+            outer = OuterVariables({**inherited, "PATH": CRON_PATH, **self._schedule.variables})
+            self._outer[path, user] = outer
             self._env_files[path, user] = self._read_env_file(path, outer, user)
         return self._env_files[path, user]
 

@@ -1,7 +1,7 @@
 """The fleet's history, read and laid out for drawing."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
@@ -22,6 +22,8 @@ class Chart(NamedTuple):
     runs: list[Run]
     # For each job, the latest slot whose run or skip has left history. A gap before it proves nothing.
     forgotten: dict[str, int]
+    # By job, for the page's filter.
+    tags: Mapping[str, Sequence[str]] = {}
 
     def public(self) -> dict[str, object]:
         return {
@@ -69,7 +71,8 @@ def read_chart(
     window = window_since(since, runs, now) if since else recent_window(runs, now)
     rows = lay_out(within(window, runs, now), jobs, now)
     forgotten = _read_forgotten(backend, schedule, sorted({run.job for run in runs}))
-    return Chart(now, window, jobs, rows, runs, forgotten)
+    tags = {name: job.tags for name in jobs if (job := schedule.find(name))}
+    return Chart(now, window, jobs, rows, runs, forgotten, tags)
 
 
 def _read_forgotten(backend: Backend, schedule: Schedule, jobs: Sequence[str]) -> dict[str, int]:

@@ -9,7 +9,11 @@ const details = byId("details");
 const jobOfSection = new Map();
 const placeOfMark = new WeakMap();
 let [from, to] = data.window;
+// The stretch of time whose runs have a row and a lane. Zooming in leaves it alone, so that no row moves.
+let laidOut = data.window;
 let pinned = null;
+// The run that was last clicked or had the focus. The + button zooms in on it.
+let chosen = null;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -63,18 +67,33 @@ const nearScreen = new IntersectionObserver(
   { rootMargin: "600px" },
 );
 
-function jobsInView() {
-  const wanted = byId("filter").value.trim().toLowerCase();
-  const inView = (bar) => bar.end >= from && bar.start <= to;
-  const rowsOf = (job) => job.rows.map((row) => ({ ...row, bars: row.bars.filter(inView) }));
+const isWithin = (bar, start, end) => bar.end >= start && bar.start <= end;
+const isInView = (bar) => isWithin(bar, from, to);
+
+function hasEveryWord(words, job, row, bar) {
+  if (!words.length) return true;
+  const shown = [job.name, ...job.tags, row.server, data.marks[bar.mark].words, bar.trigger, bar.by, bar.reason];
+  const text = shown.join(" ").toLowerCase();
+  return words.every((word) => text.includes(word));
+}
+
+// Each row has the lanes of all that is laid out, and the bars of what is in view.
+function jobsToDraw() {
+  const words = byId("filter").value.toLowerCase().match(/\S+/g) ?? [];
+  const rowToDraw = (job, row) => {
+    const bars = row.bars.filter((bar) => isWithin(bar, ...laidOut) && hasEveryWord(words, job, row, bar));
+    const lanes = [...new Set(bars.map((bar) => bar.lane))].sort((a, b) => a - b);
+    return { ...row, lanes, bars: bars.filter(isInView) };
+  };
   return data.jobs
-    .filter((job) => job.name.toLowerCase().includes(wanted))
-    .map((job) => ({ ...job, rows: rowsOf(job).filter((row) => row.bars.length) }))
+    .map((job) => ({ ...job, rows: job.rows.map((row) => rowToDraw(job, row)).filter((row) => row.lanes.length) }))
     .filter((job) => job.rows.length);
 }
 
+const barsOf = (jobs) => jobs.flatMap((job) => job.rows.flatMap((row) => row.bars));
+
 function draw() {
-  const jobs = jobsInView();
+  const jobs = jobsToDraw();
   pin(null);
   nearScreen.disconnect();
   jobOfSection.clear();
@@ -85,7 +104,7 @@ function draw() {
     dayOf(from) === dayOf(to) && zoneAt(from) === zoneAt(to)
       ? `${dayOf(from)} ${timeOf(from)} to ${timeOf(to)} ${zoneAt(to)[2]}`
       : `${inFull(from)} to ${inFull(to)}`;
-  byId("empty").hidden = jobs.length > 0;
+  byId("empty").hidden = barsOf(jobs).length > 0;
   byId("empty").textContent = data.jobs.length
     ? "Nothing matches in this stretch of time. Change the filter, or choose All."
     : "No runs were recorded in this stretch of time.";
@@ -96,7 +115,6 @@ function draw() {
 function sectionFor(job) {
   const section = element("section", "", element("h2", "", job.name));
   for (const row of job.rows) {
-    row.lanes = [...new Set(row.bars.map((bar) => bar.lane))].sort((a, b) => a - b);
     row.track = element("div", "track");
     row.track.style.setProperty("--lanes", row.lanes.length);
     section.append(element("div", "row", element("span", "server", row.server), row.track));
@@ -116,7 +134,7 @@ function fill(section) {
     }
     row.track.append(...row.bars.map((bar) => markFor(job, row, bar)));
     // One tab stop for each row; the arrow keys reach the rest.
-    row.track.lastChild.tabIndex = 0;
+    if (row.bars.length) row.track.lastChild.tabIndex = 0;
   }
 }
 
@@ -128,6 +146,7 @@ function clear(section) {
 function markFor(job, row, bar) {
   const { name, words, rank } = data.marks[bar.mark];
   const mark = element("div", `mark ${name}`);
+  mark.classList.toggle("chosen", bar === chosen);
   mark.tabIndex = -1;
   mark.setAttribute("role", "img");
   mark.setAttribute("aria-label", `${job.name} on ${row.server}, ${inFull(bar.start)}: ${words}`);
@@ -142,7 +161,7 @@ function markFor(job, row, bar) {
 
 function drawLegend(jobs) {
   const counts = data.marks.map(() => 0);
-  for (const job of jobs) for (const row of job.rows) for (const bar of row.bars) counts[bar.mark]++;
+  for (const bar of barsOf(jobs)) counts[bar.mark]++;
   const entries = data.marks.flatMap(({ name, words }, index) => {
     const number = element("b", "", counts[index].toLocaleString("en"));
     return counts[index] ? [element("li", "", element("span", `mark ${name}`), words, number)] : [];
@@ -193,7 +212,14 @@ function placeDetails(mark) {
 
 function pin(mark) {
   pinned = mark;
+  if (mark) choose(mark);
   showDetails(mark);
+}
+
+function choose(mark) {
+  chosen = placeOfMark.get(mark).bar;
+  document.querySelector(".chosen")?.classList.remove("chosen");
+  mark.classList.add("chosen");
 }
 
 const markOf = (event) => (placeOfMark.has(event.target) ? event.target : null);
@@ -208,7 +234,8 @@ function neighbour(mark, key) {
   if (key in along) return marks[along[key]] ?? mark;
   const step = { ArrowUp: -1, ArrowDown: 1 }[key];
   if (!step) return null;
-  const tracks = [...document.querySelectorAll(".track")];
+  const rows = [...jobOfSection.values()].flatMap((job) => job.rows);
+  const tracks = rows.filter((row) => row.bars.length).map((row) => row.track);
   const track = tracks[tracks.indexOf(mark.parentNode) + step];
   if (!track) return mark;
   fill(track.closest("section"));
@@ -216,12 +243,40 @@ function neighbour(mark, key) {
   return marksOf(track).reduce((best, other) => (distance(other) < distance(best) ? other : best));
 }
 
-function view(start, end) {
+function moveTo(start, end) {
   const [earliest, latest] = data.extent;
   const span = Math.min(Math.max(end - start, 1), latest - earliest);
   from = Math.min(Math.max((start + end - span) / 2, earliest), latest - span);
   to = from + span;
+}
+
+function view(start, end) {
+  moveTo(start, end);
+  laidOut = [from, to];
+  for (const id of ["range", "legend"]) byId(id).style.minHeight = "";
   draw();
+}
+
+function zoomIn(start, end) {
+  moveTo(start, end);
+  // They may need fewer lines now, which would move everything below them.
+  for (const id of ["range", "legend"]) byId(id).style.minHeight = `${byId(id).getBoundingClientRect().height}px`;
+  draw();
+}
+
+// The instant that + keeps in its place: that of the chosen run, or else of the run nearest to the middle.
+function instantToKeep() {
+  const middle = (from + to) / 2;
+  if (chosen && isInView(chosen)) return (Math.max(from, chosen.start) + Math.min(to, chosen.end)) / 2;
+  const instants = barsOf([...jobOfSection.values()]).map((bar) => Math.min(Math.max(middle, bar.start), bar.end));
+  const nearer = (best, other) => (Math.abs(other - middle) < Math.abs(best - middle) ? other : best);
+  return instants.length ? instants.reduce(nearer) : middle;
+}
+
+function zoomInByHalf() {
+  const kept = instantToKeep();
+  const share = Math.max(0.5, 1 / (to - from));
+  zoomIn(kept - (kept - from) * share, kept + (to - kept) * share);
 }
 
 function zoomByDragging(down) {
@@ -241,7 +296,7 @@ function zoomByDragging(down) {
     const [left, right] = edges(up);
     drag.abort();
     brush.remove();
-    if (up.type === "pointerup" && right - left > 12) view(instantAt(left), instantAt(right));
+    if (up.type === "pointerup" && right - left > 12) zoomIn(instantAt(left), instantAt(right));
   };
   addEventListener("pointermove", follow, { signal: drag.signal });
   // A finger that goes on to scroll the page cancels.
@@ -251,7 +306,7 @@ function zoomByDragging(down) {
 const moveEdges = (left, right) => () => view(from + left * (to - from), to + right * (to - from));
 byId("earlier").onclick = moveEdges(-0.5, -0.5);
 byId("later").onclick = moveEdges(0.5, 0.5);
-byId("zoom-in").onclick = moveEdges(0.25, -0.25);
+byId("zoom-in").onclick = zoomInByHalf;
 byId("zoom-out").onclick = moveEdges(-0.5, 0.5);
 byId("all").onclick = () => view(...data.extent);
 byId("reset").onclick = () => view(...data.window);

@@ -84,7 +84,12 @@ def _jobs(chart: Chart, runs: list[Run]) -> list[dict[str, object]]:
         bars = [_bar(bar) for bar in row.bars]
         rows_by_job.setdefault(row.job, []).append({"server": printable(row.server), "bars": bars})
     return [
-        {"name": printable(job), "forgotten": chart.forgotten.get(job, 0), "rows": rows}
+        {
+            "name": printable(job),
+            "tags": chart.tags.get(job, []),
+            "forgotten": chart.forgotten.get(job, 0),
+            "rows": rows,
+        }
         for job, rows in rows_by_job.items()
     ]
 

@@ -336,12 +336,51 @@ def test_the_page_filters_by_job_and_zooms(site, show):
     page.mouse.down()
     page.mouse.move(second["x"] + 200, first["y"])
     page.mouse.up()
-    expect(page.locator("h2")).to_have_text(["job"])
+    expect(page.locator("section:has(.mark) h2")).to_have_text(["job"])
     page.click("#all")
     page.fill("#filter", "rA")
     expect(page.locator("h2")).to_have_text(["Rare"])
     page.click("#reset")
     expect(page.locator("#empty:visible")).to_contain_text("Nothing matches")
+
+
+@pytest.mark.parametrize("width", [1000, 340])
+def test_zooming_in_on_a_run_leaves_it_where_it_is(site, show, width):
+    others = [run(0, 5, outcome, name=f"job-{outcome}") for outcome in ("succeeded", "timed_out", "died")]
+    record(site, *others, run(0, 9, name="z"), run(1, 9, name="z"), run(82, 10, "failed", name="z"))
+    page = show()
+    page.set_viewport_size({"width": width, "height": 700})
+    failed = page.locator(".track .failed")
+
+    def middle():
+        box = failed.bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+    x, y = middle()
+    page.mouse.click(x, y)
+    page.keyboard.press("Escape")
+    for _ in range(3):
+        page.click("#zoom-in")
+        expect(failed).to_have_count(1)
+        box = failed.bounding_box()
+        assert box["x"] < x < box["x"] + box["width"] and middle()[1] == pytest.approx(y, abs=1)
+    page.click("#reset")
+    expect(page.locator(".track .mark")).to_have_count(6)
+    page.mouse.move(x - 40, y)
+    page.mouse.down()
+    page.mouse.move(x + 5, y)
+    page.mouse.up()
+    expect(page.locator(".track .mark")).to_have_count(1)
+    assert middle()[1] == pytest.approx(y, abs=1)
+
+
+def test_the_page_filters_by_tag_server_and_outcome(site, show):
+    record(site, run(0, 1, name="one"), run(0, 1, "failed", name="two"), run(9, 1, name="two", server="web2"))
+    site.write(job("one", tags=["Billing"]), job("two"))
+    page = show()
+    for words, name, server in [("billing", "one", "a"), ("web2", "two", "web2"), ("two failed", "two", "a")]:
+        page.fill("#filter", words)
+        expect(page.locator("h2, .server")).to_have_text([name, server])
 
 
 def test_a_page_made_with_since_holds_nothing_older(site, show):

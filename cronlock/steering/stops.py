@@ -30,14 +30,19 @@ class Stopping(NamedTuple):
 def stop(backend: Backend, schedule: Schedule, names: Iterable[str], by: str) -> Stopping:
     """Tells every running copy of these jobs to stop, and does not wait for them to end."""
     activity = read_activity(backend, schedule, _expand_items(schedule, names))
-    for run in activity.running:
-        order_stop(backend, run.run_id, by)
+    recording_warnings = stop_copies(backend, schedule, activity.running, by)
 
     stopped = [run.job for run in activity.running]
     silent = [run for name, run in activity.last.items() if name not in stopped and went_silent(run)]
     warnings = [may_still_run(run) for run in silent[:MOST_NAMED]]
-    warnings += record_action(backend, schedule, "stop", stopped, by)
-    return Stopping(activity.running, warnings)
+    return Stopping(activity.running, warnings + recording_warnings)
+
+
+def stop_copies(backend: Backend, schedule: Schedule, copies: list[Run], by: str) -> list[str]:
+    """Tells just these copies to stop. Returns the warnings."""
+    for run in copies:
+        order_stop(backend, run.run_id, by)
+    return record_action(backend, schedule, "stop", [run.job for run in copies], by)
 
 
 def stop_request(

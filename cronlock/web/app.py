@@ -28,10 +28,13 @@ from cronlock.web.fleet import Fleet, check_backend, read_fleet, read_metrics
 from cronlock.web.job import read_job
 from cronlock.web.latest_schedule import LatestSchedule
 from cronlock.web.offers import offers
+from cronlock.web.remarks import MOST_CAUSES, last_line
 from cronlock.web.request import read_request
 from cronlock.web.token_guard import require_token
 
 _JOBS_ON_A_PAGE = 100
+# Room for 4 KiB of parameters, escaped, or for some thousands of copies to stop.
+_LARGEST_FORM = 128 * 1024
 _NO_PAGE = "There is no page at this address. A proxy must take its own part, such as /cron, off the path."
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; style-src-attr 'unsafe-inline'; "
@@ -40,6 +43,7 @@ _CONTENT_SECURITY_POLICY = (
 # The templates call them by their own names.
 _TEMPLATE_FUNCTIONS: list[Callable[..., object]] = [
     chain,
+    last_line,
     mark_of,
     median,
     offers,
@@ -53,8 +57,10 @@ _TEMPLATE_FUNCTIONS: list[Callable[..., object]] = [
     words.job_url,
     words.moment,
     words.request_url,
+    words.sentence,
     words.state_in_words,
     words.url,
+    words.zone_of,
 ]
 
 
@@ -76,6 +82,7 @@ def create_app(
     hide_commands: bool,
 ) -> Flask:
     app = Flask(__name__)
+    app.config.update(HIDE_COMMANDS=hide_commands, MAX_CONTENT_LENGTH=_LARGEST_FORM)
     app.url_map.merge_slashes = False
     app.url_map.converters["any_text"] = _AnyText
     latest = LatestSchedule(schedule, reload)
@@ -101,7 +108,7 @@ def _prepare_templates(app: Flask) -> None:
         "lstrip_blocks": True,
     }
     app.jinja_env.globals |= {function.__name__: function for function in _TEMPLATE_FUNCTIONS}
-    app.jinja_env.globals |= {"version": __version__, "ranges": RANGES}
+    app.jinja_env.globals |= {"version": __version__, "ranges": RANGES, "most_causes": MOST_CAUSES}
     app.jinja_env.filters["in_zone"] = words.in_zone
     app.jinja_env.tests["group"] = lambda line: isinstance(line, Group)
 
@@ -203,6 +210,14 @@ def _add_error_pages(app: Flask, latest: LatestSchedule) -> None:
         cause = error.description if request.endpoint in ("job_page", "request_page") else _NO_PAGE
         return problem("Not found", cause), 404
 
+    @app.errorhandler(413)
+    def too_large(_: HTTPException) -> ResponseReturnValue:
+        lines = ["what you typed is too long. Go back, and shorten it"]
+        heading = "Nothing was changed"
+        return render_template(
+            "refusal.html", schedule=latest.get(), heading=heading, lines=lines, links={}
+        ), 413
+
 
 def _render_timeline(schedule: Schedule, cache: Cache) -> str:
     """The timeline that can be zoomed, of the job that is named or else of those that match the filter."""
@@ -218,9 +233,8 @@ def _render_timeline(schedule: Schedule, cache: Cache) -> str:
         jobs = [each.name for each in cache.get(schedule, read_fleet).matching(wanted)]
         note = f"This page holds only the jobs that match {text.quoted(wanted)}." if wanted.strip() else ""
     chart = cache.get(schedule, read_zoomable_chart, tuple(jobs), RANGES.get(since))
-    return render_page(
-        chart, schedule.timezone, schedule.namespace, with_earlier=True, links=links, note=note
-    )
+    zone = words.zone_of(schedule, name)
+    return render_page(chart, zone, schedule.namespace, with_earlier=True, links=links, note=note)
 
 
 @lru_cache(maxsize=8)

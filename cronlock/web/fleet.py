@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from cronlock.backend.client import Backend
+from cronlock.records.history import RUNS, read_heads
+from cronlock.records.journal import Journal
 from cronlock.records.lists import read_exec_names
 from cronlock.records.pauses import Pause, pause_keys
 from cronlock.records.requests import Request
@@ -15,11 +17,13 @@ from cronlock.reports.groups import Group, with_items_grouped
 from cronlock.reports.health import read_health
 from cronlock.reports.prometheus import prometheus_text
 from cronlock.reports.status import STATES, TROUBLE, JobState, Status, read_status
-from cronlock.schedule.filters import coming_slots
+from cronlock.schedule.describe import schedule_in_words
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count
+from cronlock.web.remarks import Remarks, read_remarks
+from cronlock.web.upcoming import upcoming_slots
 from cronlock.web.words import state_in_words
 
 # The target of a pause that names neither a job nor a server.
@@ -38,6 +42,9 @@ class Fleet:
     # In the schedule's order.
     jobs: list[JobState]
     requests: list[Request]
+    remarks: Remarks
+    # By the job's name, the head of its history, which only a filter parses.
+    latest_runs: dict[str, Journal]
 
     @cached_property
     def lines(self) -> list[JobState | Group]:
@@ -68,7 +75,7 @@ class Fleet:
         return sorted(self.status.pauses.values(), key=lambda pause: (bool(pause.job), bool(pause.server)))
 
     def next_slot(self, job: Job) -> int | None:
-        return next(coming_slots(job, self.now), None)
+        return next(upcoming_slots(job, self.status, self.now), None)
 
     def jobs_to_draw(self, text: str) -> tuple[str, ...]:
         """The jobs for the timeline, in the schedule's order: of those that match, the most urgent."""
@@ -79,19 +86,43 @@ class Fleet:
         return tuple(each.name for each in jobs)
 
     def matching(self, text: str) -> list[JobState]:
-        """The jobs that have every word of `text` in their name, tags or description, or as their state."""
+        """The jobs that have every word of `text` as their state, or in what is shown of them."""
         found = self.jobs
         plain_text = " ".join(text.casefold().split())
         for word in _SEARCH_TERM.findall(plain_text):
-            found = [each for each in found if self._is_in_state(each, word) or word in _searched_text(each)]
+            found = [each for each in found if self._has_word(each, word)]
         return found
+
+    def _has_word(self, each: JobState, word: str) -> bool:
+        return self._is_in_state(each, word) or word in self._searched_texts[each.name]
+
+    @cached_property
+    def _searched_texts(self) -> dict[str, str]:
+        return {each.name: " ".join(self._words_shown_of(each)).casefold() for each in self.jobs}
+
+    def _words_shown_of(self, each: JobState) -> list[str]:
+        words = [each.name, *self.remarks.at_present(each)]
+        if each.job:
+            words += [*each.job.tags, each.job.description, schedule_in_words(each.job)]
+        if each.missed:
+            words.append(each.missed_because or "")
+        if each.state == "failing":
+            for cause in self.remarks.causes(each):
+                words += [cause.words, cause.server or "", cause.last_line]
+        elif each.last:
+            words.append(each.last.in_words())
+        # The timeline names the servers of its recent runs.
+        words += {run.server for run in self.latest_runs[each.name].entries()}
+        return words
 
     def _is_in_state(self, each: JobState, word: str) -> bool:
         """It can be in several: a failing job may be running, owed or paused as well."""
         if word == "running":
-            return any(run.job == each.name for run in self.status.running)
+            return bool(self.remarks.running_on(each))
         if word in (each.state, state_in_words(each.state)):
             return True
+        if word == "failed":
+            return each.state == "failing"
         if word == "trouble":
             return each.state in TROUBLE
         if word == "paused":
@@ -155,13 +186,6 @@ def _line_of(each: JobState) -> str:
     return each.name
 
 
-def _searched_text(each: JobState) -> str:
-    parts = [each.name]
-    if each.job:
-        parts += [*each.job.tags, each.job.description]
-    return " ".join(parts).casefold()
-
-
 def known_jobs(backend: Backend, schedule: Schedule) -> Jobs:
     """The schedule's jobs, then those with an error, and then the names that `exec` has run."""
     # The reports ask for these one by one. Read together, they cost one round trip.
@@ -175,7 +199,10 @@ def read_fleet(backend: Backend, schedule: Schedule) -> Fleet:
     now = time.time()
     status = read_status(backend, schedule, known_jobs(backend, schedule))
     requests = read_open_requests(backend, schedule)
-    return Fleet(now, backend.label, status, list(status.jobs.values()), requests)
+    remarks = read_remarks(backend, schedule, status)
+    heads = read_heads(backend, RUNS, [schedule.id_of(name) for name in status.jobs])
+    latest_runs = dict(zip(status.jobs, heads, strict=True))
+    return Fleet(now, backend.label, status, list(status.jobs.values()), requests, remarks, latest_runs)
 
 
 def read_metrics(backend: Backend, schedule: Schedule) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
+from cronlock.records.actions import Action, read_actions
 from cronlock.records.outputs import KEPT_RUNS, StoredOutput, read_outputs
 from cronlock.records.requests import Request
 from cronlock.records.run import FAILURES, Outcome, Run
@@ -19,7 +20,6 @@ from cronlock.reports.groups import Group
 from cronlock.reports.repairs import Repair
 from cronlock.reports.status import STATES, JobState, Status, read_status
 from cronlock.schedule.describe import keys_in_words
-from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
 from cronlock.schedule.kinds import COMMAND
 from cronlock.schedule.params_key import PARAMS
@@ -30,7 +30,9 @@ from cronlock.timeline.layout import end_of
 from cronlock.timeline.marks import Mark, mark_of
 from cronlock.timeline.page import note_on_cut
 from cronlock.web.fleet import known_jobs
-from cronlock.web.words import moment
+from cronlock.web.remarks import Remarks, read_remarks
+from cronlock.web.upcoming import upcoming_slots
+from cronlock.web.words import moment, zone_of
 
 _NEXT_SLOTS = 5
 _SLOTS_WITH_RUNS = 100
@@ -108,7 +110,10 @@ class JobView(NamedTuple):
     job: Job | None
     state: JobState | Group
     status: Status
+    remarks: Remarks
     requests: list[Request]
+    # What people have done to it, the latest first.
+    actions: list[Action]
     upcoming: list[int]
     settings: dict[str, str]
     # Those that are running, and then the others, by when they ended: the latest first.
@@ -223,14 +228,21 @@ def _read_overview(
     requests = [each for each in read_open_requests(backend, schedule) if schedule.name_of(each.job) in names]
     return JobView(
         now=now,
-        zone=job.timing.zone if job else schedule.timezone,
+        zone=zone_of(schedule, name),
         job=job,
         state=status.jobs.get(name) or Group(name, list(status.jobs.values())),
         status=status,
+        remarks=read_remarks(backend, schedule, status),
         requests=requests,
-        upcoming=list(islice(coming_slots(job, now), _NEXT_SLOTS)) if job else [],
+        actions=_read_actions_on(backend, schedule, names),
+        upcoming=list(islice(upcoming_slots(job, status, now), _NEXT_SLOTS)) if job else [],
         settings=_settings(job, hide_commands) if job else {},
     )
+
+
+def _read_actions_on(backend: Backend, schedule: Schedule, names: set[str]) -> list[Action]:
+    on_jobs = [each._replace(job=schedule.name_of(each.job)) for each in read_actions(backend) if each.job]
+    return [each for each in on_jobs if each.job in names]
 
 
 def _recorded_slots(history: list[Run], state: JobState) -> set[int]:

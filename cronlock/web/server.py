@@ -18,8 +18,8 @@ def serve(app: Flask, listening: socket.socket) -> None:
         # Each browser keeps up to six connections open.
         connection_limit=500,
         channel_timeout=30,
-        # Room for 4 KiB of parameters, escaped.
-        max_request_body_size=64 * 1024,
+        # Well above the application's own limit, whose refusal is a proper page.
+        max_request_body_size=1024 * 1024,
         ident="cronlock",
     )
     # waitress shuts down on KeyboardInterrupt.

@@ -7,6 +7,7 @@ from flask import request
 
 from cronlock.calendar.zones import Zone
 from cronlock.reports.words import respelled
+from cronlock.schedule.settings import Schedule
 from cronlock.text import printable
 
 
@@ -15,6 +16,16 @@ def moment(instant: float, zone: Zone) -> str:
     local = zone.local(instant)
     clock = f"{local:%H:%M:%S}" if local.second else f"{local:%H:%M}"
     return f"{local:%a} {local.day} {local:%b %Y}, {clock} {local:%Z}"
+
+
+def zone_of(schedule: Schedule, name: str | None) -> Zone:
+    """The zone of every time that is shown of a job, on whichever page."""
+    job = schedule.find(name or "") or schedule.find_group(name or "")
+    return job.timing.zone if job else schedule.timezone
+
+
+def sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:].rstrip('.')}."
 
 
 def in_zone(reason: str, zone: Zone) -> str:

@@ -1,40 +1,11 @@
-import html
-import re
-from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 from tests.site import HOLD, job
+from tests.web.forms import ALICE, READER, Form, actions, page_after
 from tests.web.support import PASSWORDS, RARE, View, due_once
 
 ADDRESSES = ["/retry?job=job&slot=60", "/start?job=job", "/stop?job=job", "/pause", "/resume", "/withdraw"]
-
-
-def login(text):
-    return {"Authorization": f"Basic {b64encode(text.encode()).decode()}"}
-
-
-READER, ALICE = login("prometheus:read"), login("alice:äct")
-
-
-class Form:
-    def __init__(self, view, path):
-        self.view, self.path, self.page = view, path, view.get(path, **ALICE)
-        self.cookie = self.page.headers["Set-Cookie"].partition(";")[0]
-        self.fields = dict(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', self.page.body))
-
-    def send(self, fields=(), who=ALICE, cookie=None):
-        headers = {"Content-Type": "application/x-www-form-urlencoded", "Cookie": cookie or self.cookie}
-        return self.view.get(self.path, "POST", urlencode(self.fields | dict(fields)), **headers, **who)
-
-
-def actions(site):
-    return [(each["action"], each["by"]) for each in site.cronlock("history", "--actions", "--json").json]
-
-
-def page_after(reply):
-    assert reply.status == 303, reply.text
-    return html.unescape(reply.headers["Location"]).removeprefix(".")
 
 
 def test_only_a_form_of_its_own_that_is_sent_with_the_action_password_changes_anything(site):
@@ -55,7 +26,7 @@ def test_only_a_form_of_its_own_that_is_sent_with_the_action_password_changes_an
     assert form.send({"csrf_token": ""}).status == form.send(cookie=Form(view, "/pause").cookie).status == 400
     assert view.get(f"{form.path}&{urlencode(form.fields)}", Cookie=form.cookie, **ALICE).status == 200
     for path in ["/pause?job=jbo", "/retry?job=job&slot=99999999999999999", "/start", "/withdraw?request=x"]:
-        assert view.get(path, **ALICE).status == 400
+        assert Form(view, path).page.status == 400
     assert actions(site) == []
 
     with ThreadPoolExecutor(4) as clicks:
@@ -85,7 +56,7 @@ def test_a_start_checks_its_parameters_is_asked_for_once_and_can_be_stopped_or_w
     tick = site.start("run", server="web1")
     site.wait_for_runs(1)
     assert site.read("got") == "123 SECRET\n"
-    view.wait_for("on web1", "/stop?job=refund", **ALICE)
+    view.wait_for("on web1", "/stop?job=refund&form=1", **ALICE)
     Form(view, "/stop?job=refund").send()
     tick.finish()
     pages += [view.wait_for("stopped by alice", each, **ALICE) for each in (path, "/jobs/refund")]

@@ -107,6 +107,25 @@ def test_on_a_phone_the_plot_the_next_slots_the_servers_and_the_zoom_can_be_used
     assert 0 < page.locator("#legend b").evaluate("number => +number.textContent") < 6
 
 
+def test_on_a_phone_the_whole_error_shows_and_signing_in_is_in_view_and_leads_back(site, page):
+    error = "pg_dump: error: connection to server failed: FATAL: the disk that holds the database is full"
+    site.write(job(command=f"echo {error}; exit 1", on_one_server=True, on_request=True, **due_once()[0]))
+    site.cronlock("run")
+    record(site, [past_run("job", ago) for ago in range(100, 2, -1)])
+    view = View(site, server="laptop", env=PASSWORDS)
+    page.set_viewport_size(PHONE)
+    page.goto(view.url.replace("//", "//me:read@"))
+    line = page.locator("#trouble samp")
+    expect(line).to_have_text(error)
+    assert line.evaluate("line => line.scrollWidth <= line.clientWidth")
+    page.goto(f"{view.url}jobs/job")
+    link = page.get_by_role("link", name="Sign in to retry").first
+    expect(link).to_be_in_viewport()
+    page.goto(link.evaluate("link => link.href").replace("//", "//alice:%C3%A4ct@"))
+    expect(page.locator("h1")).to_have_text("job failing")
+    expect(page.get_by_role("link", name="Retry job").first).to_be_in_viewport()
+
+
 def test_any_name_leads_to_its_page_stays_text_and_fits_a_phone(site, page):
     names = [MARKUP, "/a//b/../c/", "..", "50%2F? #1 \\ 請求", "n" * 150, "bill/acme"]
     site.write(*map(job, names))

@@ -182,16 +182,19 @@ def _collect_runs(page: Journal, found: dict[str, Run]) -> None:
 def write_history(backend: Backend, runs: Iterable[Run], also: Sequence[Update] = ()) -> None:
     """Adds the runs to their journals. Writing a run twice changes nothing.
 
-    The updates in `also` come last in the same requests.
+    The updates in `also` share its reads, and are written only once history has been. Whoever crashes in
+    between leaves a history from which the slot records can catch up, which does not work the other way.
     """
     by_journal: dict[_Address, list[Run]] = {}
     for run in runs:
         address = _Address(backend, _kind_of_journal(run), run.job_id or run.job)
         by_journal.setdefault(address, []).append(run)
     work = [_add_to_journal(address, own) for address, own in by_journal.items()]
-    work += [_apply_update(update) for update in also]
-    for start in range(0, len(work), _JOURNALS_WRITTEN_AT_ONCE):
-        _run_together(backend, work[start : start + _JOURNALS_WRITTEN_AT_ONCE])
+    while len(work) > _JOURNALS_WRITTEN_AT_ONCE:
+        _run_together(backend, work[:_JOURNALS_WRITTEN_AT_ONCE])
+        del work[:_JOURNALS_WRITTEN_AT_ONCE]
+    _run_together(backend, work, last=[_apply_update(update) for update in also[:_JOURNALS_WRITTEN_AT_ONCE]])
+    backend.update(*also[_JOURNALS_WRITTEN_AT_ONCE:])
 
 
 def _kind_of_journal(run: Run) -> str:
@@ -285,14 +288,17 @@ def _apply_update(update: Update) -> _Steps[None]:
 # Sharing requests
 
 
-def _run_together(backend: Backend, work: Sequence[_Steps[T]]) -> list[T]:
-    """Runs the generators to their ends, and returns their results in order."""
+def _run_together(backend: Backend, work: Sequence[_Steps[T]], last: Sequence[_Steps[T]] = ()) -> list[T]:
+    """Runs the generators to their ends, and returns the results of `work` in order.
+
+    Those in `last` write only once all the others have ended.
+    """
     began = time.monotonic()
     results: dict[_Steps[T], T] = {}
     reads: dict[_Steps[T], list[str]] = {}
     writes: dict[_Steps[T], list[Write]] = {}
     # A generator is started by sending it None.
-    answers: dict[_Steps[T], Any] = dict.fromkeys(work)
+    answers: dict[_Steps[T], Any] = dict.fromkeys([*work, *last])
     while answers:
         for steps, answer in answers.items():
             try:
@@ -308,8 +314,8 @@ def _run_together(backend: Backend, work: Sequence[_Steps[T]]) -> list[T]:
             answers = _answer_reads(backend, reads)
             reads = {}
         else:
-            answers = _answer_writes(backend, writes)
-            writes = {}
+            first = [steps for steps in work if steps in writes] or list(writes)
+            answers = _answer_writes(backend, {steps: writes.pop(steps) for steps in first})
             if not all(answers.values()):
                 _pause_after_lost_race(began)
     return [results[steps] for steps in work]

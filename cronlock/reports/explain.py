@@ -23,7 +23,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.needs import unmet_needs
 from cronlock.slots.snapshot import Snapshot
-from cronlock.slots.states import RAN, SlotStatus
+from cronlock.slots.states import ON_PURPOSE, RAN, SlotStatus
 from cronlock.slots.timetable import latest_slot
 from cronlock.slots.tracked import TrackedJob
 
@@ -228,11 +228,19 @@ class Explainer:
 def with_new_history(history: list[Run], snapshot: Snapshot) -> list[Run]:
     """Returns history with the slots that have died or been missed since a tick last wrote to it."""
     known = {run.run_id for run in history}
-    entries = list(history)
+    entries = [run for run in history if not _was_held_back_after_all(run, snapshot)]
     for ending in snapshot.new_history:
         if ending.run_id not in known:
             entries.append(ending.mark_dead() if ending.outcome == Outcome.RUNNING else ending)
     return entries
+
+
+def _was_held_back_after_all(run: Run, snapshot: Snapshot) -> bool:
+    """The line for a missed slot is written first. Another server may have been faster with the record."""
+    tracked = snapshot.tracked.get(run.job_id or "")
+    if run.outcome != Outcome.MISSED or run.request or tracked is None:
+        return False
+    return tracked.record.has_status(run.slot, ON_PURPOSE)
 
 
 def _slot_meant(job: Job | None, at: float | None, recorded: Collection[int], now: float) -> int | None:

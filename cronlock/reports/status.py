@@ -25,7 +25,7 @@ from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import ON_PURPOSE
 from cronlock.slots.timetable import latest_slot
 from cronlock.slots.tracked import CurrentState, TrackedJob
-from cronlock.slots.trouble import Trouble
+from cronlock.slots.trouble import Trouble, end_of
 from cronlock.text import iso, relative
 from cronlock.tracking.refresh import preview
 from cronlock.tracking.slot_records import SlotRecords
@@ -188,7 +188,6 @@ def _state_of(
     job = tracked.job
     now = snapshot.now
     failures = lasting_failures(tracked)
-    has_last_run_failed = last is not None and last.outcome in FAILURES
     ended = _latest_ended_slot(tracked, now)
     missed = ended if ended and ended.current.is_missed else None
     owed = list(islice(owed_slots(tracked, snapshot), most_owed))
@@ -198,7 +197,7 @@ def _state_of(
         state="",
         last=last,
         failures=failures,
-        is_failing=bool(failures) or has_last_run_failed,
+        is_failing=bool(failures) or _failed_unknown_to_record(last, tracked),
         missed=missed.slot if missed else None,
         missed_because=missed.current.state.reason if missed else None,
         was_skipped=ended is not None and ended.current.status in ON_PURPOSE,
@@ -211,6 +210,14 @@ def _state_of(
     state = _state_in_a_word(facts, is_running, snapshot.schedule)
     repairs = _latest_repairs(facts, tracked, now) if state in TROUBLE else []
     return facts._replace(state=state, repairs=repairs)
+
+
+def _failed_unknown_to_record(last: Run | None, tracked: TrackedJob) -> bool:
+    """The slot record says whether a job is failing. It knows nothing of `exec`, or from before its time."""
+    if last is None or last.outcome not in FAILURES:
+        return False
+    success = tracked.record.last_success
+    return success is None or success.at < end_of(last)
 
 
 def _state_in_a_word(facts: JobState, is_running: bool, schedule: Schedule) -> str:

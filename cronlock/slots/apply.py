@@ -168,7 +168,8 @@ def _take_death_back(record: SlotRecord, event: NotBegun) -> None:
 def _held_back(record: SlotRecord, event: HeldBack) -> None:
     _, slot = event.slot_range
     _note_that_server_ticks(record, event.server, slot)
-    was_blocked = record.has_status(slot, {SlotStatus.BLOCKED})
+    old = record.states.at(slot)
+    was_blocked = old is not None and old.has_been_blocked
     state = _state_after_hold(record, event)
     if state:
         record.set_state(event.slot_range, state)
@@ -185,6 +186,8 @@ def _state_after_hold(record: SlotRecord, event: HeldBack) -> SlotState | None:
     state = event.state
     if state is None or event.record_id not in (None, record.id):
         return None
+    if state.status == SlotStatus.WAITING and slot < record.since:
+        return None  # Nothing from before the starting point is owed, so no tick would come back to it.
     old = record.states.at(slot)
     if old is None:
         return state

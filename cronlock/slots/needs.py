@@ -11,7 +11,7 @@ from cronlock.schedule.needs_key import Need
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import DONE, ON_PURPOSE, PENDING, Cause, Mark, SlotState, SlotStatus, WaitsFor
-from cronlock.slots.timetable import latest_slot
+from cronlock.slots.timetable import latest_slot, tick_of
 from cronlock.slots.tracked import CurrentState, TrackedJob
 
 
@@ -51,6 +51,8 @@ def unmet_needs(
         after = previous_slot(job, slot) if need.slots == "all" else None
         for its_slot in _slots_needed(tracked, slot, after):
             needed = NeededSlot(tracked, its_slot, _current_state(tracked, its_slot, now, retry_id))
+            if need.group is None and _own_tick_may_come(needed, now):
+                needed = needed._replace(current=CurrentState(SlotState(SlotStatus.OWED)))
             if need.group:
                 items_by_group.setdefault(need.group, []).append(needed)
             if not _is_met(need, needed.current):
@@ -83,6 +85,13 @@ def _current_state(tracked: TrackedJob, slot: int | None, now: float, retry_id: 
     if retry_id and tracked.record.marks.at(slot) == Mark(PENDING, retry_id):
         return CurrentState(SlotState(SlotStatus.OWED))
     return tracked.state_of(slot, now)
+
+
+def _own_tick_may_come(needed: NeededSlot, now: float) -> bool:
+    """A server whose clock is ahead may have started the record after a slot that another is yet to run."""
+    if needed.current.status != SlotStatus.UNKNOWN or needed.slot is None:
+        return False
+    return needed.slot == tick_of(now) < needed.tracked.record.since
 
 
 def _is_met(need: Need, current: CurrentState) -> bool:

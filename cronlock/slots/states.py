@@ -109,6 +109,8 @@ class SlotState(NamedTuple):
     # Whether it was a catch-up already when it began to wait.
     is_late: bool = False
     cause: Cause | None = None
+    # Whether it was blocked before it got this status. That is told once, whatever comes in between.
+    was_blocked: bool = False
 
     def for_any_slot(self) -> "SlotState":
         """Without the cause's slot, so that slots in a row have equal states and share one range."""
@@ -122,7 +124,13 @@ class SlotState(NamedTuple):
             # Another server's environment may well be the right one.
             return old
         is_late = old.is_late if old.waits_for else self.is_late
-        return self.for_any_slot()._replace(waits_for=self._waits_for_after(old), is_late=is_late)
+        was_blocked = old.has_been_blocked and self.status != SlotStatus.BLOCKED
+        waits_for = self._waits_for_after(old)
+        return self.for_any_slot()._replace(waits_for=waits_for, is_late=is_late, was_blocked=was_blocked)
+
+    @property
+    def has_been_blocked(self) -> bool:
+        return self.was_blocked or self.status == SlotStatus.BLOCKED
 
     def _waits_for_after(self, old: "SlotState") -> str | None:
         if not self.waits_for:

@@ -19,8 +19,10 @@ def commit(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
         return snapshot
     # History first: once a record has moved on, nobody would find these slots again.
     write_history(records.backend, snapshot.new_history)
-    snapshot, further_lines = _write_records(records, snapshot)
-    write_history(records.backend, further_lines)
+    known = {(run.job, run.slot, run.outcome) for run in snapshot.new_history}
+    snapshot = _write_records(records, snapshot)
+    further = [run for run in snapshot.new_history if (run.job, run.slot, run.outcome) not in known]
+    write_history(records.backend, further)
     reconciled = [snapshot.tracked[job_id] for job_id in snapshot.to_reconcile]
     records.note({tracked.id: tracked.record for tracked in reconciled})
     use_up_old_starting_points(records.backend, snapshot)
@@ -32,10 +34,10 @@ def commit(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
     return snapshot
 
 
-def _write_records(records: SlotRecords, snapshot: Snapshot) -> tuple[Snapshot, list[Run]]:
+def _write_records(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
     """Another server may have written since the load, so each record is reconciled anew as it is swapped.
 
-    Also returns the lines for history that were found only then.
+    The snapshot that it returns has the lines for history that were found then.
     """
     current = dict(snapshot.tracked)
     snapshot = snapshot._replace(tracked=current)
@@ -54,6 +56,4 @@ def _write_records(records: SlotRecords, snapshot: Snapshot) -> tuple[Snapshot, 
     written = records.change({job_id: partial(reconcile_again, job_id) for job_id in changed})
     for job_id, record in written.items():
         current[job_id] = current[job_id].with_record(record)
-    known = {(run.job, run.slot, run.outcome) for run in snapshot.new_history}
-    found = [run for own in lines.values() for run in own]
-    return snapshot, [run for run in found if (run.job, run.slot, run.outcome) not in known]
+    return snapshot._replace(new_history=[run for own in lines.values() for run in own])

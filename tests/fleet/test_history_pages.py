@@ -181,13 +181,13 @@ def test_runs_in_pages_leave_after_400_days(client, monkeypatch):
     assert found(client) == [401 * 86400] and head(client).forgotten_through == START + 19
 
 
-def test_many_jobs_and_other_updates_share_two_round_trips(redis_fleet, proxy_to):
+def test_many_jobs_share_two_round_trips_and_other_updates_are_written_after_them(redis_fleet, proxy_to):
     proxy = proxy_to(redis_fleet.server, delay=0.02)
     with connect(redis_fleet, proxy.url) as backend:
         backend.read("connect")
         before = proxy.round_trips
         runs = [Run(f"job-{n}", START, outcome) for n in range(5) for outcome in ("failed", "skipped_late")]
         write_history(backend, runs, also=[Update(backend.key("other"), lambda _: "1", 60)])
-        assert proxy.round_trips - before == 2
+        assert proxy.round_trips - before == 3
         assert backend.read(backend.key("other")) == ["1"]
         assert len(list(read_runs(backend, [f"job-{n}" for n in range(5)], [RUNS, SKIPS]))) == 10

@@ -158,6 +158,14 @@ def test_troubles(scene, troubles):
     assert scene.troubles == troubles
 
 
+def test_a_slot_is_told_as_blocked_once_whatever_comes_in_between():
+    def block(scene):
+        return scene.held("10:00", "blocked", "needs", trouble=Trouble("blocked", at("10:00"), "is blocked"))
+
+    scene = block(block(job()).held("10:00", "paused").held("10:00", "waiting", "needs"))
+    assert [trouble.in_a_row for trouble in scene.record.troubles] == [1]
+
+
 def test_a_failure_is_news_only_once_enough_have_come_in_a_row():
     scene = job().event(failure("a", alert_after=2))
     assert not scene.record.has_untold_news

@@ -168,7 +168,8 @@ def _owed_before_edit(
 
 def _set_aside(state: SlotState | None) -> SlotState:
     reason = "this schedule does not have it, and another server's may"
-    return (state or _NOT_OWED)._replace(status=SlotStatus.SET_ASIDE, reason=reason)
+    state = state or _NOT_OWED
+    return state._replace(status=SlotStatus.SET_ASIDE, reason=reason, was_blocked=state.has_been_blocked)
 
 
 def _brought_back(state: SlotState | None) -> SlotState | None:

@@ -151,7 +151,8 @@ def _close_range(
     lines = []
     for slot in slots:
         if ending := final_state(tracked, timetable, slot, state, snapshot):
-            is_news = not tracked.record.has_status(slot, {ending.status})
+            is_blocked_again = ending.status == SlotStatus.BLOCKED and state and state.has_been_blocked
+            is_news = not is_blocked_again and not tracked.record.has_status(slot, {ending.status})
             tracked.record.set_state(range_of(timetable.timing, slot), ending)
             if is_news:
                 lines += _report(tracked, [slot], ending, snapshot)

@@ -55,6 +55,13 @@ class _ExecProgress(Progress):
 @click.option("--name", required=True, type=options.NAME, help="The job's name, in locks and in history.")
 @click.option("--on-one-server", is_flag=True, help="Run it on only one server in each minute.")
 @click.option("--without-overlapping", is_flag=True, help="Skip it while an earlier copy is running.")
+@click.option(
+    "--on-lock-lost",
+    type=click.Choice(["stop_if_needed", "stop", "continue"]),
+    default="stop_if_needed",
+    help="As the key `on_lock_lost`. Another `exec` can come at any moment, so by default a command that "
+    "cannot renew its lease is stopped before that runs out.",
+)
 @click.option("--pool", type=options.NAME, help="Take a place in this pool of the schedule.")
 @click.option(
     "--wait", type=options.DURATION_OR_ZERO, help="Wait this long for a copy to end or a place, like 10m."
@@ -76,6 +83,7 @@ def command(
     name: str,
     on_one_server: bool,
     without_overlapping: bool,
+    on_lock_lost: str,
     pool: str | None,
     wait: float | None,
     skip_status: int,
@@ -109,6 +117,7 @@ def command(
             "command": arguments,
             "timing": parse_every("minute", (), (), schedule.timezone),
             "pool": pool,
+            "on_lock_lost": on_lock_lost,
             "on_one_server": on_one_server,
             "without_overlapping": math.inf if without_overlapping else 0,
         }

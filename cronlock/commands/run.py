@@ -29,6 +29,9 @@ from cronlock.tick.idle_minutes import remember_idle
 from cronlock.tick.plan import Clock, Plan, due_slots, jobs_to_check
 from cronlock.tracking.memory import ServerMemory
 
+# A clock that is a little ahead must still be able to name its own minute with --at.
+_MOST_AHEAD = 5 * MINUTE
+
 
 class _Options(NamedTuple):
     names: tuple[str, ...]
@@ -78,8 +81,10 @@ def command(schedule: Schedule, **given: Any) -> int:
     It waits for the foreground jobs, and leaves the background jobs to a detached process. If a job is due
     more often than once a minute, it stays until its minute ends.
 
-    The locks are real with --at too, so a coming slot that you run now is taken. --dry-run does not look at
-    pauses, `when`, `unless` or owed slots.
+    As process 1, as in a container, it waits for the background jobs too.
+
+    The locks are real with --at too. So where servers tick by the real clock, a time more than five minutes
+    ahead needs --dry-run or --force. --dry-run does not look at pauses, `when`, `unless` or owed slots.
 
     \b
     Examples:
@@ -139,6 +144,10 @@ class _Tick:
         self._memory = ServerMemory(schedule)
 
     def run(self) -> None:
+        if self._takes_coming_slots():
+            from cronlock.tick.trials import refuse_if_fleet_is_live
+
+            refuse_if_fleet_is_live(self._schedule, self._now)
         self._memory.follow(self._schedule)
         plan = self._forced_plan() if self._asked.force else self._scheduled_plan()
         if self._asked.dry_run:
@@ -149,6 +158,9 @@ class _Tick:
             self._carry_out(plan)
         if self._was_idle(plan):
             self._remember_idle_minutes()
+
+    def _takes_coming_slots(self) -> bool:
+        return self._clock.offset > _MOST_AHEAD and not (self._asked.dry_run or self._asked.force)
 
     def _scheduled_plan(self) -> Plan:
         # What was worked out by the real clock says nothing about another time, so --at checks every job.
@@ -193,7 +205,8 @@ class _Tick:
     def _carry_out(self, plan: Plan) -> None:
         from cronlock.tick.single import run_tick
 
-        wait = self._asked.wait
+        # When process 1 ends, the kernel kills all others.
+        wait = self._asked.wait or os.getpid() == 1
         run_tick(self._schedule, plan, self._clock, self._progress, self._stdout, self._memory, wait)
         if not plan.candidates:
             # The idle minutes depend on it, and the supervisor may have changed its file.

@@ -25,10 +25,10 @@ from cronlock.work.loop import work
 def command(schedule: Schedule, log_format: str | None, verbose: bool, as_json: bool) -> None:
     """Stay in the foreground and tick, without cron.
 
-    This is for containers and systemd. It reads the schedule again when the file changes, but a new backend
-    or namespace needs a restart. On SIGTERM it
+    This is for containers and systemd. It reads the schedule again when the file changes. On SIGTERM it
     starts nothing new, passes the signal to its jobs (except those with `on_shutdown: finish`), waits for
-    them, and ends with status 0.
+    them, and ends with status 0. If the file names another backend or namespace, it starts nothing new,
+    lets its jobs finish, and ends with status 2, so that it can be started again.
 
     It takes a changed file after about two seconds, and keeps the last good schedule if the new one has a new
     error. If it starts in the middle of a minute, it runs that minute's `on_one_server` jobs, so a quick

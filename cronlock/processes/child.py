@@ -8,10 +8,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
 
-from cronlock.processes.launch import Launch, Started, failure_to_start
+from cronlock.processes.launch import Announce, Launch, Started, failure_to_start
 from cronlock.processes.output import Output
 from cronlock.processes.session import live_groups, signal_session
-from cronlock.processes.watchdog import Watchdog
 
 _CHUNK = 65536
 # The most that a pipe can hold. What comes after it was written after the command ended.
@@ -29,18 +28,17 @@ _waited_for: set[int] = set()
 class Child:
     """A command, which starts as this is made. Any thread may signal it.
 
-    Without `output`, the command shares this process's streams.
+    Without `output`, the command shares this process's streams. `announce` is given its pid.
     """
 
     def __init__(
-        self, command: Sequence[str], launch: Launch, output: Output | None, watchdog: Watchdog | None
+        self, command: Sequence[str], launch: Launch, output: Output | None, announce: Announce
     ) -> None:
         self.timed_out = False
         self.failure_to_start: OSError | None = None
         # Once this is set, the command is no longer kept waiting for a reader that has stalled.
         self.must_finish = False
         self._output = output
-        self._watchdog = watchdog
         self._signalled = False
         self._terminated = False
         self._ended = False
@@ -50,11 +48,10 @@ class Child:
         self._kill_after = 0.0
         # The reading end of each pipe that is still open, and the name of the stream that it brings.
         self._pipes: dict[int, str] = {}
-        self._process, self._failure_pipe = self._start(command, launch)
+        self._process, self._failure_pipe = self._start(command, launch, announce)
         self.pid = self._process.pid
 
-    def _start(self, command: Sequence[str], launch: Launch) -> Started:
-        announce = self._watchdog.watch if self._watchdog else None
+    def _start(self, command: Sequence[str], launch: Launch, announce: Announce) -> Started:
         if not self._output:
             return launch.start(command, (None, None), announce)
         writing_ends: list[int] = []
@@ -90,7 +87,13 @@ class Child:
         elif time.monotonic() >= self._kill_at:  # The waiting thread may be asleep.
             self.send(signal.SIGKILL)
 
-    def wait(self, limit: float | None, kill_after: float, on_start: Callable[[int], None]) -> int:
+    def wait(
+        self,
+        limit: float | None,
+        kill_after: float,
+        on_start: Callable[[int], None],
+        on_end: Callable[[], None],
+    ) -> int:
         """Pass the output on until the command has ended. Death by signal N is status 128 + N."""
         self._time_is_up_at = time.monotonic() + (limit or inf)
         self._kill_after = kill_after
@@ -110,8 +113,7 @@ class Child:
             self._ended = True
             self.must_finish = True
             _waited_for.discard(self.pid)
-            if self._watchdog:
-                self._watchdog.forget(self.pid)
+            on_end()
             self._drain()
         return status if status >= 0 else 128 - status
 

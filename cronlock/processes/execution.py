@@ -1,21 +1,25 @@
 """The processes of one run, one after another, and the ways to end them early."""
 
 import errno
+import math
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cronlock.processes.child import Child
 from cronlock.processes.launch import Launch
+from cronlock.processes.live_copies import CopyNote
 from cronlock.processes.output import Output
-from cronlock.processes.watchdog import Watchdog
+from cronlock.processes.watchdog import Watchdogs
 from cronlock.schedule.job import Job
 from cronlock.text import duration, quoted
 
 _KILL_HOOK_AFTER = 2.0
-_WATCHDOG = Watchdog()
+_WATCHDOGS = Watchdogs()
+_OVERDUE = "its runner was held up until another copy could start"
 
 
 class Ending(NamedTuple):
@@ -41,8 +45,8 @@ class Execution:
     def __init__(self, job: Job, launch: Launch) -> None:
         self.job = job
         self.launch = launch
-        # Set while the run holds a lease: its processes must not outlive a runner that is killed.
-        self.ends_with_runner = False
+        # Whether the time given to `kill_at` came before the run had ended.
+        self.is_overdue = False
         self.halted_because: str | None = None
         # Whether the last process could not start for want of files, processes or memory.
         self.lacked_resources = False
@@ -50,12 +54,29 @@ class Execution:
         self._child: Child | None = None
         # Without it, a stop or a signal that comes while a process starts would reach nobody.
         self._start_lock = threading.Lock()
+        self._notes: Sequence[CopyNote] = ()
+        self._kill_at = math.inf
+        # The session of the present process, for as long as a watchdog knows of it.
+        self._watched: int | None = None
+        # Without it, a renewal could hand a watchdog a process that has just ended.
+        self._watch_lock = threading.Lock()
+
+    def keep_notes(self, notes: Sequence[CopyNote]) -> None:
+        """From now on its processes are noted there, and none starts beside another run's."""
+        self._notes = notes
+
+    def kill_at(self, instant: float) -> None:
+        """Has a watchdog kill the run at this time of `time.monotonic`, unless a later call moves it."""
+        with self._watch_lock:
+            self._halt_if_overdue()
+            if self._watched:
+                _WATCHDOGS.watch(self._watched, instant)
+            self._kill_at = instant
 
     def halt(self, reason: str) -> None:
         """Let the present process finish, but start no other."""
         with self._start_lock:
-            self.halted_because = self.halted_because or reason
-            self._halted.set()
+            self._note_halt(reason)
 
     def stop(self, reason: str, within: float = float("inf")) -> None:
         """SIGTERM now, and SIGKILL after the job's `kill_after`, or after `within` if that is sooner."""
@@ -87,27 +108,69 @@ class Execution:
         on_start: Callable[[int], None],
         is_hook: bool = False,
     ) -> Ending:
-        launch = self.launch._replace(env=self.launch.env | variables)
+        launch = self.launch._replace(env=self.launch.env | variables, is_under_lease=self._is_under_lease)
         limit = self.job.hook_timeout if is_hook else self.job.timeout
         kill_after = _KILL_HOOK_AFTER if is_hook else self.job.kill_after
         with self._start_lock:
+            self._halt_if_overdue()
+            self._halt_if_another_copy_runs()
             if self.halted_because:
                 return Ending(None, trouble=f"did not start: {self.halted_because}")
-            watchdog = _WATCHDOG if self.ends_with_runner else None
             try:
-                child = Child(command, launch, output, watchdog)
+                _WATCHDOGS.prepare(self._kill_at)
+                child = Child(command, launch, output, self._watch)
             except OSError as error:
+                self._forget()
                 return self._failed_start(error, command, launch)
             self._child = child
         if is_hook:
             child.must_finish = True
-        status = child.wait(limit, kill_after, on_start)
+        status = child.wait(limit, kill_after, on_start, self._forget)
         if child.failure_to_start:
             return self._failed_start(child.failure_to_start, command, launch)
         if child.timed_out and is_hook:
             return Ending(status, timed_out=True, trouble=f"took longer than {duration(limit or 0)}")
         # A job that timed out needs no such words. Its outcome has them: "timed out after 5m".
         return Ending(status, timed_out=child.timed_out)
+
+    @property
+    def _is_under_lease(self) -> bool:
+        return bool(self._notes) or self._kill_at < math.inf
+
+    def _watch(self, session: int) -> None:
+        for note in self._notes:
+            if note.lease.is_wanted:
+                note.write(session)
+        with self._watch_lock:
+            _WATCHDOGS.watch(session, self._kill_at)
+            self._watched = session
+            self._halt_if_overdue()
+        if self.is_overdue:
+            # This process was frozen while it started the command, and the watchdog's time is past.
+            os.killpg(session, signal.SIGKILL)
+
+    def _forget(self) -> None:
+        with self._watch_lock:
+            if self._watched:
+                _WATCHDOGS.forget(self._watched)
+            self._watched = None
+            self._halt_if_overdue()
+        for note in self._notes:
+            note.remove(note.lease.value)
+
+    def _halt_if_overdue(self) -> None:
+        if time.monotonic() >= self._kill_at and not self.halted_because:
+            self.is_overdue = True
+            self._note_halt(_OVERDUE)
+
+    def _halt_if_another_copy_runs(self) -> None:
+        """Between two of this run's processes, another run may have found the lease forgotten."""
+        if any(note.lease.is_wanted and note.other_copy() for note in self._notes):
+            self._note_halt("another copy has started on this machine")
+
+    def _note_halt(self, reason: str) -> None:
+        self.halted_because = self.halted_because or reason
+        self._halted.set()
 
     def _failed_start(self, error: OSError, command: Sequence[str], launch: Launch) -> Ending:
         """The ending of a command that could not start, with the status that a shell would give."""

@@ -36,20 +36,24 @@ class Launch(NamedTuple):
     keep_stdin: bool = False
     # Returns what to mask in their output. A run that prints nothing never works that out.
     secret_patterns: Callable[[], tuple[bytes, ...]] = tuple
+    # Whether a lease covers the command, so that it must not run unwatched even for a moment.
+    is_under_lease: bool = False
 
-    def start(self, command: Sequence[str], streams: Streams, announce: Announce | None) -> Started:
-        """Start the command in the cheapest way that can do what is needed.
+    def start(self, command: Sequence[str], streams: Streams, announce: Announce) -> Started:
+        """Start the command in the cheapest way that can do what is needed, and give `announce` its pid.
 
-        It does not begin until `announce` has been given its pid, and never if that fails.
+        Under a lease, it does not begin until that is done, and never if that fails.
         """
         if self.user:
             return self._start_through_program(command, streams, announce)
-        if not announce:
-            return Started(self._spawn(command, streams, cwd=self.cwd, env=self.env))
         is_shell_script = tuple(command[:-1]) == _SHELL
         if is_shell_script and not self.keep_stdin:
             return self._start_waiting_shell(command[-1], streams, announce)
-        return self._start_through_program(command, streams, announce)
+        if self.is_under_lease:
+            return self._start_through_program(command, streams, announce)
+        process = self._spawn(command, streams, cwd=self.cwd, env=self.env)
+        announce(process.pid)
+        return Started(process)
 
     def give_to_user(self, pipe: int) -> None:
         """Let the job's user open this pipe again, as `> /dev/stderr` does."""
@@ -69,9 +73,7 @@ class Launch(NamedTuple):
             os.close(writing)
         return Started(process)
 
-    def _start_through_program(
-        self, command: Sequence[str], streams: Streams, announce: Announce | None
-    ) -> Started:
+    def _start_through_program(self, command: Sequence[str], streams: Streams, announce: Announce) -> Started:
         """Start `programs/start_command.py`, announce its pid, and only then send it the command.
 
         The program starts with the runner's variables: the job's could make it load code as root.
@@ -97,8 +99,7 @@ class Launch(NamedTuple):
                 program = programs.command_line("start_command", str(request_reader), str(failure_writer))
                 process = self._spawn(program, streams, pass_fds=passed)
 
-            if announce:
-                announce(process.pid)
+            announce(process.pid)
             # If the program has been killed, its exit status will say so.
             with suppress(BrokenPipeError), open(request_writer, "wb", closefd=False) as pipe:
                 pipe.write(request)

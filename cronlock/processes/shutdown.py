@@ -18,6 +18,7 @@ class Shutdown:
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
         self.sigterms = 0
+        self._other_cause: str | None = None
         self._requested = threading.Event()
         self._listeners: set[Callable[[int], None]] = set()
         # A handler may interrupt code that holds a lock, so it only queues. This queue allows that.
@@ -28,6 +29,16 @@ class Shutdown:
                 signal.signal(number, self._handle)
         # Ctrl-Z would freeze the renewals but not the job. Not SIG_IGN, which jobs would inherit.
         signal.signal(signal.SIGTSTP, lambda *_: None)
+
+    @property
+    def cause(self) -> str | None:
+        """What the runner got that makes it start nothing more, if anything."""
+        return self.signal.name if self.signal else self._other_cause
+
+    def begin(self, cause: str) -> None:
+        """Nothing more starts, as after a signal. The jobs that run are left alone."""
+        self._other_cause = cause
+        self._requested.set()
 
     def wait(self, seconds: float) -> bool:
         """Sleep this long, or until a signal comes. True if one has come."""

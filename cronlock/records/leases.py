@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from typing import Literal
 
 from cronlock.backend.client import Backend
 from cronlock.backend.keys import decode, encode
@@ -28,15 +29,14 @@ class Lease:
         value: str,
         seconds: float,
         cap: float = math.inf,
-        name: str = "lease",
-        can_be_unlocked: bool = False,
+        kind: Literal["lease", "place", "heartbeat"] = "lease",
+        name: str | None = None,
     ) -> None:
         self.key = key
         self.value = value
         self.seconds = seconds
-        self.name = name
-        # Only a job's own lease can be taken away by `unlock`.
-        self.can_be_unlocked = can_be_unlocked
+        self.kind = kind
+        self.name = name or kind
         # When the last write that is known to have worked was sent. The store's expiry started no earlier.
         self.confirmed_at = time.monotonic()
         self.ends_at = self.confirmed_at + cap
@@ -100,7 +100,7 @@ def heartbeat_key(backend: Backend, run_id: str) -> str:
 
 def heartbeat(backend: Backend, run_id: str, seconds: float) -> Lease:
     """Returns a run's heartbeat. A run that has not ended, and whose heartbeat has, has died."""
-    return Lease(heartbeat_key(backend, run_id), encode({}), seconds, name="heartbeat")
+    return Lease(heartbeat_key(backend, run_id), encode({}), seconds, kind="heartbeat")
 
 
 def silent_among(backend: Backend, run_ids: Sequence[str]) -> set[str]:

@@ -14,8 +14,8 @@ from cronlock.stores import Write
 from cronlock.text import duration
 from cronlock.threads import in_thread
 
-# Shares of a lease. A job that must not outlive its lease gets SIGTERM after the first without a renewal,
-# and SIGKILL after the second too.
+# Shares of a lease. A job whose deadline is the end of its lease gets SIGTERM after the first without a
+# renewal, and SIGKILL after the second too.
 STOP_AFTER = 0.7
 KILL_WITHIN = 0.2
 _CHECK_EVERY = 0.1
@@ -25,8 +25,8 @@ _RETRY_AFTER = 0.25
 class Loss(NamedTuple):
     """How a lease was lost."""
 
-    # Only `lapsed` is not certain: a lease that has run out may yet be taken again.
-    kind: Literal["unlocked", "taken", "lapsed"]
+    # One that has `lapsed` may yet be taken again. When it is `overdue`, the run can no longer wait for that.
+    kind: Literal["unlocked", "taken", "lapsed", "overdue"]
     words: str
 
 
@@ -37,9 +37,11 @@ class Watch(NamedTuple):
     heartbeat: Lease
     # The heartbeat is among them if losing it matters to the run.
     leases: list[Lease]
-    stops_when_lost: bool
-    on_stop: Callable[[str], None]
-    on_lost: Callable[[Lease, Loss], None]
+    # Whether the run must be stopped now, because this lease has not been renewed.
+    is_out_of_time: Callable[[Lease], bool] = lambda lease: False
+    on_renewed: Callable[[], None] = lambda: None
+    on_stop: Callable[[str], None] = lambda reason: None
+    on_lost: Callable[[Lease, Loss], None] = lambda lease, loss: None
 
 
 class Renewer:
@@ -101,6 +103,9 @@ class Renewer:
         else:
             self._last_round = now
             self._failure = None
+        # A round that failed may have renewed some.
+        for watch in watches:
+            watch.on_renewed()
 
     def _next_round_at(self, watches: list[Watch]) -> float:
         def due_at(lease: Lease) -> float:
@@ -114,6 +119,9 @@ class Renewer:
         began = time.monotonic()
         try:
             self._write_leases({lease: lease.taking(lease.value) for lease in held})
+            # At once, because the requests that follow may hang until after the old deadlines.
+            for watch in watches:
+                watch.on_renewed()
         finally:
             # After the renewals: `unlock` leaves its order first and then removes the lease.
             self._bring_orders(watches)
@@ -166,7 +174,7 @@ class Renewer:
 
     def _obey_unlock(self, watch: Watch, revocation: str) -> None:
         for lease in watch.leases:
-            if lease.can_be_unlocked and lease.is_wanted:
+            if lease.kind == "lease" and lease.is_wanted:
                 watch.on_lost(lease, Loss("unlocked", revoked_by(revocation)))
                 self.backend.write([lease.give_up()])
 
@@ -175,16 +183,19 @@ class Renewer:
             self._report_lapse(watch)
 
     def _report_lapse(self, watch: Watch) -> None:
-        """Tells the run of the first of its leases that has gone too long without a renewal."""
-        share = STOP_AFTER if watch.stops_when_lost else 1
+        """Tells the run of each lease that has gone too long without a renewal."""
+        cause = self._failure or "the backend did not answer, or this process was held up"
         for lease in watch.leases:
-            longest_silence = lease.seconds * share
+            silence = time.monotonic() - lease.confirmed_at
             needs_renewal = lease.confirmed_at + lease.seconds < lease.ends_at
-            if needs_renewal and lease.confirmed_at + longest_silence < time.monotonic():
-                cause = self._failure or "the backend did not answer, or this process was held up"
-                words = f"it could not be renewed for {duration(longest_silence)} ({cause})"
-                watch.on_lost(lease, Loss("lapsed", words))
+            if not needs_renewal or silence <= lease.seconds * STOP_AFTER:
+                continue
+            words = f"it could not be renewed for {duration(silence)} ({cause})"
+            if watch.is_out_of_time(lease):
+                watch.on_lost(lease, Loss("overdue", words))
                 return
+            if silence > lease.seconds:
+                watch.on_lost(lease, Loss("lapsed", words))
 
 
 def _wanted_leases(watches: list[Watch]) -> dict[Lease, Watch]:

@@ -43,6 +43,13 @@ class Server(NamedTuple):
     # When it no longer counts. It equals `seen_at` once the server has signed off. `exec` leaves it as it is,
     # so it means nothing if `seen_at` is later.
     until: float | None = None
+    # Whether it has ever ticked with --at, and without. Older releases say neither.
+    has_tried: bool = False
+    has_ticked: bool = False
+
+    @property
+    def ticks_by_real_clock(self) -> bool:
+        return bool(self.schedule) and (self.has_ticked or not self.has_tried)
 
     def public(self) -> dict[str, object]:
         return {
@@ -67,7 +74,12 @@ def clock_ahead(store: Store) -> float | None:
 
 
 def announcing_server(
-    backend: Backend, schedule: Schedule | None, needs_restart: str | None, next_due: float | None
+    backend: Backend,
+    schedule: Schedule | None,
+    needs_restart: str | None,
+    next_due: float | None,
+    *,
+    is_trial: bool = False,
 ) -> Update:
     """Returns the update that enters this server in the list, and takes out those that have gone.
 
@@ -84,6 +96,7 @@ def announcing_server(
             "environment": schedule.environment,
             "needs_restart": needs_restart,
             "until": None if next_due is None else int(max(next_due, now) + _GRACE),
+            "has_tried" if is_trial else "has_ticked": True,
         }
     # A server whose clock is ahead must not drop the others.
     earliest_now = now - max(0, ahead or 0)

@@ -33,7 +33,7 @@ def is_own(path: str) -> bool:
 def read_state_file(path: str) -> str | None:
     with suppress(OSError, ValueError):
         if is_own(path):
-            with open(path, encoding="ascii") as file:
+            with open(path, encoding="utf-8") as file:
                 return file.read()
     return None
 

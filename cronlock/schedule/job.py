@@ -157,9 +157,10 @@ class Job(Section):
         "If the last copy still runs: `skip` this slot, `wait`, or `replace` the copy, which fails.",
     )
     on_lock_lost = key(
-        choice("continue", "stop"),
-        "continue",
-        "When a copy cannot renew its lease: `continue`, or `stop` before another copy can start.",
+        choice("stop_if_needed", "stop", "continue"),
+        "stop_if_needed",
+        "When a copy cannot renew its lease: `stop_if_needed` ends it just before another copy could start, "
+        "and `stop` before the lease runs out. With `continue`, another copy may run beside it.",
     )
 
     run_in_background = key(FLAG, False, "With true, `run` does not wait for the job.")

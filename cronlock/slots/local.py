@@ -13,7 +13,7 @@ class Local(NamedTuple):
     now: float
     # None asks for the fleet as a whole, as `status` and `why` do.
     server: str | None = None
-    # The signal that told this runner to stop.
+    # What told this runner to stop, such as a signal.
     stopped_by: str | None = None
     # Whether a slot's favourite server still has its head start.
     gives_head_start: bool = False

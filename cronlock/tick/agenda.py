@@ -124,7 +124,7 @@ class Agenda(Generic[Item]):
     def _take_due(self) -> list[Item]:
         entries = self._entries
         due = []
-        while entries and (entries[0].at <= self._clock.now() or self._shutdown.signal):
+        while entries and (entries[0].at <= self._clock.now() or self._shutdown.cause):
             due.append(heapq.heappop(entries))
         if not due and not self._threads:
             due = [each for each in entries if each.urgency == "unhurried"]

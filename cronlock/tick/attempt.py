@@ -1,6 +1,5 @@
 """One candidate that this server has decided to start, from its `when` to its last hook."""
 
-import math
 import re
 import signal
 import time
@@ -16,7 +15,7 @@ from cronlock.processes.execution import Execution
 from cronlock.processes.output import Output, Reader
 from cronlock.records.leases import Lease
 from cronlock.records.pauses import PAUSES_GOOD_FOR, Pauses, pause_of, read_pauses
-from cronlock.records.renewer import KILL_WITHIN, Loss, Watch
+from cronlock.records.renewer import Watch
 from cronlock.records.run import Outcome
 from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.schedule.for_run import job_for_run
@@ -31,6 +30,7 @@ from cronlock.tick.acquire import locks_for
 from cronlock.tick.acquire.locks import Locks, NotRun, Overtaken
 from cronlock.tick.connections import Connections
 from cronlock.tick.foreground import ForegroundChores, Release
+from cronlock.tick.lease_guard import LeaseGuard
 from cronlock.tick.listener import Process
 
 # What `exec` prints when it skips its command inside a job.
@@ -51,7 +51,7 @@ class Attempt:
         self._output: Output | None = None
         self._warned_of: set[str] = set()
         self._has_locks = False
-        # Whether a signal or a lost lease has ended it, so that a failure is no fault of the command's.
+        # Whether a signal has ended it, so that a failure is no fault of the command's.
         self._is_cut_short = False
         self._is_in_record = False
         self._held_for_hooks = ExitStack()
@@ -202,18 +202,20 @@ class Attempt:
 
         if not self._process.wrapped:
             self._open_output(storing)
-        watch = self._watch_for(locks, execution)
-        execution.ends_with_runner = bool(watch.leases)
+        guard = LeaseGuard(self.candidate, self._snapshot, run, locks, execution, self._warn_once)
+        guard.set_watchdog()
+        execution.keep_notes(locks.notes)
         self._has_locks = True
-        self._connections.renewer.watch(watch)
+        self._connections.renewer.watch(guard.watch)
         try:
             steps.perform(execution, run, self._output, started, self._warn)
         finally:
-            self._connections.renewer.forget(watch)
+            self._connections.renewer.forget(guard.watch)
         if run.pid is None and (execution.halted_because or execution.lacked_resources):
             self._check_that_it_may_start(self._snapshot.pauses)
             raise NotRun(Skip(self.candidate, Outcome.FAILED, run.reason or ""))
-        if run.outcome == Outcome.FAILED and self._is_cut_short and self._is_rerun_if_dead(locks):
+        is_cut_short = self._is_cut_short or guard.has_cut_it_short
+        if run.outcome == Outcome.FAILED and is_cut_short and guard.copy.is_rerun_if_dead:
             run.outcome = Outcome.DIED
         elif self._output and (skip := re.search(f"cronlock: (.*), {SKIPPED_INSIDE}", self._output.tail)):
             run.reason = run.reason or f"inside it, {skip[1]}"
@@ -226,20 +228,6 @@ class Attempt:
         # The output refers back to this attempt, and `run` hardly ever collects such cycles.
         self._cleanup.callback(setattr, self, "_output", None)
 
-    def _is_rerun_if_dead(self, locks: Locks) -> bool:
-        return bool(self._job.rerun_if_died) and locks.is_announced_first
-
-    def _watch_for(self, locks: Locks, execution: Execution) -> Watch:
-        """What the renewer is to keep up, and to do if it cannot."""
-        leases = locks.leases
-        stops_when_lost = self._job.on_lock_lost == "stop"
-        if self._is_rerun_if_dead(locks):
-            # Once the heartbeat has ended another server starts it again, so it must have stopped by then.
-            leases = [*leases, locks.heartbeat]
-            stops_when_lost = True
-        on_lost = partial(self._on_lost, execution, stops_when_lost)
-        return Watch(self.run.run_id, locks.heartbeat, leases, stops_when_lost, execution.stop, on_lost)
-
     def _on_signal(self, execution: Execution, number: int) -> None:
         is_first_sigterm = number == signal.SIGTERM and self._process.shutdown.sigterms == 1
         if self._job.on_shutdown == "finish" and self._has_locks and is_first_sigterm:
@@ -247,23 +235,6 @@ class Attempt:
         if not execution.halted_because:
             self._is_cut_short = True
         execution.forward_signal(number)
-
-    def _on_lost(self, execution: Execution, stops: bool, lease: Lease, loss: Loss) -> None:
-        reason = f"lost its {lease.name}: {loss.words}"
-        self.run.reason = reason
-        if loss.kind == "unlocked":
-            # A person took it away, and no rerun follows that.
-            stops = self._job.on_lock_lost == "stop"
-        elif stops and not execution.halted_because:
-            self._is_cut_short = True
-        # A lease that has only lapsed may yet be taken again. But it may also go to another copy in a moment.
-        is_certain = loss.kind != "lapsed"
-        if stops:
-            execution.stop(reason, math.inf if is_certain else lease.seconds * KILL_WITHIN)
-        elif is_certain:
-            execution.halt(reason)
-        consequence = "It is being stopped" if stops else "It goes on"
-        self._warn(f"{reason}. {consequence}", topic=f"{lease.name} {loss.kind}")
 
     # Afterwards
 
@@ -293,7 +264,7 @@ class Attempt:
     @contextmanager
     def _holding(self, lease: Lease, heartbeat: Lease) -> Iterator[None]:
         """The command has ended, so nothing has to be stopped if the lease is lost."""
-        watch = Watch(self.run.run_id, heartbeat, [lease], False, lambda _: None, lambda *_: None)
+        watch = Watch(self.run.run_id, heartbeat, [lease])
         self._connections.renewer.watch(watch)
         try:
             yield
@@ -341,9 +312,10 @@ class Attempt:
         except Exception as error:
             self._warn(f"{what} could not be started: {error!r}")
 
-    def _warn(self, message: str, status: int = 0, topic: str | None = None) -> None:
-        """Once for each topic."""
-        topic = topic or message
+    def _warn(self, message: str, status: int = 0) -> None:
+        self._warn_once(message, message, status)
+
+    def _warn_once(self, message: str, topic: str, status: int = 0) -> None:
         if topic not in self._warned_of:
             self._warned_of.add(topic)
             self._process.listener.warn(self._job.name, message, status)

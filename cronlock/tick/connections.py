@@ -223,7 +223,9 @@ class Connections:
         wrapped = self._process.wrapped
         next_due = _next_due([*due, *schedule.jobs])
         files = Entries()
-        updates = [announcing_server(backend, None if wrapped else schedule, self._needs_restart, next_due)]
+        ticks_for = None if wrapped else schedule
+        is_trial = bool(self._process.clock.offset)
+        updates = [announcing_server(backend, ticks_for, self._needs_restart, next_due, is_trial=is_trial)]
         if wrapped:
             updates.append(announcing_exec(backend, wrapped))
         elif schedule.path and any(job.needs_backend for job in due):

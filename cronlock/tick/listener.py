@@ -44,8 +44,7 @@ class Process(NamedTuple):
 
     def local(self) -> Local:
         """What this process knows at this moment, for `decide`."""
-        signal = self.shutdown.signal
-        return Local(self.clock.now(), server_name(), stopped_by=signal.name if signal else None)
+        return Local(self.clock.now(), server_name(), stopped_by=self.shutdown.cause)
 
 
 class WaitsLast(Listener):

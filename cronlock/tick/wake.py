@@ -255,7 +255,7 @@ class Waker:
                 self._agenda.add(check, self._process.clock.now() + POLL_EVERY / 5)
             elif check.candidate:
                 candidates.append(check.candidate)
-        if self._process.shutdown.signal or self._process.wrapped:
+        if self._process.shutdown.cause or self._process.wrapped:
             return Checklist(candidates, [])
         schedule = self._connections.schedule
         jobs = [schedule.find(check.job) for check in checks if check.job]
@@ -274,7 +274,7 @@ class Waker:
     def _should_await_backend(self, candidate: Candidate) -> bool:
         """Earlier slots may have used up the patience. This one still gets its own first seconds."""
         backend = self._connections.backend
-        if not backend.outage or not candidate.job.needs_backend or self._process.shutdown.signal:
+        if not backend.outage or not candidate.job.needs_backend or self._process.shutdown.cause:
             return False
         return self._process.clock.now() < candidate.start_at + backend.patience
 

@@ -16,7 +16,9 @@ _MOST_NAMES = 5
 
 
 class DueTimes:
-    def __init__(self, now: float, warn: Callable[[str], None]) -> None:
+    def __init__(self, now: float, warn: Callable[[str], None], *, can_trust_claims: bool = True) -> None:
+        """Without `can_trust_claims`, this minute's earlier slots may have run although none is claimed."""
+        self._can_trust_claims = can_trust_claims
         self._warn = warn
         self.next_second = int(now) + 1
         self._is_first = True
@@ -57,13 +59,15 @@ class DueTimes:
         """A restart across the top of a minute must not lose its slots. Only a claim can make that safe."""
         minute = tick_of(start - 1)
         candidates = due_slots([job for job in jobs if not job.timing.under_a_minute], minute, start)
-        lost = [each.job.name for each in candidates if not each.job.on_one_server and not each.job.catch_up]
+        safe = [each for each in candidates if each.job.on_one_server and self._can_trust_claims]
+        unsafe = [each for each in candidates if not (each.job.on_one_server and self._can_trust_claims)]
+        lost = [each.job.name for each in unsafe if not each.job.catch_up]
         if len(lost) > _MOST_NAMES:
             lost = [*lost[:_MOST_NAMES], f"{len(lost) - _MOST_NAMES} more"]
         if lost:
             self._warn(f"started after {iso(minute)}, so that slot of {listed(lost)} is not run")
         self._note_planned(minute, start)
-        return [candidate for candidate in candidates if candidate.job.on_one_server]
+        return safe
 
     def _was_planned(self, slot: int) -> bool:
         return any(slot in seconds for seconds in self._planned)

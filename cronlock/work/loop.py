@@ -4,9 +4,10 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 
 from cronlock.backend.client import Backend
-from cronlock.errors import CronlockError
+from cronlock.errors import CronlockError, Invalid
 from cronlock.processes.shutdown import Shutdown
 from cronlock.records.servers import signing_off
 from cronlock.records.state_files import undelivered_folder
@@ -16,19 +17,31 @@ from cronlock.tick.plan import Clock, Plan, jobs_to_check
 from cronlock.tick.runner import Runner
 from cronlock.tracking.memory import ServerMemory
 from cronlock.work.due_times import DueTimes
+from cronlock.work.last_backend import last_used_another, note_in_use
 from cronlock.work.reloader import Reloader
+
+_LOOK_AGAIN_AFTER = 0.25
 
 
 def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener, stdout: int) -> None:
-    """Until a signal comes."""
+    """Until a signal comes. It ends with `Invalid` if the file names another backend or namespace."""
     shutdown = Shutdown()
-    due_times = DueTimes(time.time(), lambda message: listener.warn(None, message))
+    warn = partial(listener.warn, None)
+    due_times = DueTimes(time.time(), warn, can_trust_claims=not last_used_another(schedule))
+    note_in_use(schedule)
     reloader = Reloader(schedule, reload, listener)
     runner = Runner(schedule, Process(Clock(), listener, shutdown, stdout, stays=True))
     memory = runner.connections.memory
     followed = None
-    while not shutdown.signal:
+    while not shutdown.cause:
         time.sleep(min(1, max(0, due_times.next_second - time.time())))
+        if reloader.moved:
+            warn(f"the file names another {reloader.moved}, so nothing more is started")
+            shutdown.begin(f"a file with another {reloader.moved}")
+            break
+        if reloader.may_be_moving():
+            shutdown.wait(_LOOK_AGAIN_AFTER)
+            continue
         schedule = reloader.schedule
         now = time.time()
         plan = due_times.plan(schedule.jobs, now)
@@ -39,7 +52,7 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
             runner.connections.follow(schedule, reloader.needs_restart)
         if plan.is_tick:
             plan = _for_new_minute(plan, schedule, memory, now)
-        if shutdown.signal:
+        if shutdown.cause:
             break
         if has_changed:
             runner.start(plan._replace(is_tick=True))
@@ -49,6 +62,10 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
             runner.hear_requests()
     runner.finish()
     _sign_off(runner.connections.backend)
+    if reloader.moved:
+        raise Invalid(
+            f"`work` has ended, because its {reloader.moved} changed. Start it again to use the new one"
+        )
 
 
 def _for_new_minute(plan: Plan, schedule: Schedule, memory: ServerMemory, now: float) -> Plan:

@@ -12,7 +12,7 @@ from cronlock.errors import CronlockError
 from cronlock.idle import Files, matching_paths, read_if_present
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store
-from cronlock.text import count, listed
+from cronlock.text import count
 from cronlock.threads import in_thread
 from cronlock.tick.listener import Listener
 
@@ -21,7 +21,6 @@ _READ_EVERY = 0.5
 _READS_UNCHANGED = 4
 # A broken schedule may be cured by a file that is not watched yet, such as a new env_file.
 _RETRY_EVERY = 60
-_FIXED = ["backend", "namespace", "backend_timeout"]
 
 
 class Reloader:
@@ -29,18 +28,36 @@ class Reloader:
         self._reload = reload
         self._listener = listener
         self.schedule = schedule
-        # The settings that have changed in the file, and that only a restart can follow.
+        # "backend" or "namespace", once the file has settled on another one.
+        self.moved: str | None = None
+        # The setting that has changed in the file, and that only a restart can follow.
         self.needs_restart: str | None = None
+        # The files as `may_be_moving` last found them, and whether they named another backend or namespace.
+        self._last_seen: Files = dict(schedule.sources)
+        self._named_another = False
         # The files as they were at the last try, and when to try them again although they are unchanged.
         self._tried: Files = {}
         self._retry_at = math.inf
         self._adopt(schedule, "ticking for")
         in_thread(self._watch)
 
+    def may_be_moving(self) -> bool:
+        """Whether the file names another backend or namespace right now, although it may be half written.
+
+        A second `work` can start on it at once, and the two would share no lock.
+        """
+        contents = self._contents()
+        if contents != self._last_seen:
+            self._last_seen = contents
+            self._named_another = False
+            with suppress(Exception):  # The thread reports what is wrong with it.
+                self._named_another = bool(_what_has_moved(self.schedule, self._reload()))
+        return self._named_another and not _is_open_for_writing(contents)
+
     def _watch(self) -> None:
         previous: Files = dict(self.schedule.sources)
         unchanged_for = 0
-        while True:
+        while not self.moved:
             time.sleep(_READ_EVERY)
             contents = self._contents()
             unchanged_for = unchanged_for + 1 if contents == previous else 0
@@ -51,40 +68,39 @@ class Reloader:
 
     def _try(self, contents: Files) -> None:
         try:
-            new = self._reload_without_new_errors()
+            new = self._reload()
             if any(contents.get(path, data) != data for path, data in new.sources.items()):
                 return  # It has changed again since it was last read.
-            self._adopt(new, "reloaded")
+            self.moved = _what_has_moved(self.schedule, new)
+            if not self.moved:
+                self._refuse_new_errors(new)
+                self._adopt(new, "reloaded")
         except Exception as error:
             self._listener.warn(None, f"{error}\nThe last good schedule stays in force")
             self._tried = contents
             self._retry_at = time.monotonic() + _RETRY_EVERY
 
-    def _reload_without_new_errors(self) -> Schedule:
-        new = self._reload()
+    def _refuse_new_errors(self, new: Schedule) -> None:
         old = self.schedule
         # A job that was broken before is no reason to hold back the others' changes.
         if new.broken_names - old.broken_names or len(new.problems) > len(old.problems):
             raise CronlockError("\n".join(new.problems))
-        return new
 
     def _adopt(self, schedule: Schedule, verb: str) -> None:
         # Checks the URL, and imports the driver before a slot has to wait for it.
         open_store(schedule.backend)
-        # Servers that followed one by one would not share their locks meanwhile, and would run slots twice.
-        changed = [name for name in _FIXED if getattr(schedule, name) != getattr(self.schedule, name)]
-        for name in changed:
-            setattr(schedule, name, getattr(self.schedule, name))
-        self.needs_restart = listed(changed) if changed else None
+        has_new_timeout = schedule.backend_timeout != self.schedule.backend_timeout
+        self.needs_restart = "backend_timeout" if has_new_timeout else None
+        schedule.backend_timeout = self.schedule.backend_timeout
         self.schedule = schedule
         self._tried = dict(schedule.sources)
         self._retry_at = math.inf
         for message in [*schedule.problems, f"{verb} {schedule.path}: {count(len(schedule.jobs), 'job')}"]:
             self._listener.warn(None, message)
-        if changed:
+        if self.needs_restart:
             self._listener.warn(
                 None,
-                f"the {listed(changed)} has changed, and `work` needs a restart to use the new one",
+                f"the {self.needs_restart} has changed, and `work` needs a restart to use the new one",
             )
 
     def _contents(self) -> Files:
@@ -95,6 +111,14 @@ class Reloader:
                 contents[path] = read_if_present(path)
         known = self.schedule.sources
         return {path: data for path, data in contents.items() if data is not None or path in known}
+
+
+def _what_has_moved(old: Schedule, new: Schedule) -> str | None:
+    if new.problems and not new.jobs:
+        return None  # It is only broken: no other `work` could run anything from it.
+    if new.backend != old.backend:
+        return "backend"
+    return "namespace" if new.namespace != old.namespace else None
 
 
 def _matching(pattern: str) -> list[str]:

@@ -192,13 +192,30 @@ def test_it_keeps_nothing_of_the_runs_that_have_ended(redis_fleet, moved_clock):
     assert min(kib[late]) < max(kib[early]) * 1.15
 
 
-def test_it_keeps_its_backend_and_says_that_it_needs_a_restart(site):
+@pytest.mark.parametrize("setting", ["backend", "namespace"])
+def test_with_another_backend_or_namespace_it_starts_nothing_more_and_ends(site, setting):
+    jobs = [each_second(), each_second("long", HOLD, without_overlapping=True), job("minutely")]
+    site.write(*jobs, defaults={"on_one_server": True})
+    old = start(site)
+    wait_until(lambda: {run.job for run in site.runs()} == {"job", "long", "minutely"}, "all to start")
+    other = {"backend": f"file://{site.root}/elsewhere", "namespace": "other"}[setting]
+    site.write(jobs[0], jobs[2], defaults={"on_one_server": True}, **{setting: other})
+    start(site)
+    wait_until(lambda: f"names another {setting}" in old.err, "the message")
+    wait_for_more(site, "job", 1)
+    assert old.poll() is None
+    site.let_go()
+    assert old.finish().status == 2
+    assert "failed" not in old.finish().outcomes
+    assert set(Counter((run.job, run.slot) for run in site.runs()).values()) == {1}
+
+
+def test_it_keeps_its_backend_timeout_and_says_that_it_needs_a_restart(site):
     site.write(each_second(on_one_server=True))
     worker = start(site)
-    site.write(each_second("new", on_one_server=True), backend=f"file://{site.root}/elsewhere")
+    site.write(each_second("new", on_one_server=True), backend_timeout="3s")
     wait_for_more(site, "new", 1)
-    assert "the backend has changed, and `work` needs a restart" in worker.err
-    assert not (site.root / "elsewhere").exists()
+    assert "the backend_timeout has changed, and `work` needs a restart" in worker.err
     status = ["status", "--backend", site.settings["backend"]]
     wait_until(lambda: "on a needs a restart" in site.cronlock(*status).out, "the warning in status")
 

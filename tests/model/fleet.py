@@ -265,6 +265,8 @@ class Fleet:
         # By job and slot.
         self.claims, self.refusals = defaultdict(list), defaultdict(list)
         self.data_lost_at = []
+        # Each command and `when`, by the number of its session less one.
+        self.sessions = []
         self._claimed = {}
 
     def prepare(self):

@@ -94,20 +94,42 @@ def _never_before_its_needs(truth, job, command, earlier):
 
 
 def _never_more_holders_than_places(truth, job, command, earlier):
-    """A job's lease is a pool of one. Whoever was out of touch may have lost its place without knowing."""
-    holders = [
-        truth.fleet.job(other.job)
-        for other in [*earlier, command]
-        if other.ends_at > command.began_at
-        and not other.process.was_absent(other.began_at - LEASE, command.began_at)
-        and not any(other.began_at - MOMENT < lost < command.began_at for lost in truth.fleet.data_lost_at)
-    ]
+    """A job's lease is a pool of one."""
+    running = [other for other in earlier if other.ends_at > command.began_at]
     promise = "never more holders than places"
     if job.has_lease:
-        require(holders.count(job) <= 1, promise, job.name, command.slot)
+        copies = [other for other in running if other.job == job.name]
+        require(all(_may_overlap(truth, other, command) for other in copies), promise, job.name, command.slot)
     if job.pool:
-        in_pool = sum(holder.pool == job.pool for holder in holders)
-        require(in_pool <= command.process.file.places, promise, job.name, command.slot)
+        places = command.process.file.places
+        holders = [other for other in running if truth.fleet.job(other.job).pool == job.pool]
+        certain = [other for other in holders if not _may_have_lost_its_place(truth, other, command)]
+        require(len(certain) < places, promise, job.name, command.slot)
+
+
+def _may_overlap(truth, first, second):
+    """By faults.md: "The backend forgets", "A server's clock is off" and the servers of another release."""
+    if "claims only" in (first.process.server.kind, second.process.server.kind):
+        return _was_out_of_touch(first, second) or _was_out_of_touch(second, second)
+    if first.process.disk.name == second.process.disk.name:
+        return False
+    clocks_differ = first.process.clock_ahead != second.process.clock_ahead
+    return _was_forgotten(truth, first, second) or (clocks_differ and _was_out_of_touch(first, second))
+
+
+def _may_have_lost_its_place(truth, holder, newcomer):
+    """By faults.md: "The backend forgets", and "In a larger pool, a job that has lost its place goes on"."""
+    was_larger = any(file.places > 1 for file in truth.files(holder.process.started_at, newcomer.began_at))
+    was_away = _was_out_of_touch(holder, newcomer) or _was_out_of_touch(newcomer, newcomer)
+    return _was_forgotten(truth, holder, newcomer) or (was_larger and was_away)
+
+
+def _was_out_of_touch(command, until):
+    return command.process.was_absent(command.began_at - LEASE, until.began_at)
+
+
+def _was_forgotten(truth, first, second):
+    return any(first.began_at - MOMENT < lost < second.began_at for lost in truth.fleet.data_lost_at)
 
 
 def _never_while_paused(truth, job, command):

@@ -4,6 +4,7 @@ Time, threads, signals, the store, child processes, receivers and the standard s
 """
 
 import glob
+import math
 import os
 import pkgutil
 import queue
@@ -21,7 +22,7 @@ import pytest
 
 from cronlock import idle, stores
 from cronlock.alerts import receivers
-from cronlock.processes import child, detach, output, steps, streams
+from cronlock.processes import child, detach, execution, output, session, steps, streams
 from cronlock.records.run import Run
 from cronlock.schedule import load
 from tests.model import simulation
@@ -43,27 +44,63 @@ _PACKAGES = [
     "work",
 ]
 _OTHERS = ["idle", "text", "threads", "schedule.load"]
-_OTHERS += ["processes.execution", "processes.shutdown", "processes.steps", "commands"]
+_OTHERS += [
+    "processes.execution",
+    "processes.live_copies",
+    "processes.shutdown",
+    "processes.steps",
+    "commands",
+]
 
 
 class Child:
     must_finish = timed_out = False
     failure_to_start = None
 
-    def __init__(self, command, launch, *_):
+    def __init__(self, command, launch, output, announce):
         env, fleet = launch.env, Fleet.current
         job, slot = env["CRONLOCK_JOB"], instant_of(env["CRONLOCK_SLOT"])
         is_when = command[-1] == "when"
         self._command = fleet.ask(job, slot) if is_when else fleet.begin(job, slot, env["CRONLOCK_TRIGGER"])
+        fleet.sessions.append(self._command)
+        announce(len(fleet.sessions))
 
-    def wait(self, limit, kill_after, on_start):
+    def wait(self, limit, kill_after, on_start, on_end):
         on_start(1)
-        return self._command.wait()
+        status = self._command.wait()
+        on_end()
+        return status
 
     def terminate(self, _):
         self._command.kill()
 
     send = terminate
+
+
+class Watchdogs:
+    """They are processes of their own, so they keep a deadline while the runner is frozen."""
+
+    def __init__(self):
+        self._deadlines = {}
+
+    def prepare(self, kill_at):
+        pass
+
+    def watch(self, session, kill_at):
+        def kill():
+            if self._deadlines.get(session) == kill_at:
+                _command_of(session).kill()
+
+        if kill_at < math.inf and kill_at != self._deadlines.get(session):
+            Fleet.current.simulation.at(kill_at, kill)
+        self._deadlines[session] = kill_at
+
+    def forget(self, session):
+        del self._deadlines[session]
+
+
+def _command_of(session):
+    return Fleet.current.sessions[session - 1]
 
 
 def _open_store(url, *_):
@@ -102,6 +139,8 @@ _STAND_INS = [
     (queue.SimpleQueue, simulation.SimpleQueue),
     (stores.open_store, _open_store),
     (child.Child, Child),
+    (session.start_of, str),
+    (session.is_alive, lambda number, _: _command_of(number).is_running),
     (receivers.send, lambda alert, message, *_: Fleet.current.receive(alert.command[-1], message.public())),
     (steps.open_output, _no_output),
     (output.discarded_output, _no_output),
@@ -140,6 +179,8 @@ def simulated(fleet):
         for replacement in replacements:
             patch.setattr(*replacement)
         patch.setattr("cronlock.commands.work.gc", SimpleNamespace(freeze=_nothing, set_threshold=_nothing))
+        patch.setattr(execution, "_WATCHDOGS", Watchdogs())
+        patch.setattr(os, "killpg", lambda number, _: _command_of(number).kill())
         patch.setattr(os, "urandom", fleet.random.randbytes)
         patch.setattr(os, "getpid", lambda: 1)
         patch.setattr(os, "isatty", lambda _: False)

@@ -29,7 +29,10 @@ START = "jobs:\n- name: a\n  command: x\n"
         ("timeout: 0s", "timeout '0s': too short"),
         ("without_overlapping: 0", "without_overlapping '0': expected true, false, a number of minutes"),
         ("retries: -1", "retries '-1': expected a whole number"),
-        ("on_lock_lost: stpo", "on_lock_lost 'stpo': expected continue or stop. Did you mean 'stop'?"),
+        (
+            "on_lock_lost: stpo",
+            "on_lock_lost 'stpo': expected stop_if_needed, stop or continue. Did you mean 'stop'?",
+        ),
         ("timezone: Tokyo", "timezone 'Tokyo': not a known time zone. Did you mean 'Asia/Tokyo'?"),
         ("hosts: []", "hosts: the list is empty"),
         ("user: [a]", "user: expected one value, not a list"),

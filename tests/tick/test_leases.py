@@ -29,15 +29,13 @@ def test_run_returns_at_once_and_the_lease_lasts_as_long_as_the_background_job(r
 
 
 @pytest.mark.parametrize("command", [HOLD, ["sh", "-c", HOLD]], ids=["text", "list"])
-def test_killing_the_supervisor_ends_its_leased_jobs_only(site, command):
+def test_killing_the_supervisor_ends_its_jobs(site, command):
     leased = [job(f"leased {n}", command, without_overlapping=True) for n in range(3)]
     site.write(*leased, job("free", command), defaults={"run_in_background": True})
     site.tick()
     pids = {run.job: run.pid for run in site.wait_for_runs(4)}
-    free = pids.pop("free")
-    os.kill(parent_of(free), signal.SIGKILL)
-    wait_until(lambda: not any(map(is_alive, pids.values())), "the leased jobs to end")
-    assert is_alive(free)
+    os.kill(parent_of(pids["free"]), signal.SIGKILL)
+    wait_until(lambda: not any(map(is_alive, pids.values())), "the jobs to end")
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
@@ -104,7 +102,8 @@ def test_a_watchdog_that_was_killed_is_replaced(site):
     site.write(job("first", HOLD), job("second", HOLD), defaults={"without_overlapping": True})
     runner = site.start_tick()
     [first] = site.wait_for_runs(1)
-    [watchdog] = [pid for pid in site.descendants() if os.path.realpath(f"/proc/{pid}/cwd") == "/"]
+    in_root = [pid for pid in site.descendants() if os.path.realpath(f"/proc/{pid}/cwd") == "/"]
+    [watchdog] = [pid for pid in in_root if os.getsid(pid) == pid]
     os.kill(watchdog, signal.SIGKILL)
     wait_until(lambda: not is_alive(watchdog), "the watchdog to end")
     site.let_go(first)
@@ -162,7 +161,7 @@ def test_a_holder_that_is_cut_off_for_a_whole_lease_says_so_and_takes_it_again_a
     redis_fleet, proxy_to
 ):
     proxy = proxy_to(redis_fleet.server)
-    redis_fleet.write(job(command=HOLD, without_overlapping=True), lease="3s")
+    redis_fleet.write(job(command=HOLD, without_overlapping=True, on_lock_lost="continue"), lease="3s")
     runner = redis_fleet.start_tick(0, "--backend", proxy.url)
     redis_fleet.wait_for_runs(1)
     proxy.stall()
@@ -173,7 +172,7 @@ def test_a_holder_that_is_cut_off_for_a_whole_lease_says_so_and_takes_it_again_a
 
 def test_a_job_that_should_continue_still_starts_after_an_outage_during_its_before(redis_fleet, proxy_to):
     site, proxy = redis_fleet, proxy_to(redis_fleet.server)
-    site.write(job(before=HOLD, without_overlapping=True), lease="3s")
+    site.write(job(before=HOLD, without_overlapping=True, on_lock_lost="continue"), lease="3s")
     runner = site.start_tick(0, "--backend", proxy.url)
     site.wait_for_runs(1)
     proxy.stall()

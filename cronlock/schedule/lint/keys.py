@@ -87,7 +87,8 @@ class KeyChecks:
             is_set = getattr(job, key) != Job.keys()[key].default
             # A default is there for the jobs that can use it, and is no mistake in the others.
             is_for_other_jobs = key not in job.own_keys and required in self._keys_in_use
-            if is_set and not getattr(job, required) and not is_for_other_jobs:
+            is_for_its_place = key == "on_lock_lost" and job.pool
+            if is_set and not getattr(job, required) and not (is_for_other_jobs or is_for_its_place):
                 yield key, f"it does nothing without '{required}'"
 
     def _unheard_alerts(self, job: Job) -> Warnings:

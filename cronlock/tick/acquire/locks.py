@@ -4,8 +4,9 @@ import time
 
 from cronlock.backend.client import Update
 from cronlock.errors import CronlockError
+from cronlock.processes.live_copies import CopyNote
 from cronlock.records.holder import Holder
-from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, heartbeat, lease_key_here
+from cronlock.records.leases import RENEWALS_PER_LEASE, Lease, heartbeat, lease_key_here, revocation_key
 from cronlock.records.pools import pool_keys, queue_update
 from cronlock.records.run import Outcome, Run
 from cronlock.slots.decide.reasons import behind_copy, copy_gives_way, is_rival_for_slot
@@ -49,6 +50,7 @@ class Locks:
         self.job_lease = self._lease_of_job(snapshot)
         self._place, self._leaving_the_queue = self._place_in_pool(start.place, snapshot)
         self.heartbeat = heartbeat(self._backend, run.run_id, snapshot.schedule.lease)
+        self.notes = [CopyNote(snapshot.schedule.backend, lease) for lease in self.leases]
         # What this server may hold: after an error, there is no telling.
         self._asked_for: list[Lease] = []
 
@@ -85,7 +87,7 @@ class Locks:
             return None
         key = lease_key_here(self._backend, job)
         seconds = snapshot.schedule.lease
-        return Lease(key, self._holder.encoded(), seconds, job.without_overlapping, can_be_unlocked=True)
+        return Lease(key, self._holder.encoded(), seconds, job.without_overlapping)
 
     def _place_in_pool(self, number: int | None, snapshot: Snapshot) -> tuple[Lease | None, Update | None]:
         """The place, and the update that takes the job out of the pool's queue."""
@@ -94,11 +96,14 @@ class Locks:
             return None, None
         queue, *places = pool_keys(self._backend, job.pool, snapshot.schedule.pools[job.pool])
         value = self._holder._replace(job=job.id).encoded()
-        place = Lease(places[number], value, snapshot.schedule.lease, name=f"place in {job.pool}")
+        name = f"place in {job.pool}"
+        place = Lease(places[number], value, snapshot.schedule.lease, kind="place", name=name)
         return place, queue_update(queue, {}, {job.id})
 
     def _take_in_order(self, locks: list[Lease]) -> None:
         """Each only after the one before it. It never waits for one while it holds another."""
+        for note in self.notes:
+            self._put_back_if_forgotten(note)
         self._asked_for = list(locks)
         # The store writes the second of a pair only if it wrote the first, which saves a request.
         pair = locks[:2]
@@ -114,6 +119,19 @@ class Locks:
         if self._leaving_the_queue:
             # Its next slot joins at the back, or a busy job could keep the pool.
             self._backend.update(self._leaving_the_queue)
+
+    def _put_back_if_forgotten(self, note: CopyNote) -> None:
+        """Gives a copy that is alive on this machine its lease back. This run then finds it taken."""
+        copy = note.other_copy()
+        if copy is None:
+            return
+        theirs = Lease(note.lease.key, copy.holder, note.lease.seconds)
+        revocation = revocation_key(self._backend, Holder.decoded(copy.holder).run_id)
+        if note.lease.kind == "lease" and self._backend.read(revocation) != [None]:
+            note.remove(copy.holder)  # `unlock` has allowed a copy beside it.
+        elif self._backend.write([theirs.taking()])[0] and note.other_copy() != copy:
+            # It ended just then, and had released the lease itself.
+            self._backend.write([theirs.give_up()])
 
     def _after_refusal(self, lock: Lease) -> None:
         """Takes it after all if it is free by now, or is this run's own after a lost reply."""

@@ -247,17 +247,40 @@ def test_an_outage_excuses_only_the_ticks_that_had_to_give_up(story, seconds, ex
 
 
 @pytest.mark.parametrize(
-    ("frozen", "seconds", "ticks_later", "cause"),
-    [(1, 6, 5, "frozen"), (2, 6, 5, None), (1, 1, 2, None), (1, 6, 1, None), (1, 6, 10, None)],
-    ids=["its holder", "another process", "too briefly", "too early", "too late"],
+    ("effect", "facts", "cause"),
+    [("frozen", {"pid": 1}, None), ("unreachable", {}, None), ("unreachable", {"forgets": 1}, "unreachable")],
 )
-def test_a_freeze_excuses_an_overlap_only_if_it_freed_that_lease(story, frozen, seconds, ticks_later, cause):
+def test_only_a_store_that_forgets_excuses_an_overlap(story, effect, facts, cause):
     held = story.start(LONG)
-    story.fault("frozen", seconds, pid=frozen)
-    story.next_tick(ticks_later)
+    story.fault(effect, 6, **facts)
+    story.next_tick(5)
     story.run(LONG, parent=2)
     story.end(held)
-    assert story.findings([LONG]) == [("overlapped", LONG, ticks_later, cause)]
+    story.next_tick()
+    assert [each for each in story.findings([LONG]) if each[0] != "lost"] == [("overlapped", LONG, 5, cause)]
+
+
+def test_an_overlap_counts_although_the_first_copy_was_killed_and_left_no_mark(story):
+    story.start("bill", parent=2)
+    story.fault("frozen", 6, pid=2)
+    second = story.start("bill", parent=3)
+    story.end(second, "!")
+    story.end(second)
+    assert ("overlapped", "bill", 0, None) in story.owed_findings(bill={})
+
+
+@pytest.mark.parametrize(
+    ("keys", "period", "must_live"),
+    [({}, 2, True), ({"without_overlapping": True}, 60, True), ({"without_overlapping": True}, 2, False)],
+)
+def test_a_copy_may_be_stopped_only_at_its_deadline(story, keys, period, must_live):
+    story.edit(bill=period)
+    copy = story.start("bill", parent=2)
+    story.fault("unreachable", 6)
+    story.end(copy, "x")
+    story.next_tick()
+    [unfinished] = story.verdicts(bill=keys).owed.findings
+    assert (unfinished.cause is None) == must_live
 
 
 @pytest.mark.parametrize(("forgets", "cause"), [(0, None), (math.inf, "unreachable")])
@@ -333,17 +356,17 @@ def test_a_copy_that_was_stopped_without_a_fault_is_counted(story):
 
 
 @pytest.mark.parametrize(
-    ("effect", "victim", "cause"),
-    [("frozen", {"pid": 2}, "frozen"), ("killed", {"pid": 2}, None), ("unreachable", {}, None)],
+    ("effect", "victim"),
+    [("frozen", {"pid": 2}), ("killed", {"pid": 2}), ("unreachable", {})],
 )
-def test_a_rerun_may_overlap_the_first_copy_only_if_that_was_frozen(story, effect, victim, cause):
+def test_a_rerun_may_never_overlap_the_first_copy(story, effect, victim):
     first = story.start("bill", parent=2)
     story.fault(effect, 6, **victim)
     story.run("bill", parent=3)
     story.end(first, "x")
     assert story.owed_findings(bill={}) == [
         ("begun again", "bill", 0, effect),
-        ("overlapped", "bill", 0, cause),
+        ("overlapped", "bill", 0, None),
     ]
 
 
@@ -363,7 +386,7 @@ def test_a_start_is_early_until_all_that_it_needs_has_ended_for_that_slot(story)
     [
         ({"size": 3}, None, []),
         ({"size": 2}, None, [None]),
-        ({"size": 2}, 2, ["frozen"]),
+        ({"size": 2}, 2, [None]),
         ({"size": 1}, 2, [None, None]),
         ({"size": 2, "scope": "server"}, None, []),
         ({"size": 1, "scope": "server"}, None, [None]),

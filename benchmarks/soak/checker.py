@@ -9,14 +9,17 @@ Lost:
 - The victim may have held this job's lease, and the tick began before that lease could have run out. It may
   have if it ran the job in the fault's tick, or was interrupted as above.
 - The store had been away from every server for about 5 s during the tick.
+- The holder was frozen or cut off for a good part of a lease, and its lease had not yet run out.
+Unfinished:
+- Its parent was killed, or was frozen or cut off until the copy's deadline.
 Overlapped:
-- The earlier copy's parent had been frozen or cut off for so long that its lease could run out, or the store
-  had just forgotten leases. That copy is then without a lease, so its later overlaps have the same cause.
+- The store had just forgotten leases (faults.md, "The backend forgets").
 Doubled:
 - The store forgot writes during the slot's tick.
 """
 
 from collections import Counter, defaultdict
+from itertools import pairwise
 
 from benchmarks.soak.evidence import LATE_EXPIRY, PATIENCE, RECONNECTING, Finding, Verdict, lane_of
 
@@ -24,7 +27,9 @@ from benchmarks.soak.evidence import LATE_EXPIRY, PATIENCE, RECONNECTING, Findin
 def check(evidence):
     jobs = set(evidence.jobs)
     copies = [copy for copy in evidence.copies if copy.job in jobs]
-    return _Check(evidence.jobs, evidence.lease, evidence.ticks, evidence.faults, copies).verdict()
+    return _Check(
+        evidence.jobs, evidence.lease, evidence.ticks, evidence.faults, copies, evidence.reach
+    ).verdict()
 
 
 def _takes_turns(job):
@@ -32,7 +37,8 @@ def _takes_turns(job):
 
 
 class _Check:
-    def __init__(self, jobs, lease, ticks, faults, copies):
+    def __init__(self, jobs, lease, ticks, faults, copies, reach):
+        self._reach = reach
         self._places = {job: place for place, job in enumerate(jobs)}
         self._lease, self._ticks, self._faults, self._copies = lease, ticks, faults, copies
         self._by_job, self._by_slot = defaultdict(list), defaultdict(list)
@@ -43,7 +49,7 @@ class _Check:
         self._charged = Counter()
 
     def verdict(self):
-        self._end_killed_copies([fault for fault in self._faults if fault.effect == "killed"])
+        self._end_killed_copies()
         self._find_doubled()
         self._find_lost()
         self._find_overlapped()
@@ -56,12 +62,20 @@ class _Check:
         self._charged[account] += 1
         return self._charged[account] <= limit
 
-    def _end_killed_copies(self, kills):
+    def _end_killed_copies(self):
         for copy in (copy for copy in self._copies if copy.end is None):
-            kill = next((fault for fault in kills if fault.hit(copy)), None)
+            kill = next((fault for fault in self._reach if self._ended(fault, copy)), None)
             copy.end = max(copy.start, kill.span.first_byte if kill else 0)
             if not kill:
                 self._found("unfinished", copy.job, copy.slot, None)
+
+    def _ended(self, fault, copy):
+        if fault.effect == "killed":
+            return fault.hit(copy)
+        # Its deadline came, unless it had vanished before.
+        later = (each for each in self._by_job[copy.job] if each.start > copy.start)
+        was_replaced = any(each.start < fault.span.first_byte for each in later)
+        return fault.aims_at(copy) and copy.start <= fault.span.last_byte and not was_replaced
 
     def _find_doubled(self):
         for slot, tick in self._ticks.items():
@@ -97,7 +111,7 @@ class _Check:
         return fault.span.began < tick.began <= last_renewal + self._lease + LATE_EXPIRY
 
     def _leases_held_by_victim(self, fault):
-        if not (fault.effect == "killed" or fault.exhausts_patience or fault.forgets):
+        if not (fault in self._reach or fault.exhausts_patience):
             return set()
         since = max(tick.first_byte for tick in self._ticks.values() if tick.began <= fault.span.began)
         # A foreground job's lease is released beside the jobs that follow it, so it too may still be held.
@@ -119,24 +133,18 @@ class _Check:
 
     def _find_overlapped(self):
         for job, copies in self._by_job.items():
-            running, dispossessed = [], {}
-            for copy in copies:
-                running = [earlier for earlier in running if earlier.end > copy.start]
-                for earlier in running:
-                    causes = (fault for fault in self._faults if self._frees_lease(fault, earlier, copy))
-                    dispossessed[earlier] = dispossessed.get(earlier) or next(causes, None)
-                if running:
-                    causes = [dispossessed[earlier] for earlier in running]
-                    self._found("overlapped", job, copy.slot, causes[-1] if all(causes) else None)
-                running.append(copy)
+            running = []
+            for previous, copy in pairwise(copies):
+                running = [earlier for earlier in [*running, previous] if earlier.end > copy.start]
+                if running or copy.met_another:
+                    holder = running[0] if running else previous
+                    causes = (fault for fault in self._faults if self._frees_lease(fault, holder, copy))
+                    self._found("overlapped", job, copy.slot, next(causes, None))
 
     def _frees_lease(self, fault, holder, newcomer):
-        renewal = self._lease / 4
-        # The last renewal may be a whole period old when the fault begins.
-        silence = 0 if fault.forgets else self._lease - renewal - RECONNECTING
-        silenced = fault.effect in ("frozen", "unreachable") and fault.span.seconds >= silence
-        free = fault.span.began + silence, fault.span.ended + renewal + RECONNECTING
-        return silenced and fault.hit(holder) and self._ticks[newcomer.slot].touches(*free)
+        until_renewed = fault.span.ended + self._lease / 4 + RECONNECTING
+        is_meanwhile = self._ticks[newcomer.slot].touches(fault.span.began, until_renewed)
+        return fault.forgets and fault.hit(holder) and is_meanwhile
 
 
 def blocks(copy, slot, tick):

@@ -1,8 +1,9 @@
 """What the checkers read, and what they find. Like them, it knows nothing of cronlock.
 
 To `marks` each job appends a line as it starts and another as it ends: `+ JOB SLOT SERVER PARENT PID`, and
-the same with `-`, or with `x` if SIGTERM ended it. A line's offset is its time. A copy with neither ran until
-its parent was killed. `log` has the jobs, then each tick, fault, edit, request and alert, with its span in
+the same with `-`, or with `x` if SIGTERM ended it. A line's offset is its time. A copy with neither got
+SIGKILL. One that finds another alive under its lock adds a line with `!`.
+`log` has the jobs, then each tick, fault, edit, request and alert, with its span in
 seconds and offsets. `history` has what `cronlock history --json` printed of the slots that did not succeed.
 """
 
@@ -77,6 +78,7 @@ class Copy:
     start: int
     end: int | None = None
     finished: bool = False
+    met_another: bool = False
 
 
 class Alert(NamedTuple):
@@ -204,6 +206,19 @@ class Evidence:
         number = self.tick_number(time) + minutes * self.ticks_in_a_minute
         return self._spans[number].ended if number < len(self._spans) else math.inf
 
+    def may_end(self, fault, copy):
+        """Whether its deadline may have come in this fault: faults.md, "A copy that loses its lease"."""
+        keys = self.owed.get(copy.job, {"without_overlapping": True})
+        is_in_pool_of_one = self.pools.get(keys.get("pool"), {}).get("size") == 1
+        if fault.effect == "killed" or "rerun_if_died" in keys or is_in_pool_of_one:
+            return True
+        if not keys.get("without_overlapping"):
+            return False
+        # Under --at there are no edits, and the next slot comes at any moment.
+        period = min((edit.periods.get(copy.job, 0) for edit in self.edits), default=0)
+        next_slot = self.ticks[copy.slot].began + period if copy.slot in self.ticks else 0
+        return next_slot <= fault.span.ended + self.lease
+
     def all_needs(self, job):
         needs = self.owed.get(job, {}).get("needs", [])
         return [*needs, *(further for needed in needs for further in self.all_needs(needed))]
@@ -292,6 +307,8 @@ def _read_copies(path):
             if sign == "+":
                 copies.append(Copy(job, slot, server, int(parent), offset))
                 running[line[1:]] = copies[-1]
+            elif sign == "!":
+                running[line[1:]].met_another = True
             # SIGTERM may also come just before the start mark, or just after the end mark.
             elif copy := running.pop(line[1:], None):
                 copy.end, copy.finished = offset, sign == "-"

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from benchmarks.soak.evidence import DAY, lane_of
-from benchmarks.soak.record import END_MARK, START_MARK, STOP_MARK
+from benchmarks.soak.record import END_MARK, OVERLAP_MARK, START_MARK, STOP_MARK
 
 SCHEDULES = ["brief", "long"]
 OWED_TAG = "owed"
@@ -87,17 +87,37 @@ def schedule_of(name, jobs, owed, lease, webhook):
 
 
 def _plain(job):
-    work = [_AT_THE_GATE] if job.startswith("long") else []
+    work = [_alone_as(job), _AT_THE_GATE] if job.startswith("long") else []
     return _entry(job, START_MARK, *work, END_MARK) | {"without_overlapping": True}
 
 
 def _owed(job, keys):
     work = _AT_THE_GATE if job.startswith("long") else "sleep 0.1"
-    return _entry(job, *marked(work)) | keys
+    return _entry(job, *marked(work, job, keys, POOLS)) | keys
 
 
-def marked(work):
-    return f"trap '{STOP_MARK}; exit 1' TERM", START_MARK, work, END_MARK
+def marked(work, job, keys, pools):
+    lock = _lock_of(job, keys, pools)
+    return (
+        f"trap '{STOP_MARK}; exit 1' TERM",
+        START_MARK,
+        *([_alone_as(lock)] if lock else []),
+        work,
+        END_MARK,
+    )
+
+
+def _lock_of(job, keys, pools):
+    """A name that no two running copies may share."""
+    pool = pools.get(keys.get("pool"), {})
+    if pool.get("size") == 1:
+        return f"{keys['pool']}-$CRONLOCK_SERVER" if pool.get("scope") == "server" else keys["pool"]
+    return job if keys.get("without_overlapping") else None
+
+
+def _alone_as(name):
+    """A copy that SIGKILL ends leaves no mark, so the kernel has to say whether it was still there."""
+    return f'exec 9>"alone-{name}"; flock --nonblock 9 || {OVERLAP_MARK}'
 
 
 def _entry(job, *steps):

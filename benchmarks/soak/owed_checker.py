@@ -9,11 +9,12 @@ A fault takes a holder away if it kills it, or freezes it or cuts it off for a g
 copy runs or in the tick in which that ends. An outage cuts every holder off. Only the following is excused.
 
 Unfinished:
-- Its holder was taken away.
+- Its holder was killed, or was taken away until the copy's deadline. Any other copy must live.
 Doubled:
 - Nothing. But with `rerun_if_died`, a slot whose earlier copy's holder was taken away has only begun again.
 Overlapped, or overfull:
-- The holder of each copy too many was frozen. Or it was cut off, and has no `rerun_if_died` to end its job.
+- Nothing for a lease or a pool of one. In a larger pool, the holder of each copy too many was frozen or cut
+  off, and has no `rerun_if_died` (faults.md, "A copy that loses its lease").
 Early, or undue:
 - Nothing.
 
@@ -91,7 +92,8 @@ class _Check:
 
     def _find_unfinished(self):
         for copy in (copy for copy in self._copies if not copy.finished):
-            self._found("unfinished", copy.job, copy.slot, reversed(self._took_away(copy)))
+            causes = [fault for fault in self._took_away(copy) if self._evidence.may_end(fault, copy)]
+            self._found("unfinished", copy.job, copy.slot, reversed(causes))
 
     def _find_doubled(self):
         for (job, slot), copies in self._by_slot.items():
@@ -136,16 +138,21 @@ class _Check:
         for copy in copies:
             running = [*(earlier for earlier in running if earlier.end > copy.start), copy]
             if len(running) > room:
-                causes = list(filter(None, (self._freed_its_place(each, copy.start) for each in running)))
+                causes = list(
+                    filter(None, (self._freed_its_place(each, copy.start, room) for each in running))
+                )
                 is_explained = len(running) - len(causes) <= room
                 self._found(what, copy.job, copy.slot, causes if is_explained else [])
+            elif room == 1 and copy.met_another:
+                self._found(
+                    what, copy.job, copy.slot, (each for each in self._took_away(copy) if each.forgets)
+                )
 
-    def _freed_its_place(self, holder, moment):
+    def _freed_its_place(self, holder, moment, room):
+        goes_on = room > 1 and "rerun_if_died" not in self._jobs[holder.job]
         for fault in self._took_away(holder):
-            # Without `rerun_if_died`, a copy that has lost its lease goes on to its end.
-            goes_on = "rerun_if_died" not in self._jobs[holder.job]
             is_meanwhile = fault.span.first_byte <= moment and (goes_on or moment < self._reach[fault][1])
-            frees = fault.effect == "frozen" or fault.forgets or (goes_on and fault.effect == "unreachable")
+            frees = fault.forgets or (goes_on and fault.effect in ("frozen", "unreachable"))
             if is_meanwhile and frees:
                 return fault
         return None

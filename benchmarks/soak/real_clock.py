@@ -23,6 +23,7 @@ _JOBS = {
     "plain-alone": (4, 1, _ALONE),
     "plain-overruns": (5, 7, _ALONE),
     "plain-minutely": (60, 20, _ALONE),
+    "plain-minutely-long": (60, 45, _ALONE | {"run_in_background": True}),
     "never-lost": (2, 0.2, every_slot() | RERUN),
     "never-lost-after": (2, 0, every_slot() | RERUN | {"needs": ["never-lost"]}),
     "never-lost-minutely": (60, 15, every_slot() | RERUN | {"run_in_background": True}),
@@ -49,7 +50,7 @@ KEYS = {job: keys for job, (_, _, keys) in _JOBS.items()}
 def _entry(job, period):
     _, seconds, keys = _JOBS[job]
     steps = [requests.ONLY_IF_RETRIED] if job == requests.RETRIED[0] else []
-    steps += marked(f"sleep {seconds}" if seconds else ":")
+    steps += marked(f"sleep {seconds}" if seconds else ":", job, keys, POOLS)
     timing = {"every": f"{period} seconds", "on_one_server": True} if period else {}
     return {"name": job, "command": "; ".join(steps), **timing, **keys}
 

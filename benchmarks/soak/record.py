@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks.soak.evidence import lane_of
 
 _WHO = "$CRONLOCK_JOB $CRONLOCK_SLOT $CRONLOCK_SERVER $PPID $$"
-START_MARK, END_MARK, STOP_MARK = (f'echo "{sign} {_WHO}" >> marks' for sign in "+-x")
+START_MARK, END_MARK, STOP_MARK, OVERLAP_MARK = (f'echo "{sign} {_WHO}" >> marks' for sign in "+-x!")
 _OF_INTEREST = {"missed", "died", "failed", "skipped_needs", "skipped_running"}
 
 

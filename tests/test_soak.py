@@ -526,6 +526,15 @@ def test_died_is_true_only_if_that_server_was_hit_in_time(story, server, ticks_l
     assert story.bad_alerts() == found
 
 
+@pytest.mark.parametrize(("effect", "found"), [("frozen", ["false"]), ("killed", [])])
+def test_a_run_that_succeeded_stays_died_only_if_its_runner_was_killed(story, effect, found):
+    story.run("bill", parent=2)
+    story.fault(effect, LEASE, server="web2")
+    story.line("died", 0)
+    story.next_tick()
+    assert story.bad_alerts() == found
+
+
 @pytest.mark.parametrize(("seconds", "found"), [(6, []), (1, ["false"])])
 def test_backend_error_is_true_only_after_an_outage(story, seconds, found):
     story.fault("unreachable", seconds)

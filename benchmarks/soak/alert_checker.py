@@ -3,6 +3,7 @@
 False:
 - `missed`, as an alert or as a line of history, for a slot that began, that no schedule had, or whose window
   was a day long and that no edit took away.
+- `died` as a line of history, for a run that succeeded and whose runner was not killed.
 - `died` or `failed`, unless a fault took a holder away on that server between the slot and the end of its
   run. A copy that did not get to its end mark also makes `failed` true.
 - `blocked`, unless a needed job's slot had not succeeded, or may have seemed dead.
@@ -61,6 +62,26 @@ class _Check:
         for job, slot, outcome, at in evidence.history:
             if outcome == "missed" and not self._was_missed(job, slot):
                 self._found("false", f"missed in the history of {job}", slot, self._forgot(slot, at + 1))
+            if outcome == "died" and self._kept_its_result(job, slot):
+                self._found("false", f"died in the history of {job}", slot, self._forgot(slot, math.inf))
+
+    def _kept_its_result(self, job, slot):
+        """Whether the slot's only run succeeded, and nothing killed its runner before it could say so.
+
+        faults.md: "When the result arrives, it replaces that".
+        """
+        evidence = self._evidence
+        copies = evidence.copies_of.get((job, slot), [])
+        if len(copies) != 1 or not copies[0].finished or slot not in evidence.ticks:
+            return False
+        # A `died` line may also be that of a runner which vanished before the command, and was rerun.
+        if "rerun_if_died" in evidence.owed.get(job, {}) or job in evidence.on_request:
+            return False
+        due_at = evidence.ticks[slot].began
+        # A long fault, and the next tick, which delivers what waits in the state folder.
+        delivered_by = evidence.minutes_after(evidence.time_of(copies[0].end) + 3 * evidence.lease, 1)
+        kills = (fault for fault in evidence.faults if fault.effect == "killed" and fault.aims_at(copies[0]))
+        return not any(kill.span.touches(due_at, delivered_by) for kill in kills)
 
     def _forgot(self, slot, before):
         due_at = tick.began if (tick := self._evidence.ticks.get(slot)) else math.inf

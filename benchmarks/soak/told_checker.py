@@ -110,12 +110,8 @@ class _Check:
         return is_retry and any(self._is_told(needed, slot) for needed in self._evidence.all_needs(job))
 
     def _is_cause_told(self, line):
-        """What it needs may have seemed dead only for a while, and then has no such line any more."""
-        since, until = line.at - _LINE_IS_LATE_BY, self._allowed(line.at)
         return any(
-            self._is_told(needed, line.slot)
-            or self._ends_told_row(needed, line.slot)
-            or (self._has_succeeded(needed, line.slot) and self._stood(needed, "died", since, until))
+            self._is_told(needed, line.slot) or self._ends_told_row(needed, line.slot)
             for needed in self._evidence.all_needs(line.job)
         )
 

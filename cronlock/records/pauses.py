@@ -1,7 +1,7 @@
 """Pauses. Those of jobs are one value and those of servers another, so a tick learns of all in one read."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import TEN_YEARS, decode, encode
 from cronlock.backend.shapes import Fields, as_stored, read_all, read_as
 from cronlock.errors import BackendError, Invalid
+from cronlock.records.pause_changes import PauseChanges
+from cronlock.records.pause_changes import Target as Target
 from cronlock.schedule.job import Job
 from cronlock.text import iso
 
@@ -17,9 +19,6 @@ PAUSES_GOOD_FOR = 2.0
 _MOST_BYTES = 120_000
 _MOST_ENDED = 200
 _LONGEST_ENDED_REASON = 100
-
-# A job and a server, of which at most one is given.
-Target = tuple[str | None, str | None]
 
 
 class Pause(NamedTuple):
@@ -63,6 +62,45 @@ class Pause(NamedTuple):
 Pauses = dict[Target, Pause]
 
 
+class PauseList:
+    """One stored value, in order to change it. Entries and fields of later releases stay as they are."""
+
+    def __init__(self, value: str | None) -> None:
+        self._fields = decode(value)
+        self._entries = [(_pause_in(entry), entry) for entry in _entries_in(self._fields)]
+        self.changes = PauseChanges(self._fields)
+
+    @property
+    def pauses(self) -> Pauses:
+        """Also those that have run out."""
+        return {pause.target: pause for pause, _ in self._entries if pause}
+
+    def replace(self, targets: Collection[Target], new: Sequence[Pause]) -> None:
+        """Takes out the pauses of these targets, and puts the new ones in."""
+        kept = [(pause, entry) for pause, entry in self._entries if not pause or pause.target not in targets]
+        self._entries = kept + [(pause, pause._asdict()) for pause in new]
+
+    def date_undated_pauses(self) -> None:
+        """Version 0.3 notes no changes, but keeps those that are noted."""
+        for target, pause in self.pauses.items():
+            if self.changes.times.get(target, -1) < pause.since:
+                self.changes.times[target] = max(pause.since, self.changes.time_of(target))
+
+    def take_later_changes(self, other: "PauseList") -> None:
+        """Pauses and resumes each target as the other list does, if that has the later word on it."""
+        ours = self.changes
+        theirs = other.changes
+        targets = ours.times | theirs.times
+        later = {each: theirs.time_of(each) for each in targets if theirs.time_of(each) > ours.time_of(each)}
+        self.replace(later, [pause for target, pause in other.pauses.items() if target in later])
+        ours.times |= later
+        ours.dropped_through = max(ours.dropped_through, theirs.dropped_through)
+
+    def encoded(self) -> str:
+        entries = [entry for _, entry in self._entries]
+        return encode(self._fields | {"pauses": entries} | self.changes.stored(self.pauses))
+
+
 def pause_keys(backend: Backend) -> list[str]:
     """Returns the keys whose values `decode_pauses` takes."""
     return [_key_for_jobs(backend), _key_for_servers(backend)]
@@ -96,23 +134,23 @@ def read_pauses_past_and_present(backend: Backend) -> list[Pause]:
     return _pauses_in(backend.read(_key_for_ended(backend), _key_for_jobs(backend)))
 
 
-def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Pause] = ()) -> None:
+def change_pauses(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Target] = ()) -> None:
     """Adds and ends pauses in one write, so all must be of servers, or none. Any that ran out leave."""
-    targets = {pause.target for pause in [*add, *end]}
+    targets = dict.fromkeys([*(pause.target for pause in add), *end])
     # Of every attempt: one whose reply was lost has removed them, and the next no longer finds them.
     removed: list[Pause] = []
 
     def change(old: str | None) -> str:
-        fields = decode(old)
-        entries = []
-        for entry in _entries_in(fields):
-            pause = _pause_in(entry)
-            if pause and (pause.target in targets or _has_run_out(pause, time.time())):
-                removed.append(pause)
-            else:
-                entries.append(entry)
-        entries += [pause._asdict() for pause in add]
-        new = encode(fields | {"pauses": entries})
+        stored = PauseList(old)
+        leaving = {
+            target: pause
+            for target, pause in stored.pauses.items()
+            if target in targets or _has_run_out(pause, time.time())
+        }
+        removed.extend(leaving.values())
+        stored.replace(leaving, add)
+        stored.changes.note(targets)
+        new = stored.encoded()
         if add and len(new) > _MOST_BYTES:
             raise Invalid("too many jobs are paused one by one. Pause the whole fleet, or resume some")
         return new

@@ -1,4 +1,4 @@
-"""Pauses whose jobs are not in the schedule. After a rename without `id`, the job runs again."""
+"""Pauses whose jobs are not in the schedule. One may hold back a job that was renamed without `id`."""
 
 from collections.abc import Iterator
 

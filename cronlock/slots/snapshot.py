@@ -10,6 +10,7 @@ from cronlock.records.busy_ticks import BusyTick
 from cronlock.records.holder import Holder
 from cronlock.records.pauses import Pause, Pauses
 from cronlock.records.pools import PoolState
+from cronlock.records.renames import Rename
 from cronlock.records.run import Run
 from cronlock.records.servers import Server
 from cronlock.schedule.job import Job
@@ -80,6 +81,16 @@ class Evidence(NamedTuple):
     restored_at: Mapping[str, float] = _EMPTY
 
 
+class FormerJob(NamedTuple):
+    """What a job or an item was, before it seems to have been renamed without `id`."""
+
+    id: str
+    rename: Rename
+    running: Sequence[Holder] = ()
+    # The runs of its latest slots, whether or not they have ended.
+    begun: Sequence[Holder] = ()
+
+
 class Snapshot(NamedTuple):
     """Jobs go by their ids in it."""
 
@@ -92,6 +103,9 @@ class Snapshot(NamedTuple):
     # Their records as the backend had them, to tell what has to be written.
     as_stored: Mapping[str, SlotRecord] = _EMPTY
     pauses: Pauses = _EMPTY
+    former_jobs: Mapping[str, Sequence[FormerJob]] = _EMPTY
+    # The stored values behind those two, by key, if they were read. `tracking/refresh.py` goes on from them.
+    stored_values: Mapping[str, str | None] = _EMPTY
     servers: Sequence[Server] = ()
     busy_ticks: Sequence[BusyTick] = ()
 

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
-from cronlock.errors import Invalid
-from cronlock.records.pauses import Pause, Pauses, Target, change_pauses, read_pauses
+from cronlock.errors import BackendError, Invalid
+from cronlock.records.pauses import Pause, Pauses, Target, change_pauses
+from cronlock.records.remembered_pauses import read_and_keep_pauses
+from cronlock.records.renames import commands_key, follow_commands
 from cronlock.records.servers import read_servers
 from cronlock.reports.names import named_pause
 from cronlock.reports.words import MOST_NAMED
@@ -56,12 +59,17 @@ def pause(
     job_ids = [schedule.id_of(name) if name else None for name in names]
     pauses = [Pause(job_id, by, reason, now, until, server) for job_id in job_ids]
 
-    warnings = _warn_of_replaced(read_pauses(backend), pauses)
+    earlier = read_and_keep_pauses(backend)
+    warnings = _warn_of_replaced(earlier, pauses)
     if server:
         warnings += _warn_if_unknown(backend, server)
     warnings += storing_risks(backend, "pause")
 
-    change_pauses(backend, add=pauses)
+    if schedule.path and any(job_ids):
+        # No tick may have noted the job's command yet, and without that a rename would escape the pause.
+        [commands] = backend.read(commands_key(backend, schedule))
+        follow_commands(backend, schedule, commands, earlier)
+    _change(backend, add=pauses)
     warnings += record_action(backend, schedule, "pause", names, by, _reason_to_record(server, reason))
     return Paused([named_pause(schedule, each) for each in pauses], warnings)
 
@@ -71,20 +79,29 @@ def resume(backend: Backend, schedule: Schedule, targets: Sequence[Target], by: 
     wanted = set(targets)
     to_end = []
     left = []
-    for stored in read_pauses(backend).values():
+    for stored in read_and_keep_pauses(backend).values():
         named = named_pause(schedule, stored)
         if named.target in wanted:
             to_end.append(stored)
         else:
             left.append(named)
+    # Also where the backend has no pause: it may have lost one, which a server would then put back.
+    by_id = [(schedule.id_of(name) if name else None, server) for name, server in targets]
+    _change(backend, end=[*by_id, *(stored.target for stored in to_end)])
     if not to_end:
         return Resumed([], left, [])
 
-    change_pauses(backend, end=to_end)
     ended = [named_pause(schedule, stored) for stored in to_end]
     reason = _reason_to_record(ended[0].server, None)
     warnings = record_action(backend, schedule, "resume", [each.job for each in ended], by, reason)
     return Resumed(ended, left, warnings)
+
+
+def _change(backend: Backend, add: Sequence[Pause] = (), end: Sequence[Target] = ()) -> None:
+    change_pauses(backend, add, end)
+    # This machine may be a server, and the backend may be gone before its next tick.
+    with suppress(BackendError):
+        read_and_keep_pauses(backend)
 
 
 def _reason_to_record(server: str | None, reason: str | None) -> str | None:

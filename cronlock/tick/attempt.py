@@ -14,7 +14,8 @@ from cronlock.processes.environment import prepare_launch
 from cronlock.processes.execution import Execution
 from cronlock.processes.output import Output, Reader
 from cronlock.records.leases import Lease
-from cronlock.records.pauses import PAUSES_GOOD_FOR, Pauses, pause_of, read_pauses
+from cronlock.records.pauses import PAUSES_GOOD_FOR, Pauses, pause_of
+from cronlock.records.remembered_pauses import read_and_keep_pauses
 from cronlock.records.renewer import Watch
 from cronlock.records.run import Outcome
 from cronlock.schedule.filters import filtered_at, filtered_here
@@ -179,7 +180,7 @@ class Attempt:
         if is_recent or not self.candidate.obeys_guards:
             return self._snapshot.pauses
         try:
-            return read_pauses(self._connections.backend)
+            return read_and_keep_pauses(self._connections.backend)
         except CronlockError:
             if self._job.needs_backend:
                 raise

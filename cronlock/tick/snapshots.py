@@ -12,7 +12,7 @@ from cronlock.tick.connections import Connections
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Checklist
 from cronlock.tracking.load import this_moment
-from cronlock.tracking.refresh import refresh
+from cronlock.tracking.refresh import from_memory, refresh
 
 # Short jobs in a row share one snapshot. Over a slow network, more of them do.
 _FRESH_FOR = 0.1
@@ -38,7 +38,8 @@ class Snapshots:
             snapshot = self.refresh_or_raise(moment, [job.id for job in checklist.jobs], checklist.candidates)
         except CronlockError as error:
             self._report_trouble(error, checklist)
-            return Snapshot(self._connections.schedule, self.moment(moment.tick), error)
+            connections = self._connections
+            return from_memory(connections.backend, connections.schedule, self.moment(moment.tick), error)
         self._took = [*self._took[-3:], time.monotonic() - moment.monotonic]
         return snapshot
 

@@ -11,6 +11,7 @@ from cronlock.records.holder import Holder
 from cronlock.records.leases import lease_key_here, waiter_key
 from cronlock.records.pauses import decode_pauses, pause_keys
 from cronlock.records.pools import decode_pool, pool_keys
+from cronlock.records.renames import commands_key
 from cronlock.records.servers import decode_servers
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -54,12 +55,15 @@ def load(
     keys = lock_keys.all()
     keys += loaded.keys_for([*ids, *(needed.id for job in jobs for needed in needed_jobs(job, schedule))])
     keys += _fleet_keys(backend, ids, jobs, candidates)
+    guard_keys = [*pause_keys(backend), commands_key(backend, schedule)] if ids or candidates else []
+    keys += guard_keys
     values = dict(zip(keys, backend.read(*keys), strict=True))
 
     snapshot = Snapshot(
         schedule,
         moment,
         pauses=decode_pauses([values.get(key) for key in pause_keys(backend)]),
+        stored_values={key: values[key] for key in guard_keys},
         servers=decode_servers(values.get(backend.key("servers"))),
         busy_ticks=decode_busy_ticks(values.get(busy_ticks_key(backend))),
     )
@@ -85,8 +89,6 @@ def _fleet_keys(
         keys.append(busy_ticks_key(backend))
     if any(job.spread for job in jobs) or any(each.job.spread for each in candidates):
         keys.append(backend.key("servers"))
-    if ids or candidates:
-        keys += pause_keys(backend)
     return keys
 
 

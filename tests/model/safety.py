@@ -135,7 +135,23 @@ def _was_forgotten(truth, first, second):
 def _never_while_paused(truth, job, command):
     at, process = command.began_at, command.process
     is_paused = truth.is_surely_paused(job.name, at, at, process.disk.name)
-    require(not is_paused or command.was_out_of_touch, "never while paused", job.name, command.slot)
+    # docs/reference/faults.md, Pauses: "A server cannot know of a change that it has not seen".
+    may_not_know = command.was_out_of_touch and not _has_seen_the_pause(truth, job, process, at)
+    require(not is_paused or may_not_know, "never while paused", job.name, command.slot)
+
+
+def _has_seen_the_pause(truth, job, process, at):
+    """An earlier tick with the same state folder had the job due under it, and reached the backend."""
+    return any(
+        tick.process.disk is process.disk
+        and tick.process.server.kind == "cron"
+        and tick.process.ended_at < process.started_at
+        and not tick.process.absences
+        and job.name in tick.file.jobs
+        and tick.file.jobs[job.name].has(tick.minute)
+        and truth.is_surely_paused(job.name, tick.at, at, process.disk.name)
+        for tick in truth.sound_ticks
+    )
 
 
 def _only_when_due(truth, job, command):

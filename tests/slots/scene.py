@@ -10,6 +10,7 @@ from cronlock.records.busy_ticks import BusyTick
 from cronlock.records.holder import Holder
 from cronlock.records.pauses import Pause
 from cronlock.records.pools import PoolState, Waiter
+from cronlock.records.renames import Rename
 from cronlock.records.run import Run
 from cronlock.schedule.load import parse_schedule
 from cronlock.slots.apply import apply
@@ -17,7 +18,7 @@ from cronlock.slots.events import Began, Ended, HeldBack
 from cronlock.slots.local import Local
 from cronlock.slots.reconcile import reconcile_all
 from cronlock.slots.record import SlotRecord
-from cronlock.slots.snapshot import Evidence, HistoryEvidence, Moment, Snapshot
+from cronlock.slots.snapshot import Evidence, FormerJob, HistoryEvidence, Moment, Snapshot
 from cronlock.slots.states import PENDING, Mark, SlotState
 from cronlock.slots.timetable import range_of, tick_of, timetable_from, timetable_of
 from cronlock.slots.tracked import TrackedJob
@@ -148,6 +149,16 @@ class Scene:
         self._evidence.pauses.append(pause)
         if not until:
             self._facts["pauses"][pause.target] = pause
+        return self
+
+    def renamed(self, running=(), begun=(), server="b", started="9:59"):
+        """It was called "old" until 10:00, and has runs for these slots under that name."""
+
+        def runs(slots):
+            return [Holder("other", server, slot=at(slot), started_at=at(started)) for slot in slots]
+
+        former = FormerJob("old", Rename("job", "old", at("10:00")), runs(running), runs(begun))
+        self._facts["former_jobs"] = {"job": [former]}
         return self
 
     def claimed(self, slot, **fields):

@@ -42,6 +42,30 @@ DUE_RULES = {
     "so does one of the fleet": (Scene().paused(job=None), ["skipped_paused 10:00"]),
     "unless it has even_when_paused": (Scene(even_when_paused=True).paused(job=None), START),
     "a server's pause holds only there": (Scene().paused(server="b"), START),
+    "a job that seems renamed obeys its former pause": (
+        Scene().renamed().paused(job="old"),
+        ["skipped_paused 10:00"],
+    ),
+    "and waits for its former copy": (
+        Scene().renamed(running=["9:00"]),
+        [
+            "wait 10:00: it seems to be a rename of 'old', which is still running on b. "
+            "If it is, write id: 'old'"
+        ],
+    ),
+    "and repeats no slot of its former self": (
+        Scene().renamed(begun=["10:00"]),
+        ["skipped_other_server 10:00"],
+    ),
+    "but runs the next": (Scene().renamed(begun=["9:00"]), START),
+    "one for every server minds only this server's": (
+        Scene(on_one_server=False).renamed(running=["10:00"], begun=["10:00"]),
+        START,
+    ),
+    "a job that goes on long after the deploy is another job": (
+        Scene().renamed(running=["10:00"], begun=["10:00"], started="10:11"),
+        START,
+    ),
     "a job with a lock needs the backend": (Scene().backend_down(), ["backend_error 10:00"]),
     "one without does not": (Scene(on_one_server=False).backend_down(), START),
     "a runner that is told to stop starts nothing": (

@@ -71,7 +71,8 @@ def test_later_jobs_run_once_the_store_is_back(redis_fleet, proxy_to):
 
 def test_history_that_cannot_be_written_does_not_touch_the_job(site, own_server):
     server = own_server("redis")
-    server.call("ACL", "SETUSER", "default", "resetkeys", "~*:claim:*", "~*:lease:*", "~*:pauses")
+    allowed = ["~*:claim:*", "~*:lease:*", "~*:pauses", "~*:commands:*"]
+    server.call("ACL", "SETUSER", "default", "resetkeys", *allowed)
     site.using(server).write(job(**BOTH_LOCKS))
     assert site.cronlock("run", "--at", minute(0)) == (0, "", "")
     assert len(site.runs()) == 1

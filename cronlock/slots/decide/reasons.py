@@ -20,6 +20,7 @@ from cronlock.records.pauses import pause_of
 from cronlock.records.run import Outcome
 from cronlock.schedule.filters import filtered_at, filtered_here
 from cronlock.slots.candidates import Candidate, DueSlot, FirstTry, OwedSlot, RecordedSlot, RequestedRun
+from cronlock.slots.decide.renames import renamed
 from cronlock.slots.decisions import CheckAgain, Hold, Skip, Wait, recorded_wait, taken_by
 from cronlock.slots.local import Local
 from cronlock.slots.needs import state_from_needs
@@ -273,6 +274,7 @@ REASONS: list[Reason] = [
     without_backend,
     *LAST_MOMENT_REASONS,
     taken,
+    renamed,
     needs_unmet,
     behind_busy_tick,
     schedule_goes_first,

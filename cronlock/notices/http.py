@@ -1,7 +1,7 @@
 """One HTTP request. Imported only when there is one to make."""
 
 import json
-from http.client import HTTPException
+from http.client import HTTPException, HTTPResponse
 from urllib.error import HTTPError, URLError
 from urllib.parse import SplitResult, quote, unquote
 from urllib.request import (
@@ -32,7 +32,7 @@ def post_json(
 
     def post() -> str | None:
         try:
-            request(url, seconds, json.dumps(fields).encode(), authorization)
+            request(url, seconds, json.dumps(fields).encode(), authorization).close()
         except HTTPError as error:
             error.close()
             if error.code < 400:
@@ -47,8 +47,11 @@ def post_json(
 
 def request(
     url: SplitResult, seconds: float, json_body: bytes | None = None, authorization: str | None = None
-) -> None:
-    """A GET, or with `json_body` a POST. A login in the URL is sent as basic authentication."""
+) -> HTTPResponse:
+    """A GET, or with `json_body` a POST. A login in the URL is sent as basic authentication.
+
+    The caller closes the response.
+    """
     _login, _, host = url.netloc.rpartition("@")
     address = url._replace(netloc=host, path=_ascii(url.path), query=_ascii(url.query)).geturl()
     logins = HTTPPasswordMgrWithPriorAuth()
@@ -66,7 +69,8 @@ def request(
         HTTPBasicAuthHandler(logins),
         _NoRedirects if json_body else HTTPRedirectHandler,
     )
-    opener.open(Request(address, json_body, headers), timeout=seconds).close()
+    response: HTTPResponse = opener.open(Request(address, json_body, headers), timeout=seconds)
+    return response
 
 
 def cause_of(error: Exception) -> Exception:

@@ -10,6 +10,10 @@ from cronlock.notices.deadline import in_words, send_within
 from cronlock.notices.http import cause_of, request
 
 _PAUSES = (0.5, 1.0)
+# Healthchecks answers with status 200 also when it has not counted the ping. Only the text says so.
+_NOT_FOUND = "OK (not found)"
+_RATE_LIMITED = "OK (rate limited)"
+_LONGEST_ANSWER = 32
 
 
 def send_ping(url: SplitResult, seconds: float) -> str | None:
@@ -27,8 +31,11 @@ def _keep_trying(url: SplitResult, seconds: float) -> str | None:
     pauses = list(_PAUSES)
     while True:
         try:
-            request(url, patience)
-            return None
+            answer = _answer_of(url, patience)
+            if answer not in (_NOT_FOUND, _RATE_LIMITED):
+                return None
+            trouble = f"it was not counted, and the answer was '{answer}'"
+            is_temporary = answer == _RATE_LIMITED
         except HTTPError as error:
             error.close()
             trouble = f"HTTP status {error.code}"
@@ -44,3 +51,12 @@ def _keep_trying(url: SplitResult, seconds: float) -> str | None:
         if patience <= 0:
             return trouble
         time.sleep(pause)
+
+
+def _answer_of(url: SplitResult, seconds: float) -> str:
+    """Requests the URL, and returns how the answer's text begins."""
+    with request(url, seconds) as response:
+        try:
+            return response.read(_LONGEST_ANSWER).decode(errors="replace").strip()
+        except (OSError, HTTPException):
+            return ""  # The status has come, so the ping has arrived.

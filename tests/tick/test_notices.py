@@ -30,6 +30,8 @@ def web():
             statuses = {"broken": 500, "unknown": 404, "busy": 429 if is_first else 200}
             self.send_response(statuses.get(self.path.split("/")[1], 200))
             self.end_headers()
+            texts = {"deleted": b"OK (not found)", "limited": b"OK (rate limited)" if is_first else b"OK"}
+            self.wfile.write(texts.get(self.path.split("/")[1], b"OK"))
 
         def log_message(self, *_):
             pass
@@ -206,6 +208,14 @@ def test_a_ping_is_tried_again_only_if_that_may_help(web):
     assert send_ping(urlsplit(f"{web.url}/unknown"), 10) == "HTTP status 404"
     assert send_ping(urlsplit(f"{web.url}/broken"), 10) == "HTTP status 500"
     assert web.paths == ["/busy"] * 2 + ["/unknown"] + ["/broken"] * 3
+
+
+def test_a_ping_that_healthchecks_has_not_counted_has_failed_although_its_status_is_200(site, web):
+    site.write(*(job(name, ping={"after": f"{web.url}/{name}"}) for name in ("deleted", "limited")))
+    said = site.tick().err
+    assert "deleted: its ping to 127.0.0.1" in said and "OK (not found)" in said
+    assert "limited" not in said
+    assert web.paths == ["/deleted", "/limited", "/limited"]
 
 
 def test_a_ping_never_asks_the_system_for_its_proxies(web, monkeypatch):

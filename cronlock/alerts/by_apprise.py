@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from cronlock.alerts.message import Message, without_markup
 
@@ -95,13 +95,19 @@ def _pager_for(url: str, message: Message, asset: Any) -> Any:
     name = str(_key_argument(apprise.Apprise.instantiate(url)))
     settings = apprise.plugins.url_to_dict(url)  # type: ignore[no-untyped-call]
     # A key in the URL would be one for all jobs. As a prefix it still tells two fleets apart.
-    prefix = (settings.get(name) or "").strip("/")
+    prefix = _own_key(settings, name)
     settings[name] = "-".join(part for part in (prefix, message.key) if part)
     if name == "alias":
         settings["action"] = "new"  # For any other action, these make no request and report success.
     elif message.news.event == "recovered":
         settings["action"] = "map"
     return apprise.Apprise.instantiate(settings, asset=asset)
+
+
+def _own_key(settings: dict[str, Any], name: str) -> str:
+    """The key in the URL. Apprise does not read `dedup` for Opsgenie, Jira and Splunk On-Call."""
+    under_its_own_name = (settings.get(name) or "").strip("/")
+    return under_its_own_name or unquote(settings["qsd"].get("dedup", ""))
 
 
 def _close_by_alias(pager: Any, note: str, seconds: float) -> str | None:

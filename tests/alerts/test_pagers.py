@@ -23,6 +23,7 @@ PAGERS = [
     ("pagerduty://route@key", "dedup_key", "event_action", "resolve"),
     ("pagerduty://route@key?action=map&dedup=shop", "dedup_key", "event_action", "resolve"),
     ("splunk://route@key/shop", "entity_id", "message_type", "RECOVERY"),
+    ("splunk://route@key?dedup=shop", "entity_id", "message_type", "RECOVERY"),
     ("victorops://route@key?action=critical", "entity_id", "message_type", "RECOVERY"),
     ("pagertree://int_0123456789", "id", "event_type", "resolve"),
     ("signl4://secret", "X-S4-ExternalID", "X-S4-Status", "resolved"),
@@ -91,13 +92,16 @@ def test_a_recovery_resolves_the_incident_of_its_own_job(site, pager, url, key, 
     assert f"cronlock: [{site.settings['namespace']}] a b failed"[:60] in str(first)
 
 
-@pytest.mark.parametrize("url", ["opsgenie://key", "opsgenie://key?action=note", "jira://key"])
+@pytest.mark.parametrize(
+    "url", ["opsgenie://key", "opsgenie://key?action=note&dedup=shop", "jira://key", "jira://key?dedup=shop"]
+)
 def test_opsgenie_and_jira_are_closed_by_alias(site, pager, url):
     tell(site, url, {"job": FAILED})
     pager.status = 500
     assert "HTTP status 500" in tell(site, url, {"job": RECOVERED})[0]
     opened, closed = pager.got
     assert closed["path"] == f"/alerts/{opened['alias']}/close?identifierType=alias"
+    assert opened["alias"].startswith("shop-") == ("shop" in url)
     assert closed["login"] == opened["login"] == "GenieKey key"
 
 

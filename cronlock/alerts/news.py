@@ -92,5 +92,5 @@ def _repair_of_slot(trouble: Trouble, tracked: TrackedJob, now: float) -> str | 
     # The slot itself may have succeeded, on the other servers.
     has_failed_on_one_of_many = trouble.event == "failed" and not job.on_one_server
     if has_failed_on_one_of_many or tracked.state_of(trouble.slot, now).can_be_repaired:
-        return repair_command(job, trouble.slot, trouble.server, all_items=True)
+        return repair_command(job, trouble.slot, trouble.server, all_items=True, params=trouble.params)
     return None

@@ -41,6 +41,10 @@ class Parsed(click.ParamType[Any]):
             self.fail(f"{quoted(value)}: {error}", param, ctx)
 
 
+class WholeDay(datetime):
+    """A date that was given without a time of day. As a time, it is that day's midnight."""
+
+
 def parse_moment(text: str) -> datetime:
     """Reads a time, in ISO 8601 or as people write it. It has no zone unless the text gives one."""
     text = text.strip().upper()
@@ -50,7 +54,7 @@ def parse_moment(text: str) -> datetime:
         moment = _parse_informal_moment(text)
     if not 1971 <= moment.year <= 9000:
         raise Invalid("the year must be from 1971 to 9000")
-    return moment
+    return moment if _has_time_of_day(text) else WholeDay.combine(moment.date(), moment.timetz())
 
 
 def _parse_informal_moment(text: str) -> datetime:
@@ -70,9 +74,9 @@ def _parse_informal_moment(text: str) -> datetime:
 def parse_last_moment(text: str) -> datetime:
     """Reads the time of `--to` or `--until`, where a date without a time includes that whole day."""
     moment = parse_moment(text)
-    if _has_time_of_day(text):
-        return moment
-    return moment + timedelta(days=1, seconds=-1)
+    if isinstance(moment, WholeDay):
+        return datetime.combine(moment.date(), moment.timetz()) + timedelta(days=1, seconds=-1)
+    return moment
 
 
 def _has_time_of_day(text: str) -> bool:

@@ -17,6 +17,15 @@ def complain(message: str) -> None:
         click.echo(as_complaint(message), err=True)
 
 
+def is_confirmed(question: str) -> bool:
+    """Asks on stderr. If nobody is there to answer, the answer is no."""
+    try:
+        return click.confirm(printable(question), err=True)
+    except click.Abort:
+        click.echo(err=True)
+        return False
+
+
 def as_complaint(message: str) -> str:
     """The message as it appears on stderr: after the program's name, and safe for a terminal."""
     lines = [printable(line) for line in message.split("\n")]

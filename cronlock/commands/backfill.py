@@ -10,21 +10,24 @@ from graphlib import TopologicalSorter
 
 import click
 
-from cronlock.backend.client import Backend
-from cronlock.cli import options
-from cronlock.cli.fleet import connect
+from cronlock.cli import options, request_options
+from cronlock.cli.fleet import connect, show_warnings
 from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import FAILED, Invalid
 from cronlock.machine import operator_name
 from cronlock.processes.shutdown import Shutdown
-from cronlock.records.actions import note_action
+from cronlock.records.requests import read_open_entries
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Backfill
-from cronlock.steering.pick_slots import Picked, mark_slots, pick_slots
+from cronlock.slots.record import SlotRecord
+from cronlock.steering.actions import record_action
+from cronlock.steering.last_params import params_by_slot
+from cronlock.steering.marks import EarlierRetries, clear_ended, held_by, mark_slots, read_earlier_retries
+from cronlock.steering.pick_slots import Picked, pick_slots
 from cronlock.text import command_line, count, iso, listed
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Clock
@@ -79,6 +82,7 @@ class _BackfillProgress(Progress):
 )
 @click.option("--again", is_flag=True, help="Also run slots that have succeeded, or are too old to know.")
 @click.option("--keep-going", is_flag=True, help="Go on to the next slot after a failure.")
+@request_options.yes_option
 @click.option("--dry-run", is_flag=True, help="List the slots, and run nothing.")
 @options.json_option
 @options.with_schedule()
@@ -90,6 +94,7 @@ def command(
     last: datetime | None,
     again: bool,
     keep_going: bool,
+    yes: bool,
     dry_run: bool,
     as_json: bool,
 ) -> int:
@@ -99,8 +104,8 @@ def command(
     It stops at the first failure; give the same command again to continue.
     Jobs that were waiting for one of these slots then run too.
 
-    It obeys the job's filters, pauses and needs, and waits for its lease and pool. Slots from before cronlock
-    first saw the job are run too, so look at --dry-run first.
+    It obeys the job's filters, pauses and needs, and waits for its lease and pool. A slot gets the
+    parameters of its last run. It asks before it runs slots from before cronlock first saw the job.
 
     \b
     Examples:
@@ -116,15 +121,23 @@ def command(
 
     progress = _BackfillProgress(verbose=not as_json, as_json=as_json)
     backend = connect(schedule)
-    plan = _pick_slots(backend, schedule, jobs, start, end, again)
+    records = SlotRecords(backend, schedule)
+    plan, earlier = _pick_slots(records, jobs, start, end, again, progress)
     plan = _without_idle_items(plan, progress)
 
     if dry_run:
         for job, picked in plan.items():
             _list_slots(job, picked, as_json)
         return 0
+    if not yes:
+        request_options.confirm_early_slots(plan.values(), (start, end))
+
+    clear_ended(records, earlier, plan)
     runner = Runner(schedule, Process(Clock(), progress, Shutdown(), jobs_stdout(as_json)))
-    _run_plan(backend, runner, plan, progress, keep_going)
+    marked = mark_slots(runner.connections.records, plan)
+    written_names = [job.group or job.name for job in plan]
+    show_warnings(record_action(backend, schedule, "backfill", written_names, operator_name()), schedule)
+    _run_plan(runner, plan, marked, progress, keep_going)
     return progress.status
 
 
@@ -152,11 +165,38 @@ def _check_they_can_run_here(jobs: list[Job]) -> None:
 
 
 def _pick_slots(
-    backend: Backend, schedule: Schedule, jobs: list[Job], start: int, end: int, again: bool
-) -> dict[Job, Picked]:
-    records = SlotRecords(backend, schedule)
-    snapshot = preview(records, [job.id for job in jobs])
-    return {job: pick_slots(backend, snapshot.tracked[job.id], start, end, again) for job in jobs}
+    records: SlotRecords, jobs: list[Job], start: int, end: int, again: bool, progress: _BackfillProgress
+) -> tuple[dict[Job, Picked], EarlierRetries]:
+    backend = records.backend
+    listed_ids = {entry.id for entry in read_open_entries(backend)}
+    tracked = preview(records, [job.id for job in jobs]).tracked
+    earlier = read_earlier_retries(records, (tracked[job.id] for job in jobs), listed_ids)
+    plan = {}
+    for job in jobs:
+        picked = pick_slots(backend, tracked[job.id], start, end, again)
+        picked.slots = _without_tried_slots(job, picked.slots, tracked[job.id].record, earlier, progress)
+        picked.params = params_by_slot(backend, job, picked.slots, given={})
+        plan[job] = picked
+    return plan, earlier
+
+
+def _without_tried_slots(
+    job: Job, slots: list[int], record: SlotRecord, earlier: EarlierRetries, progress: _BackfillProgress
+) -> list[int]:
+    """Leaves out the slots that an open retry is through with, and says so. It still counts their marks."""
+    kept = []
+    tried_by: dict[str, list[int]] = {}
+    for slot in slots:
+        holder = earlier.holder_of(record, slot)
+        if holder and record.is_tried(slot):
+            tried_by.setdefault(holder.id, []).append(slot)
+        else:
+            kept.append(slot)
+    for retry_id, tried in tried_by.items():
+        why = held_by(earlier.open[retry_id], has_tried=True)
+        progress.complain(f"left out {job.name} for {_slots_in_words(job, tried)}: {why}")
+        progress.status = max(progress.status, FAILED)
+    return kept
 
 
 def _without_idle_items(plan: dict[Job, Picked], progress: _BackfillProgress) -> dict[Job, Picked]:
@@ -174,33 +214,41 @@ def _without_idle_items(plan: dict[Job, Picked], progress: _BackfillProgress) ->
 
 
 def _run_plan(
-    backend: Backend, runner: Runner, plan: dict[Job, Picked], progress: _BackfillProgress, keep_going: bool
+    runner: Runner,
+    plan: dict[Job, Picked],
+    marked: dict[str, SlotRecord],
+    progress: _BackfillProgress,
+    keep_going: bool,
 ) -> None:
     def run_each_job(_: object) -> None:
         for job, picked in plan.items():
             _introduce(job, picked, progress.tell, progress.complain)
-            outcomes = _run_slots(runner, job, picked.slots, progress, keep_going)
+            candidates = [_candidate(job, slot, marked[job.id]) for slot in picked.slots]
+            outcomes = _run_slots(runner, candidates, progress, keep_going)
             _sum_up(job, picked.slots, outcomes, progress)
             if not _FINE.issuperset(outcomes):
                 progress.status = max(progress.status, FAILED)
                 if not keep_going:
                     return
 
-    mark_slots(runner.connections.records, plan)
-    written_names = dict.fromkeys(job.group or job.name for job in plan)
-    note_action(backend, "backfill", written_names, operator_name())
     runner.agenda.start(run_each_job)
     runner.finish()
 
 
+def _candidate(job: Job, slot: int, record: SlotRecord) -> Backfill:
+    """The parameters are those in the slot's mark, which may be a retry's."""
+    return Backfill(job, slot, by=operator_name()).with_params(record.params_for(slot))
+
+
 def _run_slots(
-    runner: Runner, job: Job, slots: list[int], progress: _BackfillProgress, keep_going: bool
+    runner: Runner, candidates: list[Backfill], progress: _BackfillProgress, keep_going: bool
 ) -> list[str]:
     """Runs one slot after the other, and returns the outcomes of those that it came to."""
     outcomes = []
-    for number, slot in enumerate(slots, 1):
-        progress.heading = f"[{number}/{len(slots)}] {job.name} for {local_time(slot, job.timing.zone)}"
-        candidate = Backfill(job, slot, by=operator_name())
+    for number, candidate in enumerate(candidates, 1):
+        job = candidate.job
+        when = local_time(candidate.slot, job.timing.zone)
+        progress.heading = f"[{number}/{len(candidates)}] {job.name} for {when}"
         outcome = runner.run_when_free(candidate, math.inf, progress.tell_of_slot).outcome
         outcomes.append(outcome)
         if outcome in _HOPELESS or (outcome not in _FINE and not keep_going):
@@ -223,7 +271,7 @@ def _introduce(job: Job, picked: Picked, tell: Callable[[str], None], warn: Call
     if picked.succeeded:
         numbers.append(f"{picked.succeeded:,} succeeded already")
     if picked.running:
-        numbers.append(f"{picked.running:,} running now")
+        numbers.append(f"{len(picked.running):,} running now")
     tell(f"{job.name}: {', '.join(numbers)}.")
     if picked.before_first_seen:
         tell(f"{count(picked.before_first_seen, 'slot')} of those came before cronlock first saw this job.")

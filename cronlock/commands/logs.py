@@ -17,6 +17,7 @@ from cronlock.cli.fleet import (
     source_in_words,
     whole_groups,
 )
+from cronlock.cli.slot_option import instant_for
 from cronlock.cli.terminal import complain, local_time
 from cronlock.errors import BackendUnavailable
 from cronlock.processes.log_format import LineSplitter, harmless
@@ -42,7 +43,9 @@ _RunsByJob = dict[str, list[Run]]
 @options.names_argument
 @options.tag_option
 @click.option(
-    "--at", type=options.MOMENT, help="Show the run of the slot at this time, for example 2026-03-27T03:00."
+    "--at",
+    type=options.MOMENT,
+    help="Show the run of this slot, like 2026-03-27T03:00, or a date for that day's.",
 )
 @click.option(
     "-f", "--follow", is_flag=True, help="If it is running, go on showing its output until it ends."
@@ -64,22 +67,20 @@ def command(
       cronlock logs --tag etl --follow
     """
     require_jobs(names, tags)
-    slot = int(options.instant_of(at, schedule.timezone)) if at else None
 
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    if slot is None:
-        runs = _latest_runs(backend, schedule, jobs, follow)
-    else:
-        runs = _runs_at(backend, schedule, jobs, slot)
+    slots = {name: int(instant_for(job, at, schedule.timezone)) for name, job in jobs.items()} if at else {}
+    runs = _runs_at(backend, schedule, slots) if at else _latest_runs(backend, schedule, jobs, follow)
 
     if not jobs:
         complain(nothing_recorded(schedule, backend))
     if without_run := {name: job for name, job in jobs.items() if not runs[name]}:
         none_has_run = len(without_run) == len(jobs)
         missing = names_as_given(schedule, names, tags, without_run) if none_has_run else list(without_run)
-        complain(_no_run_on_record(schedule, backend, missing, slot))
+        complain(_no_run_on_record(schedule, backend, missing, slots.get(next(iter(without_run)))))
     for group in whole_groups(schedule, names, tags).values():
+        slot = int(instant_for(group, at, schedule.timezone)) if at else None
         _leave_out_succeeded_items(group, runs, slot)
     unfinished = _show_output(backend, schedule, jobs, runs, follow)
     _follow(backend, schedule, unfinished)
@@ -102,16 +103,17 @@ def _latest_runs(backend: Backend, schedule: Schedule, jobs: Jobs, follow: bool)
     return runs
 
 
-def _runs_at(backend: Backend, schedule: Schedule, jobs: Jobs, instant: int) -> _RunsByJob:
-    """The runs of each job's nearest slot in that minute. A slot has several if every server runs the job."""
-    in_that_minute: _RunsByJob = {name: [] for name in jobs}
-    for run in read_named_runs(backend, schedule, jobs, [RUNS], slot=instant - instant % MINUTE):
-        if run.slot // MINUTE == instant // MINUTE:
+def _runs_at(backend: Backend, schedule: Schedule, instants: dict[str, int]) -> _RunsByJob:
+    """The runs of each job's nearest slot in its minute. A slot has several if every server runs the job."""
+    in_that_minute: _RunsByJob = {name: [] for name in instants}
+    earliest = min(instants.values(), default=0)
+    for run in read_named_runs(backend, schedule, instants, [RUNS], slot=earliest - earliest % MINUTE):
+        if run.slot // MINUTE == instants[run.job] // MINUTE:
             in_that_minute[run.job].append(run)
 
     runs = {}
     for name, found in in_that_minute.items():
-        nearest = min((run.slot for run in found), key=lambda slot: abs(slot - instant), default=None)
+        nearest = min((run.slot for run in found), key=lambda slot: abs(slot - instants[name]), default=None)
         runs[name] = _oldest_first([run for run in found if run.slot == nearest])
     return runs
 

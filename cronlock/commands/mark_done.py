@@ -5,7 +5,7 @@ from datetime import datetime
 import click
 
 from cronlock.cli import options, request_options
-from cronlock.cli.fleet import connect_to_steer
+from cronlock.cli.fleet import connect_to_steer, show_warnings
 from cronlock.cli.terminal import say, show_json
 from cronlock.machine import operator_name
 from cronlock.schedule.job import Job
@@ -39,6 +39,8 @@ def command(
     This is for work that was done by hand, or is given up. Jobs that are still waiting for the slot then run,
     but it reopens no window that has closed. It refuses a slot that is running.
 
+    A slot that is still to come then does not run. A range that begins in the past ends now at the latest.
+
     \b
     Examples:
       cronlock mark-done billing --at 2026-03-24T03:00 --reason "billed by hand"
@@ -46,14 +48,15 @@ def command(
     """
     options.check_reason(reason, _LONGEST_REASON)
     job = request_options.find_one_job(schedule, name)
-    between = request_options.slots_asked_for(schedule, job, at, first, last)
+    between = request_options.slots_asked_for(schedule, job, at, first, last, may_be_to_come=True)
     if not between:
         raise click.UsageError("say which slot, with --at or --from")
 
-    marked = mark_done(
+    marked, warnings = mark_done(
         connect_to_steer(schedule), schedule, list(job.runs_as), *between, operator_name(), reason
     )
 
+    show_warnings(warnings, schedule)
     if as_json:
         show_json([{"job": item.name, "slot": iso(slot)} for item in marked for slot in marked[item].slots])
     else:

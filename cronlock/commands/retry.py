@@ -12,11 +12,14 @@ from cronlock.cli.follow_request import report_request
 from cronlock.cli.terminal import complain, local_time, say, show_json
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
+from cronlock.records.requests import RetryRequest
 from cronlock.records.run import Outcome, Run
+from cronlock.reports.words import params_in_words
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.steering.retries import RetryPlan, plan_retry, submit_retry
+from cronlock.steering.retries import LeftOut, RetryPlan, plan_retry
 from cronlock.steering.risks import storing_risks
+from cronlock.steering.submit_retry import submit_retry
 from cronlock.text import count, listed
 
 _MOST_ITEMS_NAMED = 5
@@ -30,6 +33,8 @@ _MOST_ITEMS_NAMED = 5
 @click.option(
     "--again", is_flag=True, help="Also run slots that have succeeded, and the jobs that need them."
 )
+@options.params_option
+@request_options.yes_option
 @click.option("--dry-run", is_flag=True, help="List all the slots, and ask for nothing.")
 @request_options.server_option
 @request_options.within_option
@@ -43,6 +48,8 @@ def command(
     first: datetime | None,
     last: datetime | None,
     again: bool,
+    params: dict[str, str],
+    yes: bool,
     dry_run: bool,
     server: str | None,
     within: float,
@@ -56,8 +63,11 @@ def command(
     run for their own slots, each on a server that may run it, even if their windows have closed. A job that
     runs on every server needs --server.
 
-    A range also takes the slots from before cronlock first saw the job, with a warning. A slot that needs
-    another job, which has not succeeded either, is named and left out.
+    A slot gets the parameters of its last run. -p changes them, also for the jobs that follow and declare
+    them. A second retry of the same slots returns the first request.
+
+    It asks before a range takes slots from before cronlock first saw the job. A slot that needs another job,
+    which has not succeeded either, is named and left out.
 
     \b
     Examples:
@@ -68,18 +78,30 @@ def command(
     backend = connect_to_steer(schedule)
     between = request_options.slots_asked_for(schedule, job, at, first, last)
 
-    retry = plan_retry(backend, schedule, job, between, again, server)
-    _show_plan(retry, dry_run, as_json)
-    if not retry.slots:
-        return FAILED if retry.left_out else 0
-    if dry_run:
-        return 0
+    retry = plan_retry(backend, schedule, job, between, again, server, params)
+    if dry_run or not (retry.slots or retry.same_request):
+        _show_plan(retry, dry_run, as_json)
+        return FAILED if retry.left_out and not retry.slots else 0
+    if retry.slots:
+        _show_plan(retry, dry_run, as_json)
+    else:
+        _warn_of_left_out(each for each in retry.left_out if each.is_tried)
+    if retry.slots and between and not yes:
+        request_options.confirm_early_slots(retry.picked.values(), between)
 
     risks = storing_risks(backend, "request")
-    request = submit_retry(backend, schedule, retry, operator_name(), within)
+    request, is_new = submit_retry(backend, schedule, retry, operator_name(), within)
     if not as_json:
-        say(f"Request {request.id}: {count(len(retry.slots), 'slot')}, from the next tick on.")
-    return report_request(backend, schedule, request, risks, wait=wait, as_json=as_json)
+        say(f"Request {request.id}: {_request_in_words(request, is_new)}.")
+    status = report_request(backend, schedule, request, risks, wait=wait, as_json=as_json)
+    return FAILED if request.has_ended and request.state != Outcome.SUCCEEDED else status
+
+
+def _request_in_words(request: RetryRequest, is_new: bool) -> str:
+    slots = count(request.slots, "slot")
+    if is_new and not request.has_ended:
+        return f"{slots}, from the next tick on"
+    return f"{slots}. {request.by} has asked for it already, and its state is {request.state}"
 
 
 def _show_plan(retry: RetryPlan, dry_run: bool, as_json: bool) -> None:
@@ -88,9 +110,10 @@ def _show_plan(retry: RetryPlan, dry_run: bool, as_json: bool) -> None:
         tell(f"{retry.job.name}: nothing to run. {_why_nothing(retry)}")
     elif not as_json:
         lines = _line_for_each_slot(retry.slots) if dry_run else _line_for_each_job(retry.slots)
-        for line in lines:
+        for line in [*lines, *_lines_for_params(retry)]:
             say(line)
-    _warn_of_left_out(retry)
+    _warn_of_left_out(retry.left_out)
+    _warn_of_old_slots(retry)
 
     if as_json and dry_run:
         show_json([Run(job.name, slot, Outcome.DUE, "retry").public() for job, slot in retry.slots])
@@ -112,11 +135,13 @@ def _why_nothing(retry: RetryPlan) -> str:
     return "It has no slot in that time."
 
 
-def _warn_of_left_out(retry: RetryPlan) -> None:
-    for why, left_out in groupby(retry.left_out, key=lambda each: each.why):
+def _warn_of_left_out(slots: Iterable[LeftOut]) -> None:
+    for why, left_out in groupby(slots, key=lambda each: each.why):
         for line in _line_for_each_job((each.job, each.slot) for each in left_out):
             complain(f"left out {line}: {why}")
 
+
+def _warn_of_old_slots(retry: RetryPlan) -> None:
     if early := sum(picked.before_first_seen for picked in retry.picked.values()):
         complain(f"warning: {count(early, 'slot')} came before cronlock first saw the job, and may have run")
 
@@ -124,6 +149,18 @@ def _warn_of_left_out(retry: RetryPlan) -> None:
     why = "too old to know whether they succeeded. To run them all the same, add --again"
     for line in _line_for_each_job(too_old):
         complain(f"left out {line}: {why}")
+
+
+def _lines_for_params(retry: RetryPlan) -> list[str]:
+    slots_by_words: dict[str, list[tuple[Job, int]]] = {}
+    for job, picked in retry.to_mark.items():
+        for slot, params in picked.params.items():
+            slots_by_words.setdefault(params_in_words(params), []).append((job, slot))
+    return [
+        f"With {words}: {line}"
+        for words, slots in slots_by_words.items()
+        for line in _line_for_each_job(slots)
+    ]
 
 
 def _line_for_each_slot(slots: Iterable[tuple[Job, int]]) -> list[str]:

@@ -15,7 +15,7 @@ import click
 from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
 from cronlock.cli.progress import Progress, jobs_stdout
-from cronlock.errors import BAD_INPUT
+from cronlock.errors import BAD_INPUT, Invalid
 from cronlock.machine import operator_name
 from cronlock.records.default_backend import note_backend_in_use
 from cronlock.records.state_files import undelivered_folder
@@ -124,6 +124,18 @@ def _start_progress(schedule: Schedule, asked: _Options) -> Progress:
     return progress
 
 
+def _time_asked_for(schedule: Schedule, jobs: list[Job], asked: _Options) -> float:
+    """With --force, --at names a slot. Otherwise it names the time of the tick."""
+    if not (asked.force and asked.at and jobs):
+        return options.instant_of(asked.at, schedule.timezone)
+    from cronlock.cli.slot_option import instant_for
+
+    instants = {instant_for(job, asked.at, schedule.timezone) for job in jobs}
+    if len(instants) > 1:
+        raise Invalid("these jobs have different slots on that day. Force them one by one")
+    return instants.pop()
+
+
 class _Tick:
     """Plans the minute, does what the options say with that plan, and notes the idle minutes ahead."""
 
@@ -131,15 +143,15 @@ class _Tick:
         self._schedule = schedule
         self._asked = asked
         self._progress = progress
-        self._now = options.instant_of(asked.at, schedule.timezone)
-        self._clock = Clock(self._now - time.time() if asked.at else 0)
-        self.start = tick_of(self._now)
         self.jobs = schedule.jobs
         # The ids of the jobs that the command line picks, if it does.
         self._only: frozenset[str] | None = None
         if asked.picks_jobs:
             self.jobs = schedule.select(asked.names, asked.tags)
             self._only = frozenset(job.id for job in self.jobs)
+        self._now = _time_asked_for(schedule, self.jobs, asked)
+        self._clock = Clock(self._now - time.time() if asked.at else 0)
+        self.start = tick_of(self._now)
         self._stdout = jobs_stdout(asked.as_json)
         self._memory = ServerMemory(schedule)
 
@@ -175,7 +187,7 @@ class _Tick:
         if self._asked.with_dependants and candidates:
             from cronlock.tick.forced import add_dependants
 
-            candidates = add_dependants(self._schedule, candidates, self._progress)
+            candidates = add_dependants(self._schedule, candidates, self._asked.params, self._progress)
         return Plan(self.start, candidates, [], is_tick=False)
 
     def _forced(self, job: Job, operator: str) -> Candidate:

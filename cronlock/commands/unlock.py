@@ -1,4 +1,4 @@
-"""`cronlock unlock`: takes a job's lease away from its holder."""
+"""`cronlock unlock`: takes a job's lease and its place in a pool away from their holder."""
 
 import time
 
@@ -14,16 +14,16 @@ from cronlock.cli.fleet import (
     show_json_by_job,
     show_warnings,
 )
-from cronlock.cli.terminal import complain, say
+from cronlock.cli.terminal import complain, is_confirmed, say
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
 from cronlock.records.leases import revoke
 from cronlock.records.run import Run
-from cronlock.reports.activity import HeldLease, Jobs, read_leases
+from cronlock.reports.activity import HeldLease, Jobs, read_leases, read_places
 from cronlock.reports.words import some_of
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.actions import record_action
-from cronlock.text import duration, printable
+from cronlock.text import duration
 
 
 @click.command("unlock")
@@ -35,10 +35,10 @@ from cronlock.text import duration, printable
 def command(
     schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], yes: bool, as_json: bool
 ) -> int:
-    """Take a job's lease away from its holder, for good.
+    """Take a running copy's lease and its place in a pool away, for good.
 
     The next slot then starts beside the old copy, if that still runs; to end it instead, use `stop`.
-    After a crash there is no need: the lease runs out by itself.
+    After a crash there is no need: both run out by themselves.
 
     \b
     Example:
@@ -49,33 +49,42 @@ def command(
     backend = connect_to_steer(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
     leases = read_leases(backend, schedule, jobs, of_any_scope=True)
-    unlocked = _revoke_each(backend, leases, asks_first=not yes)
+    copies = _by_run([*leases, *read_places(backend, schedule, jobs)])
+    unlocked = _revoke_each(backend, copies, asks_first=not yes)
     warnings = record_action(backend, schedule, "unlock", [run.job for run in unlocked], operator_name())
 
     show_warnings(warnings, schedule)
     if as_json:
         show_json_by_job(schedule, _public(jobs, unlocked), names, tags)
-    elif not leases:
+    elif not copies:
         say(_nobody_holds(names_as_given(schedule, names, tags, jobs), jobs))
     else:
         for run in unlocked:
             say(f"Unlocked {run.job}, which was held by {_holder_in_words(run)}.")
-    return FAILED if len(unlocked) < len(leases) else 0
+    return FAILED if len(unlocked) < len(copies) else 0
 
 
-def _revoke_each(backend: Backend, leases: list[HeldLease], asks_first: bool) -> list[Run]:
-    """Returns the runs that have lost their lease. Of each other one, it says why not."""
-    unlocked = []
+def _by_run(leases: list[HeldLease]) -> list[list[HeldLease]]:
+    by_id: dict[str, list[HeldLease]] = {}
     for lease in leases:
-        run = lease.as_run()
+        by_id.setdefault(lease.as_run().run_id, []).append(lease)
+    return list(by_id.values())
+
+
+def _revoke_each(backend: Backend, copies: list[list[HeldLease]], asks_first: bool) -> list[Run]:
+    """`copies` has what each run holds. Returns the runs that have lost it, and says why others have not."""
+    unlocked = []
+    for leases in copies:
+        run = leases[0].as_run()
+        held = {lease.key: lease.value for lease in leases}
         if asks_first and not _is_confirmed(run):
-            complain(f"{lease.job} stays locked. To unlock it without being asked, add --yes")
-        elif backend.read(lease.key) != [lease.value]:
+            complain(f"{run.job} stays locked. To unlock it without being asked, add --yes")
+        elif set(held.values()).isdisjoint(backend.read(*held)):
             complain(
-                f"nothing was unlocked: that copy on {run.server} no longer holds the lease of {lease.job}"
+                f"nothing was unlocked: that copy on {run.server} no longer holds the lease of {run.job}"
             )
         else:
-            revoke(backend, lease.key, lease.value, operator_name())
+            revoke(backend, run.run_id, held, operator_name())
             unlocked.append(run)
     return unlocked
 
@@ -88,18 +97,14 @@ def _public(jobs: Jobs, unlocked: list[Run]) -> dict[str, object]:
 
 
 def _nobody_holds(names: list[str], jobs: Jobs) -> str:
-    takes_no_lease = all(job and not job.without_overlapping for job in jobs.values())
+    takes_no_lease = all(job and not (job.without_overlapping or job.pool) for job in jobs.values())
     hint = " It takes none, without 'without_overlapping'." if takes_no_lease else ""
     return f"Nobody holds the lease of {some_of(names, 'or')}.{hint}"
 
 
 def _is_confirmed(run: Run) -> bool:
     question = f"{run.job} is held by {_holder_in_words(run)}. A second copy could start. Unlock it?"
-    try:
-        return click.confirm(printable(question), err=True)
-    except click.Abort:
-        click.echo(err=True)
-        return False
+    return is_confirmed(question)
 
 
 def _holder_in_words(run: Run) -> str:

@@ -19,6 +19,7 @@ from cronlock.cli.fleet import (
     source_in_words,
     whole_groups,
 )
+from cronlock.cli.slot_option import instant_for
 from cronlock.cli.terminal import local_time, say
 from cronlock.records.pauses import pause_of
 from cronlock.records.run import Outcome, Run
@@ -38,7 +39,7 @@ from cronlock.text import command_line, iso, relative
 @options.names_argument
 @options.tag_option
 @click.option(
-    "--at", type=options.MOMENT, help="Explain the slot at this time, for example 2026-03-27T03:00."
+    "--at", type=options.MOMENT, help="Explain this slot, like 2026-03-27T03:00, or a date for that day's."
 )
 @options.json_option
 @options.with_schedule(required=False)
@@ -58,8 +59,7 @@ def command(
     require_jobs(names, tags)
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    instant = options.instant_of(at, schedule.timezone) if at else None
-    answers = _read_answers(backend, schedule, jobs, instant)
+    answers = _read_answers(backend, schedule, jobs, at)
     if as_json:
         show_json_by_job(schedule, {name: answers[name].public(name) for name in jobs}, names, tags)
     else:
@@ -67,7 +67,7 @@ def command(
 
 
 def _read_answers(
-    backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None
+    backend: Backend, schedule: Schedule, jobs: Jobs, at: datetime | None
 ) -> dict[str, "_Answers"]:
     """Returns, by each job's name, the answers for all the jobs of its time zone."""
     jobs_by_zone: dict[Zone, dict[str, Job | None]] = {}
@@ -97,14 +97,15 @@ class _Answers:
     """Explains one slot of each of some jobs, as text or as JSON, with the times in one zone."""
 
     def __init__(
-        self, backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None, zone: Zone
+        self, backend: Backend, schedule: Schedule, jobs: Jobs, at: datetime | None, zone: Zone
     ) -> None:
         self._backend = backend
         self._schedule = schedule
         self._zone = zone
         self._local_time = partial(local_time, zone=zone)
         explainer = Explainer(backend, schedule, self._local_time)
-        self._explanations = explainer.explain_each(jobs, at)
+        times = {name: instant_for(job, at, schedule.timezone) if at else None for name, job in jobs.items()}
+        self._explanations = explainer.explain_each(times)
         self._snapshot = explainer.snapshot_of(jobs)
 
     def public(self, name: str) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from cronlock.backend.client import Backend
@@ -113,12 +113,11 @@ def revocation_key(backend: Backend, run_id: str) -> str:
     return backend.key("revoked", run_id)
 
 
-def revoke(backend: Backend, key: str, value: str, by: str) -> None:
-    """Takes a lease away from its holder, for `unlock`."""
-    run_id = Holder.decoded(value).run_id
+def revoke(backend: Backend, run_id: str, values_by_key: Mapping[str, str], by: str) -> None:
+    """Takes its lease and its place away from a run, for `unlock`."""
     # Said first: a holder that finds its lease gone acquires it again, unless it also finds this.
     backend.put(revocation_key(backend, run_id), encode({"by": by}), _REVOCATION_TTL)
-    backend.write([Write(key, value, None)])
+    backend.write(*([Write(key, value, None)] for key, value in values_by_key.items()))
 
 
 def revoked_by(revocation: str) -> str:

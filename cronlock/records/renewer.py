@@ -173,10 +173,11 @@ class Renewer:
                 self._obey_unlock(watch, revocation)
 
     def _obey_unlock(self, watch: Watch, revocation: str) -> None:
-        for lease in watch.leases:
-            if lease.kind == "lease" and lease.is_wanted:
-                watch.on_lost(lease, Loss("unlocked", revoked_by(revocation)))
-                self.backend.write([lease.give_up()])
+        unlocked = [lease for lease in watch.leases if lease.kind in ("lease", "place") and lease.is_wanted]
+        if unlocked:
+            watch.on_lost(unlocked[0], Loss("unlocked", revoked_by(revocation)))
+            releases = [[lease.give_up()] for lease in unlocked]
+            self.backend.write(*releases)
 
     def _report_lapses(self, watches: list[Watch]) -> None:
         for watch in watches:

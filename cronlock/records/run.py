@@ -67,6 +67,8 @@ class Run:
     request: str | None = None
     params: dict[str, str] | None = None
     by: str | None = None
+    # True for a run with parameters that is not its slot's, so that a retry leaves them. It is not shown.
+    is_beside_slot: bool | None = None
     # Where it is kept, if that is not under its job's name. It is neither stored nor shown.
     job_id: str | None = None
 
@@ -153,7 +155,7 @@ class Run:
 
     def public(self) -> dict[str, Any]:
         times = {"slot": iso(self.slot), "started_at": iso(self.started_at)}
-        return {name: getattr(self, name) for name in _FIELDS} | times
+        return {name: getattr(self, name) for name in _FIELDS if name != "is_beside_slot"} | times
 
     def in_words(self) -> str:
         """Returns what follows the job's name in a message."""

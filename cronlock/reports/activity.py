@@ -9,6 +9,7 @@ from cronlock.machine import server_name
 from cronlock.records.history import RUNS, mark_the_dead, read_heads
 from cronlock.records.holder import Holder
 from cronlock.records.leases import lease_key
+from cronlock.records.pools import pool_keys
 from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import read_servers
 from cronlock.schedule.job import Job
@@ -47,6 +48,33 @@ def read_leases(
         keys += _read_server_lease_keys(backend, schedule, per_server)
     values = backend.read_each([key for _, key in keys])
     return [HeldLease(name, key, value) for (name, key), value in zip(keys, values, strict=True) if value]
+
+
+def read_places(backend: Backend, schedule: Schedule, names: Collection[str]) -> list[HeldLease]:
+    """Returns the places that these jobs hold, in any pool: a copy may have begun under another schedule."""
+    if not schedule.pools:
+        return []
+    name_of = {schedule.id_of(name): name for name in names}
+    servers = _servers_that_may_run(backend, name_of)
+    keys = set()
+    for pool_name, pool in schedule.pools.items():
+        for server in servers:
+            _, *places = pool_keys(backend, pool_name, pool, server)
+            keys.update(places)
+    values = dict(zip(sorted(keys), backend.read_each(sorted(keys)), strict=True))
+    held = []
+    for key, value in values.items():
+        if value and (name := name_of.get(Holder.decoded(value).job or "")):
+            held.append(HeldLease(name, key, value))
+    return held
+
+
+def _servers_that_may_run(backend: Backend, job_ids: Collection[str]) -> set[str]:
+    """A server that ticks no more has left the list, and may still run a job."""
+    servers = {server_name(), *(server.name for server in read_servers(backend))}
+    for head in read_heads(backend, RUNS, list(job_ids)):
+        servers.update(run.server for run in head.entries(Outcome.RUNNING))
+    return servers
 
 
 def _may_have_server_leases(job: Job | None) -> bool:

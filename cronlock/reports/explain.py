@@ -1,7 +1,7 @@
 """Explains slots, for `why` and a job's page: reads what verdicts need, and follows the chain of `needs`."""
 
 from collections import deque
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -114,10 +114,10 @@ class Explainer:
         """Explains one job's slot in the minute of each time. None stands for its latest slot."""
         return self._explain([(name, at) for at in times])
 
-    def explain_each(self, names: Collection[str], at: float | None) -> dict[str, Explanation]:
-        """Explains each job's slot in that minute or, with None, its latest."""
-        explanations = self._explain([(name, at) for name in names])
-        return dict(zip(names, explanations, strict=True))
+    def explain_each(self, times: Mapping[str, float | None]) -> dict[str, Explanation]:
+        """By the job's name, explains its slot in the minute of its time or, with None, its latest."""
+        explanations = self._explain(list(times.items()))
+        return dict(zip(times, explanations, strict=True))
 
     def _explain(self, asked: list[tuple[str, float | None]]) -> list[Explanation]:
         snapshot = self.snapshot_of({name for name, _ in asked})

@@ -65,16 +65,19 @@ def with_items_grouped(
     jobs: Iterable[JobState], groups: Container[str] | None = None
 ) -> list[JobState | Group]:
     """Returns the jobs with each group, or only each of `groups`, in the place of its first item."""
-    lines: dict[str, JobState | Group] = {}
+    lines: list[JobState | Group] = []
+    # Apart from the lines, because a name of `exec` may be a group's too.
+    by_name: dict[str, Group] = {}
     for each in jobs:
-        group_name = each.job.group if each.job else None
-        if group_name and (groups is None or group_name in groups):
-            group = lines.setdefault(group_name, Group(group_name, []))
-            assert isinstance(group, Group)
-            group.items.append(each)
-        else:
-            lines[each.name] = each
-    return list(lines.values())
+        name = each.job.group if each.job else None
+        if not name or (groups is not None and name not in groups):
+            lines.append(each)
+            continue
+        if name not in by_name:
+            by_name[name] = Group(name, [])
+            lines.append(by_name[name])
+        by_name[name].items.append(each)
+    return lines
 
 
 def sum_up_states(jobs: Iterable[JobState], prefix_length: int = 0) -> str:

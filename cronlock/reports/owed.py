@@ -9,7 +9,7 @@ from cronlock.slots.decisions import Decision, Start, Wait
 from cronlock.slots.local import Local
 from cronlock.slots.servers import only_servers_paused
 from cronlock.slots.snapshot import Snapshot
-from cronlock.slots.states import SlotStatus, WaitsFor
+from cronlock.slots.states import SlotState, SlotStatus, WaitsFor
 from cronlock.slots.timetable import tick_of
 from cronlock.slots.tracked import TrackedJob
 from cronlock.text import iso
@@ -69,13 +69,22 @@ def _why_not_begun(tracked: TrackedJob, slot: int, snapshot: Snapshot) -> str:
     state = tracked.record.states.at(slot)
     if state and state.status == SlotStatus.REFUSED:
         return "its 'when' or 'unless' has said no so far"
-    if state and state.waits_for == WaitsFor.POOL and state.reason and not _pool_has_room(tracked, snapshot):
+    if state and state.reason and _may_still_wait(state, tracked, snapshot):
         return state.reason
     return "no server has begun it, and the next tick will"
 
 
-def _pool_has_room(tracked: TrackedJob, snapshot: Snapshot) -> bool:
-    if not tracked.job or not tracked.job.pool:
+def _may_still_wait(state: SlotState, tracked: TrackedJob, snapshot: Snapshot) -> bool:
+    """Whether the reason that a tick has noted stands.
+
+    Of a lease or a pool with the scope `server`, the snapshot has only this machine's, which proves nothing.
+    """
+    job = tracked.job
+    if not job or state.status != SlotStatus.WAITING:
         return False
-    pool = snapshot.pools.get(tracked.job.pool)
-    return pool is not None and bool(pool.free)
+    if state.waits_for in (WaitsFor.COPY, WaitsFor.RUN_BY_HAND):
+        return job.overlap_scope == "server" and bool(tracked.record.live_runs)
+    if state.waits_for != WaitsFor.POOL or not job.pool:
+        return False
+    pool = snapshot.pools.get(job.pool)
+    return snapshot.schedule.pools[job.pool].scope == "server" or pool is None or not pool.free

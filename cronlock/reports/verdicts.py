@@ -39,6 +39,15 @@ _SKIP_OUTCOME_OF: dict[str, Outcome] = {
     SlotStatus.NEEDS_HELD: Outcome.SKIPPED_NEEDS,
     SlotStatus.BLOCKED: Outcome.SKIPPED_NEEDS,
 }
+# For a slot of which neither history nor the record has the details.
+_HELD_BACK_BY: dict[str, str] = {
+    SlotStatus.PAUSED: "it was paused",
+    SlotStatus.OVERLAPPED: "a copy was still running",
+    SlotStatus.REFUSED: "its 'when' or 'unless' said no",
+    SlotStatus.FILTERED: "one of its filters left it out",
+    SlotStatus.NEEDS_HELD: "a job that it needs was held back",
+    SlotStatus.BLOCKED: "a job that it needs did not succeed",
+}
 # The skips that explain a slot, the most telling first.
 _TELLING_SKIPS = (
     Outcome.MISSED,
@@ -187,7 +196,7 @@ class SlotJudge:
         skips = [entry for entry in self._entries if entry.outcome == outcome]
         if in_detail := _from_skips(skips, claim=None, is_forgotten=False):
             return in_detail
-        reason = self._current.state.reason or "a copy was still running"
+        reason = self._current.state.reason or _HELD_BACK_BY[self.status]
         return Verdict(outcome, f"did not run: {reason}")
 
     def _missed(self) -> Verdict | None:

@@ -8,6 +8,14 @@ from cronlock.schedule.params_key import refuse_too_much
 from cronlock.text import listed, quoted, suggestion
 
 
+def declared_by(job: Job, params: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in params.items() if name in job.params}
+
+
+def with_defaults(job: Job, params: Mapping[str, str]) -> dict[str, str | None]:
+    return {name: params.get(name, param.default) for name, param in job.params.items()}
+
+
 def checked_params(job: Job, given: Mapping[str, str]) -> dict[str, str]:
     """A value for each that the job declares, from `given` or its default. Raises `Invalid`."""
     for name in given:

@@ -53,6 +53,7 @@ def _began(record: SlotRecord, event: Began) -> None:
         counts_for_slot=event.counts_for_slot,
         reruns=event.reruns,
         is_from_history=event.is_from_history,
+        params=event.params if event.counts_for_slot else None,
     )
     if event.counts_for_slot:
         run = run._replace(state_before=record.states.at(slot), mark=record.marks.at(slot))
@@ -221,4 +222,5 @@ def _marked_done(record: SlotRecord, event: MarkedDone) -> None:
     record.set_state(event.slot_range, SlotState(SlotStatus.MARKED_DONE))
     record.use_up_mark(event.slot_range)
     record.supersede_runs(slot)
-    note_success(record, Success(slot, round(event.at, 3)))
+    if slot <= event.at:  # A slot that is still to come makes nothing good.
+        note_success(record, Success(slot, round(event.at, 3)))

@@ -97,6 +97,11 @@ class Candidate:
     def waits_for_lease(self) -> bool:
         return self.if_lease_is_busy != "skip"
 
+    def with_params(self, params: dict[str, str] | None) -> Self:
+        other = copy(self)
+        other.params = params
+        return other
+
     def on_busy_lease(self, choice: IfLeaseIsBusy) -> Self:
         other = copy(self)
         other.if_lease_is_busy = choice

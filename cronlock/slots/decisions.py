@@ -97,6 +97,7 @@ def new_run(candidate: Candidate) -> Run:
         request=candidate.request_id,
         params=candidate.params,
         by=candidate.by,
+        is_beside_slot=True if candidate.params and not candidate.counts_for_slot else None,
         job_id=candidate.job.id,
     )
 

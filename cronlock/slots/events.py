@@ -30,6 +30,7 @@ class Began(NamedTuple):
     # As in `OpenRun`.
     reruns: int = 0
     is_from_history: bool = False
+    params: dict[str, str] | None = None
 
 
 @stored_as(job_id="job", slot_range="stretch", status="kind")
@@ -180,7 +181,8 @@ def found_in_history(job_id: str, job: Job, run: Run, *, is_old_news: bool) -> B
 
 
 def _plain_began(job_id: str, job: Job, run: Run) -> Began:
-    return Began(job_id, range_of(job.timing, run.slot), run.run_id, run.server, run.trigger, end_of(run))
+    slot_range = range_of(job.timing, run.slot)
+    return Began(job_id, slot_range, run.run_id, run.server, run.trigger, end_of(run), params=run.params)
 
 
 def _plain_ended(job_id: str, job: Job, run: Run) -> Ended:

@@ -10,7 +10,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.needs_key import Need
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.snapshot import Snapshot
-from cronlock.slots.states import DONE, ON_PURPOSE, PENDING, Cause, Mark, SlotState, SlotStatus, WaitsFor
+from cronlock.slots.states import DONE, ON_PURPOSE, Cause, SlotState, SlotStatus, WaitsFor
 from cronlock.slots.timetable import latest_slot, tick_of
 from cronlock.slots.tracked import CurrentState, TrackedJob
 
@@ -82,7 +82,8 @@ def _slots_needed(tracked: TrackedJob, slot: int, after: int | None) -> Iterator
 def _current_state(tracked: TrackedJob, slot: int | None, now: float, retry_id: str | None) -> CurrentState:
     if slot is None:
         return CurrentState(SlotState(SlotStatus.UNKNOWN))
-    if retry_id and tracked.record.marks.at(slot) == Mark(PENDING, retry_id):
+    mark = tracked.record.marks.at(slot)
+    if retry_id and mark and mark.is_pending_for(retry_id):
         return CurrentState(SlotState(SlotStatus.OWED))
     return tracked.state_of(slot, now)
 

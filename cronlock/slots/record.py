@@ -40,6 +40,7 @@ class OpenRun(NamedTuple):
     # What the slot had before, in case the command does not begin after all.
     state_before: SlotState | None = None
     mark: Mark | None = None
+    params: dict[str, str] | None = None
 
     @property
     def retry_id(self) -> str | None:
@@ -100,7 +101,7 @@ class SlotRecord:
     forgotten_through: int = 0
     states: SlotMap[SlotState] = field(default_factory=SlotMap)
     marks: SlotMap[Mark] = field(default_factory=SlotMap)
-    # For each retry, how many of the slots that it had marked a later one has taken over.
+    # Only 0.3.0 adds to this: for each retry, how many of its marks a later one has taken away.
     taken_over: dict[str, int] = field(default_factory=dict)
     open_runs: list[OpenRun] = field(default_factory=list)
     # The starts of the ids of the latest runs that have ended, each followed by a space.
@@ -189,6 +190,19 @@ class SlotRecord:
         mark = self.marks.at(slot)
         if mark:
             self.marks.put(slot_range, Mark(TRIED, mark.retry_id) if mark.retry_id else None)
+
+    def is_tried(self, slot: int) -> bool:
+        """Whether a retry has marked the slot, and is through with it."""
+        mark = self.marks.at(slot)
+        return mark is not None and not mark.is_pending and not self.running(slot)
+
+    def params_for(self, slot: int) -> dict[str, str] | None:
+        """Those with which a person wants the slot to run, or else those of its run that is open."""
+        mark = self.marks.at(slot)
+        if mark and mark.is_pending:
+            return mark.params
+        run = self.running(slot) or self.dead(slot)
+        return run.params if run else None
 
     # Runs
 

@@ -48,12 +48,18 @@ def next_candidate(tracked: TrackedJob, request: Request) -> RequestedRun | Retr
         return RequestedRun(tracked.job, request)
     if isinstance(request, RetryRequest) and not has_open_run(tracked, request):
         for slot in pending_slots(tracked, request):
-            return Retry(tracked.job, slot, request)
+            return Retry(tracked.job, slot, request).with_params(tracked.record.params_for(slot))
     return None
 
 
 def pending_slots(tracked: TrackedJob, retry: RetryRequest) -> Iterator[int]:
     return _slots_with(Mark(PENDING, retry.id), tracked)
+
+
+def count_marked(tracked: TrackedJob, retry: RetryRequest) -> int:
+    """How many of this job's slots the retry has, tried or not."""
+    tried = list(_slots_with(Mark(TRIED, retry.id), tracked))
+    return len(tried) + len(list(pending_slots(tracked, retry)))
 
 
 def has_open_run(tracked: TrackedJob, retry: RetryRequest) -> bool:
@@ -119,5 +125,5 @@ def _slots_with(wanted: Mark, tracked: TrackedJob) -> Iterator[int]:
     if tracked.timetable is None:
         return
     for first, last, mark in tracked.record.marks.entries:
-        if mark == wanted:
+        if (mark.progress, mark.retry_id) == (wanted.progress, wanted.retry_id):
             yield from tracked.timetable.slots(first, last)

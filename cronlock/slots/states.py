@@ -1,9 +1,12 @@
 """The states that a slot can be in."""
 
+import json
+from collections.abc import Mapping
 from enum import StrEnum
 from typing import NamedTuple
 
-from cronlock.backend.shapes import stored_as
+from cronlock.backend.keys import decode
+from cronlock.backend.shapes import read_as, stored_as
 
 
 class SlotStatus(StrEnum):
@@ -152,7 +155,7 @@ def is_undecided(state: SlotState | None) -> bool:
     return state is None or state.status == SlotStatus.WAITING
 
 
-@stored_as(progress="fate", retry_id="reason")
+@stored_as(progress="fate", retry_id="reason", params_as_json="params")
 class Mark(NamedTuple):
     """A slot's mark says that a backfill or a retry wants to run it."""
 
@@ -160,10 +163,24 @@ class Mark(NamedTuple):
     progress: str
     # None for a backfill.
     retry_id: str | None = None
+    # Text, because a `SlotMap` must be able to hash it.
+    params_as_json: str | None = None
 
     @property
     def is_pending(self) -> bool:
         return self.progress == PENDING
+
+    @property
+    def params(self) -> dict[str, str] | None:
+        """Those with which the slot is to run."""
+        return read_as(dict[str, str], decode(self.params_as_json)) or None
+
+    def is_pending_for(self, retry_id: str) -> bool:
+        return self.is_pending and self.retry_id == retry_id
+
+
+def pending_mark(retry_id: str | None, params: Mapping[str, str] | None) -> Mark:
+    return Mark(PENDING, retry_id, json.dumps(params, sort_keys=True) if params else None)
 
 
 PENDING = "owed"

@@ -173,7 +173,9 @@ class TrackedJob(NamedTuple):
         if not job or not self.timetable or not job.enabled or after > now:
             return iter(())
         dead = sorted(run for run in self.record.open_runs if run.slot > after and self.will_rerun(run, now))
-        reruns = [Rerun(job, run.slot, run.run_id) for run in dead]
+        reruns = [
+            Rerun(job, run.slot, run.run_id).with_params(self.record.params_for(run.slot)) for run in dead
+        ]
         never_begun = self._never_begun(job, self.timetable, now, int(after))
         return heapq.merge(reruns, never_begun, key=lambda candidate: candidate.slot)
 
@@ -187,7 +189,7 @@ class TrackedJob(NamedTuple):
         is_late = bool(job.catch_up) and not _is_still_on_time(job, slot, state, now)
         mark = self.record.marks.at(slot)
         if mark and mark.retry_id and mark.is_pending:
-            return OwedSlot(job, slot, is_late=is_late, retry_id=mark.retry_id)
+            return OwedSlot(job, slot, is_late=is_late, retry_id=mark.retry_id).with_params(mark.params)
         owed = OwedSlot(job, slot, is_late=is_late)
         if state and state.waits_for == WaitsFor.RUN_BY_HAND and not owed.waits_for_lease:
             return owed.on_busy_lease("wait")

@@ -52,6 +52,8 @@ class Trouble(NamedTuple):
     untold_requests: int = 0
     # A `TroubleEnding`, or None while it lasts.
     ending: str | None = None
+    # Those of its run, for the command that repairs it.
+    params: dict[str, str] | None = None
 
     @property
     def kind(self) -> tuple[str, str | None, bool]:
@@ -81,6 +83,7 @@ def failure_of(run: Run, job: Job) -> Trouble | None:
         exit_code=run.exit_code,
         output=run.short_output,
         ticked_for=run.slot,
+        params=run.params,
     )
     if run.outcome == Outcome.DIED:
         return failure
@@ -92,7 +95,16 @@ def failure_of(run: Run, job: Job) -> Trouble | None:
 
 def death_of(run: Run) -> Trouble:
     """Of a run whose runner has gone silent."""
-    return Trouble("died", run.slot, "died", DIED_BECAUSE, run.server, run.started_at, run_id=run.run_id)
+    return Trouble(
+        "died",
+        run.slot,
+        "died",
+        DIED_BECAUSE,
+        run.server,
+        run.started_at,
+        run_id=run.run_id,
+        params=run.params,
+    )
 
 
 def blocked(slot: int, state: SlotState) -> Trouble:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from cronlock.backend.client import Backend
+from cronlock.calendar.slot_map import SlotRange
 from cronlock.errors import Invalid
-from cronlock.records.claims import claim_is_kept_until, claim_key
+from cronlock.records.claims import LONGEST_CLAIM, claim_is_kept_until, claim_key
 from cronlock.records.history import write_history
 from cronlock.records.holder import Holder
 from cronlock.records.run import Outcome, Run
@@ -38,8 +39,8 @@ def mark_done(
     last: int,
     by: str,
     reason: str | None,
-) -> dict[Job, Picked]:
-    """Marks the slots from `first` to `last` that have no success, and returns them.
+) -> tuple[dict[Job, Picked], list[str]]:
+    """Marks the slots from `first` to `last` that have no success, and returns them with any warnings.
 
     Raises `Invalid`, and marks nothing, if one of the slots is running.
     """
@@ -52,7 +53,8 @@ def mark_done(
     _refuse_running_slots(picked)
 
     to_mark = {job: picked[job].slots for job in jobs if picked[job].slots}
-    newest = _newest_slots(to_mark)
+    # Each slot that is still to come needs its claim, however many there are.
+    newest = _coming_slots(to_mark) if first > time.time() else _newest_slots(to_mark)
     _claim(backend, newest, by)
     records.change({job.id: partial(_mark, job, slots) for job, slots in to_mark.items()})
     write_history(backend, (_history_line(job, slot, by, reason) for job, slot in newest))
@@ -60,8 +62,7 @@ def mark_done(
     # The recheck is for the alerts. Slots that these have held up are open, so ticks check them anyway.
     to_recheck = [job for job in to_mark if schedule.alerts and tracked[job.id].record.lasting_troubles]
     order_rechecks(backend, {job.id: time.time() for job in to_recheck})
-    record_action(backend, schedule, "mark-done", [job.name for job in to_mark], by, reason)
-    return picked
+    return picked, record_action(backend, schedule, "mark-done", [job.name for job in to_mark], by, reason)
 
 
 def _refuse_running_slots(picked: dict[Job, Picked]) -> None:
@@ -71,6 +72,16 @@ def _refuse_running_slots(picked: dict[Job, Picked]) -> None:
                 f"{quoted(job.name)} is running for that time. "
                 f"Let it end, or use `{command_line('stop', job.name)}`"
             )
+
+
+def _coming_slots(slots_by_job: dict[Job, list[int]]) -> list[tuple[Job, int]]:
+    for job, slots in slots_by_job.items():
+        if len(slots) > _MOST_LINES:
+            raise Invalid(
+                f"that range has more than {_MOST_LINES:,} slots that are still to come. "
+                f"Give a shorter one, or use `{command_line('pause', job.name)}`"
+            )
+    return [(job, slot) for job, slots in slots_by_job.items() for slot in slots]
 
 
 def _newest_slots(slots_by_job: dict[Job, list[int]]) -> list[tuple[Job, int]]:
@@ -88,7 +99,7 @@ def _claim(backend: Backend, slots: list[tuple[Job, int]], by: str) -> None:
     """
     batches = []
     for job, slot in slots:
-        ttl = claim_is_kept_until(job, slot) - time.time()
+        ttl = min(claim_is_kept_until(job, slot) - time.time(), LONGEST_CLAIM)
         if ttl > 0:
             holder = Holder(server=by, slot=slot, trigger="mark-done")
             batches.append([Write(claim_key(backend, job.id, slot), None, holder.encoded(), ttl)])
@@ -97,7 +108,12 @@ def _claim(backend: Backend, slots: list[tuple[Job, int]], by: str) -> None:
 
 def _mark(job: Job, slots: list[int], record: SlotRecord) -> SlotRecord:
     now = time.time()
-    return apply(record, (MarkedDone(range_of(job.timing, slot), now) for slot in slots))
+    return apply(record, (MarkedDone(_range_to_mark(job, slot, now), now) for slot in slots))
+
+
+def _range_to_mark(job: Job, slot: int, now: float) -> SlotRange:
+    """The time before a coming slot stays free, because a new timing may have slots there."""
+    return (slot, slot) if slot > now else range_of(job.timing, slot)
 
 
 def _history_line(job: Job, slot: int, by: str, reason: str | None) -> Run:

@@ -1,21 +1,17 @@
-"""Picks a job's past slots that have no success, for `retry`, `backfill` and `mark-done`."""
+"""Picks a job's slots that have no success, for `retry`, `backfill` and `mark-done`."""
 
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
 from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
 from cronlock.records.history import RUNS, read_heads, read_runs
 from cronlock.records.run import FAILURES, Outcome, Run
-from cronlock.schedule.job import Job
 from cronlock.slots.record import SlotRecord
-from cronlock.slots.states import DONE, FAILED, PENDING, Mark, SlotState, SlotStatus
-from cronlock.slots.timetable import range_of
+from cronlock.slots.states import DONE, FAILED, SlotStatus
 from cronlock.slots.tracked import TrackedJob
-from cronlock.tracking.slot_records import SlotRecords
 
 MOST_SLOTS = 100_000
 # History does not overrule a record that says one of these.
@@ -27,16 +23,18 @@ class Picked:
     slots: list[int]
     # Whether those that have succeeded are to run again.
     is_again: bool = False
-    # The others: those whose record has been dropped for its age, and how many are done or running.
+    # The others: those whose record has been dropped for its age, how many are done, and those that run.
     unknown: list[int] = field(default_factory=list)
     succeeded: int = 0
-    running: int = 0
+    running: list[int] = field(default_factory=list)
     # How many of `slots` came before cronlock first saw the job.
     before_first_seen: int = 0
     # The status of each slot of which only history knows.
     from_history: dict[int, str] = field(default_factory=dict)
     # Whether a run was known when they were picked. If one still stands as running for them, it has died.
     knew_of: Callable[[str], bool] = lambda run_id: False
+    # For each of `slots` that is to run with parameters.
+    params: dict[int, dict[str, str]] = field(default_factory=dict)
 
 
 def pick_slots(
@@ -59,7 +57,7 @@ def pick_slots(
         picked.from_history = _statuses_from_history(own_runs, statuses)
     for slot, status in (statuses | picked.from_history).items():
         if status == SlotStatus.RUNNING:
-            picked.running += 1
+            picked.running.append(slot)
         elif not again and status in DONE:
             picked.succeeded += 1
         elif not again and _is_forgotten(slot, status, record, dropped_from_history):
@@ -108,44 +106,3 @@ def _is_forgotten(slot: int, status: str, record: SlotRecord, dropped_from_histo
     if status not in (SlotStatus.UNKNOWN, SlotStatus.BEGUN) or record.marks.at(slot):
         return False
     return slot in dropped_from_history or slot <= record.forgotten_through
-
-
-def mark_slots(records: SlotRecords, picked: Mapping[Job, Picked], retry_id: str | None = None) -> None:
-    """For a retry, or without its id for a backfill. Whoever begins a slot uses its mark up."""
-    changes = {
-        job.id: partial(_with_marks, job, each, retry_id) for job, each in picked.items() if each.slots
-    }
-    records.change(changes)
-
-
-def _with_marks(job: Job, picked: Picked, retry_id: str | None, record: SlotRecord) -> SlotRecord:
-    record = record.copy()
-    # Before history drops them, to make room for the runs that are to come.
-    for slot, status in sorted(picked.from_history.items()):
-        if status != SlotStatus.RUNNING and record.states.at(slot) is None:
-            record.set_state(range_of(job.timing, slot), SlotState(status))
-    for slot in picked.slots:
-        old = record.marks.at(slot)
-        if old and _is_good_enough(old, retry_id):
-            continue
-        if old and old.retry_id:
-            record.taken_over[old.retry_id] = record.taken_over.get(old.retry_id, 0) + 1
-        slot_range = range_of(job.timing, slot)
-        record.marks.put(slot_range, Mark(PENDING, retry_id))
-        if _has_run_since(picked, slot, record):
-            record.use_up_mark(slot_range)
-    return record
-
-
-def _is_good_enough(mark: Mark, retry_id: str | None) -> bool:
-    """A repeated write finds its own marks. And a backfill can run what a retry wants too."""
-    if retry_id:
-        return mark.retry_id == retry_id
-    return mark.is_pending
-
-
-def _has_run_since(picked: Picked, slot: int, record: SlotRecord) -> bool:
-    run = record.running(slot)
-    if run and not picked.knew_of(run.run_id):
-        return True
-    return record.has_status(slot, DONE) and not picked.is_again

@@ -90,7 +90,7 @@ def start(
             f"the key {quoted(key or '')} has been used for {job.name} with other parameters, "
             f"in the request {stored.id}"
         )
-    return submit(backend, stored, is_new=stored.asked_at == request.asked_at)
+    return submit(backend, stored, by if stored.asked_at == request.asked_at else None)
 
 
 def _id_for_key(job: Job, key: str) -> str:
@@ -143,11 +143,12 @@ def _can_be_removed(request: Request) -> bool:
 
 
 def submit(
-    backend: Backend, request: Request, is_new: bool = True, undo: Callable[[], None] = lambda: None
+    backend: Backend, request: Request, asked_by: str | None, undo: Callable[[], None] = lambda: None
 ) -> Request:
     """Puts a stored request on the list that ticks read, and wakes them. If it is refused, `undo` is called.
 
     Each step can be repeated, so giving the command again finishes one that was cut short.
+    With `asked_by`, it goes on the record of who did what.
     """
     if not request.has_ended:
         try:
@@ -157,9 +158,9 @@ def submit(
             remove_request(backend, request)
             raise
         order_rechecks(backend, {REQUESTS: request.at})
-    if is_new:
+    if asked_by:
         with suppress(BackendError):  # The request stands, and its sender must hear that.
-            note_action(backend, request.trigger, [request.name], request.by, f"request {request.id}")
+            note_action(backend, request.trigger, [request.job], asked_by, f"request {request.id}")
     return request
 
 

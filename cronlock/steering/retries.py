@@ -1,30 +1,29 @@
-"""Plans a retry of some slots and of what waited for them, and asks the fleet to run it."""
+"""Plans a retry of some slots and of what waited for them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.errors import Invalid
-from cronlock.records.requests import Request, RetryRequest, add_request, read_open_entries
+from cronlock.records.requests import RetryRequest, read_open_entries
 from cronlock.schedule.job import Job
+from cronlock.schedule.params import checked_params, with_defaults
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.needs import needed_jobs, slots_that_need, unmet_needs, with_dependants
+from cronlock.slots.request_rules import pending_slots
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import WENT_WRONG, SlotStatus
 from cronlock.slots.timetable import Timetable, latest_slot
 from cronlock.slots.tracked import TrackedJob
-from cronlock.steering.pick_slots import Picked, mark_slots, pick_slots
+from cronlock.steering.last_params import params_by_slot
+from cronlock.steering.marks import EarlierRetries, held_by, read_earlier_retries
+from cronlock.steering.pick_slots import Picked, pick_slots
 from cronlock.steering.request_queue import (
-    DEFAULT_WITHIN,
     TakesNoRequests,
     check_server,
-    make_room,
-    new_request,
-    submit,
 )
 from cronlock.text import command_line, iso, quoted
-from cronlock.tick.due_requests import clear_marks
 from cronlock.tracking.refresh import preview
 from cronlock.tracking.slot_records import SlotRecords
 
@@ -44,6 +43,8 @@ class LeftOut(NamedTuple):
     job: Job
     slot: int
     why: str
+    # Whether an earlier retry, which is still open, has tried it in vain.
+    is_tried: bool = False
 
 
 class RetryPlan(NamedTuple):
@@ -55,16 +56,25 @@ class RetryPlan(NamedTuple):
     # The job's own slots, by item if it has any.
     picked: dict[Job, Picked]
     # The slots of its dependants. Each job comes after those that it needs.
-    following: dict[Job, list[int]]
+    following: dict[Job, Picked]
     left_out: list[LeftOut]
     again: bool
+    # The first and the last slot that were asked for, and the values of -p.
+    between: tuple[int, int] | None
+    params: dict[str, str]
+    earlier: EarlierRetries
+    # The earlier retry that asks for the same. If it is complete, this plan has no slots of its own.
+    same_request: RetryRequest | None = None
+
+    @property
+    def to_mark(self) -> dict[Job, Picked]:
+        """The jobs that have slots to run, the named job first."""
+        return {job: picked for job, picked in (self.picked | self.following).items() if picked.slots}
 
     @property
     def slots(self) -> list[tuple[Job, int]]:
         """All that would run, the job's own first."""
-        own = [(job, slot) for job, picked in self.picked.items() for slot in picked.slots]
-        following = [(job, slot) for job, slots in self.following.items() for slot in slots]
-        return own + following
+        return [(job, slot) for job, picked in self.to_mark.items() for slot in picked.slots]
 
 
 def plan_retry(
@@ -74,52 +84,80 @@ def plan_retry(
     between: tuple[int, int] | None,
     again: bool = False,
     server: str | None = None,
+    params: Mapping[str, str] | None = None,
 ) -> RetryPlan:
     """Returns what a retry of the slots in a range would run, or raises `Invalid`. It changes nothing.
 
     Without `between`, it takes the latest slot that went wrong.
     """
     _check_retry_is_possible(job, between, server)
+    params = dict(params or {})
+    checked_params(job, params)
     chain = with_dependants(job.runs_as, schedule)
     records = SlotRecords(backend, schedule)
+    # Before the records, so that a request that is listed has all its marks in them.
+    listed_ids = {entry.id for entry in read_open_entries(backend)}
     snapshot = preview(records, [each.id for each in chain])
-    planner = _Planner(snapshot, {entry.id for entry in read_open_entries(backend)}, again)
+    earlier = read_earlier_retries(records, (snapshot.tracked[each.id] for each in chain), listed_ids)
     # A job that runs on every server has a result on each, and only that of the named server counts.
     results_of = None if job.on_one_server else server
 
-    if not between:
-        latest = _latest_slot_to_retry(job, snapshot, again, results_of)
-        if not latest:
-            return RetryPlan(job, server, picked={}, following={}, left_out=[], again=again)
+    if not between and (latest := _latest_slot_to_retry(job, snapshot, again, results_of)):
         between = (latest, latest)
+    plan = RetryPlan(job, server, {}, {}, [], again, between, params, earlier)
+    if not between:
+        return plan
 
-    first, last = between
-    own = {}
-    following = {}
+    wanted = {
+        item: pick_slots(backend, snapshot.tracked[item.id], *between, again, results_of)
+        for item in job.runs_as
+    }
+    unfinished = _unfinished_twin(plan, wanted, snapshot, listed_ids)
+    planner = _Planner(backend, snapshot, plan, unfinished)
     for member in chain:
-        if job.id in (member.id, member.group_id):
-            picked = pick_slots(backend, snapshot.tracked[member.id], first, last, again, results_of)
-            own[member] = replace(picked, slots=planner.add(member, picked.slots))
+        if member in wanted:
+            plan.picked[member] = planner.add(member, wanted[member])
         else:
-            following[member] = planner.add(member, planner.slots_that_follow(member))
-    return RetryPlan(job, server, own, following, planner.left_out, again)
+            plan.following[member] = planner.add(member, Picked(planner.slots_that_follow(member), again))
+    return plan._replace(same_request=unfinished or _holder_of_all(plan, wanted, snapshot, listed_ids))
 
 
-def submit_retry(
-    backend: Backend, schedule: Schedule, retry: RetryPlan, by: str, within: float = DEFAULT_WITHIN
-) -> Request:
-    """Asks the fleet to run a planned retry."""
-    make_room(backend)
-    request = replace(
-        new_request(RetryRequest, retry.job, by, None, within, retry.server), slots=len(retry.slots)
-    )
-    add_request(backend, request)
+def _unfinished_twin(
+    plan: RetryPlan, wanted: dict[Job, Picked], snapshot: Snapshot, listed_ids: set[str]
+) -> RetryRequest | None:
+    """A retry that asks for the same and is not listed: its command is at work, or was cut short."""
+    wanted_slots = {(item, slot) for item, picked in wanted.items() for slot in picked.slots}
+    for request in plan.earlier.open.values():
+        is_alike = (request.job, request.server, request.params or {}) == (
+            plan.job.id,
+            plan.server,
+            plan.params,
+        )
+        if request.id in listed_ids or not is_alike:
+            continue
+        marked = {
+            (item, slot) for item in wanted for slot in pending_slots(snapshot.tracked[item.id], request)
+        }
+        if marked and marked <= wanted_slots:
+            return request
+    return None
 
-    # The slots are marked before the request is listed. A tick that found it without its marks would think
-    # that it was done.
-    following = {job: Picked(slots, retry.again) for job, slots in retry.following.items()}
-    mark_slots(SlotRecords(backend, schedule), retry.picked | following, request.id)
-    return submit(backend, request, undo=lambda: clear_marks(SlotRecords(backend, schedule), request))
+
+def _holder_of_all(
+    plan: RetryPlan, wanted: dict[Job, Picked], snapshot: Snapshot, listed_ids: set[str]
+) -> RetryRequest | None:
+    """The one retry that is running all the wanted slots, or is yet to, in the way that the plan would."""
+    holders = []
+    for item, picked in wanted.items():
+        record = snapshot.tracked[item.id].record
+        for slot in [*picked.slots, *picked.running]:
+            holder = plan.earlier.holder_of(record, slot)
+            has_params = plan.params.items() <= with_defaults(item, record.params_for(slot) or {}).items()
+            if not holder or holder.id not in listed_ids or holder.server != plan.server or not has_params:
+                return None
+            if not record.is_tried(slot):
+                holders.append(holder)
+    return holders[0] if len({holder.id for holder in holders}) == 1 else None
 
 
 def _check_retry_is_possible(job: Job, between: tuple[int, int] | None, server: str | None) -> None:
@@ -154,6 +192,8 @@ def _retry_candidates(tracked: TrackedJob, now: float, again: bool, server: str 
         for trouble in tracked.record.lasting_troubles:
             if trouble.server == server and timetable.has(trouble.slot):
                 yield trouble.slot
+    # So that a second retry finds the first, and does not go on to an older slot.
+    yield from (run.slot for run in tracked.record.live_runs if run.retry_id)
     if again:
         latest = latest_slot(timetable.timing, now)
         if latest:
@@ -175,25 +215,30 @@ def _latest_slot_gone_wrong(tracked: TrackedJob, timetable: Timetable, now: floa
 class _Planner:
     """Collects the slots of one retry. Each job must be added after the jobs that it needs."""
 
-    def __init__(self, snapshot: Snapshot, open_request_ids: set[str], again: bool) -> None:
-        self.left_out: list[LeftOut] = []
+    def __init__(
+        self, backend: Backend, snapshot: Snapshot, plan: RetryPlan, unfinished: RetryRequest | None
+    ) -> None:
+        """The marks of the `unfinished` request count as this retry's own."""
+        self._backend = backend
         self._snapshot = snapshot
         self._now = snapshot.now
-        self._open_request_ids = open_request_ids
-        self._again = again
+        self._plan = plan
+        self._unfinished = unfinished
         # By the job's name.
         self._planned: dict[str, set[int]] = {}
 
-    def add(self, job: Job, slots: list[int]) -> list[int]:
-        """Plans those of the slots that can run, and returns them. The others go into `left_out`."""
+    def add(self, job: Job, wanted: Picked) -> Picked:
+        """Returns those of the slots that can run. The others go into the plan's `left_out`."""
         runnable = []
-        for slot in slots:
+        for slot in wanted.slots:
             if why := self._obstacle(job, slot):
-                self.left_out.append(LeftOut(job, slot, why))
+                is_tried = self._snapshot.tracked[job.id].record.is_tried(slot)
+                self._plan.left_out.append(LeftOut(job, slot, why, is_tried))
             else:
                 runnable.append(slot)
         self._planned[job.name] = set(runnable)
-        return runnable
+        params = params_by_slot(self._backend, job, runnable, self._plan.params)
+        return replace(wanted, slots=runnable, params=params)
 
     def slots_that_follow(self, dependant: Job) -> list[int]:
         """Returns the dependant's slots that should run after those that are planned so far."""
@@ -210,15 +255,16 @@ class _Planner:
 
     def _should_follow(self, dependant: Job, slot: int) -> bool:
         status = self._snapshot.tracked[dependant.id].state_of(slot, self._now).status
-        if self._again:
+        if self._plan.again:
             return status not in _NEVER_RUN_AGAIN
         return status in _WAS_HELD_UP
 
     def _obstacle(self, job: Job, slot: int) -> str | None:
         """Why this retry cannot run the slot, or None if it can."""
-        mark = self._snapshot.tracked[job.id].record.marks.at(slot)
-        if mark and mark.is_pending and mark.retry_id in self._open_request_ids:
-            return f"the request {mark.retry_id} has it already, and must end first"
+        record = self._snapshot.tracked[job.id].record
+        holder = self._plan.earlier.holder_of(record, slot)
+        if holder and holder != self._unfinished:
+            return held_by(holder, has_tried=record.is_tried(slot))
         for needed, needed_slot, current in unmet_needs(job, slot, self._snapshot, self._now):
             is_planned = needed_slot in self._planned.get(needed.name, ())
             if not is_planned and current.is_at_rest:

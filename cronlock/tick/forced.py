@@ -1,12 +1,13 @@
 """`run --force --with-dependants`: some jobs, and then all that need them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from cronlock.calendar.timing import MINUTE
 from cronlock.processes.shutdown import Shutdown
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
+from cronlock.schedule.params import checked_params, declared_by
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate, ForcedDependant, ForcedSlot
 from cronlock.slots.needs import slots_that_need, with_dependants
@@ -16,8 +17,13 @@ from cronlock.tick.plan import Clock, Plan
 from cronlock.tick.runner import Runner
 
 
-def add_dependants(schedule: Schedule, forced: Sequence[Candidate], listener: Listener) -> list[Candidate]:
-    """Each after its needs. The forced jobs get their latest slots, so that a success repairs them."""
+def add_dependants(
+    schedule: Schedule, forced: Sequence[Candidate], params: Mapping[str, str], listener: Listener
+) -> list[Candidate]:
+    """Each after its needs. The forced jobs get their latest slots, so that a success repairs them.
+
+    A dependant gets those of the `params` that it declares.
+    """
     named = {candidate.job.name: candidate for candidate in forced}
     now = max(forced[0].slot, time.time())
     chain: dict[str, Candidate] = {}
@@ -29,7 +35,8 @@ def add_dependants(schedule: Schedule, forced: Sequence[Candidate], listener: Li
         needed = [chain[name] for name in job.needs if name in chain]
         slots = [slot for each in needed for slot in slots_that_need(job, each.job, each.slot, now)]
         if slots:
-            chain[job.name] = ForcedDependant(job, max(slots), forced[0].by)
+            own_params = checked_params(job, declared_by(job, params))
+            chain[job.name] = ForcedDependant(job, max(slots), forced[0].by, own_params or None)
         else:
             listener.warn(job.name, "not run: it has had no slot since those of the jobs that it needs")
     return list(chain.values())

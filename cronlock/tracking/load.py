@@ -101,7 +101,8 @@ class _LockKeys:
         self.claims = {
             (each.job.id, each.slot): claim_key(backend, each.job.id, each.slot)
             for each in candidates
-            if each.is_in_own_minute and each.is_for_one_server
+            # Also for a job that runs on every server: `mark-done` may have claimed the slot.
+            if each.is_in_own_minute and (each.is_for_one_server or each.counts_for_slot)
         }
         may_wait = [*jobs, *(each.job for each in candidates if each.waits_for_lease)]
         self._leases = {job.id: lease_key_here(backend, job) for job in may_wait if job.without_overlapping}

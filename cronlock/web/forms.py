@@ -17,6 +17,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering import pauses, request_queue, retries, stops
 from cronlock.steering.risks import storing_risks
+from cronlock.steering.submit_retry import submit_retry
 from cronlock.text import count, quoted
 from cronlock.web.fleet import known_jobs
 from cronlock.web.obstacles import read_obstacles
@@ -49,7 +50,7 @@ def retry(backend: Backend, schedule: Schedule) -> Form:
 
     def submit(by: str) -> Done:
         what = f"a retry of {job.name}, with {count(len(plan.slots), 'slot')}"
-        return _store_request(backend, what, lambda: retries.submit_retry(backend, schedule, plan, by))
+        return _store_request(backend, what, lambda: submit_retry(backend, schedule, plan, by)[0])
 
     shown = {
         "the list of slots": [(each.id, slot) for each, slot in plan.slots],

@@ -3,7 +3,7 @@ from tests.site import LOG, job
 
 
 def backfill(first, last, *flags):
-    return ["backfill", "job", "--from", slot(first), "--to", slot(last), *flags]
+    return ["backfill", "job", "--from", slot(first), "--to", slot(last), "--yes", *flags]
 
 
 def test_it_runs_what_has_no_success_stops_at_a_failure_and_continues(site):

@@ -67,7 +67,7 @@ def test_run_goes_on_with_its_jobs_and_keeps_its_status(site, fault):
 @pytest.mark.parametrize("fault", FAULTS)
 def test_backfill_goes_on_with_its_slots_and_keeps_its_status(site, fault):
     site.write(job())
-    status, _ = finish(start(site, fault, "backfill", "job", "--from", minute(0), "--to", minute(1)))
+    status, _ = finish(start(site, fault, "backfill", "job", "--from", minute(0), "--to", minute(1), "--yes"))
     assert (status, len(site.runs())) == (0, 2)
 
 

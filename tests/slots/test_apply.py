@@ -209,6 +209,12 @@ def test_mark_done(scene, status):
     assert (scene.status("10:00", "10:05"), scene.troubles) == (status, [])
 
 
+def test_a_coming_slot_that_is_marked_done_ends_no_trouble():
+    scene = job().ran("10:00", "failed")
+    scene.records["job"] = apply(scene.record, [MarkedDone((at("11:00"), at("11:00")), at("10:04"))])
+    assert (scene.status("11:00", "11:00"), scene.troubles) == ("marked_done", ["failed 10:00"])
+
+
 EVENTS = [
     Began("job", TEN, "run-2"),
     failure("a"),

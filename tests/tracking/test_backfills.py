@@ -14,7 +14,7 @@ def test_a_present_slot_runs_between_those_of_a_backfill(site, redis_cron, chat,
     cron = redis_cron
     site.write(job(command=HOLDS_A_BACKFILL, **BOTH_LOCKS, on_overlap=on_overlap))
     cron.tick(0)
-    backfill = site.start("backfill", "job", "--from", at(-3), "--to", at(-1), server="laptop")
+    backfill = site.start("backfill", "job", "--from", at(-3), "--to", at(-1), "--yes", server="laptop")
     copy = site.wait_for_runs(2)[1]
     present = cron.start_tick(1)
     wait_until(lambda: present.poll() is not None or present.out, "the tick to find the lease taken")
@@ -34,7 +34,7 @@ def test_a_present_slot_runs_between_those_of_a_backfill(site, redis_cron, chat,
 
 def test_a_date_without_a_time_ends_a_backfill_with_that_whole_day(site, cron):
     site.write(job(every="day", at=["0:00", "3:00", "23:59"], on_one_server=True))
-    assert site.cronlock("backfill", "job", "--from", "2026-01-09", "--to", "2026-01-09").status == 0
+    assert site.cronlock("backfill", "job", "--from", "2026-01-09", "--to", "2026-01-09", "--yes").status == 0
     assert [run.slot for run in site.runs()] == [
         f"2026-01-09T{time}:00Z" for time in ("00:00", "03:00", "23:59")
     ]
@@ -68,7 +68,7 @@ def test_a_backfill_of_over_a_thousand_slots_that_between_separates_begins_with_
     oldest = -1013 * DAY
     # It stops at the failure, which spares the test a thousand runs.
     site.write(job(command=f"{LOG}; false", every="12 hours", between="11:00-13:00", on_one_server=True))
-    assert site.cronlock("backfill", "job", "--from", at(oldest), "--to", at(-DAY)).status == 1
+    assert site.cronlock("backfill", "job", "--from", at(oldest), "--to", at(-DAY), "--yes").status == 1
     assert cron.ran() == [oldest]
 
 
@@ -76,7 +76,7 @@ def test_a_present_slot_gets_a_place_in_the_pool_before_the_next_slot_of_a_backf
     cron, keys = redis_cron, {"pool": "one", "every": "hour"}
     site.write(job("old", HOLDS_A_BACKFILL, **keys, at=":30"), job("present", **keys), pools={"one": 1})
     cron.tick(59)
-    backfill = site.start("backfill", "old", "--from", at(-90), server="laptop")
+    backfill = site.start("backfill", "old", "--from", at(-90), "--yes", server="laptop")
     [copy] = site.wait_for_runs(1)
     cron.tick(60)
     site.let_go(copy)
@@ -90,7 +90,7 @@ def test_a_present_slot_gets_a_place_in_the_pool_before_the_next_slot_of_a_backf
 def test_a_backfills_failure_is_told_at_once(site, cron, chat):
     site.write(job(command="false", every="month", on_one_server=True))
     cron.tick(0)
-    assert site.cronlock("backfill", "job", "--from", "2026-03-01", server="laptop").status == 1
+    assert site.cronlock("backfill", "job", "--from", "2026-03-01", "--yes", server="laptop").status == 1
     assert told(chat) == [("failed", "job")]
     cron.tick_for_alerts(1)
     assert told(chat) == [("failed", "job")]

@@ -137,6 +137,15 @@ def _is_in_its_window(slot: int, tracked: TrackedJob, now: float) -> bool:
     return timetable is not None and slot >= timetable.oldest_owed(now, tracked.record.states.at(slot))
 
 
+def marked_done(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
+    """Before its time. `mark-done` leaves a claim, because a plain job's slot record is not read."""
+    claim = snapshot.claims.get((candidate.job.id, candidate.slot))
+    if not claim or claim.trigger != "mark-done":
+        return None
+    reason = f"{claim.server} has marked this slot as done"
+    return Skip(candidate, Outcome.SKIPPED_OTHER_SERVER, reason, holder=claim.server)
+
+
 def taken(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
     """By another server. This only saves calls to the backend: `tick/acquire/` has the last word."""
     job = candidate.job
@@ -272,6 +281,7 @@ REASONS: list[Reason] = [
     filtered,
     outside_its_hours,
     without_backend,
+    marked_done,
     *LAST_MOMENT_REASONS,
     taken,
     renamed,

@@ -68,6 +68,7 @@ def _declare_dead(tracked: TrackedJob, run: OpenRun) -> Run:
         run.run_id,
         started_at=run.started_at or run.slot,
         request=run.retry_id,
+        params=run.params,
     )
     timetable = tracked.timetable
     slot_range = range_of(timetable.timing, run.slot) if timetable else (run.slot, run.slot)

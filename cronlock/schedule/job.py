@@ -68,7 +68,7 @@ class Job(Section):
     params: Key[Mapping[str, Param]] = key(
         PARAMS,
         _NOTHING,
-        "The variables that `start -p` may set. It implies `on_request`. Put them in double quotes in a "
+        "The variables that `-p` may set. It implies `on_request`. Put them in double quotes in a "
         "command. Names that steer the shell, such as PATH, are refused.",
     )
 

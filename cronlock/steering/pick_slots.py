@@ -27,7 +27,7 @@ class Picked:
     unknown: list[int] = field(default_factory=list)
     succeeded: int = 0
     running: list[int] = field(default_factory=list)
-    # How many of `slots` came before cronlock first saw the job.
+    # How many of `slots` came before cronlock first saw the job, and have no result.
     before_first_seen: int = 0
     # The status of each slot of which only history knows.
     from_history: dict[int, str] = field(default_factory=dict)
@@ -64,7 +64,8 @@ def pick_slots(
             picked.unknown.append(slot)
         else:
             picked.slots.append(slot)
-    picked.before_first_seen = len([slot for slot in picked.slots if slot < first_seen])
+    early = [slot for slot in picked.slots if slot < first_seen and statuses[slot] not in _CERTAIN]
+    picked.before_first_seen = len(early)
     return picked
 
 

@@ -38,7 +38,7 @@ def test_retry_and_backfill_keep_the_parameters_until_they_are_changed(site, cro
     cron.tick(1)
     cron.view("retry", "purge", "-p", "DRY=half")
     cron.tick(2)
-    print(site.cronlock("backfill", "purge", "--from", at(0)))
+    site.cronlock("backfill", "purge", "--from", at(0))
     assert seen(site) == ["purge yes", "purge yes", "purge half", "purge half"]
     for bad in ("DRY=maybe", "WET=yes"):
         assert site.cronlock("retry", "purge", "-p", bad).status == 2

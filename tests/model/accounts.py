@@ -75,6 +75,9 @@ def _check_why(truth, views, job, slot):
     closed_by, says = truth.closed_by(name, slot), f"why says {found.verdict}: {found.words}"
     outcomes = [each["outcome"] for each in views.history[name, slot]]
     is_fresh = any(truth.now < each.at + MOMENT for each in truth.claims(name, slot))
+    if verdict == "marked_done":
+        require(truth.is_marked(name, slot), _TRUE, name, slot, says)
+        return
     if any(_is_recorded(truth, each) for each in commands):
         require(verdict == "ran", _TRUE, name, slot, says)
         if (success := truth.success(name, slot)) and _is_recorded(truth, success):
@@ -204,7 +207,13 @@ def _check_state(truth, views, job):
         return
     last, says = commands[-1], f"status says {state}"
     is_latest = all(each.slot <= last.slot and each.ends_at <= last.ends_at for each in commands)
-    if last.status and is_latest and not any(truth.may_have_died(name, slot) for slot in truth.slots(name)):
+    is_marked_since = any(truth.is_marked(name, slot) for slot in job.slots(last.slot, truth.now))
+    if (
+        last.status
+        and is_latest
+        and not is_marked_since
+        and not any(truth.may_have_died(name, slot) for slot in truth.slots(name))
+    ):
         require(state == "failing", _TRUE, name, last.slot, says)
     if is_made_good(truth, job):
         require(state not in ("failing", "missed"), _TRUE, name, last.slot, says)
@@ -236,6 +245,8 @@ def check_nothing_is_lost(truth, file):
     for name, job in file.jobs.items():
         for slot in job.slots(NOON, truth.fleet.calm_ends - 2 * MINUTE):
             commands = truth.commands(name, slot)
+            if truth.is_marked(name, slot):
+                continue
             if _must_run(truth, file, job, slot):
                 require(commands, "nothing owed is lost", name, slot)
             is_owed = slot < truth.fleet.trouble_ends and _is_owed_to_the_end(truth, job, slot)

@@ -140,6 +140,8 @@ def _has_recovered(truth, name, alert):
             each and each.all_slots and alert.slot + each.within < alert.at + truth.margin
             for each in truth.versions(name, 0)
         )
+    if "marked as done" in alert.text:
+        return alert.slot <= truth.marked_at(name, alert.slot) <= alert.at
     troubles = [
         each
         for each in truth.fleet.alerts

@@ -265,6 +265,7 @@ class Fleet:
         # By job and slot.
         self.claims, self.refusals = defaultdict(list), defaultdict(list)
         self.data_lost_at = []
+        self.markings = []
         # Each command and `when`, by the number of its session less one.
         self.sessions = []
         self._claimed = {}
@@ -393,7 +394,7 @@ class Fleet:
             holder = Holder.decoded(write.new)
             self.claims[name, holder.slot].append(Claim(process, self.simulation.now, not holder.record))
             self._claimed[holder.run_id] = self.claims[name, holder.slot]
-        if kind == "request" and '"running"' in write.new and process.server in self.servers:
+        if kind == "request" and '"running"' in (write.new or "") and process.server in self.servers:
             request = json.loads(write.new)
             if request["trigger"] == "start":
                 self.claims[request["name"], request["at"]].append(Claim(process, self.simulation.now, True))

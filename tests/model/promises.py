@@ -7,6 +7,7 @@ from tests.model.accounts import check_nothing_is_lost, check_views
 from tests.model.alerts import check_alerts, check_all_is_told
 from tests.model.fleet import Fleet
 from tests.model.jobs import MINUTE
+from tests.model.marked_done import check_markings
 from tests.model.requests import check_requests
 from tests.model.safety import check_commands
 from tests.model.stand_ins import simulated
@@ -48,6 +49,7 @@ def _play(fleet):
         check_views(truth, views)
         check_all_is_told(truth, views)
         check_requests(truth, views)
+        check_markings(truth, views)
 
     for server in fleet.servers:
         if server.worker and not server.worker.has_ended:

@@ -1,5 +1,9 @@
 """A request runs once. One that was acknowledged is run, withdrawn, or missed with an alert."""
 
+import json
+import math
+from itertools import combinations
+
 from tests.model.alerts import require_told
 from tests.model.fleet import MOMENT
 from tests.model.jobs import LEASE, MINUTE, group_of
@@ -10,14 +14,15 @@ _KEPT = "no request is lost"
 
 def check_requests(truth, views):
     waiting = views.open_requests
+    _check_that_rivals_share_a_request(truth.fleet)
     for request in truth.fleet.requests:
+        withdrawn_at = _withdrawn_at(truth.fleet, request)
         name, slot = request.job, request.slot
         commands = [each for each in truth.commands(name, slot) if each.ends_at > request.typed_at]
-        for command in (each for each in commands if each.trigger == request.command):
-            is_late = command.began_at > request.withdrawn_at + MOMENT and not command.was_out_of_touch
-            has_rival = sum(each[:3] == request[:3] for each in truth.fleet.requests) > 1
-            require(not is_late or has_rival, "never once withdrawn", name, slot)
-        if not request.id or request.withdrawn_at < truth.now or truth.fleet.data_lost_at:
+        for command in (each for each in commands if _is_run_of(truth.fleet, request, each)):
+            is_late = command.began_at > withdrawn_at + MOMENT and not command.was_out_of_touch
+            require(not is_late, "never once withdrawn", name, slot)
+        if not request.id or withdrawn_at < truth.now or truth.fleet.data_lost_at:
             continue
         is_busy = any(
             each.ends_at > truth.now - MINUTE - MOMENT
@@ -40,19 +45,62 @@ def check_requests(truth, views):
             require_told(truth, views, name, slot, ["missed"], request.typed_at + request.within)
 
 
+def _withdrawn_at(fleet, request):
+    """By anybody who was given its id."""
+    return min(each.withdrawn_at for each in fleet.requests if each.id == request.id)
+
+
+def _writes(fleet, key_ends_with):
+    """Each value that was stored under that key, with the time and the name of the process."""
+    for at, who, write in fleet.story:
+        if not isinstance(write, str) and write.key.endswith(key_ends_with) and write.new:
+            yield at, who, json.loads(write.new)
+
+
+def _is_run_of(fleet, request, command):
+    """For a command of the request's job and slot. A retry's is the one that has used its mark up."""
+    if command.trigger != request.command or request.command == "start":
+        return command.trigger == request.command
+    retry_id = None
+    for at, who, record in _writes(fleet, f":slots:{command.job}"):
+        if who == command.process.name and at <= command.began_at:
+            runs = (run for run in record["details"].get("runs", []) if run["slot"] == command.slot)
+            retry_id = next((run["wanted"].get("reason") for run in runs if "wanted" in run), retry_id)
+    return retry_id == request.id
+
+
+def _check_that_rivals_share_a_request(fleet):
+    """Two retries of one slot get two ids only if one had ended before the other was acknowledged."""
+
+    def has_ended_before(request, other):
+        stored = _writes(fleet, f":request:{request.id}")
+        ends = (at for at, _, each in stored if each.get("state", "running") != "running")
+        return min(ends, default=math.inf) <= other.senders[0].ended_at
+
+    retries = [each for each in fleet.requests if each.command == "retry" and each.id]
+    for one, other in combinations(retries, 2):
+        if one[:3] == other[:3] and one.id != other.id:
+            is_in_turn = has_ended_before(one, other) or has_ended_before(other, one)
+            require(is_in_turn, "a second retry returns the first", one.job, one.slot)
+
+
 def _is_blocked(truth, views, name, slot):
     needed = views.file.needs_of(views.file.jobs[name], slot)
-    return any(
-        truth.commands(other.name, its_slot) and not truth.success(other.name, its_slot)
-        for _, other, its_slot in needed
-    )
+    return any(_has_gone_wrong(truth, views, other.name, its_slot) for _, other, its_slot in needed)
+
+
+def _has_gone_wrong(truth, views, name, slot):
+    if truth.commands(name, slot):
+        return not truth.success(name, slot)
+    # That these verdicts are true is checked with the views.
+    return (name, slot) in views.why and views.why[name, slot].verdict in ("missed", "ran")
 
 
 def _check_that_dependants_follow(truth, views, request, is_busy):
     success = truth.success(request.job, request.slot)
-    if is_busy or not success or success.trigger != "retry" or request.may_be_missed(truth.now):
+    if is_busy or not success or request.may_be_missed(truth.now):
         return
-    if any(each is not request and each[:3] == request[:3] for each in truth.fleet.requests):
+    if request.command != "retry" or not _is_run_of(truth.fleet, request, success):
         return
     for job in views.file.needed_by(request.job):
         only_needs_this = [need.job for need in job.needs] == [request.job] == [group_of(request.job)]

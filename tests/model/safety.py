@@ -46,7 +46,13 @@ def _may_be_followed(truth, first, second):
     """faults.md: "Only `retries`, `rerun_if_died` or a person's command begins it again." """
     if first.status == KILLED or first.result_may_be_gone:
         return True
-    if first.status and first.ends_at < second.began_at and second.trigger in _BY_HAND:
+    # A person's run that dies is run again like any other.
+    since = (
+        each
+        for each in truth.commands(first.job, first.slot)
+        if first.ends_at < each.began_at <= second.began_at
+    )
+    if first.status and any(each.trigger in _BY_HAND for each in since):
         return True
     # One that was frozen just before its command may wake after the one that took over from it.
     if second.process.was_silent(second.began_at - LEASE, second.began_at):
@@ -81,6 +87,7 @@ def _never_before_its_needs(truth, job, command, earlier):
         return (
             is_excused
             or is_new
+            or truth.marked_at(other.name, slot) <= command.began_at
             or any(each.has_succeeded and each.ends_at <= command.began_at for each in runs)
         )
 

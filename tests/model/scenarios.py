@@ -8,6 +8,7 @@ from tests.model import events
 from tests.model.events import a_job_leaves, backend_is_down, backfill, new_timing, new_window, outage, pause
 from tests.model.faults import at_each_step, at_random, crash, cut_off, freeze, lost_message, sigterm
 from tests.model.jobs import DAY, HOUR, NOON, File, Job, Need
+from tests.model.marked_done import mark_done
 
 
 def any_servers(fleet):
@@ -217,6 +218,7 @@ AT_RANDOM = {
     "retries": Scenario(
         on_request, [events.retry, events.retry, any_trouble], troubled_ticks=4, calm_ticks=5
     ),
+    "marked as done": Scenario(any_file, [mark_done, mark_done, mark_done, any_trouble], troubled_ticks=4),
     "waits for a period": Scenario(
         partial(_waits_for, Job("load", 2)),
         [any_trouble],

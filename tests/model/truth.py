@@ -152,6 +152,14 @@ class Truth:
     def may_be_forgotten(self, slot):
         return any(slot < lost + MINUTE + self.margin for lost in self.fleet.data_lost_at)
 
+    def marked_at(self, name, slot):
+        """When `mark-done` made it count as a success, or infinity."""
+        own = (each for each in self.fleet.markings if each[:2] == (name, slot) and each.has_marked)
+        return min((each.process.started_at for each in own), default=math.inf)
+
+    def is_marked(self, name, slot):
+        return self.marked_at(name, slot) <= self.now
+
     def success(self, name, slot):
         """The command that made it good, unless its result went with its runner."""
         last = self.commands(name, slot)[-1:]

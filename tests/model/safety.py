@@ -46,18 +46,23 @@ def _may_be_followed(truth, first, second):
     """faults.md: "Only `retries`, `rerun_if_died` or a person's command begins it again." """
     if first.status == KILLED or first.result_may_be_gone:
         return True
-    # A person's run that dies is run again like any other.
-    since = (
-        each
-        for each in truth.commands(first.job, first.slot)
-        if first.ends_at < each.began_at <= second.began_at
-    )
-    if first.status and any(each.trigger in _BY_HAND for each in since):
+    is_repair = second.trigger in _BY_HAND or (second.trigger == "rerun" and _has_repair_died(truth, first))
+    if first.status and first.ends_at < second.began_at and is_repair:
         return True
     # One that was frozen just before its command may wake after the one that took over from it.
     if second.process.was_silent(second.began_at - LEASE, second.began_at):
         return True
     return first.may_have_seemed_dead and second.began_at < truth.known_at(first)
+
+
+def _has_repair_died(truth, failed):
+    """A person's run after this failure, which `rerun_if_died` begins again like any other."""
+    name, slot = failed.job, failed.slot
+    repairs = (each for each in truth.commands(name, slot) if each.trigger in _BY_HAND)
+    has_died = any(each.status == KILLED or each.was_out_of_touch for each in repairs)
+    return has_died or any(
+        each.at > failed.ends_at and each.was_disturbed for each in truth.claims(name, slot)
+    )
 
 
 def _may_be_forgotten(truth, first, second):

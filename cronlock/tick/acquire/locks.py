@@ -127,7 +127,7 @@ class Locks:
             return
         theirs = Lease(note.lease.key, copy.holder, note.lease.seconds)
         revocation = revocation_key(self._backend, Holder.decoded(copy.holder).run_id)
-        if note.lease.kind == "lease" and self._backend.read(revocation) != [None]:
+        if self._backend.read(revocation) != [None]:
             note.remove(copy.holder)  # `unlock` has allowed a copy beside it.
         elif self._backend.write([theirs.taking()])[0] and note.other_copy() != copy:
             # It ended just then, and had released the lease itself.

@@ -51,6 +51,10 @@ class Incident:
             at=_later(earlier_cause.at, cause.at), slot=_later(earlier_cause.slot, cause.slot)
         )
 
+    def tell_once(self, news: News) -> None:
+        """Posts news that opens no incident, and so has no reminder and no recovery."""
+        self.record.post(news, [alert.id for alert in self._alerts if self._wants(alert, news)])
+
     def end(self, news: News) -> None:
         """Ends the incident, and posts this news to whoever knows of it."""
         record = self.record

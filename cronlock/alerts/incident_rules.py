@@ -218,7 +218,10 @@ class _JobIncident:
         cause = LatestTrouble(at=trouble.at) if trouble.at else LatestTrouble(slot=trouble.slot)
         where = trouble.server if trouble.only_there and trouble.server else ANYWHERE
         news = self._news_of(trouble, tracked)
-        self._incident.add(news, cause, where, is_always_news=bool(trouble.request))
+        if trouble.ending == TroubleEnding.TOLD:
+            self._incident.tell_once(news)
+        else:
+            self._incident.add(news, cause, where, is_always_news=bool(trouble.request))
 
     def _news_of(self, trouble: Trouble, tracked: TrackedJob) -> News:
         situation = self._situation
@@ -252,7 +255,7 @@ class _JobIncident:
         if all(tracked.has_left(self._situation.now) for tracked in self._tracked_jobs):
             return News("recovered", _REMOVED)
 
-        ended = [each for each in self._all_troubles() if each.ending and each.event != "backend_error"]
+        ended = [each for each in self._all_troubles() if each.ending not in (None, TroubleEnding.TOLD)]
         given_up = [trouble.slot for trouble in ended if trouble.ending == TroubleEnding.GIVEN_UP]
         if given_up:
             reason = "that slot failed, and is now older than 'within'"

@@ -7,7 +7,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.record import Success
 from cronlock.slots.repair import repair_command
-from cronlock.slots.states import DONE
+from cronlock.slots.states import DONE, SlotStatus
 from cronlock.slots.timetable import latest_slot
 from cronlock.slots.tracked import TrackedJob
 from cronlock.slots.trouble import Trouble
@@ -85,6 +85,8 @@ def _repair_of_blocker(trouble: Trouble, job: Job | None, schedule: Schedule) ->
 def _repair_of_slot(trouble: Trouble, tracked: TrackedJob, now: float) -> str | None:
     """The command that runs the trouble's own slot again, if there is one."""
     job = tracked.job
+    if job and tracked.record.has_status(trouble.slot, {SlotStatus.SAME_PERIOD}):
+        return repair_command(job, trouble.slot, all_items=True)
     if not job or not job.on_request or trouble.is_extra:
         return None
     if not tracked.timetable or not tracked.timetable.has(trouble.slot):

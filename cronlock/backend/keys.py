@@ -10,6 +10,8 @@ from urllib.parse import quote
 FORMAT = 1
 # Every key expires, and those that should stay do so after this long.
 TEN_YEARS = 3660 * 86400
+# For what a job or a schedule leaves behind when it goes.
+AS_LONG_AS_HISTORY = 400 * 86400
 _LONGEST_PART = 60
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
 

@@ -69,16 +69,6 @@ class SlotMap(Generic[Value]):
         """Gives the value to those parts of that time that have none."""
         self.change(first, last, lambda old: value if old is None else old)
 
-    def put(self, slot_range: SlotRange, value: Value | None) -> None:
-        """Sets the value of the one slot at the end of that range.
-
-        The time before it may hold a slot of another schedule. If that has a value of its own, it stays.
-        """
-        first, slot = slot_range
-        old = self.at(slot)
-        self.change(first, slot - 1, lambda other: value if other in (None, old) else other)
-        self.overwrite(slot, slot, value)
-
     def packed(self) -> tuple[list[tuple[int, int, Value]], str]:
         """Returns steps and their order. So a hundred thousand slots in any pattern fit one stored value.
 

@@ -160,7 +160,7 @@ class _Tick:
             from cronlock.tick.trials import refuse_if_fleet_is_live
 
             refuse_if_fleet_is_live(self._schedule, self._now)
-        self._memory.follow(self._schedule)
+        self._memory.follow(self._schedule, self.start)
         plan = self._forced_plan() if self._asked.force else self._scheduled_plan()
         if self._asked.dry_run:
             self._rehearse(plan)

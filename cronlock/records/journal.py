@@ -9,11 +9,11 @@ import time
 from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from cronlock.backend.keys import decode, encode
+from cronlock.backend.keys import AS_LONG_AS_HISTORY, decode, encode
 from cronlock.backend.shapes import Fields, read_as
 from cronlock.records.run import Outcome, Run
 
-LONGEST_AGE = 400 * 86400
+LONGEST_AGE = AS_LONG_AS_HISTORY
 # A store takes 128 KiB. A head that is past its limit still gets one more entry.
 _PAGE_BYTES = 64 * 1024
 _HEAD_BYTES = 80 * 1024

@@ -1,9 +1,10 @@
 """What a server keeps about a backend in its state folder: private files, each written whole."""
 
 import os
+import time
 from contextlib import suppress
 
-from cronlock.backend.keys import file_name_for
+from cronlock.backend.keys import AS_LONG_AS_HISTORY, file_name_for
 from cronlock.machine import private_folder, state_dir
 from cronlock.schedule.settings import Schedule
 
@@ -12,6 +13,14 @@ def seen_file(schedule: Schedule) -> str:
     """Returns the path of what this server has seen of the schedule's slot records."""
     name = file_name_for(schedule.backend, schedule.namespace, os.path.abspath(schedule.path or "/"))
     return os.path.join(state_dir(), "seen", name)
+
+
+def remove_abandoned_seen_files() -> None:
+    """A schedule whose path changes with each release leaves one behind each time."""
+    with suppress(OSError), os.scandir(os.path.join(state_dir(), "seen")) as files:
+        for file in files:
+            if file.stat(follow_symlinks=False).st_mtime < time.time() - AS_LONG_AS_HISTORY:
+                remove_state_file(file.path)
 
 
 def undelivered_folder(schedule: Schedule) -> str:

@@ -10,6 +10,7 @@ from cronlock.reports.words import Spelling
 from cronlock.schedule.job import Job
 from cronlock.slots.decide import EARLIER_SLOTS_FIRST
 from cronlock.slots.reconcile.missed import ended_before_first_seen
+from cronlock.slots.repair import with_command_to_run_anyway
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import DONE, RAN, SlotStatus
 from cronlock.slots.timetable import latest_slot
@@ -190,6 +191,9 @@ class SlotJudge:
         return None
 
     def _held_back(self) -> Verdict | None:
+        if self.status == SlotStatus.SAME_PERIOD and self._job:
+            why = with_command_to_run_anyway(self._current.state.reason, self._job, self._slot)
+            return Verdict(Outcome.SKIPPED_FILTER, f"is held back: {why}")
         outcome = _SKIP_OUTCOME_OF.get(self.status)
         if not outcome or not self._job or not self._job.enabled:
             return None

@@ -102,7 +102,7 @@ def _end_slot(record: SlotRecord, event: Ended, run: OpenRun | None) -> None:
 
 
 def _set_result(record: SlotRecord, slot_range: SlotRange, status: str) -> None:
-    first, slot = slot_range
+    first, slot = record.states.range_of(slot_range)
     record.set_state(slot_range, SlotState(status))
     if first <= record.owed_from <= slot:
         record.owed_from = slot + 1

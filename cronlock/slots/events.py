@@ -10,7 +10,7 @@ from cronlock.calendar.slot_map import SlotRange
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
-from cronlock.slots.candidates import Candidate, Retry
+from cronlock.slots.candidates import Candidate, RecordedSlot, Retry
 from cronlock.slots.states import SlotState, SlotStatus
 from cronlock.slots.timetable import is_ahead, range_of
 from cronlock.slots.trouble import Trouble, blocked, end_of, failure_of
@@ -207,5 +207,7 @@ def _status_after(run: Run) -> SlotStatus:
 
 
 def _counts_for_slot(candidate: Candidate) -> bool:
-    """`--force --at` may name a time at which the job has no slot."""
+    """`--force --at` may name a time at which the job has no slot. A retry may name an earlier timing's."""
+    if isinstance(candidate, RecordedSlot):
+        return True
     return candidate.counts_for_slot and candidate.job.timing.latest(candidate.slot) == [candidate.slot]

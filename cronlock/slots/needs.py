@@ -11,7 +11,7 @@ from cronlock.schedule.needs_key import Need
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import DONE, ON_PURPOSE, Cause, SlotState, SlotStatus, WaitsFor
-from cronlock.slots.timetable import latest_slot, tick_of
+from cronlock.slots.timetable import tick_of
 from cronlock.slots.tracked import CurrentState, TrackedJob
 
 
@@ -69,10 +69,10 @@ def _slots_needed(tracked: TrackedJob, slot: int, after: int | None) -> Iterator
     if timetable is None:
         yield None
     elif after is None or not any(timetable.slots(after + 1, slot)):
-        yield latest_slot(timetable.timing, slot)
+        yield tracked.slot_in_force(slot)
     else:
         for first, last, state in tracked.record.states.between(after + 1, slot):
-            slots = timetable.slots(first, last)
+            slots = tracked.record.states.slots(first, last, timetable)
             # Of a row that has succeeded, one stands for all, unless a retry may want some again.
             if state and state.status in DONE and not tracked.record.marks.entries:
                 slots = islice(slots, 1)

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cronlock.backend.shapes import NO_REVISION, Revision, stored_as
-from cronlock.calendar.slot_map import END_OF_TIME, SlotMap, SlotRange
-from cronlock.slots.states import FAILED, OPEN, TRIED, Mark, SlotState, SlotStatus
+from cronlock.calendar.slot_map import END_OF_TIME, SlotRange
+from cronlock.slots.slot_table import SlotTable
+from cronlock.slots.states import FAILED, NOT_OWED, OPEN, TRIED, Mark, SlotState
 from cronlock.slots.timetable import TimetableSpec
 from cronlock.slots.trouble import Trouble
 
@@ -86,10 +87,13 @@ class SlotRecord:
     # The real time at which a tick first saw the job, and the first slot that a tick must have seen.
     first_seen: float = 0
     expected_from: int = 0
-    # The tick since which the job is disabled or not in the file.
+    # The tick since which the job is disabled or not in the file, and the one at which it last came back.
     removed_at: int = 0
+    returned_at: int = 0
     # When an edit last set slots aside.
     set_aside_at: int = 0
+    # A slot that is held back for its period, until that has been told.
+    untold_hold: int = 0
 
     # The slots and their runs.
 
@@ -99,8 +103,8 @@ class SlotRecord:
     owed_from: int = 0
     # The states up to this slot have been dropped, to keep the record small.
     forgotten_through: int = 0
-    states: SlotMap[SlotState] = field(default_factory=SlotMap)
-    marks: SlotMap[Mark] = field(default_factory=SlotMap)
+    states: SlotTable[SlotState] = field(default_factory=lambda: SlotTable(no_slot=NOT_OWED))
+    marks: SlotTable[Mark] = field(default_factory=SlotTable)
     # Only 0.3.0 adds to this: for each retry, how many of its marks a later one has taken away.
     taken_over: dict[str, int] = field(default_factory=dict)
     open_runs: list[OpenRun] = field(default_factory=list)
@@ -169,16 +173,7 @@ class SlotRecord:
 
     def set_state(self, slot_range: SlotRange, state: SlotState | None) -> None:
         """Of the one slot at the end of that range."""
-        first, slot = slot_range
-        if state:
-            state = state.for_any_slot()
-        if not self.has_status(slot, {SlotStatus.SET_ASIDE}):
-            self.states.put(slot_range, state)
-            return
-        # Each second that is set aside is a slot of its own, so the seconds before it keep their states.
-        if state:
-            self.states.fill(first, slot - 1, state)
-        self.states.overwrite(slot, slot, state)
+        self.states.put(slot_range, state.for_any_slot() if state else None)
 
     def reopen(self, slot: int) -> None:
         """Moves `owed_from` back to this slot, but never before the starting point."""

@@ -7,6 +7,11 @@ from cronlock.schedule.params import declared_by
 from cronlock.text import command_line, iso
 
 
+def with_command_to_run_anyway(reason: str | None, job: Job, slot: int) -> str:
+    """For a slot that is held back because its period has had its run."""
+    return f"{reason}. To run it anyway: {repair_command(job, slot)}"
+
+
 def repair_command(
     job: Job,
     slot: int,

@@ -14,6 +14,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import RequestedRun, Retry
 from cronlock.slots.needs import with_dependants
+from cronlock.slots.reconcile.edits import recorded_timetable
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.states import DONE, PENDING, TRIED, Mark
 from cronlock.slots.timetable import GRACE
@@ -122,8 +123,8 @@ def without_retry(record: SlotRecord, retry_id: str) -> SlotRecord:
 
 
 def _slots_with(wanted: Mark, tracked: TrackedJob) -> Iterator[int]:
-    if tracked.timetable is None:
-        return
-    for first, last, mark in tracked.record.marks.entries:
+    """Exactly those that were asked for, whatever this server's timing is."""
+    marks = tracked.record.marks
+    for first, last, mark in marks.entries:
         if (mark.progress, mark.retry_id) == (wanted.progress, wanted.retry_id):
-            yield from tracked.timetable.slots(first, last)
+            yield from marks.slots(first, last, recorded_timetable(tracked) or tracked.timetable)

@@ -25,6 +25,8 @@ class SlotStatus(StrEnum):
     REFUSED = "refused"
     FILTERED = "filtered"
     NEEDS_HELD = "needs_held"
+    # An edit has moved it within a day, week or other period that has had its run.
+    SAME_PERIOD = "same_period"
 
     # It should have run, and did not.
     MISSED = "missed"
@@ -53,9 +55,9 @@ RAN = {*DONE, *FAILED, SlotStatus.BEGUN}
 MISSED = {SlotStatus.MISSED, SlotStatus.BLOCKED, SlotStatus.ROLLED_BACK}
 WENT_WRONG = {*MISSED, *FAILED, SlotStatus.NOT_STARTED}
 # Not even a tick of its own minute may begin it.
-USED_UP = {*RAN, SlotStatus.OVERLAPPED, SlotStatus.ROLLED_BACK}
+USED_UP = {*RAN, SlotStatus.OVERLAPPED, SlotStatus.SAME_PERIOD, SlotStatus.ROLLED_BACK}
 _HELD_FOR_NOW = {SlotStatus.PAUSED, SlotStatus.REFUSED, SlotStatus.FILTERED, SlotStatus.NEEDS_HELD}
-ON_PURPOSE = {*_HELD_FOR_NOW, SlotStatus.OVERLAPPED}
+ON_PURPOSE = {*_HELD_FOR_NOW, SlotStatus.OVERLAPPED, SlotStatus.SAME_PERIOD}
 # It may still start, for as long as its window is open. So may a slot that has no state.
 OPEN = {*_HELD_FOR_NOW, SlotStatus.WAITING, SlotStatus.BLOCKED, SlotStatus.NOT_STARTED}
 
@@ -74,6 +76,7 @@ STATUS_IN_WORDS: dict[str, str] = {
     SlotStatus.REFUSED: "was skipped",
     SlotStatus.FILTERED: "was skipped",
     SlotStatus.NEEDS_HELD: "was skipped",
+    SlotStatus.SAME_PERIOD: "was skipped",
 }
 
 
@@ -145,6 +148,8 @@ class SlotState(NamedTuple):
             return old.waits_for
         return self.waits_for
 
+
+NOT_OWED = SlotState(SlotStatus.NOT_OWED)
 
 # A range of slots that share a state, or have none.
 StateRange = tuple[int, int, SlotState | None]

@@ -44,6 +44,8 @@ class Timetable(NamedTuple):
     spec: TimetableSpec
     # If it was made from a spec, this job has only its timing and its hours.
     job: Job
+    # Whether a day, week or other period must have one run when its slot moves: see `periods.py`.
+    counts_periods: bool = False
 
     @property
     def timing(self) -> Timing:
@@ -119,8 +121,9 @@ def _waits_for_other_jobs(state: SlotState | None) -> bool:
 
 
 def timetable_of(job: Job, schedule: Schedule) -> Timetable:
+    source = _source_of_timing(job, schedule)
     spec = TimetableSpec(
-        _timing_keys_of(job, _source_of_timing(job, schedule)),
+        _timing_keys_of(job, source),
         jitter=job.jitter,
         within=job.catch_up,
         all_slots=job.catch_up_all,
@@ -129,7 +132,7 @@ def timetable_of(job: Job, schedule: Schedule) -> Timetable:
         has_needs=bool(job.written_needs),
         reruns=job.rerun_if_died,
     )
-    return Timetable(spec, job)
+    return Timetable(spec, job, counts_periods=bool(job.catch_up or source.catch_up))
 
 
 def _source_of_timing(job: Job, schedule: Schedule) -> Job:

@@ -18,6 +18,7 @@ from cronlock.slots.record import OpenRun, SlotRecord
 from cronlock.slots.states import (
     DONE,
     MISSED,
+    NOT_OWED,
     OPEN,
     RAN,
     WENT_WRONG,
@@ -27,7 +28,7 @@ from cronlock.slots.states import (
     WaitsFor,
     is_undecided,
 )
-from cronlock.slots.timetable import GRACE, Timetable, jitter_of, latest_slot, tick_of
+from cronlock.slots.timetable import GRACE, Timetable, jitter_of, latest_slot, range_of, tick_of
 
 # Servers may have two schedules during a deploy. One that no tick has had for this long is gone.
 LONGEST_DEPLOY = 10 * MINUTE
@@ -96,6 +97,19 @@ class TrackedJob(NamedTuple):
                 return _while_open(self.timetable, slot, state, now)
         return CurrentState(self._once_closed(state))
 
+    def slot_in_force(self, instant: int) -> int | None:
+        """Its latest slot by then. After an edit, that may be one which only an earlier timing had."""
+        slot = latest_slot(self.timetable.timing, instant) if self.timetable else None
+        if not self.timetable or not slot:
+            return None
+        states = self.record.states
+        first = slot + 1
+        is_held = slot < instant and self.record.has_status(slot, {SlotStatus.SAME_PERIOD})
+        if is_held or states.at(slot) == NOT_OWED:
+            first, _ = range_of(self.timetable.timing, slot)
+        earlier = states.latest_of_other_timing(first, instant)
+        return earlier if earlier and self.record.has_status(earlier, RAN) else slot
+
     def _once_closed(self, state: SlotState | None) -> SlotState:
         """Of a slot that never began, and no longer can."""
         if state and state.status == SlotStatus.WAITING:
@@ -134,7 +148,7 @@ class TrackedJob(NamedTuple):
         missed = 0
         for first, last, state in self.record.states.between(oldest, int(now)):
             if state and state.status in MISSED:
-                slots = list(self.timetable.slots(first, last))
+                slots = list(self.record.states.slots(first, last, self.timetable))
                 if not slots and first == last:
                     slots = [last]  # One that an edit took away.
                 missed += len([slot for slot in slots if self.state_of(slot, now).is_missed])
@@ -152,7 +166,7 @@ class TrackedJob(NamedTuple):
         """The slots up to that time that have neither begun nor been given their final state."""
         if not self.record.timing:
             return
-        for first, end, state in self.record.states.between(self.record.owed_from, last):
+        for first, end, state in self.record.states.of_present_timing(self.record.owed_from, last):
             if state is None or state.status in OPEN:
                 yield first, end, state
 
@@ -266,6 +280,10 @@ class TrackedJob(NamedTuple):
         if timetable.spec.all_slots and (failed := self.failed_ranges(now)):
             _, latest = failed[-1]
             yield max(now, latest + timetable.spec.within + MINUTE)
+
+    def ends_gap(self, tick: int) -> bool:
+        """Whether this tick has a job that another lacked. A `run` from before that deploy does not count."""
+        return self.job is not None and self.job.enabled and 0 < self.record.removed_at <= tick
 
     def has_left(self, now: float) -> bool:
         """Whether the job has been out of the schedule for so long that no server has it any more."""

@@ -227,8 +227,11 @@ def _missed_if_too_late(request: Request, rolled_back_at: float, *, is_in_schedu
 
 def _is_for_this_server(request: Request, job: Job) -> bool:
     """`--server` holds for the job that was named. Those that follow a retry run wherever they may."""
-    is_named = request.job in (job.id, job.group_id)
-    return not is_named or request.server in (None, server_name())
+    if request.job not in (job.id, job.group_id):
+        return True
+    # This file may be older than the request. A server whose file has the parameter will run it.
+    has_its_params = all(name in job.params for name in request.params or ())
+    return has_its_params and request.server in (None, server_name())
 
 
 def _forgotten(entry: OpenRequest) -> Request:

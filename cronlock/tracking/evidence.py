@@ -60,7 +60,13 @@ def with_evidence(records: SlotRecords, snapshot: Snapshot, seen_revisions: Mapp
 
     restored_at = {} if is_view else _restored_at(backend, snapshot, seen_revisions)
     evidence = Evidence(history, closing.keys(), pauses, silent, is_after_outage, restored_at)
+    evidence = evidence._replace(enabled_since=_enabled_since(records, snapshot))
     return snapshot._replace(evidence=evidence, servers=servers, busy_ticks=busy_ticks)
+
+
+def _enabled_since(records: SlotRecords, snapshot: Snapshot) -> Mapping[str, float]:
+    """A view cannot tell. It shows the slots of a gap as owed, until a tick has decided."""
+    return records.memory.enabled_since if records.memory else dict.fromkeys(snapshot.to_reconcile, 0)
 
 
 def _remember_reading(records: SlotRecords, snapshot: Snapshot) -> bool:

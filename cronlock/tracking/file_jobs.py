@@ -6,11 +6,11 @@ from functools import partial
 from typing import NamedTuple
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import TEN_YEARS, decode, encode
+from cronlock.backend.keys import AS_LONG_AS_HISTORY, decode, encode
 from cronlock.backend.shapes import read_all, read_as
 from cronlock.calendar.timing import MINUTE
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.reconcile.edits import begin_gap
+from cronlock.slots.reconcile.gaps import begin_gap
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import Moment
 from cronlock.slots.timetable import timetable_from
@@ -18,7 +18,7 @@ from cronlock.tracking.memory import ServerMemory
 from cronlock.tracking.slot_records import SlotRecords
 
 _BYTES_PER_PAGE = 100_000
-_MOST_GONE = 500
+_GONE = "gone"
 
 
 class FileJobs(NamedTuple):
@@ -28,7 +28,9 @@ class FileJobs(NamedTuple):
     pages: int = 0
     # The tick that first had this file.
     tick: int = 0
-    # The jobs that have left, and whose slots or troubles may still be open.
+    # These pages have the jobs that have left, and whose slots or troubles may still be open.
+    gone_pages: int = 0
+    # 0.3.0 keeps those jobs here.
     gone: list[str] = []  # noqa: RUF012
 
 
@@ -51,23 +53,25 @@ def follow_file(records: SlotRecords, memory: ServerMemory, value: str | None, m
     backend = records.backend
     schedule = records.schedule
     head = _decoded(value)
+    gone_before = [*head.gone, *_read_pages(backend, schedule, head.gone_pages, _GONE)]
     # An error that names no job, such as a missing file, may hide any number of them.
     is_whole = len(schedule.problems) <= len(schedule.broken_names)
     has_watched_any = value or memory.watched_jobs or memory.seen_jobs
     if head.digest == schedule.digest or not is_whole or not has_watched_any:
-        return FileChange(head.gone, [])
+        return FileChange(gone_before, [])
 
-    listed = _read_pages(backend, schedule, head.pages)
+    listed = set(_read_pages(backend, schedule, head.pages))
     known = {*listed, *memory.seen_jobs}
     present = _present_jobs(schedule, memory, known)
     left = [job_id for job_id in known if job_id not in present]
     left_records = records.change(dict.fromkeys(left, partial(_with_gap, moment, head.tick)))
     memory.forget(left)
 
-    all_gone = dict.fromkeys([*head.gone, *(job_id for job_id in left if left_records[job_id].removed_at)])
+    all_gone = dict.fromkeys([*gone_before, *(job_id for job_id in left if left_records[job_id].removed_at)])
     gone = [job_id for job_id in all_gone if job_id not in present]
     pages = _write_pages(backend, schedule, present)
-    new_head = FileJobs(schedule.digest, pages, moment.closing_tick, gone[-_MOST_GONE:])
+    gone_pages = _write_pages(backend, schedule, gone, _GONE)
+    new_head = FileJobs(schedule.digest, pages, moment.closing_tick, gone_pages)
     _change(backend, schedule, lambda _: new_head)
     added = [job_id for job_id in present if job_id not in listed] if value else []
     return FileChange(gone, added)
@@ -75,12 +79,25 @@ def follow_file(records: SlotRecords, memory: ServerMemory, value: str | None, m
 
 def drop_gone_jobs(backend: Backend, schedule: Schedule, job_ids: Collection[str]) -> None:
     """For those of which nothing is open any more."""
+    if not job_ids:
+        return
+    [value] = backend.read(file_key(backend, schedule))
+    seen = _decoded(value)
 
-    def drop(head: FileJobs) -> FileJobs:
+    def drop_from_page(old: str | None) -> str:
+        return encode({"jobs": [job_id for job_id in _ids_in(old) if job_id not in job_ids]})
+
+    keys = _page_keys(backend, schedule, seen.gone_pages, _GONE)
+    backend.update(*(Update(key, drop_from_page, AS_LONG_AS_HISTORY) for key in keys))
+    is_any_left = bool(_read_pages(backend, schedule, seen.gone_pages, _GONE))
+
+    def drop_from_head(head: FileJobs) -> FileJobs:
+        # With another head, a tick has written the pages anew meanwhile.
+        if head == seen and not is_any_left:
+            head = head._replace(gone_pages=0)
         return head._replace(gone=[job_id for job_id in head.gone if job_id not in job_ids])
 
-    if job_ids:
-        _change(backend, schedule, drop)
+    _change(backend, schedule, drop_from_head)
 
 
 def _present_jobs(schedule: Schedule, memory: ServerMemory, known: set[str]) -> dict[str, None]:
@@ -108,28 +125,36 @@ def _change(backend: Backend, schedule: Schedule, change: Callable[[FileJobs], F
     def changed(old: str | None) -> str:
         return encode(decode(old) | change(_decoded(old))._asdict())
 
-    backend.update(Update(file_key(backend, schedule), changed, TEN_YEARS))
+    backend.update(Update(file_key(backend, schedule), changed, AS_LONG_AS_HISTORY))
 
 
-def _read_pages(backend: Backend, schedule: Schedule, pages: int) -> set[str]:
-    values = backend.read(*(file_key(backend, schedule, str(number)) for number in range(pages)))
-    return {job_id for value in values for job_id in read_all(str, decode(value).get("jobs"))}
+def _page_keys(backend: Backend, schedule: Schedule, pages: int, *kind: str) -> list[str]:
+    return [file_key(backend, schedule, *kind, str(number)) for number in range(pages)]
 
 
-def _write_pages(backend: Backend, schedule: Schedule, job_ids: Collection[str]) -> int:
+def _ids_in(page: str | None) -> list[str]:
+    return read_all(str, decode(page).get("jobs"))
+
+
+def _read_pages(backend: Backend, schedule: Schedule, pages: int, *kind: str) -> list[str]:
+    values = backend.read(*_page_keys(backend, schedule, pages, *kind))
+    return [job_id for value in values for job_id in _ids_in(value)]
+
+
+def _write_pages(backend: Backend, schedule: Schedule, job_ids: Collection[str], *kind: str) -> int:
     """Returns how many pages they took."""
 
-    def update(number: int, page: list[str]) -> Update:
+    def update(key: str, page: list[str]) -> Update:
         value = encode({"jobs": page})
-        return Update(file_key(backend, schedule, str(number)), lambda _: value, TEN_YEARS)
+        return Update(key, lambda _: value, AS_LONG_AS_HISTORY)
 
-    pages: list[list[str]] = [[]]
+    pages: list[list[str]] = []
     size = 0
     for job_id in job_ids:
         size += 2 * len(ascii(job_id))  # JSON may spell a character longer than `ascii` does.
-        if size > _BYTES_PER_PAGE:
+        if not pages or size > _BYTES_PER_PAGE:
             pages.append([])
             size = 0
         pages[-1].append(job_id)
-    backend.update(*(update(number, page) for number, page in enumerate(pages)))
+    backend.update(*map(update, _page_keys(backend, schedule, len(pages), *kind), pages))
     return len(pages)

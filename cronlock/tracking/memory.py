@@ -12,7 +12,13 @@ from dataclasses import dataclass, field
 from cronlock.backend.keys import decode, encode
 from cronlock.backend.shapes import NEVER, Revision, as_stored, read_as, stored_as
 from cronlock.machine import private_folder
-from cronlock.records.state_files import read_state_file, remove_state_file, seen_file, write_state_file
+from cronlock.records.state_files import (
+    read_state_file,
+    remove_abandoned_seen_files,
+    remove_state_file,
+    seen_file,
+    write_state_file,
+)
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.timetable import is_watched
 
@@ -34,6 +40,8 @@ class _Facts:
     # When each watched job must next be checked, and the schedule for which that was worked out.
     checks: dict[str, float] = field(default_factory=dict)
     digest: str = ""
+    # Since when this server's file has had each watched job, and had it enabled.
+    enabled_since: dict[str, int] | None = None
 
     @property
     def is_worth_a_file(self) -> bool:
@@ -59,10 +67,10 @@ class ServerMemory:
     def watched_jobs(self) -> list[str]:
         return [job_id for job_id in self._facts.checks if job_id not in (NO_JOB, THE_FILE)]
 
-    def follow(self, schedule: Schedule) -> None:
+    def follow(self, schedule: Schedule, tick: int) -> None:
         """Under a new schedule, every watched job must be checked."""
         facts = self._facts
-        if facts.digest == schedule.digest:
+        if facts.digest == schedule.digest and facts.enabled_since is not None:
             return
         if schedule.alerts:
             watched = [*schedule.ids, NO_JOB]
@@ -70,6 +78,17 @@ class ServerMemory:
             watched = [job.id for job in schedule.jobs if is_watched(job, schedule)]
         if watched or schedule.takes_requests or facts.checks or facts.revisions:
             self._set(digest=schedule.digest, checks=dict.fromkeys([*watched, THE_FILE], 0))
+            self._note_enabled_jobs(schedule, tick)
+            remove_abandoned_seen_files()
+
+    def _note_enabled_jobs(self, schedule: Schedule, tick: int) -> None:
+        before = self.enabled_since
+        enabled = [job.id for job in schedule.jobs if job.enabled and job.id in self._facts.checks]
+        self._set(enabled_since={job_id: before.get(job_id, tick) for job_id in enabled})
+
+    @property
+    def enabled_since(self) -> Mapping[str, int]:
+        return self._facts.enabled_since or {}
 
     def checks_due(self, now: float) -> list[str]:
         with self._lock:

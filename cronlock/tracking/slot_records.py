@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from cronlock.backend.client import Backend, Update
-from cronlock.backend.keys import TEN_YEARS
+from cronlock.backend.keys import AS_LONG_AS_HISTORY, TEN_YEARS
 from cronlock.backend.shapes import NEVER, NO_REVISION, Revision
+from cronlock.calendar.timing import MINUTE
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.records.history import write_history
 from cronlock.records.run import Run
@@ -16,7 +17,7 @@ from cronlock.slots.events import Event, WentSilent
 from cronlock.slots.reconcile.rollback import checked_against
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.stored import decode_record, encode_record
-from cronlock.slots.timetable import timetable_from, timetable_of
+from cronlock.slots.timetable import tick_of, timetable_from, timetable_of
 from cronlock.slots.tracked import TrackedJob
 from cronlock.tracking.memory import ServerMemory
 
@@ -112,9 +113,22 @@ class SlotRecords:
             return encode_record(records[job_id], old) if has_changed else None
 
         return [
-            Update(self.key(job_id), partial(new_value, job_id, self.seen_revision(job_id)), TEN_YEARS)
+            Update(
+                self.key(job_id), partial(new_value, job_id, self.seen_revision(job_id)), self._ttl(job_id)
+            )
             for job_id in changes
         ]
+
+    def _ttl(self, job_id: str) -> float:
+        """Each slot renews a record. So that of a job which has left goes with its history."""
+        job = self.schedule.find_by_id(job_id)
+        if job is None:
+            return TEN_YEARS if job_id in self.schedule.broken_ids.values() else AS_LONG_AS_HISTORY
+        now = time.time()
+        next_slot = job.timing.next_after(tick_of(now) + MINUTE) if job.enabled else None
+        if next_slot is None:
+            return TEN_YEARS
+        return min(TEN_YEARS, next_slot - now + max(job.catch_up, AS_LONG_AS_HISTORY))
 
     def _changed(self, job_id: str, change: Change, seen: int, value: str | None) -> tuple[SlotRecord, bool]:
         """Returns the record after the change, and whether it has to be written."""

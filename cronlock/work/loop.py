@@ -12,6 +12,7 @@ from cronlock.processes.shutdown import Shutdown
 from cronlock.records.servers import signing_off
 from cronlock.records.state_files import undelivered_folder
 from cronlock.schedule.settings import Schedule
+from cronlock.slots.timetable import tick_of
 from cronlock.tick.listener import Listener, Process
 from cronlock.tick.plan import Clock, Plan, jobs_to_check
 from cronlock.tick.runner import Runner
@@ -48,7 +49,7 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
         has_changed = schedule is not followed
         if has_changed:
             followed = schedule
-            memory.follow(schedule)
+            memory.follow(schedule, tick_of(now))
             runner.connections.follow(schedule, reloader.needs_restart)
         if plan.is_tick:
             plan = _for_new_minute(plan, schedule, memory, now)

@@ -24,6 +24,7 @@ from cronlock.slots.decide.renames import renamed
 from cronlock.slots.decisions import CheckAgain, Hold, Skip, Wait, recorded_wait, taken_by
 from cronlock.slots.local import Local
 from cronlock.slots.needs import state_from_needs
+from cronlock.slots.repair import with_command_to_run_anyway
 from cronlock.slots.servers import favourite_elsewhere
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import SlotState, SlotStatus, WaitsFor
@@ -144,6 +145,17 @@ def marked_done(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold 
         return None
     reason = f"{claim.server} has marked this slot as done"
     return Skip(candidate, Outcome.SKIPPED_OTHER_SERVER, reason, holder=claim.server)
+
+
+def period_has_had_its_run(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
+    """The job's time has changed, and `reconcile` has held this slot back."""
+    if not isinstance(candidate, DueSlot):
+        return None
+    state = snapshot.tracked[candidate.job.id].record.states.at(candidate.slot)
+    if state and state.status == SlotStatus.SAME_PERIOD:
+        reason = with_command_to_run_anyway(state.reason, candidate.job, candidate.slot)
+        return Skip(candidate, Outcome.SKIPPED_FILTER, reason, filter="period")
+    return None
 
 
 def taken(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
@@ -283,6 +295,7 @@ REASONS: list[Reason] = [
     without_backend,
     marked_done,
     *LAST_MOMENT_REASONS,
+    period_has_had_its_run,
     taken,
     renamed,
     needs_unmet,

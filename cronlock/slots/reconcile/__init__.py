@@ -10,7 +10,8 @@ which is `reconcile`'s own copy, and returns the lines for history that follow.
 from cronlock.records.run import Run
 from cronlock.schedule.filters import previous_slot
 from cronlock.schedule.job import Job
-from cronlock.slots.reconcile.edits import fill_gap, follow_schedule, has_changed, recorded_timetable
+from cronlock.slots.reconcile.edits import follow_schedule, has_changed, recorded_timetable
+from cronlock.slots.reconcile.gaps import follow_gap
 from cronlock.slots.reconcile.missed import (
     close_after_removal,
     close_after_rollback,
@@ -18,6 +19,7 @@ from cronlock.slots.reconcile.missed import (
     close_windows,
     has_windows_to_close,
 )
+from cronlock.slots.reconcile.moves import tell_of_held_slot
 from cronlock.slots.reconcile.rollback import notice_restore
 from cronlock.slots.reconcile.runs import adopt_from_history, notice_silence
 from cronlock.slots.reconcile.troubles import end_troubles, notice_late
@@ -56,7 +58,6 @@ def reconcile(tracked: TrackedJob, snapshot: Snapshot, age: float = 0) -> tuple[
     elif not record.removed_at:
         return record, []  # It is another schedule's, or has an error.
     recorded = recorded_timetable(tracked)
-    fill_gap(tracked, snapshot.moment)
     lines = _settle_recorded_timetable(tracked, recorded, snapshot)
     follow_schedule(tracked, snapshot, age)
     lines += _settle_present_timetable(tracked, recorded, snapshot)
@@ -81,6 +82,7 @@ def _settle_recorded_timetable(
     if recorded:
         adopt_from_history(tracked, recorded, snapshot)
         lines += notice_silence(tracked, snapshot)
+        lines += follow_gap(tracked, recorded, snapshot)
         if tracked.record.unsettled_rollback:
             lines += close_after_rollback(tracked, recorded, snapshot)
         if tracked.timetable and tracked.timetable.spec != recorded.spec:
@@ -102,6 +104,7 @@ def _settle_present_timetable(
     lines += close_after_removal(tracked, timetable, snapshot)
     lines += close_set_aside(tracked, snapshot)
     lines += close_windows(tracked, timetable, snapshot)
+    tell_of_held_slot(tracked, snapshot.moment.closing_time)
     notice_late(tracked, timetable, snapshot)
     _drop_what_is_over(tracked, snapshot)
     return lines
@@ -117,7 +120,7 @@ def _drop_what_is_over(tracked: TrackedJob, snapshot: Snapshot) -> None:
         dropped = [last for _, last, _ in entries[:-_RANGES_KEPT] if last < kept_from]
         if dropped:
             record.forgotten_through = dropped[-1]
-            del entries[: len(dropped)]
+            record.states.overwrite(0, dropped[-1], None)
 
 
 def _is_too_large(record: SlotRecord) -> bool:

@@ -7,13 +7,15 @@ whichever a tick has becomes the record's, and the slots that it lacks are set a
 from cronlock.calendar.slot_map import END_OF_TIME
 from cronlock.calendar.timing import MINUTE
 from cronlock.schedule.job import Job
+from cronlock.slots.reconcile.moves import follow_moved_slots
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import START_UP, Moment, Snapshot
-from cronlock.slots.states import OPEN, SlotState, SlotStatus, is_undecided
-from cronlock.slots.timetable import Timetable, is_watched, latest_slot, range_of, tick_of, timetable_from
+from cronlock.slots.states import NOT_OWED, OPEN, SlotState, SlotStatus, is_undecided
+from cronlock.slots.timetable import Timetable, is_watched, range_of, tick_of, timetable_from
 from cronlock.slots.tracked import TrackedJob
 
-_NOT_OWED = SlotState(SlotStatus.NOT_OWED)
+# Of the keys of earlier timings, a record keeps so many characters. A list of holidays makes them long.
+_MOST_OF_EARLIER_KEYS = 20_000
 
 
 def recorded_timetable(tracked: TrackedJob) -> Timetable | None:
@@ -37,30 +39,15 @@ def has_changed(tracked: TrackedJob) -> bool:
     return bool(record.removed_at) or record.spec != timetable.spec or record.timing != timetable.text
 
 
-def fill_gap(tracked: TrackedJob, moment: Moment) -> None:
-    """Nothing is owed for the time in which the job was disabled or not in the file."""
-    record = tracked.record
-    if record.removed_at:
-        record.states.fill(record.removed_at, moment.edit_time(tracked.timetable) - 1, _NOT_OWED)
-
-
-def begin_gap(record: SlotRecord, at: int) -> None:
-    if record.timing and not record.removed_at:
-        record.removed_at = at
-
-
 def follow_schedule(tracked: TrackedJob, snapshot: Snapshot, age: float = 0) -> None:
     """Makes this tick's timetable the record's."""
     record = tracked.record
     job = tracked.job
     timetable = tracked.timetable
-    if not job or not timetable:
+    if not job or not timetable or not job.enabled:
         return
     moment = snapshot.moment
     recorded = recorded_timetable(tracked)
-    if not job.enabled:
-        begin_gap(record, moment.edit_time(recorded))
-        return
     if recorded is None or _starts_in_the_future(record, moment, age):
         _start_afresh(tracked, job, snapshot, age)
     elif recorded.spec.timing_keys != timetable.spec.timing_keys:
@@ -69,9 +56,6 @@ def follow_schedule(tracked: TrackedJob, snapshot: Snapshot, age: float = 0) -> 
         else:
             # No tick checked when it was edited, so there is no telling up to when its old slots were due.
             _start_afresh(tracked, job, snapshot, age)
-    # A `run` that began before the deploy goes on with the old file, and does not bring the job back.
-    if 0 < record.removed_at <= moment.tick:
-        _end_gap(record, timetable, moment)
     record.spec = timetable.spec
     record.timing = timetable.text
     record.group = job.group_id
@@ -91,11 +75,12 @@ def _start_afresh(tracked: TrackedJob, job: Job, snapshot: Snapshot, age: float)
     start = max(moment.tick, tick_of(moment.now + age - job.jitter - START_UP))
     record.expected_from = int(moment.now) + 1
     if record.timing:
-        # A range of the old timing may cover a coming slot of the new one.
         record.states.change(start, END_OF_TIME, _unless_open)
     elif earlier_start := _tracked_since(tracked, job, snapshot):
         start = min(start, earlier_start)
         record.expected_from = 0
+    if tracked.timetable:
+        _change_timing(record, tracked.timetable, start)
     record.renew_id()
     record.since = start
     record.owed_from = start
@@ -116,19 +101,6 @@ def _tracked_since(tracked: TrackedJob, job: Job, snapshot: Snapshot) -> int | N
     return None
 
 
-def _end_gap(record: SlotRecord, timetable: Timetable, moment: Moment) -> None:
-    """The job is back. Nothing from the gap is owed, except the latest slot under a plain `catch_up`."""
-    now = moment.closing_time
-    latest = latest_slot(timetable.timing, now)
-    if latest and timetable.job.has_only_plain_catch_up and timetable.has(latest):
-        is_in_window = latest >= max(record.removed_at, timetable.oldest_owed(now, None))
-        if is_in_window and record.states.at(latest) == _NOT_OWED:
-            record.set_state(range_of(timetable.timing, latest), None)
-            record.owed_from = min(record.owed_from, latest)
-    record.removed_at = 0
-    record.expected_from = int(moment.now) + 1
-
-
 def _follow_new_timing(tracked: TrackedJob, old: Timetable, new: Timetable, moment: Moment) -> None:
     record = tracked.record
     edit_time = moment.edit_time(old, new)
@@ -138,7 +110,8 @@ def _follow_new_timing(tracked: TrackedJob, old: Timetable, new: Timetable, mome
     for first, last, state in list(tracked.open_ranges()):
         if is_undecided(state) or last in owed:
             record.states.overwrite(first, last, None)
-            record.states.fill(first, min(last, edit_time - 1), _NOT_OWED)
+            record.states.fill(first, min(last, edit_time - 1), NOT_OWED)
+    _change_timing(record, new, edit_time)
     for slot, state in sorted((owed | set_aside).items()):
         if new.has(slot):
             record.set_state(range_of(new.timing, slot), _brought_back(state) if slot in set_aside else state)
@@ -146,8 +119,22 @@ def _follow_new_timing(tracked: TrackedJob, old: Timetable, new: Timetable, mome
         elif slot not in set_aside:
             record.set_state((slot, slot), _set_aside(state))
             record.set_aside_at = int(moment.closing_time)
+    if new.counts_periods:
+        follow_moved_slots(record, old, new, edit_time)
     if not tracked.set_aside_slots():
         record.set_aside_at = 0
+
+
+def _change_timing(record: SlotRecord, new: Timetable, edit_time: int) -> None:
+    """Each state and mark stays with the slot that it was written for."""
+    record.states.change_timing(new.spec.timing_keys, edit_time)
+    record.marks.change_timing(new.spec.timing_keys, edit_time)
+    entries = record.states.other_timings.entries
+    latest_first = list(dict.fromkeys(keys for _, _, keys in reversed(entries) if keys))
+    too_old = []
+    while len(latest_first) > 1 and sum(map(len, latest_first)) > _MOST_OF_EARLIER_KEYS:
+        too_old.append(latest_first.pop())
+    record.forgotten_through = max(record.forgotten_through, record.states.forget_timings(too_old))
 
 
 def _owed_before_edit(
@@ -161,14 +148,14 @@ def _owed_before_edit(
                 first = max(first, tracked.record.expected_from)
         elif not is_undecided(state):
             first = max(first, old.oldest_owed(now, state))
-        for slot in old.slots(first, last):
+        for slot in tracked.record.states.slots(first, last, old):
             owed[slot] = state
     return owed
 
 
 def _set_aside(state: SlotState | None) -> SlotState:
     reason = "this schedule does not have it, and another server's may"
-    state = state or _NOT_OWED
+    state = state or NOT_OWED
     return state._replace(status=SlotStatus.SET_ASIDE, reason=reason, was_blocked=state.has_been_blocked)
 
 

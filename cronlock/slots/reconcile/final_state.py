@@ -32,7 +32,7 @@ def final_state(
             return None
         if on_purpose := _held_back_without_note(job, skips):
             return on_purpose
-    elif pause := _pause_at(job, now, snapshot):
+    elif pause := pause_at(job, now, snapshot):
         return SlotState(SlotStatus.PAUSED, pause.in_words())
     if job and (from_needs := _state_from_needs(job, slot, snapshot)):
         if from_needs.status != SlotStatus.WAITING:
@@ -63,12 +63,12 @@ def _state_from_needs(job: Job, slot: int, snapshot: Snapshot) -> SlotState | No
     if state is None or state.status != SlotStatus.WAITING or state.cause is None:
         return state
     cause = state.cause
-    if cause.status in ON_PURPOSE or _pause_at(snapshot.schedule.find(cause.job), cause.slot, snapshot):
+    if cause.status in ON_PURPOSE or pause_at(snapshot.schedule.find(cause.job), cause.slot, snapshot):
         return state._replace(status=SlotStatus.NEEDS_HELD)
     return state
 
 
-def _pause_at(job: Job | None, instant: float, snapshot: Snapshot) -> Pause | None:
+def pause_at(job: Job | None, instant: float, snapshot: Snapshot) -> Pause | None:
     if job is None:
         return None
     return next(

@@ -12,7 +12,7 @@ from cronlock.records.pauses import pauses_of_job
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.filters import previous_slot
 from cronlock.slots.reconcile.edits import recorded_timetable
-from cronlock.slots.reconcile.final_state import final_state
+from cronlock.slots.reconcile.final_state import final_state, pause_at
 from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.states import MISSED, SlotState, SlotStatus, StateRange, is_undecided
 from cronlock.slots.timetable import Timetable, latest_slot, range_of
@@ -60,8 +60,8 @@ def close_after_removal(tracked: TrackedJob, timetable: Timetable, snapshot: Sna
     record = tracked.record
     if not record.removed_at or snapshot.moment.closing_time < record.removed_at + LONGEST_DEPLOY:
         return []
-    if tracked.job or record.group:
-        ending = SlotState(SlotStatus.NOT_OWED)  # It has been disabled, or taken off a list of items.
+    if tracked.job:
+        ending = SlotState(SlotStatus.NOT_OWED)  # It has been disabled.
     else:
         ending = SlotState(SlotStatus.MISSED, "the job has left the schedule")
     lines = _end_open_slots(tracked, timetable, record.removed_at - 1, ending, snapshot)
@@ -81,6 +81,17 @@ def close_set_aside(tracked: TrackedJob, snapshot: Snapshot) -> list[Run]:
     return _report(tracked, slots[-_MOST_EXPLAINED:], missed, snapshot)
 
 
+def miss_slots(
+    tracked: TrackedJob, timetable: Timetable, slots: list[int], reason: str, snapshot: Snapshot
+) -> list[Run]:
+    """Ends these slots at once, whatever their windows say. One that a pause covered is not missed."""
+    missed = SlotState(SlotStatus.MISSED, reason)
+    unpaused = [slot for slot in slots if not pause_at(tracked.job, slot, snapshot)]
+    for slot in unpaused:
+        tracked.record.set_state(range_of(timetable.timing, slot), missed)
+    return _report(tracked, unpaused[-_MOST_EXPLAINED:], missed, snapshot)
+
+
 def _is_set_aside(state: SlotState | None) -> bool:
     return state is not None and state.status == SlotStatus.SET_ASIDE
 
@@ -89,7 +100,16 @@ def _is_set_aside(state: SlotState | None) -> bool:
 
 
 def has_windows_to_close(tracked: TrackedJob, moment: Moment) -> bool:
-    return bool(tracked.record.set_aside_at) or any(slots_to_close(tracked, moment))
+    if tracked.record.set_aside_at or _may_owe_moved_slot(tracked):
+        return True
+    return any(slots_to_close(tracked, moment))
+
+
+def _may_owe_moved_slot(tracked: TrackedJob) -> bool:
+    """An edit can make a slot owed whose window has closed already."""
+    spec = tracked.record.spec
+    new = tracked.timetable
+    return bool(spec and new and new.counts_periods and spec.timing_keys != new.spec.timing_keys)
 
 
 def slots_to_close(tracked: TrackedJob, moment: Moment) -> Iterator[int]:
@@ -98,6 +118,9 @@ def slots_to_close(tracked: TrackedJob, moment: Moment) -> Iterator[int]:
     for timetable in dict.fromkeys(timetables):
         for first, last, _ in _closed_ranges(tracked, timetable, moment.closing_time):
             yield from timetable.slots(first, last)
+        if tracked.ends_gap(moment.tick):
+            first = max(tracked.record.removed_at, moment.closing_tick - LONGEST_DEPLOY)
+            yield from timetable.slots(first, moment.edit_time(timetable) - 1)
 
 
 def _closed_ranges(tracked: TrackedJob, timetable: Timetable, now: float) -> list[StateRange]:

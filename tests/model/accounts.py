@@ -22,7 +22,7 @@ def check_views(truth, views):
         for slot in job.slots(NOON, truth.now - truth.margin):
             if not truth.may_be_forgotten(slot):
                 _check_history(truth, views, job, slot)
-                if truth.is_surely_due(name, slot) and truth.has_stayed(name, slot):
+                if truth.is_due(name, slot) and truth.has_stayed(name, slot):
                     _check_why(truth, views, job, slot)
         if not truth.fleet.data_lost_at:
             _check_figures(truth, views, job)
@@ -124,7 +124,8 @@ def _may_be_unseen(truth, views, name, slot):
 
 def may_be_missed(truth, job, slot, now):
     """Its time is up, and nothing can be shown to have held it back on purpose."""
-    if now + truth.fleet.skew < slot + GRACE and not truth.may_be_forgotten(slot):
+    is_early = now + truth.fleet.skew < slot + GRACE
+    if is_early and not truth.may_be_forgotten(slot) and not truth.may_be_in_short_gap(job.name, slot):
         return False
     is_owed = any(
         file.can_be_owed(file.jobs[job.name]) for file in truth.files(slot) if job.name in file.jobs
@@ -146,12 +147,7 @@ def needs_are_met(truth, file, job, slot, by):
             each.ends_at + LEASE for each in truth.commands(other.name, its_slot) if each.status != KILLED
         ]
         ended_by = max([truth.all_is_well_from, *(ends or [truth.closed_by(other.name, its_slot)])])
-        return (
-            need.any_outcome
-            and ended_by < by
-            and truth.is_surely_due(other.name, its_slot)
-            and its_slot >= NOON
-        )
+        return need.any_outcome and ended_by < by and truth.is_due(other.name, its_slot) and its_slot >= NOON
 
     return all(is_met(*each) for each in file.needs_of(job, slot))
 
@@ -272,13 +268,14 @@ def _is_owed_to_the_end(truth, job, slot):
     )
 
 
+def _may_run(tick, name, slot):
+    job = tick.file.jobs.get(name)
+    return job is not None and job.has(slot) and job.is_for(tick.process.disk.name)
+
+
 def _must_run(truth, file, job, slot):
     name, fleet = job.name, truth.fleet
-    if (
-        truth.may_be_forgotten(slot)
-        or not truth.is_surely_due(name, slot)
-        or not truth.has_stayed(name, slot)
-    ):
+    if truth.may_be_forgotten(slot) or not truth.is_due(name, slot) or not truth.has_stayed(name, slot):
         return False
     if fleet.refusals.get((name, slot)) or any(each.kind == "claims only" for each in fleet.servers):
         return False
@@ -291,7 +288,7 @@ def _must_run(truth, file, job, slot):
             return False
     if job.overlap == "skip" and not job.all_slots and truth.may_have_overlapped(name, slot):
         return False
-    ticks = [tick for tick in truth.sound_ticks if tick.minute == slot]
+    ticks = [tick for tick in truth.sound_ticks if tick.minute == slot and _may_run(tick, name, slot)]
     was_seen = ticks and not truth.may_be_paused(name, slot, truth.closed_by(name, slot))
     if can_be_owed and slot < fleet.trouble_ends and _is_owed_to_the_end(truth, job, slot):
         is_met = all(

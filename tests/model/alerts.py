@@ -108,6 +108,7 @@ def _was_missed(truth, name, slot, at):
     runs = (each for each in truth.commands(name, slot) if each.trigger not in ("backfill", "retry"))
     has_run = any(not each.was_out_of_touch for each in runs) and not truth.may_be_forgotten(slot)
     is_due = not truth.is_surely_not_due(name, slot) or _may_be_latest_after_gap(truth, name)
+    is_due = is_due or truth.may_be_in_short_gap(name, slot)
     return is_due and not has_run and may_be_missed(truth, truth.fleet.job(name), slot, at)
 
 
@@ -119,7 +120,7 @@ def _may_be_latest_after_gap(truth, name):
 def _is_blocked(truth, name, slot, at):
     files = (file for file in truth.files(0) if name in file.jobs)
     return truth.may_be_forgotten(slot - truth.fleet.job(name).period * MINUTE) or any(
-        (not need.any_outcome or its_slot < NOON or not truth.is_surely_due(other.name, its_slot))
+        (not need.any_outcome or its_slot < NOON or not truth.is_due(other.name, its_slot))
         and (
             not (success := truth.success(other.name, its_slot))
             or success.trigger in ("backfill", "retry", "rerun")
@@ -167,7 +168,7 @@ def check_all_is_told(truth, views):
             if not truth.may_be_forgotten(slot):
                 _check_runs_are_told(truth, views, name, slot)
         for slot in truth.slots(name):
-            if truth.is_surely_due(name, slot) and not truth.commands(name, slot):
+            if truth.is_due(name, slot) and not truth.commands(name, slot):
                 _check_is_told_or_held_back(truth, views, name, slot)
     for job in views.file.jobs.values():
         if job.enabled and not job.items and not truth.fleet.data_lost_at:
@@ -215,11 +216,10 @@ def _check_is_told_or_held_back(truth, views, name, slot):
 
 def _may_be_held_back(truth, name, slot):
     return (
-        truth.was_disabled_since(name, slot)
+        truth.was_disabled_since(name, slot)  # faults.md: what was owed to a disabled job is dropped.
         or truth.may_be_paused(name, slot, truth.closed_by(name, slot))
         or truth.fleet.refusals.get((name, slot))
         or (truth.fleet.job(name).has_lease and truth.may_have_overlapped(name, slot))
-        or (truth.fleet.job(name).items and None in truth.versions(name, slot))
     )
 
 

@@ -149,18 +149,19 @@ def start(fleet):
 
 
 def retry(fleet):
+    fleet.simulation.at(_some_time(fleet, NOON + 10), partial(retry_now, fleet))
+
+
+def retry_now(fleet, only=None):
     """Of a slot that has no success, and maybe by two people at once."""
-
-    def ask():
-        jobs, now = fleet.laptop.file.jobs.items(), fleet.simulation.now
-        done = {(each.job, each.slot) for each in fleet.commands if each.has_succeeded}
-        slots = [(name, slot) for name, job in jobs if job.on_one_server for slot in job.slots(NOON, now)]
-        if left := [each for each in slots if each not in done]:
-            name, slot = fleet.random.choice(left)
-            for _ in range(fleet.random.choice([1, 1, 1, 2])):
-                _ask(fleet, "retry", name, slot, now)
-
-    fleet.simulation.at(_some_time(fleet, NOON + 10), ask)
+    now = fleet.simulation.now
+    jobs = [job for job in fleet.desk.file.jobs.values() if job.on_one_server and only in (None, job.name)]
+    done = {(each.job, each.slot) for each in fleet.commands if each.has_succeeded}
+    slots = [(job.name, slot) for job in jobs for slot in job.slots(NOON, now)]
+    if left := [each for each in slots if each not in done]:
+        name, slot = fleet.random.choice(left)
+        for _ in range(fleet.random.choice([1, 1, 1, 2])):
+            _ask(fleet, "retry", name, slot, now)
 
 
 def _ask(fleet, command, name, slot, typed_at, *options):

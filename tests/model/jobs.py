@@ -2,6 +2,7 @@
 
 import json
 from datetime import datetime
+from fnmatch import fnmatch
 from typing import NamedTuple
 
 NOON = 1_800_014_400  # 2027-01-15 12:00 UTC
@@ -43,12 +44,16 @@ class Job(NamedTuple):
     enabled: bool = True
     on_request: bool = False
     items: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
     # What its command does.
     seconds: tuple[float, ...] = (0.01, 2, 8)
     fails: float = 0
 
     def has(self, slot):
         return self.enabled and (slot - NOON - self.offset * MINUTE) % (self.period * MINUTE) == 0
+
+    def is_for(self, server):
+        return not self.hosts or any(fnmatch(server, pattern) for pattern in self.hosts)
 
     def latest(self, instant):
         return int(instant - (instant - NOON - self.offset * MINUTE) % (self.period * MINUTE))
@@ -90,6 +95,7 @@ class Job(NamedTuple):
             "when": self.has_when and ["when"],
             "on_request": self.on_request,
             "for_each": self.items,
+            "hosts": self.hosts,
         }
         always = {"name": self.name, "cron": f"{minutes} {hours} * * *", "enabled": self.enabled}
         return always | {key: value for key, value in keys.items() if value}

@@ -5,6 +5,7 @@ import tempfile
 
 from tests.model.accounts import check_nothing_is_lost, check_views
 from tests.model.alerts import check_alerts, check_all_is_told
+from tests.model.edits import check_exact_slots
 from tests.model.fleet import Fleet
 from tests.model.jobs import MINUTE
 from tests.model.marked_done import check_markings
@@ -50,6 +51,7 @@ def _play(fleet):
         check_all_is_told(truth, views)
         check_requests(truth, views)
         check_markings(truth, views)
+        check_exact_slots(truth, views)
 
     for server in fleet.servers:
         if server.worker and not server.worker.has_ended:

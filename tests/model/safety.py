@@ -87,7 +87,7 @@ def _never_before_its_needs(truth, job, command, earlier):
                 or (was_paused and each.began_at > command.began_at - LEASE)
                 for each in later
             )
-        is_excused = (other.items or need.all_slots) and not truth.is_surely_due(other.name, slot)
+        is_excused = (other.items or need.all_slots) and not truth.is_due(other.name, slot)
         is_new = need.all_slots and slot < truth.fleet.first_tick
         return (
             is_excused

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tests.model import events
+from tests.model import edits, events
 from tests.model.events import a_job_leaves, backend_is_down, backfill, new_timing, new_window, outage, pause
 from tests.model.faults import at_each_step, at_random, crash, cut_off, freeze, lost_message, sigterm
 from tests.model.jobs import DAY, HOUR, NOON, File, Job, Need
@@ -137,6 +137,21 @@ AT_RANDOM = {
     "new timing": _with_edits([new_timing, any_trouble]),
     "new window": _with_edits([new_window, any_trouble], lonely_ticks=6),
     "a job leaves": _with_edits([a_job_leaves, any_trouble]),
+    "retries and a new timing": _with_edits(
+        [edits.retry_and_new_timing, any_trouble], on_request, calm_ticks=5
+    ),
+    "a file lacks a job": _with_edits(
+        [
+            edits.one_server_keeps_another_file(edits.without_the_job),
+            edits.only_the_last_server_ticks_for_a_while,
+        ],
+        lambda fleet: edits.owing_every_slot(fleet, any_file(fleet)),
+        lonely_ticks=6,
+    ),
+    "two timings": _with_edits([edits.one_server_keeps_another_file(edits.with_another_timing), any_trouble]),
+    "hosts": Scenario(
+        lambda fleet: edits.with_hosts(fleet, any_file(fleet)), [any_trouble], troubled_ticks=4
+    ),
     "every slot": Scenario(File([_BILLING._replace(fails=0.1)]), [any_trouble], lonely_ticks=2),
     "one slot": Scenario(
         File([_BACKUP, _hourly("mail", within=HOUR, in_background=True), _hourly("plain")]),

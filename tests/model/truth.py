@@ -52,22 +52,52 @@ class Truth:
         return {file for file, since, until in self._files if since <= last and first <= until}
 
     def versions(self, name, first, last=math.inf):
-        return {file.jobs.get(name) for file in self.files(first, last)}
+        """None for a file that lacks the job, unless that takes nothing from it."""
+        versions = {file.jobs.get(name) for file in self.files(first, last)}
+        return versions - {None} if self._is_kept(name) else versions
+
+    def _is_kept(self, name):
+        """The server that stays has had the job all along, and can know that. So it has never left."""
+        server = self.fleet.servers[0]
+        return not server.is_container and all(name in file.jobs for _, file in server.files)
 
     def slots(self, name):
         """All that any version has had since noon."""
         jobs = filter(None, self.versions(name, 0))
         return sorted({slot for job in jobs for slot in job.slots(NOON, self.now) if job.enabled})
 
-    def is_surely_due(self, name, slot):
-        """Every server's schedule had it. If that took an edit, a tick had seen the edit."""
-        lacking = [
+    def is_due(self, name, slot):
+        """It must run, be held back or be told. "Changing the schedule" in faults.md has the exceptions."""
+        if any(tick.minute == slot and _has(tick.file, name, slot) for tick in self.sound_ticks):
+            return True
+        return self._was_known_before(name, slot) and self._is_outside_long_gaps(name, slot)
+
+    def _was_known_before(self, name, slot):
+        """ "A new job: nothing from the past is owed", and "A new timing: no other becomes owed"."""
+        other_timings = [
             until
             for file, since, until in self._files
-            if since <= slot + MINUTE + self.margin and not _has(file, name, slot)
+            if since <= slot + MINUTE + self.margin and _has_other_timing(file, name, slot)
         ]
+        is_new = any(name not in server.files[0][1].jobs for server in self.fleet.servers)
+        if not other_timings and not is_new:
+            return True
+        after = max(other_timings, default=0) + self.margin
         ticks = (tick for tick in self.sound_ticks if tick.process.server.kind == "cron")
-        return not lacking or any(max(lacking) + self.margin < tick.at < slot - self.margin for tick in ticks)
+        return any(after < tick.at < slot - self.margin and _has(tick.file, name, slot) for tick in ticks)
+
+    def _is_outside_long_gaps(self, name, slot):
+        """ "A longer gap owes nothing." A short one ends with the next tick that has the job."""
+        began = [
+            since
+            for file, since, until in self._files
+            if since <= slot + MINUTE + self.margin and not _is_enabled(file, name)
+        ]
+        if not began:
+            return True
+        ends_by = max(min(began), self.fleet.first_tick) + LEFT_AFTER - MINUTE - self.margin
+        ticks = (tick for tick in self.sound_ticks if _has(tick.file, name, slot))
+        return any(slot + self.margin < tick.at < ends_by for tick in ticks)
 
     def is_surely_not_due(self, name, slot):
         """No server's schedule had it, and a tick had shown that."""
@@ -76,6 +106,12 @@ class Truth:
         return any(
             max(having, default=0) + MINUTE + self.margin < tick.at < slot for tick in self.sound_ticks
         )
+
+    def may_be_in_short_gap(self, name, slot):
+        """The job had it before it left, and came back in time for it to be missed."""
+        left_at = min((since for file, since, _ in self._files if not _is_enabled(file, name)), default=0)
+        returns = (since for file, since, _ in self._files if since > left_at and _has(file, name, slot))
+        return bool(left_at) and any(returns)
 
     def has_stayed(self, name, slot):
         return all(job and job.has(slot) for job in self.versions(name, slot))
@@ -210,6 +246,14 @@ class Truth:
 
 def _has(file, name, slot):
     return name in file.jobs and file.jobs[name].has(slot)
+
+
+def _is_enabled(file, name):
+    return name in file.jobs and file.jobs[name].enabled
+
+
+def _has_other_timing(file, name, slot):
+    return _is_enabled(file, name) and not _has(file, name, slot)
 
 
 def _last_absence(process):

@@ -252,7 +252,7 @@ class _JobIncident:
         """The news that ends the incident. None if it goes on, or if there is none."""
         if not self._record.troubles or self._lasting_troubles():
             return None
-        if all(tracked.has_left(self._situation.now) for tracked in self._tracked_jobs):
+        if self._has_left():
             return News("recovered", _REMOVED)
 
         ended = [each for each in self._all_troubles() if each.ending not in (None, TroubleEnding.TOLD)]
@@ -265,6 +265,12 @@ class _JobIncident:
         if ended or (success and _follows_every_cause(success, self._record)):
             return news_of_success(success)
         return None
+
+    def _has_left(self) -> bool:
+        """A server whose clock is ahead may have found that first."""
+        if not self._jobs and any(each.ending == TroubleEnding.REMOVED for each in self._all_troubles()):
+            return True
+        return all(tracked.has_left(self._situation.now) for tracked in self._tracked_jobs)
 
     def _next_check(self) -> float:
         next_reminder = self._incident.next_reminder()

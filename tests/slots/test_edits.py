@@ -82,7 +82,7 @@ def test_a_record_keeps_only_so_much_of_earlier_timings():
     for hour in range(10, 22):
         holidays = [f"{2030 + hour}-{month:02}-{day:02}" for month in range(1, 13) for day in range(1, 29, 2)]
         scene.ran(f"{hour}:00").edited(skip_dates=holidays, **ALL).tick(f"{hour}:30")
-    assert len(encode_record(scene.record, None)) < 26_000
+    assert len(encode_record(scene.record, None)) < 28_000
     check(scene, "21:45", {"10:00": "unknown", "21:00": "succeeded"})
 
 

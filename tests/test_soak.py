@@ -507,6 +507,18 @@ def test_after_an_edit_only_the_slots_of_both_schedules_are_due(story):
     assert story.silent() == [2, 4]
 
 
+@pytest.mark.parametrize(("minutes_away", "silent"), [(3, [1, 2, 3]), (11, [])])
+def test_the_slots_of_a_short_gap_are_due(story, minutes_away, silent):
+    story.edit(bill=60)
+    story.next_tick(1, ["bill"])
+    story.edit()
+    story.next_tick(minutes_away)
+    story.edit(bill=60)
+    story.next_tick(1, ["bill"])
+    story.next_tick(15, ["bill"])
+    assert story.silent() == silent
+
+
 @pytest.mark.parametrize("event", ["missed", "died", "failed", "blocked", "slow"])
 def test_an_alert_about_a_slot_that_went_well_is_false(story, event):
     story.next_tick(1, ["bill"])

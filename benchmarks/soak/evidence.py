@@ -15,6 +15,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 # A tick waits "some 5 seconds" for the store, and reconnecting takes a part of them.
@@ -30,6 +31,8 @@ _SILENCE = 0.3
 LATE_EXPIRY = 2
 # A `run` keeps the schedule with which it started until its minute is over.
 _OLD_SCHEDULE_LASTS = 65
+# faults.md: "A longer gap owes nothing." That is ten minutes, counted in whole ticks.
+_SHORT_GAP = 8 * 60
 DAY = 86400
 
 
@@ -226,12 +229,32 @@ class Evidence:
     def is_due(self, job, slot):
         if job in self.on_request:
             return self.requests.get((job, slot)) in ("acknowledged", "for no server")
-        return all(self._verdicts_of_schedules(job, slot))
+        return all(self._verdicts_of_schedules(job, slot)) or self.is_of_short_gap(job, slot)
+
+    def is_of_short_gap(self, job, slot):
+        """The job was out of the schedule then, and came back in time for the slot to run or be missed."""
+        if slot not in self.ticks:
+            return False
+        tick = self.ticks[slot]
+        having = [edit for edit in self.edits if job in edit.periods]
+        for left, next_edit in pairwise(self.edits):
+            back = next((edit for edit in having if edit.span.began > next_edit.span.began), None)
+            if back and job in left.periods and job not in next_edit.periods:
+                left_at = next_edit.span.began
+                is_near = left_at <= tick.ended and tick.began <= back.span.began + _OLD_SCHEDULE_LASTS
+                is_short = back.span.began < left_at + _SHORT_GAP
+                if is_near and is_short and _has(left, job, slot) and _has(back, job, slot):
+                    return True
+        return False
 
     def may_be_due(self, job, slot):
         if job in self.on_request:
             return self.requests.get((job, slot), "withdrawn") != "withdrawn"
-        return self.is_scheduled(job, slot) or self._is_of_first_minute(job, slot)
+        return (
+            self.is_scheduled(job, slot)
+            or self.is_of_short_gap(job, slot)
+            or self._is_of_first_minute(job, slot)
+        )
 
     def _is_of_first_minute(self, job, slot):
         """A new job begins at the top of its first tick's minute, which may be before the soak began."""
@@ -249,7 +272,9 @@ class Evidence:
         if job in self.on_request:
             return self.requests.get((job, slot)) == "acknowledged"
         has_a_day = slot in self.ticks and window_of(self.owed.get(job, {})) == DAY
-        return has_a_day and self.is_due(job, slot) and not self.is_edited_away(job, slot)
+        return (
+            has_a_day and all(self._verdicts_of_schedules(job, slot)) and not self.is_edited_away(job, slot)
+        )
 
     def is_edited_away(self, job, slot):
         later = (edit for edit in self.edits if edit.span.began > self.ticks[slot].began)

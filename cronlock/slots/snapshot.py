@@ -77,10 +77,10 @@ class Evidence(NamedTuple):
     silent_runs: Collection[str] = ()
     # After an outage all heartbeats have ended, and their runners need a moment.
     is_after_outage: bool = False
-    # For a job that another tick has lacked, since when this server's file has had it.
-    enabled_since: Mapping[str, float] = _EMPTY
     # When the store restarted from an older copy, for each record that this server cannot check by itself.
     restored_at: Mapping[str, float] = _EMPTY
+    # For a job that another tick has lacked, since when this server's file has had it.
+    enabled_since: Mapping[str, float] = _EMPTY
 
 
 class FormerJob(NamedTuple):

@@ -108,10 +108,12 @@ class Truth:
         )
 
     def may_be_in_short_gap(self, name, slot):
-        """The job had it before it left, and came back in time for it to be missed."""
-        left_at = min((since for file, since, _ in self._files if not _is_enabled(file, name)), default=0)
-        returns = (since for file, since, _ in self._files if since > left_at and _has(file, name, slot))
-        return bool(left_at) and any(returns)
+        """faults.md: "The slots of a gap of under ten minutes are missed", by the tick that ends it."""
+        left_at = min(
+            (since for file, since, _ in self._files if not _is_enabled(file, name)), default=math.inf
+        )
+        is_had_later = any(until > slot and _has(file, name, slot) for file, _, until in self._files)
+        return left_at <= slot + MINUTE + self.margin and is_had_later
 
     def has_stayed(self, name, slot):
         return all(job and job.has(slot) for job in self.versions(name, slot))

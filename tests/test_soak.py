@@ -507,14 +507,13 @@ def test_after_an_edit_only_the_slots_of_both_schedules_are_due(story):
     assert story.silent() == [2, 4]
 
 
-@pytest.mark.parametrize(("minutes_away", "silent"), [(3, [1, 2, 3]), (11, [])])
-def test_the_slots_of_a_short_gap_are_due(story, minutes_away, silent):
+@pytest.mark.parametrize(("seconds_away", "silent"), [(3, [2, 3]), (600, [])])
+def test_the_slots_of_a_short_gap_are_due(story, seconds_away, silent):
     story.edit(bill=60)
     story.next_tick(1, ["bill"])
     story.edit()
-    story.next_tick(minutes_away)
+    story.next_tick(seconds_away)
     story.edit(bill=60)
-    story.next_tick(1, ["bill"])
     story.next_tick(15, ["bill"])
     assert story.silent() == silent
 

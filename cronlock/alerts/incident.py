@@ -15,7 +15,7 @@ Time = TypeVar("Time", int, float)
 
 
 def _subscribes_to(alert: Alert, news: News) -> bool:
-    return news.event in alert.on
+    return alert.subscribes_to(news.event)
 
 
 class Incident:

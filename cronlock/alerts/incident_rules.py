@@ -4,17 +4,17 @@ Each public function brings an alert record up to date. Calling it twice changes
 may die, or lose a race, at any point.
 """
 
-import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from cronlock.alerts.broken_jobs import another_server_has_error, has_schedule_error, withdraw_own_error
 from cronlock.alerts.incident import ANYWHERE, Incident
 from cronlock.alerts.news import news_of_success, news_of_trouble
+from cronlock.alerts.situation import Situation
 from cronlock.backend.shapes import NEVER
-from cronlock.calendar.timing import HOUR, MINUTE
+from cronlock.calendar.timing import HOUR
 from cronlock.machine import server_name
 from cronlock.records.incidents import AlertRecord, LatestTrouble, News
-from cronlock.records.pauses import Pauses, pause_of
+from cronlock.records.pauses import pause_of
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -22,9 +22,7 @@ from cronlock.slots.record import Success
 from cronlock.slots.states import Cause, SlotStatus
 from cronlock.slots.tracked import LONGEST_DEPLOY, TrackedJob
 from cronlock.slots.trouble import Trouble, TroubleEnding
-from cronlock.tracking.memory import NO_JOB
 
-_SERVER_IS_GONE_AFTER = 10 * MINUTE
 # A slot record that is further behind than this was not read too early: it has been made anew.
 _MOST_REVISIONS_BEHIND = 1000
 _RUNS_REMEMBERED = 50
@@ -41,22 +39,6 @@ _EVENT_OF: dict[str, str] = {
 _REMOVED = "is no longer in the schedule"
 
 
-class Situation(NamedTuple):
-    """What the rules know besides the records."""
-
-    schedule: Schedule
-    pauses: Pauses
-    # They differ under --at.
-    now: float
-    real_time: float
-
-
-class ScheduleError(NamedTuple):
-    # The job's name, or `NO_JOB` for an error that names none.
-    job: str
-    message: str
-
-
 def update_job_incident(
     record: AlertRecord, tracked_jobs: Sequence[TrackedJob], situation: Situation
 ) -> float:
@@ -69,28 +51,6 @@ def update_job_incident(
         # They still decide who is told once the job has an error, or has left the schedule.
         record.tags = list(jobs[0].tags)
     return _JobIncident(record, tracked_jobs, jobs, situation).update()
-
-
-def update_error_incident(record: AlertRecord, error: ScheduleError | None, situation: Situation) -> float:
-    """Opens the incident of an error in the schedule or, given None, ends that of the errors of no job.
-
-    Returns when it must next be checked.
-    """
-    schedule = situation.schedule
-    name = error.job if error else NO_JOB
-    tags = [*schedule.broken_tags.get(name, ()), *record.tags]
-    alerts = [alert for alert in schedule.alerts if alert.covers(name, tags)]
-    incident = Incident(record, alerts, situation.now)
-    if error:
-        what = "the schedule has an error" if name == NO_JOB else "cannot start"
-        news = News("failed", what, server=server_name(), reason=error.message)
-        incident.add(news, LatestTrouble(at=situation.real_time), where=server_name())
-    else:
-        _withdraw_own_error(record)
-        if not _another_server_has_error(record, situation.real_time):
-            incident.end(News("recovered", "the schedule is fine again", server=server_name()))
-    incident.remind()
-    return situation.now if record.troubles else math.inf
 
 
 def post_data_loss(record: AlertRecord, loss: Trouble, situation: Situation) -> None:
@@ -129,7 +89,7 @@ class _JobIncident:
         record = self._record
         now = self._situation.now
 
-        if _has_schedule_error(record):
+        if has_schedule_error(record):
             # The slots that the error has cost are not told of as missed on top of that.
             record.checked_through = max(record.checked_through, int(now))
         if self._has_copied_newer_records():
@@ -138,9 +98,9 @@ class _JobIncident:
         self._add_new_troubles()
         self._note_copied_revisions()
 
-        if _has_schedule_error(record):
-            _withdraw_own_error(record)
-            if _another_server_has_error(record, self._situation.real_time):
+        if has_schedule_error(record):
+            withdraw_own_error(record)
+            if another_server_has_error(record, self._situation.real_time):
                 return now
             self._end_schedule_error()
 
@@ -165,13 +125,10 @@ class _JobIncident:
         ]
 
     def _wants(self, alert: Alert, news: News) -> bool:
-        if news.event != "blocked":
-            return news.event in alert.on
-        cause = self._cause_of_block()
+        cause = self._cause_of_block() if news.event == "blocked" else None
         if cause and _is_told_of_cause(alert, cause, self._situation.schedule):
             return False
-        # In the end a blocked slot counts as missed, and that sends no second alert.
-        return "blocked" in alert.on or "missed" in alert.on
+        return alert.subscribes_to(news.event)
 
     def _cause_of_block(self) -> Cause | None:
         for trouble in self._all_troubles():
@@ -345,20 +302,3 @@ def _follows_every_cause(success: Success, record: AlertRecord) -> bool:
         success.at >= (cause.at or 0) and success.slot >= (cause.slot or 0)
         for cause in record.causes.values()
     )
-
-
-def _has_schedule_error(record: AlertRecord) -> bool:
-    """Whether the incident is about an error in the schedule, which is the only failure without a slot."""
-    failure = record.troubles.get("failed")
-    return failure is not None and failure.slot is None
-
-
-def _withdraw_own_error(record: AlertRecord) -> None:
-    """Notes that this server's schedule no longer has the error."""
-    record.causes.pop(server_name(), None)
-
-
-def _another_server_has_error(record: AlertRecord, real_time: float) -> bool:
-    """Whether a server has reported the error lately. One that has fallen silent no longer counts."""
-    lately = real_time - _SERVER_IS_GONE_AFTER
-    return any(server != ANYWHERE and (cause.at or 0) > lately for server, cause in record.causes.items())

@@ -9,17 +9,13 @@ from contextlib import closing
 from functools import partial
 from urllib.parse import quote
 
+from cronlock.alerts.broken_jobs import ScheduleError, update_error_incident
 from cronlock.alerts.incident import Incident
-from cronlock.alerts.incident_rules import (
-    ScheduleError,
-    Situation,
-    post_data_loss,
-    update_error_incident,
-    update_job_incident,
-)
+from cronlock.alerts.incident_rules import post_data_loss, update_job_incident
 from cronlock.alerts.message import about_one
 from cronlock.alerts.outbox import next_try, send_due_alerts
 from cronlock.alerts.receivers import send
+from cronlock.alerts.situation import Situation
 from cronlock.backend.client import Backend
 from cronlock.backend.shapes import NEVER
 from cronlock.calendar.timing import HOUR, MINUTE

@@ -14,7 +14,23 @@ from cronlock.schedule.keys import Context, Kind, Section, key
 from cronlock.schedule.selection import names_like
 from cronlock.text import listed, quoted, suggestion
 
-EVENTS = ("failed", "died", "missed", "blocked", "late", "slow", "backend_error", "recovered")
+EVENTS = (
+    "failed",
+    "died",
+    "missed",
+    "blocked",
+    "late",
+    "slow",
+    "stuck",
+    "paused",
+    "server_gone",
+    "schedule_error",
+    "hook_failed",
+    "backend_error",
+    "recovered",
+)
+# Whoever asks for the second event gets the first too: it is one way for that to come about.
+_ALSO_UNDER = {"blocked": "missed", "stuck": "missed", "server_gone": "missed", "schedule_error": "failed"}
 # What stands for a missing `on` in an alert's stored id. A new event must not change that id.
 _ALL_EVENTS_IN_ID = ("failed", "died", "missed", "slow", "backend_error", "recovered")
 _RECEIVERS = ("webhook", "apprise", "email", "command")
@@ -96,6 +112,9 @@ class Alert(Section):
     def covers_the_backend(self) -> bool:
         """Whether it can get `backend_error`. An alert for only some jobs has to ask for that by name."""
         return self.is_for_all_jobs or self.names_its_events
+
+    def subscribes_to(self, event: str) -> bool:
+        return event in self.on or _ALSO_UNDER.get(event) in self.on
 
     def covers(self, job: str, tags: Iterable[str]) -> bool:
         """Whether it is for the job with this name and these tags."""

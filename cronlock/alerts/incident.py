@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from cronlock.alerts.summing_up import sum_up
 from cronlock.records.incidents import AlertRecord, LatestTrouble, News
 from cronlock.schedule.alerts import Alert
 from cronlock.slots.timetable import tick_of
@@ -56,10 +57,10 @@ class Incident:
         self.record.post(news, [alert.id for alert in self._alerts if self._wants(alert, news)])
 
     def end(self, news: News) -> None:
-        """Ends the incident, and posts this news to whoever knows of it."""
+        """Ends the incident, and posts this news to whoever knows of it, also if this server lacks them."""
         record = self.record
         if record.troubles:
-            record.post(news, [alert.id for alert in self._alerts if self._knows_of_it(alert)])
+            self._post(news, [receiver for receiver in record.told_at if self._knows_of_it(receiver)])
         record.troubles = {}
         record.causes = {}
         record.told_at = {}
@@ -76,7 +77,7 @@ class Incident:
                 continue
             has_unsent_alert = self.record.next_for(alert.id) is not None
             if not silently and not has_unsent_alert:
-                self.record.post(news, [alert.id], is_reminder=True)
+                self._post(news, [alert.id], is_reminder=True)
             self.record.told_at[alert.id] = tick_of(self._now)
 
     def next_reminder(self) -> float:
@@ -85,15 +86,20 @@ class Incident:
 
     def _tell(self, news: News) -> None:
         receivers = [alert.id for alert in self._alerts if self._wants(alert, news)]
-        self.record.post(news, receivers)
+        self._post(news, receivers)
         for receiver in receivers:
             self.record.told_at[receiver] = tick_of(self._now)
 
-    def _knows_of_it(self, alert: Alert) -> bool:
+    def _post(self, news: News, receivers: list[str], is_reminder: bool = False) -> None:
+        self.record.post(news, receivers, is_reminder)
+        for receiver in receivers:
+            sum_up(self.record, receiver)
+
+    def _knows_of_it(self, receiver: str) -> bool:
         """Whether an alert of this incident has reached that receiver, or still may."""
-        if alert.id not in self.record.told_at:
+        if receiver not in self.record.told_at:
             return False
-        return alert.id in self.record.reached or self.record.next_for(alert.id) is not None
+        return receiver in self.record.reached or self.record.next_for(receiver) is not None
 
     def _latest_news_for(self, alert: Alert) -> News | None:
         for news in reversed(self.record.troubles.values()):

@@ -10,6 +10,8 @@ from cronlock.text import command_line, count, iso, listed, printable, spelled_f
 
 _LONGEST_PART = 300
 _NAMES_SHOWN = 5
+_LONGEST_BRIEF = 200
+PARTLY_RECOVERED = "partly recovered"
 # What several jobs have done. For the other events, their own names say it.
 _PLURAL_VERBS = {
     "missed": "did not run",
@@ -17,6 +19,7 @@ _PLURAL_VERBS = {
     "late": "are late",
     "slow": "are slow",
     "recovered": "have recovered",
+    PARTLY_RECOVERED: "have partly recovered",
 }
 # What begins a mention, an entity or a link's address in a chat.
 _MARKUP = r"@|&(?=[#\w]+;)|\](?=[(\[:])"
@@ -66,24 +69,37 @@ class Message(NamedTuple):
         }
         if self.jobs:
             fields["jobs"] = list(self.jobs)
+        if news.is_partial:
+            fields["partial"] = True
         return fields
 
     def _summary_and_description(self) -> str:
         description = " ".join((self.news.description or "").split())[:_LONGEST_PART]
+        words = _sentences(self.summary, printable(_earlier_alerts(self.news)))
         if not description:
-            return self.summary
-        return _sentences(self.summary, f"About the job: {printable(description)}")
+            return words
+        return _sentences(words, f"About the job: {printable(description)}")
+
+
+def topic_of(news: News) -> str:
+    """Only news of one topic can be gathered into one message."""
+    return PARTLY_RECOVERED if news.is_partial else news.event
+
+
+def in_brief(news: News) -> str:
+    """What another alert of the same job says of this one, to sum it up."""
+    items = [name.partition("/")[2] for name in news.jobs or ()]
+    words = news.what + _where_and_when(news)
+    if items:
+        words = f"{_first_names(items, news.more_jobs or 0)} {words}"
+    return words[:_LONGEST_BRIEF]
 
 
 def about_one(namespace: str, job: str | None, news: News, is_reminder: bool = False) -> Message:
     """The message about one job or, without one, about the schedule or the backend."""
     items = [name.removeprefix(f"{job}/") for name in news.jobs or ()]
     title = _title(job, news, len(items))
-    summary = title
-    if news.server:
-        summary += f" on {news.server}"
-    if news.slot:
-        summary += f" (slot {iso(news.slot)})"
+    summary = title + _where_and_when(news)
     if details := _details(news, items):
         summary += f": {details}"
     return Message(
@@ -102,13 +118,17 @@ def about_many(namespace: str, news_by_job: dict[str, News], is_reminder: bool) 
     names = list(news_by_job)
     all_news = list(news_by_job.values())
     event = all_news[0].event
+    topic = topic_of(all_news[0])
     server = _shared({news.server for news in all_news})
     cause = _shared({news.reason for news in all_news})
 
-    title = f"{count(len(names), 'job')} {_PLURAL_VERBS.get(event, event)}"
+    title = f"{count(len(names), 'job')} {_PLURAL_VERBS.get(topic, topic)}"
     where = f" on {server}" if server else ""
     summary = f"{title}{where}: {_first_names(names)}"
-    news = News(event, server=server, reason=summary)
+    summed_up = sum(len(news.earlier or ()) + (news.more_earlier or 0) for news in all_news)
+    news = News(
+        event, server=server, reason=summary, is_partial=all_news[0].is_partial, more_earlier=summed_up
+    )
     if event != "recovered":
         news = news._replace(next_command="cronlock status")
         if cause:
@@ -160,6 +180,24 @@ def _title(job: str | None, news: News, items_named: int) -> str:
     what = _PLURAL_VERBS.get(news.event, news.event) if affected > 1 else news.what
     succeeded = f"{news.succeeded:,} succeeded, " if news.succeeded else ""
     return f"{job}: {succeeded}{affected:,} {what}"
+
+
+def _where_and_when(news: News) -> str:
+    words = f" on {news.server}" if news.server else ""
+    facts = []
+    if news.slot:
+        facts.append(f"slot {iso(news.slot)}")
+    if news.request:
+        facts.append(news.request)
+    return f"{words} ({', '.join(facts)})" if facts else words
+
+
+def _earlier_alerts(news: News) -> str:
+    """The sentence about the alerts that this one sums up. Empty if there are none."""
+    lines = list(news.earlier or ())
+    if news.more_earlier:
+        lines.append(f"{count(news.more_earlier, 'more alert')}, for which see `cronlock history --failed`")
+    return f"Not sent before: {'; '.join(lines)}" if lines else ""
 
 
 def _details(news: News, items: list[str]) -> str:

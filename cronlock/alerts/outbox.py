@@ -1,33 +1,49 @@
 """Sends the alerts that wait in alert records.
 
-An alert leaves its record only after it has arrived, so a sender that dies loses nothing.
+An alert leaves its record only after it has arrived, so a sender that dies loses nothing, and
+a receiver that is down loses nothing either.
 """
 
 import math
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from cronlock.alerts.by_apprise import Pager, pager_at
-from cronlock.alerts.message import Message, about_many, about_one, backend_key, incident_key
+from cronlock.alerts.message import (
+    PARTLY_RECOVERED,
+    Message,
+    about_many,
+    about_one,
+    backend_key,
+    incident_key,
+    topic_of,
+)
 from cronlock.alerts.receivers import TIME_LIMIT, describe, send
+from cronlock.alerts.summing_up import sum_up
 from cronlock.backend.client import Backend, Update
 from cronlock.backend.keys import decode, encode
 from cronlock.backend.shapes import read_all, read_as
 from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.errors import CronlockError
 from cronlock.notices.deadline import PartlyRefused
-from cronlock.records.incidents import AlertRecord, Unsent, change_alert_records, read_alert_records
+from cronlock.records.incidents import (
+    WAITS_FOR_RECEIVER,
+    AlertRecord,
+    Unsent,
+    change_alert_records,
+    read_alert_records,
+)
 from cronlock.records.leases import Lease
-from cronlock.schedule.alerts import Alert
+from cronlock.schedule.alerts import Alert, all_receivers, id_without_place
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.timetable import tick_of
 from cronlock.threads import in_thread
 
-# After the last try the alert is dropped.
-_MINUTES_BETWEEN_TRIES = (1, 1, 2, 4, 8, 15, 30, 60, 60)
+# The last goes on for as long as it takes.
+_MINUTES_BETWEEN_TRIES = (1, 1, 2, 4, 8, 15)
 # Messages of each event, for each receiver. A message about many jobs uses up the rest of the minute.
 _MOST_IN_A_MINUTE = 5
 # Jobs recover one by one, so a pager that resolves incidents never gets a message about many.
@@ -36,16 +52,24 @@ _MOST_HELD_JOBS = 200
 _WAIT_FOR_LEASE_SECONDS = 3.0
 _RETRY_LEASE_SECONDS = 0.25
 
-# The alerts that go into one message, by the id of their job. All have the same event.
+# The alerts that go into one message, by the id of their job. All have the same topic.
 Batch = dict[str, Unsent]
 
 
 def next_try(record: AlertRecord, alerts: Iterable[Alert]) -> float:
-    """Returns when the record next has an alert due for one of these receivers."""
-    times = []
-    for alert in alerts:
-        if unsent := record.next_for(alert.id):
-            times.append(unsent.retry_at.get(alert.id, 0))
+    """Returns when the record's outbox next needs a server with these receivers."""
+    own = all_receivers(alerts)
+    times = [_due_at(record, receiver) for receiver in own]
+    for unsent in record.outbox:
+        if unsent.tries.keys() - own.keys():
+            # Any time short of never also makes a server that has that receiver look into the outbox.
+            times.append(unsent.posted_at + WAITS_FOR_RECEIVER)
+    return min(times, default=math.inf)
+
+
+def _due_at(record: AlertRecord, receiver: str) -> float:
+    """A new alert is due at once, and takes those along that wait before it."""
+    times = (unsent.retry_at.get(receiver, 0) for unsent in record.waiting_for(receiver))
     return min(times, default=math.inf)
 
 
@@ -67,15 +91,15 @@ def send_due_alerts(
 
     threads = []
     changed: set[str] = set()
-    for alert in schedule.alerts:
-        due = [job_id for job_id, record in records.items() if next_try(record, [alert]) <= now]
+    for alert in all_receivers(schedule.alerts).values():
+        due = [job_id for job_id, record in records.items() if _due_at(record, alert.id) <= now]
         if due:
             outbox = Outbox(backend, schedule, alert, now, warn)
             threads.append(in_thread(partial(send_quietly, outbox, due)))
             changed.update(due)
     for thread in threads:
         thread.join()
-    return records | read_alert_records(backend, list(changed))
+    return records | read_alert_records(backend, list(changed), schedule.alerts)
 
 
 class Outbox:
@@ -90,22 +114,27 @@ class Outbox:
         self._now = now
         self._warn = warn
         self._pager = pager_at(alert.apprise) if alert.apprise else None
+        # The alert records, as they were last read.
+        self._records: dict[str, AlertRecord] = {}
 
     def send(self, job_ids: list[str]) -> None:
         """Sends the alerts of these jobs that are due. Raises `CronlockError`."""
         backend = self._backend
         holder = encode({"id": os.urandom(8).hex()})
-        lease = Lease(backend.key("sending", self._alert.id), holder, TIME_LIMIT + backend.patience + 1)
+        ttl = TIME_LIMIT + backend.patience + 1
+        # The first holds where its URL differs between servers, and the second where its place does.
+        names = [self._alert.id, f"{id_without_place(self._alert.id)}-x{self._alert.fingerprint}"]
+        leases = [Lease(backend.key("sending", name), holder, ttl) for name in names]
 
-        def renew_lease() -> bool:
-            return bool(backend.write([lease.taking(holder)])[0])
+        def renew_leases() -> bool:
+            return all(backend.write(*([lease.taking(holder)] for lease in leases)))
 
-        if not self._acquire(lease):
-            return
-        try:
-            self._send_under_lease(job_ids, renew_lease)
-        finally:
-            backend.write([lease.give_up()])
+        with ExitStack() as held:
+            for lease in leases:
+                if not self._acquire(lease):
+                    return
+                held.callback(self._release, lease)
+            self._send_under_lease(job_ids, renew_leases)
 
     def _acquire(self, lease: Lease) -> bool:
         """Returns False if another server keeps the lease for too long."""
@@ -116,16 +145,19 @@ class Outbox:
             time.sleep(_RETRY_LEASE_SECONDS)
         return True
 
+    def _release(self, lease: Lease) -> None:
+        self._backend.write([lease.give_up()])
+
     def _send_under_lease(self, job_ids: list[str], renew_lease: Callable[[], bool]) -> None:
         # Those that found no room go with the next message, or newer news could keep them out for ever.
         held_before = self._read_held_jobs()
         job_ids = list(dict.fromkeys([*held_before, *job_ids]))
         held_now: list[str] = []
         while True:
-            due_by_event = self._read_due_alerts(job_ids)
-            batch = self._next_batch(due_by_event)
+            due_by_topic = self._read_due_alerts(job_ids)
+            batch = self._next_batch(due_by_topic)
             if not batch:
-                held_now = [job_id for due in due_by_event.values() for job_id in due]
+                held_now = [job_id for due in due_by_topic.values() for job_id in due]
                 break
             if not renew_lease():
                 break
@@ -149,31 +181,32 @@ class Outbox:
     # What goes into the next message
 
     def _read_due_alerts(self, job_ids: list[str]) -> dict[str, Batch]:
-        """Each job's next alert, by event. It reads afresh: another server may have sent them by now."""
-        due_by_event: dict[str, Batch] = {}
-        for job_id, record in read_alert_records(self._backend, job_ids).items():
+        """Each job's next alert, by topic. It reads afresh: another server may have sent them by now."""
+        due_by_topic: dict[str, Batch] = {}
+        self._records = read_alert_records(self._backend, job_ids, self._schedule.alerts)
+        for job_id, record in self._records.items():
             unsent = record.next_for(self._alert.id)
-            if unsent and unsent.retry_at.get(self._alert.id, 0) <= self._now:
-                due_by_event.setdefault(unsent.news.event, {})[job_id] = unsent
-        return due_by_event
+            if unsent and _due_at(record, self._alert.id) <= self._now:
+                due_by_topic.setdefault(topic_of(unsent.news), {})[job_id] = unsent
+        return due_by_topic
 
-    def _next_batch(self, due_by_event: dict[str, Batch]) -> Batch:
-        """One alert, or all of an event if the minute lacks room for a message each. Empty if none may go."""
-        bad_news_first = sorted(due_by_event, key=lambda event: event == "recovered")
-        for event in bad_news_first:
-            due = due_by_event[event]
+    def _next_batch(self, due_by_topic: dict[str, Batch]) -> Batch:
+        """One alert, or all of a topic if the minute lacks room for a message each. Empty if none may go."""
+        bad_news_first = sorted(due_by_topic, key=lambda topic: topic in ("recovered", PARTLY_RECOVERED))
+        for topic in bad_news_first:
+            due = due_by_topic[topic]
             first = next(iter(due))
             only_first = {first: due[first]}
             if self._pager is Pager.RESOLVES:
                 due = only_first
-            room = self._use_room(event, len(due))
+            room = self._use_room(topic, len(due))
             if room > 0:
                 return due if len(due) > room else only_first
         return {}
 
-    def _use_room(self, event: str, waiting: int) -> int:
-        """Counts a message of this event. Returns how many this minute had room for before that."""
-        key = self._backend.key("sent", self._alert.id, event)
+    def _use_room(self, topic: str, waiting: int) -> int:
+        """Counts a message of this topic. Returns how many this minute had room for before that."""
+        key = self._backend.key("sent", self._alert.id, topic)
         minute = tick_of(self._now)
         used = self._read_messages_sent(key, minute)
         most = _MOST_IN_A_MINUTE_FOR_A_PAGER if self._pager is Pager.RESOLVES else _MOST_IN_A_MINUTE
@@ -215,47 +248,71 @@ class Outbox:
 
     def _send_batch(self, batch: Batch) -> bool:
         """Sends one message, and notes in the records how that went. Returns whether it has arrived."""
-        error = self._hand_over(self._message(batch))
-        if error:
-            self._warn_of_failure(batch, error)
-        note = self._note_failure if error else self._note_arrival
-        change_alert_records(self._backend, {job_id: partial(note, sent) for job_id, sent in batch.items()})
-        return not error
+        behind = self._addresses_behind(batch)
+        error = self._hand_over(self._message(batch), behind)
+        if error and not isinstance(error, PartlyRefused):
+            self._warn_at_line(
+                f"an alert was not taken by {describe(self._alert)}: {error}. A later tick will try again"
+            )
+            self._change(batch, self._note_failure)
+            return False
 
-    def _hand_over(self, message: Message) -> str | None:
-        """Returns what went wrong, if the message is to be tried again."""
+        deferred = []
+        if isinstance(error, PartlyRefused):
+            deferred = error.deferred
+            outlook = f". A later tick will try {', '.join(deferred)} again" if deferred else ""
+            self._warn_at_line(
+                f"an alert did not reach everyone: {error}. The other addresses got it{outlook}"
+            )
+        self._change(batch, partial(self._note_arrival, left_out=[*behind, *deferred]))
+        return True
+
+    def _addresses_behind(self, batch: Batch) -> list[str]:
+        """Those that still lack an earlier alert of these jobs, which this one must not overtake."""
+        return [
+            address
+            for address, receiver in self._alert.by_address.items()
+            if any(self._records[job_id].next_for(receiver.id) for job_id in batch)
+        ]
+
+    def _hand_over(self, message: Message, without_addresses: list[str]) -> str | None:
+        """Returns what went wrong."""
         if message.news.event == "recovered" and self._pager is Pager.ONLY_OPENS:
             return None  # It would open a second incident.
-        error = send(self._alert, message, self._schedule)
-        if isinstance(error, PartlyRefused):
-            self._warn_at_line(f"an alert did not reach everyone: {error}. The other addresses got it")
-            return None
-        return error
-
-    def _warn_of_failure(self, batch: Batch, error: str) -> None:
-        fewest_tries = min(unsent.tries[self._alert.id] for unsent in batch.values())
-        is_last_try = fewest_tries >= len(_MINUTES_BETWEEN_TRIES)
-        outlook = "That was the last try" if is_last_try else "A later tick will try again"
-        self._warn_at_line(f"an alert was not taken by {describe(self._alert)}: {error}. {outlook}")
+        if message.news.is_partial and self._pager:
+            return None  # It would resolve the incident, which the job's other troubles keep open.
+        if not without_addresses:
+            return send(self._alert, message, self._schedule)
+        addresses = [address for address in self._alert.by_address if address not in without_addresses]
+        return send(self._alert.with_addresses(addresses), message, self._schedule) if addresses else None
 
     def _warn_at_line(self, words: str) -> None:
         self._warn(f"{self._schedule.path}:{self._alert.line}: {words}")
 
-    def _note_arrival(self, sent: Unsent, record: AlertRecord) -> None:
+    def _change(self, batch: Batch, note: Callable[[Unsent, AlertRecord], None]) -> None:
+        changes = {job_id: partial(note, sent) for job_id, sent in batch.items()}
+        change_alert_records(self._backend, changes, self._schedule.alerts)
+
+    def _note_arrival(self, sent: Unsent, record: AlertRecord, left_out: list[str]) -> None:
+        """Each address that was `left_out` now waits for it by itself."""
         receiver = self._alert.id
-        for unsent in record.outbox:
+        successors = [each.id for address, each in self._alert.by_address.items() if address in left_out]
+        for unsent in record.waiting_for(receiver):
+            unsent.retry_at.pop(receiver, None)
             if unsent.id == sent.id:
-                unsent.tries.pop(receiver, None)
+                del unsent.tries[receiver]
+                unsent.tries.update(dict.fromkeys(successors, 0))
+        for successor in successors:
+            sum_up(record, successor)
         if receiver in record.told_at and receiver not in record.reached:
             record.reached.append(receiver)
 
     def _note_failure(self, sent: Unsent, record: AlertRecord) -> None:
         receiver = self._alert.id
         tries = max(0, int(sent.tries[receiver]))
-        for unsent in record.outbox:
-            if tries >= len(_MINUTES_BETWEEN_TRIES):
-                # Those behind it go too: `recovered` is only for whoever got the alert.
-                unsent.tries.pop(receiver, None)
-            elif unsent.id == sent.id:
+        minutes = _MINUTES_BETWEEN_TRIES[min(tries, len(_MINUTES_BETWEEN_TRIES) - 1)]
+        for unsent in record.waiting_for(receiver):
+            unsent.retry_at[receiver] = tick_of(self._now) + minutes * MINUTE
+            if unsent.id == sent.id:
                 unsent.tries[receiver] = tries + 1
-                unsent.retry_at[receiver] = tick_of(self._now) + _MINUTES_BETWEEN_TRIES[tries] * MINUTE
+        sum_up(record, receiver)

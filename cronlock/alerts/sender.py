@@ -1,6 +1,5 @@
 """The thread that updates incidents and sends their alerts, so that no job waits for an alert."""
 
-import math
 import os
 import threading
 import time
@@ -24,7 +23,7 @@ from cronlock.machine import private_folder, server_name
 from cronlock.records.incidents import AlertRecord, LatestTrouble, News, change_alert_records
 from cronlock.records.pauses import read_pauses
 from cronlock.records.state_files import seen_file
-from cronlock.schedule.alerts import Alert
+from cronlock.schedule.alerts import Alert, all_receivers
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.tracked import TrackedJob
@@ -167,7 +166,9 @@ class AlertSender:
         situation = Situation(self.schedule, read_pauses(self._backend), self._now(), time.time())
         incidents = _Incidents(records, job_ids, errors, situation)
 
-        alert_records = change_alert_records(self._backend, incidents.alert_record_changes())
+        alert_records = change_alert_records(
+            self._backend, incidents.alert_record_changes(), self.schedule.alerts
+        )
         alert_records = send_due_alerts(self._backend, self.schedule, alert_records, self._now(), self._warn)
         slot_records = records.change(incidents.slot_record_changes(alert_records))
 
@@ -195,13 +196,13 @@ class AlertSender:
         self._memory.note_telling_of_backend(True)
         try:
             with closing(_open_local_store(schedule)) as local:
-                records = change_alert_records(local, {NO_JOB: update})
+                records = change_alert_records(local, {NO_JOB: update}, schedule.alerts)
                 records = send_due_alerts(local, schedule, records, self._now(), self._warn)
         except (CronlockError, OSError):
             if error:
                 self._alert_without_a_record(_news_of_backend_error(error), alerts, now)
             return
-        has_unsent_alerts = next_try(records[NO_JOB], alerts) < math.inf
+        has_unsent_alerts = any(records[NO_JOB].next_for(each) for each in all_receivers(alerts))
         self._memory.note_telling_of_backend(bool(error) or has_unsent_alerts)
 
     def _alert_without_a_record(self, news: News, alerts: list[Alert], now: float) -> None:

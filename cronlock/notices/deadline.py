@@ -9,6 +9,14 @@ from cronlock.threads import within
 class PartlyRefused(str):
     """The trouble with a mail that some of its addresses did get. Sending it again would repeat it."""
 
+    # The addresses that were refused only for now.
+    deferred: list[str]
+
+    def __new__(cls, words: str, deferred: list[str]) -> "PartlyRefused":
+        trouble = super().__new__(cls, words)
+        trouble.deferred = deferred
+        return trouble
+
 
 def send_within(seconds: float, send: Callable[[], str | None]) -> str | None:
     """Call `send` with a hard deadline. Returns what went wrong, or None.

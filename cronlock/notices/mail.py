@@ -77,7 +77,8 @@ def _by_sendmail(message: EmailMessage, to: Sequence[str], sender: str | None, s
     trouble = f"sendmail ended with exit status {max(refused.values())}"
     if set(refused) == set(to):
         return trouble
-    return PartlyRefused(f"{trouble} for {', '.join(refused)}")
+    deferred = [address for address, status in refused.items() if status == os.EX_TEMPFAIL]
+    return PartlyRefused(f"{trouble} for {', '.join(refused)}", deferred)
 
 
 def _run_sendmail(command: list[str], mail: bytes, seconds: float) -> int:

@@ -14,6 +14,8 @@ _PORTS = {"smtp": 25, "smtps": 465, "smtp+starttls": 587}
 # The server's codes during a login.
 _GO_ON = 334
 _LOGGED_IN = 235
+# These codes ask the sender to come again, as greylisting does (RFC 5321, 4.2.1).
+_TEMPORARY = range(400, 500)
 
 
 class _NoStartTls(Exception):
@@ -52,7 +54,10 @@ def send_by_smtp(message: EmailMessage, url: SplitResult, seconds: float) -> str
         if isinstance(error.__context__, TimeoutError):
             raise
         return f"{host} closed the connection. Check the port in 'smtp': 465 needs smtps://"
-    return PartlyRefused(f"{host} refused {', '.join(refused)}") if refused else None
+    if not refused:
+        return None
+    deferred = [address for address, (code, _) in refused.items() if code in _TEMPORARY]
+    return PartlyRefused(f"{host} refused {', '.join(refused)}", deferred)
 
 
 def _connect(url: SplitResult, seconds: float) -> smtplib.SMTP:

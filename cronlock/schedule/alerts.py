@@ -4,11 +4,13 @@ import re
 import zlib
 from collections import Counter
 from collections.abc import Iterable
+from copy import copy
+from functools import cached_property
 from typing import ClassVar
 
 from cronlock.errors import Invalid
 from cronlock.schedule import kinds
-from cronlock.schedule.destinations import ALERT_EMAIL, HTTP_URL
+from cronlock.schedule.destinations import ALERT_EMAIL, HTTP_URL, AlertEmail
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.keys import Context, Kind, Section, key
 from cronlock.schedule.selection import names_like
@@ -99,6 +101,31 @@ class Alert(Section):
         """The one of those four keys that is set."""
         return next(name for name in _RECEIVERS if getattr(self, name))
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """Tells it from the other receivers. Sixteen bits are too few to give its URL away."""
+        destination = sorted(self.email.to) if self.email else getattr(self, self.kind)
+        if self.webhook:
+            destination = self.webhook.geturl()
+        return _checksum(destination)[:4]
+
+    def with_addresses(self, addresses: Iterable[str]) -> "Alert":
+        """The same receiver of mail, with only these of its addresses."""
+        other = copy(self)
+        other.email = AlertEmail(vars(self.email) | {"to": tuple(addresses)})
+        return other
+
+    @cached_property
+    def by_address(self) -> dict[str, "Alert"]:
+        """A receiver for each of several addresses. It takes over the alerts that a mail server puts off."""
+        receivers: dict[str, Alert] = {}
+        if not self.email or len(self.email.to) == 1:
+            return receivers
+        for address in self.email.to:
+            receivers[address] = self.with_addresses([address])
+            receivers[address].id = f"address-{_checksum(address)}"
+        return receivers
+
     @property
     def is_for_all_jobs(self) -> bool:
         return not self.jobs and not self.tags
@@ -139,8 +166,22 @@ def _id_without_number(alert: Alert) -> str:
     if alert.is_for_all_jobs and not alert.names_its_events:
         return alert.kind
     events = alert.on if alert.names_its_events else _ALL_EVENTS_IN_ID
-    filters = ascii([sorted(events), sorted(alert.tags), sorted(alert.jobs)])
-    return f"{alert.kind}-{zlib.crc32(filters.encode()):08x}"
+    filters = [sorted(events), sorted(alert.tags), sorted(alert.jobs)]
+    return f"{alert.kind}-{_checksum(filters)}"
+
+
+def _checksum(value: object) -> str:
+    return f"{zlib.crc32(ascii(value).encode()):08x}"
+
+
+def id_without_place(alert_id: str) -> str:
+    """What the receivers of one kind and filter have in common."""
+    return alert_id.rpartition("-")[0]
+
+
+def all_receivers(alerts: Iterable[Alert]) -> dict[str, Alert]:
+    """By id, all that an alert can wait for."""
+    return {each.id: each for alert in alerts for each in (alert, *alert.by_address.values())}
 
 
 def _alert(node: Node, context: Context) -> Alert:

@@ -78,7 +78,7 @@ def tell(site, url, news_by_job, minute=0, store=None):
         return lambda record: news and record.post(news, [alert.id])
 
     with closing(Backend(store or schedule.backend, schedule.namespace)) as backend:
-        change_alert_records(backend, {name: posting(news) for name, news in news_by_job.items()})
+        change_alert_records(backend, {name: posting(news) for name, news in news_by_job.items()}, [alert])
         Outbox(backend, schedule, alert, minute * 60, warnings.append).send(list(news_by_job))
     return warnings
 

@@ -28,7 +28,9 @@ def send_at(site, chat):
 
     def send(number, *failed):
         names.extend(failed)
-        change_alert_records(backend, dict.fromkeys(failed, lambda record: record.post(News(), [alert.id])))
+        change_alert_records(
+            backend, dict.fromkeys(failed, lambda record: record.post(News(), [alert.id])), [alert]
+        )
         Outbox(backend, schedule, alert, number * 60, (warnings := []).append).send(names)
         return warnings
 
@@ -69,10 +71,15 @@ def test_a_later_tick_on_any_server_tries_again_and_the_url_stays_secret(site, c
     assert SECRET not in first.err and not any(SECRET.encode() in path.read_bytes() for path in files)
 
 
-def test_the_tries_are_bounded(chat, send_at):
+def test_the_tries_become_rare_but_go_on_until_the_alert_arrives(chat, send_at):
     chat.status = 500
-    warnings = send_at(0, "job") + [warning for number in range(1, 300) for warning in send_at(number)]
-    assert len(chat.requests) == 10 and "last try" in warnings[-1]
+    send_at(0, "job")
+    for number in range(1, 300):
+        send_at(number)
+    assert len(chat.requests) == 24
+    chat.status = 200
+    send_at(315)
+    assert chat.events == ["failed"]
 
 
 def test_failures_that_come_one_by_one_cannot_flood_a_channel(chat, send_at):

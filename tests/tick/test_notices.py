@@ -52,7 +52,7 @@ def mute_port():
 
 class Mailbox(Controller):
     def __init__(self, **options):
-        self.mails, self.recipients = [], []
+        self.mails, self.recipients, self.greylisted = [], [], []
         self._listener = socket.create_server(("127.0.0.1", 0))
         port = self._listener.getsockname()[1]
         super().__init__(self, "127.0.0.1", port, ready_timeout=60, server_hostname="localhost", **options)
@@ -64,6 +64,8 @@ class Mailbox(Controller):
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address.startswith("gone@"):
             return "550 No such user"
+        if address in self.greylisted:
+            return "451 Greylisted"
         envelope.rcpt_tos.append(address)
         return "250 OK"
 

@@ -554,6 +554,13 @@ def test_backend_error_is_true_only_after_an_outage(story, seconds, found):
     assert story.bad_alerts() == found
 
 
+def test_a_freeze_is_no_outage(story):
+    story.fault("frozen", 6, pid=1, server="web1")
+    story.next_tick(6)
+    story.alert("backend_error", job=None, server="web1")
+    assert story.bad_alerts() == ["false"]
+
+
 @pytest.mark.parametrize(("killed_at", "found"), [(2, []), (6, ["repeated"])])
 def test_an_event_may_come_twice_only_if_its_sender_was_killed(story, killed_at, found):
     for tick in range(8):

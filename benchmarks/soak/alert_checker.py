@@ -159,10 +159,12 @@ class _Check:
 
     def _is_true_of_store(self, alert):
         def cut_it_off(fault):
-            # A server that was frozen in the middle of a request has waited for the store that long too.
-            is_long = fault.exhausts_patience or (fault.effect == "frozen" and fault in self._evidence.reach)
             is_there = not fault.server or not alert.server or fault.server == alert.server
-            return (is_long or fault.forgets) and is_there and fault.span.began < alert.span.began
+            return (
+                (fault.exhausts_patience or fault.forgets)
+                and is_there
+                and fault.span.began < alert.span.began
+            )
 
         since = alert.span.began - 3 * 60
         faults = (

@@ -12,7 +12,7 @@ from cronlock.backend.batches import Batches
 from cronlock.backend.keys import make_key, without_login
 from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores import TIMEOUT, PartlyWritten, Store, Write, Writes, open_store
-from cronlock.threads import Worker, in_thread
+from cronlock.threads import Stopwatch, Worker, in_thread
 
 T = TypeVar("T")
 # From a key's value to its next one. None for the old value means no key, and for the new one no write.
@@ -21,6 +21,8 @@ Change = Callable[[str | None], str | None]
 PATIENCE = 5.0
 # With less patience left than this, another attempt is not worth making.
 _LEAST_PATIENCE = 0.25
+# However long a call's first attempt took, the second gets this share of the patience.
+_SHARE_FOR_SECOND_ATTEMPT = 0.2
 _KEYS_PER_REQUEST = 500
 _BYTES_PER_REQUEST = 2 << 20
 _FIRST_RETRY_DELAY = 0.01
@@ -55,6 +57,9 @@ class Backend:
     `patience` is the number of seconds that failed attempts may take in all, and a write that works
     restores it. Once it is used up there is an `outage`: every call fails at once, so that a tick waits once
     and not for each job. The outage ends when a probe in the background gets a write through.
+
+    One late reply is no outage: a second attempt, on a new connection, must have failed too. And the time
+    for which this process was itself stopped does not count.
     """
 
     def __init__(self, url: str, namespace: str, patience: float = PATIENCE) -> None:
@@ -121,19 +126,21 @@ class Backend:
         """Returns the operation's result. It is run again while the store is away and patience lasts."""
         with self._lock:
             delay = _FIRST_RETRY_DELAY
+            must_remain = max(_LEAST_PATIENCE, _SHARE_FOR_SECOND_ATTEMPT * self.patience)
             while not self.outage:
                 connection = self._connected()
-                began = time.monotonic()
+                waited = Stopwatch()
                 try:
-                    return connection.call(operation, self._patience_left)
+                    return connection.call(operation, self._patience_left, waited)
                 except PartlyWritten:
                     raise
                 except BackendUnavailable as error:
                     time.sleep(delay)
+                    self._note_failure(error, waited.seconds + delay, must_remain)
                     delay = min(delay * 2, _LONGEST_RETRY_DELAY)
-                    self._note_failure(error, began)
+                    must_remain = 0
                 except BackendError as error:  # The store has refused, and would do so again.
-                    self._note_failure(error, began)
+                    self._note_failure(error, waited.seconds)
                     raise BackendError(self._in_words(error)) from None
             raise BackendUnavailable(self.outage)
 
@@ -203,13 +210,10 @@ class Backend:
     def _in_words(self, error: BackendError) -> str:
         return f"backend {self.label}: {error}"
 
-    def _note_failure(self, error: BackendError, began: float) -> None:
-        """Takes the time since `began` off the patience, and declares an outage once that is used up."""
+    def _note_failure(self, error: BackendError, seconds: float, must_remain: float = 0) -> None:
+        """Takes these seconds off the patience, and declares an outage once that is used up."""
         message = self._in_words(error)
-        seconds = time.monotonic() - began
-        if seconds > self._patience_left + 1:
-            return  # The deadline was overslept: this process was frozen, and the store may be fine.
-        self._patience_left -= seconds
+        self._patience_left = max(self._patience_left - seconds, must_remain)
         if self._patience_left < _LEAST_PATIENCE:
             self.outage = message
             in_thread(self._probe_until_recovered)
@@ -220,7 +224,7 @@ class Backend:
 
         while not self._closed.wait(_PROBE_EVERY):
             with suppress(BackendError), closing(_Connection(self.url, self.patience)) as connection:
-                connection.call(write, self.patience)
+                connection.call(write, self.patience, Stopwatch())
                 self._patience_left = self.patience
                 self.outage = None
                 return
@@ -237,9 +241,9 @@ class _Connection:
         self._worker = Worker()
         self.thread = self._worker.thread
 
-    def call(self, operation: Callable[[Store], T], seconds: float) -> T:
+    def call(self, operation: Callable[[Store], T], seconds: float, waited: Stopwatch) -> T:
         try:
-            return self._worker.call(partial(self._attempt, operation), seconds)
+            return self._worker.call(partial(self._attempt, operation), seconds, waited)
         except TimeoutError:
             _abandoned.append(self.thread)
             self.close()

@@ -226,7 +226,7 @@ class SimpleQueue:
         self._changed.notify_all()
 
     def get(self, timeout=None):
-        if not self._changed.wait_for(self._items.__len__, timeout):
+        if not self._changed.wait_for(self._items.__len__, timeout, is_exact=True):
             raise Empty
         return self._items.popleft()
 

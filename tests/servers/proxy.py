@@ -19,6 +19,7 @@ class Proxy:
     def __init__(self, target_port, delay=0):
         self.delay = delay
         self.dropped_replies = 0
+        self.held_replies = 0
         self.connections = 0
         self.round_trips = 0
         self._awaiting_reply = False
@@ -147,6 +148,7 @@ class Proxy:
                         self.dropped_replies += 1
                     break
                 if held.is_set():
+                    self.held_replies += 1
                     self._not_holding.wait()
                 if not self._stalled:
                     self._awaiting_reply = False

@@ -71,7 +71,7 @@ def _suffers_from(tracked: TrackedJob, event: str) -> bool:
 def _repair_of_blocker(trouble: Trouble, job: Job | None, schedule: Schedule) -> str | None:
     """For a blocked slot, the command that runs the job that blocks it."""
     cause = trouble.cause
-    if cause is None:
+    if cause is None or cause.status == SlotStatus.FORGOTTEN:  # That slot may have run already.
         return None
     blocker = schedule.find(cause.job)
     if blocker is None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cronlock import __version__
@@ -13,7 +13,6 @@ from cronlock.machine import server_name
 from cronlock.migrations import server_entry_from_0_1
 from cronlock.records.lists import Entries, decode_entries, entering
 from cronlock.schedule.settings import Schedule
-from cronlock.stores import Store
 from cronlock.text import duration, iso, listed
 
 _MEMORY = 30 * 86400
@@ -62,10 +61,8 @@ class Server(NamedTuple):
         }
 
 
-def clock_ahead(store: Store) -> float | None:
-    """Returns the seconds by which this server's clock is ahead of the store's, if that tells the time."""
-    asked_at = time.time()
-    theirs = store.clock()
+def clock_ahead(theirs: float | None, asked_at: float) -> float | None:
+    """Returns the seconds by which this server's clock is ahead of the time that the store has just told."""
     if theirs is None:
         return None
     # Any time between the question and the answer counts as right, so a slow reply is no skew.
@@ -80,12 +77,28 @@ def announcing_server(
     next_due: float | None,
     *,
     is_trial: bool = False,
+    ahead: Callable[[], float | None] = lambda: None,
 ) -> Update:
     """Returns the update that enters this server in the list, and takes out those that have gone.
 
-    `next_due` is when this server will next announce itself, if it knows.
+    `next_due` is when this server will next announce itself, if it knows. `ahead` gives its `clock_ahead`,
+    which an earlier update of the same request finds out.
     """
-    ahead = backend.call(clock_ahead)
+
+    def change(old: str | None) -> str | None:
+        return _entering_server(backend, schedule, needs_restart, next_due, is_trial, ahead()).change(old)
+
+    return Update(backend.key("servers"), change, _MEMORY)
+
+
+def _entering_server(
+    backend: Backend,
+    schedule: Schedule | None,
+    needs_restart: str | None,
+    next_due: float | None,
+    is_trial: bool,
+    ahead: float | None,
+) -> Update:
     now = time.time()
     facts: Fields = {"version": __version__, "clock_ahead": ahead}
     if schedule:

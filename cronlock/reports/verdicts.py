@@ -264,6 +264,8 @@ class SlotJudge:
         if self._is_forgotten:
             words = "is too old to know: history has dropped records of that time to make room"
             return Verdict("unknown", words)
+        if self.status == SlotStatus.UNKNOWN and self._tracked.is_lost(self._slot):
+            return Verdict("unknown", "may have run, but the backend has forgotten it")
         if self.status == SlotStatus.BEGUN:
             return Verdict("taken", "was taken, but no result is on record")
         if not self._current.has_ended:

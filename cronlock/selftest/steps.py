@@ -97,7 +97,7 @@ def _expiry(a: Backend, b: Backend) -> Steps:
     lasted = time.monotonic() - began
     yield "a lock that nobody renews runs out, and not early", is_gone and lasted > 0.9 * _SHORT
     yield "a lock that was renewed outlives it", b.read(renewed) == ["A"]
-    a.call(lambda store: store.clock())
+    a.call(lambda store: store.facts())
     a.call(lambda store: store.sweep())
     yield "reading the clock and sweeping leave that lock alone", a.write([Write(renewed, "A", None)]) == [1]
 

@@ -33,11 +33,11 @@ def round_trip(backend: Backend) -> float:
 
 def notes(backend: Backend) -> list[str]:
     """What holds for this backend however well it is set up."""
-    if backend.store.volatile or backend.call(lambda store: store.restored_ago()) is not None:
+    if backend.store.volatile or backend.call(lambda store: store.facts()).identity:
         return []
     return [
-        "After a restore of this backend from an older copy, a server with an empty state folder "
-        "runs the owed slots since that copy again. See docs/reference/faults.md before you restore."
+        "This backend does not say who it is, so a restore from an older copy leaves no sign. A server with "
+        "an empty state folder then runs the owed slots since that copy again. See docs/reference/faults.md."
     ]
 
 
@@ -45,6 +45,8 @@ def warnings(backend: Backend) -> list[str]:
     found = backend.call(lambda store: store.risks())
     if not backend.store.shared:
         found.insert(0, "This backend is local: servers on other machines do not see its locks.")
-    if skew := skew_in_words(backend.call(clock_ahead) or 0):
+    asked_at = time.time()
+    facts = backend.call(lambda store: store.facts())
+    if skew := skew_in_words(clock_ahead(facts.clock, asked_at) or 0):
         found.append(f"This server's clock is {skew} the backend's. Keep both in time with NTP.")
     return found

@@ -85,7 +85,10 @@ def _current_state(tracked: TrackedJob, slot: int | None, now: float, retry_id: 
     mark = tracked.record.marks.at(slot)
     if retry_id and mark and mark.is_pending_for(retry_id):
         return CurrentState(SlotState(SlotStatus.OWED))
-    return tracked.state_of(slot, now)
+    current = tracked.state_of(slot, now)
+    if current.status == SlotStatus.UNKNOWN and tracked.is_lost(slot):
+        return CurrentState(SlotState(SlotStatus.FORGOTTEN))
+    return current
 
 
 def _own_tick_may_come(needed: NeededSlot, now: float) -> bool:
@@ -98,6 +101,8 @@ def _own_tick_may_come(needed: NeededSlot, now: float) -> bool:
 def _is_met(need: Need, current: CurrentState) -> bool:
     if current.status == SlotStatus.UNKNOWN:
         return bool(need.group)  # An item that was added after that slot is not waited for.
+    if current.status == SlotStatus.FORGOTTEN:
+        return False
     if need.outcome == "any" and current.is_at_rest:
         return True
     return current.status in DONE

@@ -63,7 +63,6 @@ class Success(NamedTuple):
     open_runs="runs",
     recent_ends="ended",
     alerted_through="told",
-    confirmed_at="vouched_at",
     rolled_back_at="went_back_at",
     unsettled_rollback="doubted_at",
     id=None,
@@ -105,6 +104,8 @@ class SlotRecord:
     forgotten_through: int = 0
     states: SlotTable[SlotState] = field(default_factory=lambda: SlotTable(no_slot=NOT_OWED))
     marks: SlotTable[Mark] = field(default_factory=SlotTable)
+    # The real time at which a person last marked slots.
+    marked_at: float = 0
     # Only 0.3.0 adds to this: for each retry, how many of its marks a later one has taken away.
     taken_over: dict[str, int] = field(default_factory=dict)
     open_runs: list[OpenRun] = field(default_factory=list)
@@ -132,8 +133,8 @@ class SlotRecord:
     id: str = ""
     # It grows with each write.
     revision: Revision = NO_REVISION
-    # The real time at which a server last worked with it. That alone is worth no write.
-    confirmed_at: float = field(default=0, compare=False)
+    # The backend's latest `restored_at` after which a server has vouched for it, or put it in doubt.
+    restore_settled: int = 0
     # The real times at which a server found that the backend had forgotten it, and had gone back.
     lost_at: float = 0
     rolled_back_at: float = 0

@@ -77,8 +77,10 @@ class Evidence(NamedTuple):
     silent_runs: Collection[str] = ()
     # After an outage all heartbeats have ended, and their runners need a moment.
     is_after_outage: bool = False
-    # When the store restarted from an older copy, for each record that this server cannot check by itself.
-    restored_at: Mapping[str, float] = _EMPTY
+    # Up to this time, the backend may lack runs: its data has turned up in another store.
+    restored_at: int = 0
+    # The jobs whose records this server knew before that, so that their revisions show whether it does.
+    vouched_for: Collection[str] = ()
     # For a job that another tick has lacked, since when this server's file has had it.
     enabled_since: Mapping[str, float] = _EMPTY
 

@@ -47,6 +47,8 @@ class SlotStatus(StrEnum):
     RUNNING = "running"
     OWED = "owed"
     UNKNOWN = "unknown"
+    # To a dependant: an unknown slot from before the backend lost its records.
+    FORGOTTEN = "forgotten"
 
 
 DONE = {SlotStatus.SUCCEEDED, SlotStatus.MARKED_DONE}
@@ -69,7 +71,8 @@ STATUS_IN_WORDS: dict[str, str] = {
     SlotStatus.MISSED: "was missed",
     SlotStatus.ROLLED_BACK: "was missed",
     SlotStatus.BLOCKED: "is blocked",
-    SlotStatus.UNKNOWN: "never had that slot",
+    SlotStatus.UNKNOWN: "never had that slot, unless the backend has forgotten it",
+    SlotStatus.FORGOTTEN: "may have run, but the backend has forgotten that slot",
     SlotStatus.RUNNING: "is still running",
     SlotStatus.PAUSED: "was paused",
     SlotStatus.OVERLAPPED: "was skipped",

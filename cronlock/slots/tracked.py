@@ -120,6 +120,10 @@ class TrackedJob(NamedTuple):
             return SlotState(SlotStatus.FILTERED, "it has 'enabled: false'")
         return SlotState(SlotStatus.UNKNOWN)
 
+    def is_lost(self, slot: int) -> bool:
+        """Whether the slot is from before the backend lost the job's record."""
+        return bool(self.record.lost_at) and slot < self.record.since
+
     def _rerun_owed_until(self, slot: int, now: float) -> float | None:
         dead = self.record.dead(slot)
         if self.timetable and dead and self.will_rerun(dead, now):

@@ -115,6 +115,7 @@ def with_marks(job: Job, picked: Picked, retry_id: str | None, record: SlotRecor
             continue
         slot_range = range_of(job.timing, slot)
         record.marks.put(slot_range, pending_mark(retry_id, picked.params.get(slot)))
+        record.marked_at = round(time.time(), 3)
         if _has_run_since(picked, slot, record):
             record.use_up_mark(slot_range)
     return record

@@ -11,6 +11,7 @@ from cronlock.backend.client import Backend
 from cronlock.calendar.timing import DAY
 from cronlock.errors import BackendError, Invalid
 from cronlock.records.actions import note_action
+from cronlock.records.identity import IdentityCheck
 from cronlock.records.requests import (
     MOST_REQUESTS,
     WITHDRAWN,
@@ -82,7 +83,7 @@ def start(
         request = replace(request, id=_id_for_key(job, key))
         [earlier] = read_requests(backend, [request.id])
     if not earlier:
-        make_room(backend)
+        prepare_for_request(backend)
 
     stored = add_request(backend, request)
     if (stored.params or {}) != request.params:
@@ -122,7 +123,14 @@ def new_request(
     )
 
 
-def make_room(backend: Backend) -> None:
+def prepare_for_request(backend: Backend) -> None:
+    """Raises `Invalid` if the backend can take no more."""
+    # If only a later tick noticed that the store has restarted, it would doubt the new request too.
+    IdentityCheck(backend).perform()
+    _make_room(backend)
+
+
+def _make_room(backend: Backend) -> None:
     """Makes sure that the list of open requests can take one more, or raises `Invalid`.
 
     Ticks remove the requests that have ended, but a full list cannot wait for that.

@@ -14,7 +14,7 @@ from cronlock.records.requests import RetryRequest, add_request, change_request,
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.request_rules import count_marked, jobs_of
 from cronlock.steering.marks import clear_ended, mark_all_or_none, mark_slots
-from cronlock.steering.request_queue import DEFAULT_WITHIN, make_room, new_request, submit
+from cronlock.steering.request_queue import DEFAULT_WITHIN, new_request, prepare_for_request, submit
 from cronlock.steering.retries import RetryPlan, plan_retry
 from cronlock.tick.due_requests import clear_marks
 from cronlock.tracking.slot_records import SlotRecords
@@ -30,7 +30,7 @@ def submit_retry(
     own = replace(own, params=plan.params or None, slots=1)
 
     if not plan.same_request:
-        make_room(backend)
+        prepare_for_request(backend)
         add_request(backend, own)
         if _mark(records, plan, own):
             return _finish(records, own, own), True

@@ -4,13 +4,14 @@ import importlib
 import os
 
 from cronlock.errors import Invalid
-from cronlock.stores._base import TIMEOUT, PartlyWritten, Store, Write, Writes
+from cronlock.stores._base import TIMEOUT, PartlyWritten, Store, StoreFacts, Write, Writes
 from cronlock.stores._url import password_in, unknown_scheme
 
 __all__ = [
     "TIMEOUT",
     "PartlyWritten",
     "Store",
+    "StoreFacts",
     "Write",
     "Writes",
     "open_store",

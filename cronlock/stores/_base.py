@@ -39,6 +39,16 @@ def write_in_order(writes: Writes, write_one: Callable[[Write], bool]) -> int:
     return made
 
 
+class StoreFacts(NamedTuple):
+    """What a store says of itself. Each is None if it has no such thing, or will not tell."""
+
+    # Its own Unix time.
+    clock: float | None = None
+    # What the data lies in: the table, the cluster, or the server's run. A restore must change it wherever
+    # that can be told. A restart or a failover may, but the less often, the better.
+    identity: str | None = None
+
+
 class PartlyWritten(BackendUnavailable):
     """A batch got somewhere before it was throttled or cut off. The connection is still good.
 
@@ -115,17 +125,9 @@ class Store(ABC):
     def close(self) -> None:
         """Drop the connection, if there is one. Never raises."""
 
-    def clock(self) -> float | None:
-        """The store's own Unix time, if it has one and will tell."""
-        return None
-
-    def restored_ago(self) -> float | None:
-        """The seconds since this store last started from data that may lack writes it had acknowledged.
-
-        It may be a little less than the truth, but never more. None if the store cannot tell, or if a
-        restart loses nothing to speak of.
-        """
-        return None
+    def facts(self) -> StoreFacts:
+        """In one round trip: every server asks about once a minute."""
+        return StoreFacts()
 
     def risks(self) -> list[str]:
         """A sentence for each setting under which this store can drop a lock that it acknowledged."""

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import SWEEP_SECONDS, Write, Writes
+from cronlock.stores._base import SWEEP_SECONDS, StoreFacts, Write, Writes
 from cronlock.stores._connected import ConnectedStore, Connection
 
 T = TypeVar("T")
@@ -129,6 +129,13 @@ class SqlStore(ConnectedStore[Connection]):
             except Exception as error:
                 if not self._was_rolled_back(error) or time.monotonic() > deadline:
                     raise
+
+
+def facts_from(clock: float, parts_of_identity: Sequence[object]) -> StoreFacts:
+    """A part is NULL while there is no table."""
+    if None in parts_of_identity:
+        return StoreFacts(clock)
+    return StoreFacts(clock, " ".join(map(str, parts_of_identity)))
 
 
 def sorted_keys(batch: Sequence[Writes]) -> list[str]:

@@ -18,7 +18,7 @@ from botocore.config import Config
 from botocore.loaders import create_loader
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import SWEEP_SECONDS, PartlyWritten, Write, Writes
+from cronlock.stores._base import SWEEP_SECONDS, PartlyWritten, StoreFacts, Write, Writes
 from cronlock.stores._connected import ConnectedStore, unreachable
 from cronlock.stores._url import Url, parse_url
 from cronlock.threads import in_thread
@@ -37,6 +37,7 @@ _FIRST_PAUSE = 0.025
 _SWEEP_MARKER = "last sweep"  # No caller's key has a space.
 _SWEEP_EVERY = 600
 _THROTTLED = {"ProvisionedThroughputExceededException", "ThrottlingException", "RequestLimitExceeded"}
+_NO_DESCRIPTION = {"AccessDeniedException", "ResourceNotFoundException"}
 _LOGIN_REFUSED = {"UnrecognizedClientException", "InvalidSignatureException", "ExpiredTokenException"}
 
 
@@ -101,12 +102,20 @@ class DynamodbStore(ConnectedStore[Any]):
         condition = _FREE if old is None else _HOLDS_OLD
         return self._write_if(condition, "put_item", old, Item=_item(key, new, ttl))
 
-    def clock(self) -> float | None:
-        any_read = {self._table: {"Keys": [{_KEY: {"S": _SWEEP_MARKER}}]}}
-        reply = self._call("batch_get_item", RequestItems=any_read)
+    def facts(self) -> StoreFacts:
+        with self._connected() as client:
+            try:
+                reply = client.describe_table(TableName=self._table)
+            except failures.ClientError as error:
+                if error.response.get("Error", {}).get("Code") not in _NO_DESCRIPTION:
+                    raise
+                reply = error.response
         date = reply["ResponseMetadata"]["HTTPHeaders"].get("date")
         # The header is rounded down to a second.
-        return parsedate_to_datetime(date).timestamp() + 0.5 if date else None
+        clock = parsedate_to_datetime(date).timestamp() + 0.5 if date else None
+        # A backup can only be restored into a new table.
+        created_at = reply.get("Table", {}).get("CreationDateTime")
+        return StoreFacts(clock, str(created_at.timestamp()) if created_at else None)
 
     def sweep(self) -> None:
         # Scans are paid for, so only the server that adds the marker sweeps.

@@ -18,7 +18,7 @@ from functools import partial
 
 from cronlock.errors import BackendUnavailable
 from cronlock.machine import default_store_folder
-from cronlock.stores._base import SWEEP_SECONDS, Store, Write, Writes, write_in_order
+from cronlock.stores._base import SWEEP_SECONDS, Store, StoreFacts, Write, Writes, write_in_order
 from cronlock.stores._folder import open_folder
 from cronlock.stores._paths import explain_os_error
 from cronlock.stores._url import parse_local_path
@@ -27,6 +27,8 @@ _SUFFIX = ".cronlock"
 _DRAFT = ".new"
 _SWEEP_MARKER = "last-sweep"
 _SWEEP_EVERY = 600
+# An empty file that is never touched again. No copy of it can have the same time of last change.
+_IDENTITY_MARKER = "identity"
 # Without O_NONBLOCK, a named pipe would make `open` wait for ever.
 _PLAIN_FILE = os.O_NOFOLLOW | os.O_NONBLOCK
 
@@ -53,6 +55,12 @@ class FileStore(Store):
 
     def close(self) -> None:
         pass
+
+    def facts(self) -> StoreFacts:
+        with suppress(OSError), self._opened(create=True) as folder:
+            _create_marker(folder, _IDENTITY_MARKER)
+            return StoreFacts(identity=str(os.lstat(_IDENTITY_MARKER, dir_fd=folder).st_ctime_ns))
+        return StoreFacts()  # Whatever is wrong with the folder, the next write explains it.
 
     def sweep(self) -> None:
         with self._explained(), suppress(FileNotFoundError), self._opened() as folder:
@@ -156,8 +164,12 @@ def _was_swept_lately(folder: int) -> bool:
 
 def _mark_as_swept(folder: int) -> None:
     _remove(folder, _SWEEP_MARKER)
+    _create_marker(folder, _SWEEP_MARKER)
+
+
+def _create_marker(folder: int, name: str) -> None:
     with suppress(FileExistsError):
-        os.close(os.open(_SWEEP_MARKER, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
+        os.close(os.open(name, os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder))
 
 
 def _names_in(folder: int) -> list[str]:

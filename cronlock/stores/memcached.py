@@ -14,7 +14,7 @@ from pymemcache.exceptions import (
 )
 
 from cronlock.errors import BackendError
-from cronlock.stores._base import Write
+from cronlock.stores._base import StoreFacts, Write
 from cronlock.stores._connected import ConnectedStore, full, unreachable
 from cronlock.stores._url import parse_url
 
@@ -44,7 +44,10 @@ class MemcachedStore(ConnectedStore[Client]):
             found = client.get_many(list(dict.fromkeys(keys)))
         return [found[key].decode("ascii", "replace") if key in found else None for key in keys]
 
-    def clock(self) -> float | None:
+    def facts(self) -> StoreFacts:
+        return StoreFacts(self._clock())  # It needs no identity, because it has no copies to go back to.
+
+    def _clock(self) -> float | None:
         now = self._stats().get(b"time")
         return None if now is None else float(now)
 
@@ -72,7 +75,7 @@ class MemcachedStore(ConnectedStore[Client]):
 
     def _expiries(self, writes: Sequence[Write]) -> dict[str, int]:
         """Each key's expiry, as Memcached wants it."""
-        now = cache(self.clock)  # It costs a round trip, and only a long expiry needs it.
+        now = cache(self._clock)  # It costs a round trip, and only a long expiry needs it.
 
         def expiry(write: Write) -> int:
             if write.new is None:  # There is no conditional delete, so it is a `cas` that expires at once.

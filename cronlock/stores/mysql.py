@@ -9,7 +9,7 @@ import pymysql
 from pymysql.constants import CLIENT, ER
 
 from cronlock.errors import BackendError
-from cronlock.stores._base import Write, Writes
+from cronlock.stores._base import StoreFacts, Write, Writes
 from cronlock.stores._connected import (
     bad_tls_file,
     full,
@@ -25,6 +25,7 @@ from cronlock.stores._sql import (
     Result,
     SqlStore,
     bad_options,
+    facts_from,
     lacks_right,
     sorted_keys,
     table_is_locked,
@@ -52,6 +53,12 @@ _FIND_EXPIRED = f"SELECT name FROM cronlock_locks WHERE expires_at <= {_NOW} LIM
 _REMOVE_EXPIRED = f"""
     DELETE cronlock_locks FROM cronlock_locks FORCE INDEX (PRIMARY)
     WHERE name IN %(names)s AND expires_at <= {_NOW}"""
+# A dump makes the table anew. MariaDB has no `server_uuid`, and passes over a comment with that version.
+_FACTS = f"""
+    SELECT TIMESTAMPDIFF(MICROSECOND, {_LONG_AGO}, {_NOW}), (
+        SELECT UNIX_TIMESTAMP(create_time) FROM information_schema.tables
+        WHERE table_schema = DATABASE() AND table_name = 'cronlock_locks'
+    ) /*!50700 , @@server_uuid */"""
 _RISKS = {
     "@@innodb_flush_log_at_trx_commit IN (0, 2)": (
         "The database can forget recent locks in a crash. Set innodb_flush_log_at_trx_commit to 1."
@@ -108,9 +115,9 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
             "password": (parts.password or parts.options.get("password", "")).encode(),
         }
 
-    def clock(self) -> float | None:
-        microseconds = self._run(f"SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', {_NOW})").rows[0][0]
-        return float(microseconds) / 1e6
+    def facts(self) -> StoreFacts:
+        [(microseconds, *identity)] = self._run(_FACTS).rows
+        return facts_from(float(microseconds) / 1e6, identity)
 
     def risks(self) -> list[str]:
         return self._risks_that_apply(_RISKS)

@@ -11,7 +11,7 @@ import psycopg
 from psycopg.sql import Identifier
 
 from cronlock.errors import BackendError
-from cronlock.stores._base import TIMEOUT, Writes
+from cronlock.stores._base import TIMEOUT, StoreFacts, Writes
 from cronlock.stores._connected import full, login_refused, read_only, unreachable, untrusted
 from cronlock.stores._postgresql_url import libpq_settings, parse
 from cronlock.stores._sql import (
@@ -19,6 +19,7 @@ from cronlock.stores._sql import (
     Result,
     SqlStore,
     bad_options,
+    facts_from,
     lacks_right,
     sorted_keys,
     table_is_locked,
@@ -53,6 +54,20 @@ _SWEEP = f"""
     DELETE FROM cronlock_locks WHERE name = ANY(ARRAY(
         SELECT name FROM cronlock_locks WHERE expires_at <= now() LIMIT {SWEEP_BATCH} FOR UPDATE SKIP LOCKED
     ))"""
+# The table gets a new file when a dump is loaded into it, or in its place. It may have none yet.
+_FACTS_OF_TABLE = """
+    SELECT extract(epoch FROM clock_timestamp()), pg_relation_filenode(to_regclass('cronlock_locks'))"""
+# Another cluster may give that file the same number. A recovery to a point in time starts a new timeline,
+# which begins the name of each file of the log.
+_FACTS = f"""{_FACTS_OF_TABLE},
+    (pg_control_system()).system_identifier, left(pg_walfile_name(pg_current_wal_lsn()), 8)"""
+# A standby does not name its log, and a hosted service may not either.
+_REFUSALS_OF_FACTS = (
+    psycopg.errors.ObjectNotInPrerequisiteState,
+    psycopg.errors.FeatureNotSupported,
+    psycopg.errors.InsufficientPrivilege,
+    psycopg.errors.UndefinedFunction,
+)
 _RISKS = {
     "current_setting('fsync') = 'off'": "PostgreSQL can lose locks in a power cut: fsync is off. Turn it on.",
     "current_setting('synchronous_commit') = 'off'": (
@@ -107,8 +122,13 @@ CREATE INDEX IF NOT EXISTS cronlock_locks_expiry ON cronlock_locks (expires_at)"
         if self._schema:
             self._preamble += f"SET LOCAL search_path = {self._schema.replace('%', '%%')};"
 
-    def clock(self) -> float | None:
-        return float(self._run("SELECT extract(epoch FROM clock_timestamp())").rows[0][0])
+    def facts(self) -> StoreFacts:
+        with self._connected() as connection:
+            try:
+                [(clock, *identity)] = self._execute(connection, _FACTS, {}).rows
+            except _REFUSALS_OF_FACTS:
+                [(clock, *identity)] = self._execute(connection, _FACTS_OF_TABLE, {}).rows
+        return facts_from(float(clock), identity)
 
     def risks(self) -> list[str]:
         return self._risks_that_apply(_RISKS)

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from typing import Any
 
 from cronlock.errors import BackendError
-from cronlock.stores._base import Write, Writes
+from cronlock.stores._base import StoreFacts, Write, Writes
 from cronlock.stores._connected import ConnectedStore
 from cronlock.stores._redis_errors import explain
 from cronlock.stores._redis_node import Command, ErrorReply, Node, PlainNode, raise_any_error
@@ -90,23 +90,16 @@ class RedisStore(ConnectedStore[Node]):
                     made[number] = outcome
             return made
 
-    def clock(self) -> float | None:
-        reply = self._ask_if_allowed("TIME")
-        if not reply:
-            return None
-        return int(reply[0]) + int(reply[1]) / 1e6
-
-    def restored_ago(self) -> float | None:
-        # Nothing tells how old the snapshot was, or whether the shutdown saved one: rdb_last_save_time is
-        # set afresh at each start. In a cluster, this node is the only one that has cronlock's keys.
-        info = self._info()
-        if info.get("aof_enabled") == "1" or not info.get("uptime_in_seconds", "").isdecimal():
-            return None
-        # The uptime is the difference of two times in whole seconds, so it can be almost one too long.
-        return max(0, int(info["uptime_in_seconds"]) - 1)
+    def facts(self) -> StoreFacts:
+        now, server = self._ask_if_allowed(["TIME"], ["INFO", "server"])
+        clock = int(now[0]) + int(now[1]) / 1e6 if now else None
+        # Only a start loads a file, and nothing tells how old that was. The replication ids do not help:
+        # they come back with an old snapshot, and pass on to a replica that has long been out of touch.
+        return StoreFacts(clock, _fields_of(server).get("run_id"))
 
     def risks(self) -> list[str]:
-        info = self._info()  # Managed Redis has no CONFIG.
+        [reply] = self._ask_if_allowed(["INFO"])  # Managed Redis has no CONFIG.
+        info = _fields_of(reply)
         risks = []
         policy = info.get("maxmemory_policy", "noeviction")
         if policy != "noeviction":
@@ -211,14 +204,10 @@ class RedisStore(ConnectedStore[Node]):
         host, _, port = str(reply).split()[-1].rpartition(":")
         return self._locator.node_at((host, int(port)))
 
-    def _info(self) -> dict[str, str]:
-        lines = (self._ask_if_allowed("INFO") or "").splitlines()
-        return dict(line.split(":", 1) for line in lines if ":" in line)
-
-    def _ask_if_allowed(self, command: str) -> Any:
-        """The reply, or None if the user may not ask or a proxy does not know the command."""
-        reply = self._ask_if_known(lambda node: node.try_call(command))
-        return None if isinstance(reply, ErrorReply) else reply
+    def _ask_if_allowed(self, *commands: Command) -> list[Any]:
+        """Each reply, or None if the user may not ask or a proxy does not know the command."""
+        replies = self._ask_if_known(lambda node: node.pipeline(commands)) or [None] * len(commands)
+        return [None if isinstance(reply, ErrorReply) else reply for reply in replies]
 
     def _ping(self, connection: Node) -> None:
         connection.try_call("PING")
@@ -233,6 +222,11 @@ class RedisStore(ConnectedStore[Node]):
 
     def _explain(self, error: Exception) -> BackendError:
         return explain(error, self._url)
+
+
+def _fields_of(info: str | None) -> dict[str, str]:
+    lines = (info or "").splitlines()
+    return dict(line.split(":", 1) for line in lines if ":" in line)
 
 
 def _change(write: Write) -> Command:

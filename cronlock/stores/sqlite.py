@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from cronlock.errors import BackendError, BackendUnavailable
-from cronlock.stores._base import Writes, write_in_order
+from cronlock.stores._base import StoreFacts, Writes, write_in_order
 from cronlock.stores._connected import full
 from cronlock.stores._folder import open_folder_of, others_can_write
 from cronlock.stores._paths import explain_denial, explain_os_error
@@ -60,6 +60,14 @@ class SqliteStore(SqlStore[_Connection]):
     def __init__(self, url: str, timeout: float) -> None:
         self._timeout = timeout
         self._path = parse_local_path(url, "sqlite", "sqlite:///var/lib/cronlock/locks.db")
+
+    def facts(self) -> StoreFacts:
+        # `.restore` raises the schema's version, and a file that is moved into place has another inode.
+        [(version,)] = self._run("PRAGMA schema_version").rows
+        with self._connected():
+            inode = os.stat(self._path).st_ino
+        has_tables = version > 0
+        return StoreFacts(identity=f"{inode} {version}" if has_tables else None)
 
     def _sweep_batch(self) -> int:
         return self._run(_SWEEP).changed

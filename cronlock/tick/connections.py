@@ -16,6 +16,7 @@ from cronlock.calendar.timing import first_slot_after
 from cronlock.errors import CronlockError
 from cronlock.processes.output import Reader
 from cronlock.records.actions import action_line
+from cronlock.records.identity import IdentityCheck
 from cronlock.records.lists import Entries, announcing_exec
 from cronlock.records.renewer import Renewer
 from cronlock.records.run import FAILURES, Outcome, Run
@@ -225,7 +226,16 @@ class Connections:
         files = Entries()
         ticks_for = None if wrapped else schedule
         is_trial = bool(self._process.clock.offset)
-        updates = [announcing_server(backend, ticks_for, self._needs_restart, next_due, is_trial=is_trial)]
+        check = IdentityCheck(backend, self.memory.saw_identity)
+        announcement = announcing_server(
+            backend,
+            ticks_for,
+            self._needs_restart,
+            next_due,
+            is_trial=is_trial,
+            ahead=lambda: check.clock_ahead,
+        )
+        updates = [check.as_update(), announcement]
         if wrapped:
             updates.append(announcing_exec(backend, wrapped))
         elif schedule.path and any(job.needs_backend for job in due):

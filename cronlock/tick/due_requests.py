@@ -37,9 +37,9 @@ from cronlock.slots.request_rules import (
 )
 from cronlock.slots.tracked import LONGEST_DEPLOY
 from cronlock.slots.trouble import Trouble, death_of
-from cronlock.tracking.evidence import store_restored_at
 from cronlock.tracking.load import this_moment
 from cronlock.tracking.refresh import refresh
+from cronlock.tracking.restores import check_identity
 from cronlock.tracking.slot_records import SlotRecords
 
 # Of one job's starts, this many run beside each other on a server.
@@ -122,10 +122,10 @@ class DueRequests:
                 first_jobs[request.id] = jobs[0].id
         if not first_jobs:
             return {}
+        check_identity(self._records)
         snapshot = refresh(self._records, this_moment(), set(first_jobs.values()))
-        restored_at = store_restored_at(self._backend)
         return {
-            request_id: max(restored_at, snapshot.tracked[job_id].record.rolled_back_at)
+            request_id: snapshot.tracked[job_id].record.rolled_back_at
             for request_id, job_id in first_jobs.items()
         }
 

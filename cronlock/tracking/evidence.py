@@ -1,7 +1,6 @@
 """Reads the evidence for `reconcile`: heartbeats and, where a record is unsure, history and claims."""
 
-import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from cronlock import migrations
@@ -31,8 +30,7 @@ _MOST_CLAIMS_UNDER_A_MINUTE = 600
 _History = dict[str, HistoryEvidence]
 
 
-def with_evidence(records: SlotRecords, snapshot: Snapshot, seen_revisions: Mapping[str, int]) -> Snapshot:
-    """`seen_revisions` is what this server had seen of each record before it was read."""
+def with_evidence(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
     backend = records.backend
     moment = snapshot.moment
     is_view = records.memory is None
@@ -58,8 +56,7 @@ def with_evidence(records: SlotRecords, snapshot: Snapshot, seen_revisions: Mapp
     found_running = [run for own in history.values() for run in own.runs if run.outcome == Outcome.RUNNING]
     silent |= silent_among(backend, [run.run_id for run in found_running])
 
-    restored_at = {} if is_view else _restored_at(backend, snapshot, seen_revisions)
-    evidence = Evidence(history, closing.keys(), pauses, silent, is_after_outage, restored_at)
+    evidence = Evidence(history, closing.keys(), pauses, silent, is_after_outage)
     evidence = evidence._replace(enabled_since=_enabled_since(records, snapshot))
     return snapshot._replace(evidence=evidence, servers=servers, busy_ticks=busy_ticks)
 
@@ -246,24 +243,3 @@ def use_up_old_starting_points(backend: Backend, snapshot: Snapshot) -> None:
             key = backend.key(migrations.STARTING_POINT, job_id)
             updates.append(Update(key, migrations.used_starting_point, 400 * DAY))
     backend.update(*updates)
-
-
-# Restores
-
-
-def _restored_at(backend: Backend, snapshot: Snapshot, seen_revisions: Mapping[str, int]) -> dict[str, float]:
-    """A server that has seen a record before can tell by its revision. A new one has to ask the store."""
-    never_seen = [job_id for job_id, revision in seen_revisions.items() if not revision]
-    if not _is_any_owed([snapshot.tracked[job_id] for job_id in never_seen], snapshot.now):
-        return {}
-    return dict.fromkeys(never_seen, store_restored_at(backend))
-
-
-def _is_any_owed(jobs: Collection[TrackedJob], now: float) -> bool:
-    return any(tracked.record.confirmed_at and any(tracked.owed(now)) for tracked in jobs)
-
-
-def store_restored_at(backend: Backend) -> float:
-    """The real time at which the store restarted from an older copy, or 0 if it knows of no such thing."""
-    ago = backend.call(lambda store: store.restored_ago())
-    return 0 if ago is None else time.time() - ago

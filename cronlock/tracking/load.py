@@ -8,6 +8,7 @@ from cronlock.backend.client import Backend
 from cronlock.records.busy_ticks import busy_ticks_key, decode_busy_ticks
 from cronlock.records.claims import claim_key
 from cronlock.records.holder import Holder
+from cronlock.records.identity import identity_key
 from cronlock.records.leases import lease_key_here, waiter_key
 from cronlock.records.pauses import decode_pauses, pause_keys
 from cronlock.records.pools import decode_pool, pool_keys
@@ -24,6 +25,7 @@ from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.timetable import tick_of
 from cronlock.slots.tracked import TrackedJob
 from cronlock.tracking.evidence import history_may_know_more, read_successes, with_evidence
+from cronlock.tracking.restores import with_restore
 from cronlock.tracking.slot_records import SlotRecords
 
 _Values = Mapping[str, str | None]
@@ -74,7 +76,8 @@ def load(
         snapshot = snapshot._replace(
             tracked=loaded.tracked, as_stored=loaded.as_stored, to_reconcile=to_reconcile
         )
-        snapshot = with_evidence(records, snapshot, loaded.seen_revisions)
+        snapshot = with_evidence(records, snapshot)
+        snapshot = with_restore(records, snapshot, values[identity_key(backend)], loaded.seen_revisions)
     if moment.is_trial:
         unclaimed = [job_slot for job_slot in lock_keys.claims if job_slot not in snapshot.claims]
         snapshot = snapshot._replace(successes=read_successes(backend, unclaimed))
@@ -86,7 +89,7 @@ def _fleet_keys(
 ) -> list[str]:
     keys = []
     if ids:
-        keys.append(busy_ticks_key(backend))
+        keys += [busy_ticks_key(backend), identity_key(backend)]
     if any(job.spread for job in jobs) or any(each.job.spread for each in candidates):
         keys.append(backend.key("servers"))
     return keys

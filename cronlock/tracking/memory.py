@@ -34,6 +34,8 @@ _JOBS_SAVED_PER_SECOND = 500
 class _Facts:
     # The latest revision of each watched job's slot record.
     revisions: dict[str, Revision] = field(default_factory=dict)
+    # The identity that the store had when this server first asked for it.
+    first_identity: str | None = None
     # When the backend last came back from an outage, and whether an alert about that is open or unsent.
     back_at: float = 0
     is_telling_of_backend: bool = False
@@ -127,6 +129,14 @@ class ServerMemory:
                 if job_id in self._facts.checks and revision > self.revision_of(job_id):
                     self._facts.revisions[job_id] = revision
                     self._unsaved_jobs.add(job_id)
+
+    def saw_identity(self, identity: str) -> None:
+        if self._facts.first_identity is None:
+            self._set(first_identity=identity)
+
+    def knew_store_before(self, identity: str | None) -> bool:
+        """Otherwise all its revisions may come from a restored copy, and say nothing about that."""
+        return self._facts.first_identity not in (None, identity)
 
     def forget(self, job_ids: Iterable[str]) -> None:
         with self._lock:

@@ -89,8 +89,9 @@ def test_it_does_not_pass_a_store_whose_values_are_too_small_for_a_record(site, 
     assert result.status == 3 and "The locks work" not in result.out
 
 
-def test_it_says_to_pause_before_a_restore_unless_the_store_can_tell_of_one(site, own_server):
+def test_it_says_when_a_restore_would_leave_no_sign(site, own_server):
     site.using(own_server("redis")).write()
-    assert "runs the owed slots since that copy again." in site.cronlock("test-lock").out
-    site.server.call("CONFIG", "SET", "appendonly", "no")
+    site.server.call("ACL", "SETUSER", "default", "-info")
+    assert "runs the owed slots since that copy again." in " ".join(site.cronlock("test-lock").out.split())
+    site.server.call("ACL", "SETUSER", "default", "+info")
     assert site.cronlock("test-lock", "--json").json["notes"] == []

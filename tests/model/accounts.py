@@ -17,14 +17,14 @@ def check_views(truth, views):
         if not job.enabled:
             continue
         for request in truth.fleet.requests:
-            if request[:2] == ("start", name) and not truth.fleet.data_lost_at:
+            if request[:2] == ("start", name) and not truth.may_be_forgotten(request.typed_at):
                 _check_history(truth, views, job, request.slot)
         for slot in job.slots(NOON, truth.now - truth.margin):
             if not truth.may_be_forgotten(slot):
                 _check_history(truth, views, job, slot)
                 if truth.is_due(name, slot) and truth.has_stayed(name, slot):
                     _check_why(truth, views, job, slot)
-        if not truth.fleet.data_lost_at:
+        if not truth.has_lost_data(truth.now):
             _check_figures(truth, views, job)
             _check_state(truth, views, job)
 
@@ -125,7 +125,7 @@ def _may_be_unseen(truth, views, name, slot):
 def may_be_missed(truth, job, slot, now):
     """Its time is up, and nothing can be shown to have held it back on purpose."""
     is_early = now + truth.fleet.skew < slot + GRACE
-    if is_early and not truth.may_be_forgotten(slot) and not truth.may_be_in_short_gap(job.name, slot):
+    if is_early and not truth.may_be_forgotten(slot, now) and not truth.may_be_in_short_gap(job.name, slot):
         return False
     is_owed = any(
         file.can_be_owed(file.jobs[job.name]) for file in truth.files(slot) if job.name in file.jobs
@@ -136,7 +136,7 @@ def may_be_missed(truth, job, slot, now):
         not each.was_out_of_touch and each.status != KILLED for each in refusals
     )
     is_on_purpose = only_refused or truth.is_surely_paused(job.name, slot, last)
-    return not is_on_purpose or not truth.has_stayed(job.name, slot) or truth.may_be_forgotten(slot)
+    return not is_on_purpose or not truth.has_stayed(job.name, slot) or truth.may_be_forgotten(slot, now)
 
 
 def needs_are_met(truth, file, job, slot, by):
@@ -275,7 +275,11 @@ def _may_run(tick, name, slot):
 
 def _must_run(truth, file, job, slot):
     name, fleet = job.name, truth.fleet
-    if truth.may_be_forgotten(slot) or not truth.is_due(name, slot) or not truth.has_stayed(name, slot):
+    if (
+        truth.may_be_forgotten(slot, by=truth.closed_by(name, slot))
+        or not truth.is_due(name, slot)
+        or not truth.has_stayed(name, slot)
+    ):
         return False
     if fleet.refusals.get((name, slot)) or any(each.kind == "claims only" for each in fleet.servers):
         return False

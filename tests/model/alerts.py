@@ -10,6 +10,8 @@ from tests.model.truth import require
 _TOLD = "no slot ends in silence"
 # A receiver that refuses is tried again after one, one and two minutes.
 _TIME_TO_TELL = 3 * MINUTE
+# The pauses between attempts make up the rest.
+_NEARLY_THE_TIMEOUT = 4
 
 
 def check_alerts(truth):
@@ -20,7 +22,11 @@ def check_alerts(truth):
         same = next((each for each in reversed(earlier) if each.event in (alert.event, "recovered")), None)
         if alert.event == "recovered":
             require(
-                earlier or truth.fleet.data_lost_at, "no false alert", alert.job, None, "nothing was wrong"
+                earlier or truth.has_lost_data(alert.at),
+                "no false alert",
+                alert.job,
+                None,
+                "nothing was wrong",
             )
             same = next(iter(earlier[-1:]), None)
         elif _is_of_request(truth, alert):  # Each is told, even within an open incident.
@@ -40,11 +46,16 @@ def check_alerts(truth):
             require(_may_repeat(truth, same, alert), "no alert twice", alert.job, alert.slot, alert.text)
         earlier.append(alert)
     for alert in (each for each in truth.fleet.alerts if not each.job and each.event != "recovered"):
-        had_trouble = any(
-            each.absences for each in truth.fleet.processes if each.server is alert.sender.server
-        )
-        is_true = alert.event == "backend_error" and (had_trouble or truth.fleet.data_lost_at)
+        own = (each for each in truth.fleet.processes if each.server is alert.sender.server)
+        was_down = any(_has_met_an_outage(each, alert.at) for each in own)
+        is_true = alert.event == "backend_error" and (was_down or truth.has_lost_data(alert.at))
         require(is_true, "no false alert", "the backend", None, alert.text)
+
+
+def _has_met_an_outage(process, by):
+    """faults.md: it is "down once a second attempt has failed, and `backend_timeout` is used up"."""
+    waits = [seconds for at, seconds in process.failed_attempts if at < by]
+    return len(waits) >= 2 and sum(waits) >= _NEARLY_THE_TIMEOUT
 
 
 def _surely_told(earlier, alert):
@@ -83,7 +94,9 @@ def _is_true(truth, alert):
         return any(_has_recovered(truth, name, alert) for name in names)
     if alert.event == "missed" and "asked for" in alert.text:
         return any(
-            each.job in names and each.may_be_missed(alert.at + truth.margin) for each in truth.fleet.requests
+            each.may_be_missed(alert.at + truth.margin) or truth.may_be_forgotten(each.typed_at, alert.at)
+            for each in truth.fleet.requests
+            if each.job in names
         )
     check = {"failed": _has_failed, "died": _has_died, "missed": _was_missed, "blocked": _is_blocked}[
         alert.event
@@ -101,12 +114,12 @@ def _has_failed(truth, name, slot, at):
 
 
 def _has_died(truth, name, slot, at):
-    return truth.may_have_died(name, slot) or truth.may_be_forgotten(slot)
+    return truth.may_have_died(name, slot) or truth.may_be_forgotten(slot, at)
 
 
 def _was_missed(truth, name, slot, at):
     runs = (each for each in truth.commands(name, slot) if each.trigger not in ("backfill", "retry"))
-    has_run = any(not each.was_out_of_touch for each in runs) and not truth.may_be_forgotten(slot)
+    has_run = any(not each.was_out_of_touch for each in runs) and not truth.may_seem_unfinished(slot, at)
     is_due = not truth.is_surely_not_due(name, slot) or _may_be_latest_after_gap(truth, name)
     is_due = is_due or truth.may_be_in_short_gap(name, slot)
     return is_due and not has_run and may_be_missed(truth, truth.fleet.job(name), slot, at)
@@ -119,7 +132,7 @@ def _may_be_latest_after_gap(truth, name):
 
 def _is_blocked(truth, name, slot, at):
     files = (file for file in truth.files(0) if name in file.jobs)
-    return truth.may_be_forgotten(slot - truth.fleet.job(name).period * MINUTE) or any(
+    return truth.may_be_forgotten(slot - truth.fleet.job(name).period * MINUTE, at) or any(
         (not need.any_outcome or its_slot < NOON or not truth.is_due(other.name, its_slot))
         and (
             not (success := truth.success(other.name, its_slot))
@@ -149,7 +162,7 @@ def _has_recovered(truth, name, alert):
         if each[1:4:2] == alert[1:4:2] and each.at < alert.at and each.slot
     ]
     last = next((each for each in reversed(troubles) if each.event != "recovered"), None)
-    if not last or truth.fleet.data_lost_at:
+    if not last or truth.has_lost_data(alert.at):
         return True
     successes = [each for each in commands if each.has_succeeded and each.ends_at <= alert.at]
     if last.slot % MINUTE or "asked for" in last.text or any(each.trigger == "start" for each in successes):
@@ -171,7 +184,7 @@ def check_all_is_told(truth, views):
             if truth.is_due(name, slot) and not truth.commands(name, slot):
                 _check_is_told_or_held_back(truth, views, name, slot)
     for job in views.file.jobs.values():
-        if job.enabled and not job.items and not truth.fleet.data_lost_at:
+        if job.enabled and not job.items and not truth.has_lost_data(truth.now):
             _check_incident(truth, views, job)
 
 
@@ -196,8 +209,8 @@ def _check_is_told_or_held_back(truth, views, name, slot):
     closed_by, found = truth.closed_by(name, slot), views.why.get((name, slot))
     if truth.may_be_forgotten(slot):
         has_heard = any(each.event == "backend_error" for each in truth.fleet.alerts)
-        can_tell = any(not each.is_container for each in truth.fleet.servers) or truth.fleet.keys.restored_at
-        if has_heard or not can_tell:
+        can_tell = any(not each.is_container for each in truth.fleet.servers) or truth.fleet.keys.identity > 1
+        if has_heard or not can_tell:  # faults.md: "Only a server with a state folder notices".
             return
     if not found or not truth.has_stayed(name, slot) or truth.may_be_forgotten(slot):
         if not _may_be_held_back(truth, name, slot) and not truth.fleet.job(name).needs:

@@ -166,7 +166,8 @@ def retry_now(fleet, only=None):
 
 def _ask(fleet, command, name, slot, typed_at, *options):
     def withdraw():
-        if request.id:
+        # faults.md, "The backend forgets": requests are gone.
+        if request.id and not any(typed_at < lost for lost in fleet.data_lost_at):
             request.withdrawals.append(fleet.start(fleet.laptop, programs.withdraw, request.id))
             fleet.tell(f"withdraws {request.id}")
 
@@ -179,6 +180,8 @@ def _ask(fleet, command, name, slot, typed_at, *options):
 
 
 def _send(fleet, request, *options):
+    if request.senders and any(request.typed_at < lost for lost in fleet.data_lost_at):
+        return  # faults.md, "The backend forgets": so is a request's key, and this would ask for another run.
     words = [request.command, request.job, "--at", iso(request.slot), "--within", f"{request.within}s"]
     request.senders.append(fleet.type(fleet.desk, *words, *options, "--json"))
 
@@ -188,24 +191,25 @@ def new_items(fleet):
     deploy(fleet, fleet.laptop.file.changed("bill", items=items), _some_time(fleet))
 
 
-def _lose_data(fleet, entries, can_tell=False):
+def lose_data(fleet, entries, copied_at=0, can_tell=False):
     fleet.tell("THE STORE LOSES DATA")
     fleet.keys.entries = dict(entries)
-    fleet.keys.restored_at = fleet.simulation.now if can_tell else None
-    fleet.data_lost_at.append(fleet.simulation.now)
+    fleet.keys.identity += can_tell
+    fleet.data_lost_at[fleet.simulation.now] = copied_at
 
 
 def store_forgets(fleet, instant=None):
     instant = instant or fleet.trouble_ends - fleet.random.uniform(0, 100)
-    fleet.simulation.at(instant, partial(_lose_data, fleet, {}))
+    fleet.simulation.at(instant, partial(lose_data, fleet, {}))
 
 
 def store_goes_back(fleet):
     """To a copy that every server has seen beyond. New containers have to ask the store."""
     snapshot, can_tell = {}, any(server.is_container for server in fleet.servers)
-    fleet.simulation.at(NOON + fleet.random.uniform(-LEASE, 1), lambda: snapshot.update(fleet.keys.entries))
+    copied_at = NOON + fleet.random.uniform(-LEASE, 1)
+    fleet.simulation.at(copied_at, lambda: snapshot.update(fleet.keys.entries))
     instant = fleet.trouble_ends - fleet.random.choice([30, 58.9, 58.95])
-    fleet.simulation.at(instant, partial(_lose_data, fleet, snapshot, can_tell))
+    fleet.simulation.at(instant, partial(lose_data, fleet, snapshot, copied_at, can_tell))
 
 
 def only_claims_for_a_while(fleet):

@@ -28,6 +28,7 @@ def freeze(fleet, process, until):
 
 def lost_message(fleet, process, until):
     """A request or, if the store has acted already, its reply."""
+    process.failed_attempts.append((Time.monotonic(), 0))
     raise BackendUnavailable("the connection broke")
 
 
@@ -35,6 +36,7 @@ def late_message(fleet, process, until):
     """It arrives after its sender has given up on it."""
     seconds = fleet.random.uniform(4, 20)
     process.absences.append((Time.monotonic(), Time.monotonic() + seconds))
+    process.failed_attempts.append((Time.monotonic(), seconds))
     spend(seconds)
 
 

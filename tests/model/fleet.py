@@ -72,6 +72,8 @@ class ServerProcess(Process):
         self.stopped_at = math.inf
         # The times at which the others had reason to take it for dead.
         self.absences = []
+        # When a request to the store came to nothing, and for how long it had waited.
+        self.failed_attempts = []
         self.was_cut_off = False
 
     def end(self):
@@ -264,7 +266,8 @@ class Fleet:
         self.pauses, self.requests, self.backfills, self.story = [], [], [], []
         # By job and slot.
         self.claims, self.refusals = defaultdict(list), defaultdict(list)
-        self.data_lost_at = []
+        # For each such time, that of the copy which the store went back to, or 0 if it forgot all.
+        self.data_lost_at = {}
         self.markings = []
         # Each command and `when`, by the number of its session less one.
         self.sessions = []
@@ -374,11 +377,15 @@ class Fleet:
         if process.server is self.laptop:
             return
         self.faults.maybe_strike(process, keys, is_reply)
-        if not is_reply or process.frozen_until > self.simulation.now or self.random.random() < 0.3:
+        is_frozen = process.frozen_until > self.simulation.now
+        if not is_reply or is_frozen or self.random.random() < 0.3:
             spend(self.random.expovariate(200))
+        if is_frozen and self.random.random() < 0.7:
+            raise BackendUnavailable("the driver's timeout has passed during the freeze")
         if (now := self.simulation.now) < process.server.cut_off_until:
             process.absences.append((now, process.server.cut_off_until + MOMENT))
             process.was_cut_off = True
+            process.failed_attempts.append((now, 2))
             spend(2)
             raise BackendUnavailable("cut off")
 

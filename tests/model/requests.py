@@ -22,7 +22,7 @@ def check_requests(truth, views):
         for command in (each for each in commands if _is_run_of(truth.fleet, request, each)):
             is_late = command.began_at > withdrawn_at + MOMENT and not command.was_out_of_touch
             require(not is_late, "never once withdrawn", name, slot)
-        if not request.id or withdrawn_at < truth.now or truth.fleet.data_lost_at:
+        if not request.id or withdrawn_at < truth.now or truth.may_be_forgotten(request.typed_at):
             continue
         is_busy = any(
             each.ends_at > truth.now - MINUTE - MOMENT

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from tests.model import edits, events
+from tests.model import edits, events, restores
 from tests.model.events import a_job_leaves, backend_is_down, backfill, new_timing, new_window, outage, pause
 from tests.model.faults import at_each_step, at_random, crash, cut_off, freeze, lost_message, sigterm
 from tests.model.jobs import DAY, HOUR, NOON, File, Job, Need
@@ -332,4 +332,5 @@ AT_EACH_STEP = {
         lonely_ticks=0,
     ),
 }
+AT_RANDOM |= {name: Scenario(**how) for name, how in restores.SCENARIOS.items()}
 SCENARIOS = AT_RANDOM | AT_EACH_STEP

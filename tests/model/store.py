@@ -1,6 +1,6 @@
 """A store in memory, before and after each step of which anything may happen."""
 
-from cronlock.stores import Store
+from cronlock.stores import Store, StoreFacts
 from tests.model.simulation import Time
 
 
@@ -9,7 +9,7 @@ class Keys:
 
     def __init__(self):
         self.entries = {}
-        self.restored_at = None
+        self.identity = 1
 
     def get(self, key):
         value, expires_at = self.entries.get(key, (None, 0))
@@ -47,8 +47,11 @@ class SimulatedStore(Store):
                     break
         return made
 
-    def restored_ago(self):
-        return self._keys.restored_at and Time.monotonic() - self._keys.restored_at
+    def facts(self):
+        self._step(["its facts"], is_reply=False)
+        facts = StoreFacts(identity=str(self._keys.identity))
+        self._step(["its facts"], is_reply=True)
+        return facts
 
     def close(self):
         pass

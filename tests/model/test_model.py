@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from cronlock.alerts import incident
+from cronlock.records.identity import StoreIdentity
 from cronlock.records.incidents import AlertRecord
 from cronlock.records.leases import Lease
 from cronlock.records.run import Outcome
@@ -13,6 +14,7 @@ from cronlock.slots.decide import reasons
 from cronlock.slots.events import Began
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.tracked import TrackedJob
+from cronlock.stores import StoreFacts
 from cronlock.tick.acquire import by_claim, by_record, by_request, locks
 from cronlock.tick.acquire.by_record import WonByRecord
 from cronlock.tick.acquire.locks import Locks
@@ -132,9 +134,19 @@ GUARDS = {
     ),
     "the remembered revision": ((ServerMemory, "revision_of", lambda *_: 0), "old snapshot", _TWICE),
     "asking the store whether it went back": (
-        (SimulatedStore, "restored_ago", _nothing),
+        (SimulatedStore, "facts", lambda _: StoreFacts()),
         "old snapshot and new containers",
         _TWICE,
+    ),
+    "a state folder that vouches": (
+        (ServerMemory, "knew_store_before", lambda *_: False),
+        "restart while no server ticks",
+        f"{_LOST}|no false alert",
+    ),
+    "ticks that vouch": (
+        (StoreIdentity, "is_fresh", lambda *_: False),
+        "failover under containers",
+        f"{_LOST}|no false alert",
     ),
     "runs known only from history": (
         _with_evidence(lambda _: {"history": {}}),

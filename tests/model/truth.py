@@ -187,8 +187,25 @@ class Truth:
             for each in self.commands(name, slot)
         )
 
-    def may_be_forgotten(self, slot):
-        return any(slot < lost + MINUTE + self.margin for lost in self.fleet.data_lost_at)
+    def may_be_forgotten(self, slot, by=math.inf):
+        """faults.md: "The backend forgets", and "Restoring a backup". Only a loss before `by` counts."""
+        return any(
+            lost < by and slot < lost + MINUTE + self.margin and not self._had_succeeded(slot, copied_at)
+            for lost, copied_at in self.fleet.data_lost_at.items()
+        )
+
+    def may_seem_unfinished(self, slot, by):
+        """faults.md, "Restoring a backup": what the copy has as open is missed, even if it ran."""
+        was_restored = any(copied_at and lost < by for lost, copied_at in self.fleet.data_lost_at.items())
+        return was_restored and self.may_be_forgotten(slot, by)
+
+    def has_lost_data(self, by):
+        """faults.md, "The backend forgets": that is told, and history and incidents are gone."""
+        return any(lost < by for lost in self.fleet.data_lost_at)
+
+    def _had_succeeded(self, slot, by):
+        successes = [self.success(name, slot) for name in self.names if self.fleet.job(name).has(slot)]
+        return bool(successes) and all(each and each.ends_at + MOMENT < by for each in successes)
 
     def marked_at(self, name, slot):
         """When `mark-done` made it count as a success, or infinity."""

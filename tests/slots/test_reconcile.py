@@ -219,17 +219,38 @@ ROLLBACK_RULES = {
         "died owed",
         ["died 10:00"],
     ),
-    "a new container goes by the store's restart": (
-        Scene(**ALL).evidence(restored_at={"job": at("10:20")}),
+    "a new container doubts what was open when the store's identity changed": (
+        Scene(**ALL).evidence(restored_at=at("10:20")),
         "11:30",
         "doubted owed+",
         ["missed 10:00"],
     ),
-    "unless a server has used the record since": (
-        Scene(**ALL).tick("10:25").evidence(restored_at={"job": at("10:20")}),
+    "a state folder vouches for the copy": (
+        Scene(**ALL).evidence(restored_at=at("10:20"), vouched_for={"job"}),
         "11:30",
         "owed+ owed+",
         [],
+    ),
+    "and that holds for the containers that come after it": (
+        Scene(**ALL)
+        .evidence(restored_at=at("10:20"), vouched_for={"job"})
+        .tick("10:25")
+        .evidence(restored_at=at("10:20"), vouched_for=()),
+        "11:30",
+        "owed+ owed+",
+        [],
+    ),
+    "a run from before a restore is not run again": (
+        Scene(rerun_if_died=True).ran("10:00", "died").evidence(restored_at=at("10:20")),
+        "10:30",
+        "died owed",
+        ["died 10:00"],
+    ),
+    "but one from after it is": (
+        Scene(rerun_if_died=True).ran("10:00", "died").evidence(restored_at=at("9:59")),
+        "10:30",
+        "died+ owed",
+        ["died 10:00"],
     ),
 }
 

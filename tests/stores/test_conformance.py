@@ -198,7 +198,7 @@ def test_a_flush_forgets_the_keys(backend, store, key):
 
 
 def test_a_store_tells_its_clock_if_it_has_one_and_the_user_may_ask(backend, store):
-    before, clock, after = time.time(), store.clock(), time.time()
+    before, clock, after = time.time(), store.facts().clock, time.time()
     if backend.kind in ("file", "sqlite", "redis-acl") or backend.kind.endswith("twemproxy"):
         assert clock is None
     else:

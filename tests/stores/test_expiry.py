@@ -38,7 +38,7 @@ print({expression})"""
 @on(*WITH_A_CLOCK)
 def test_a_server_whose_clock_is_ahead_cannot_take_a_live_key(backend, store, key):
     store.add(key, "mine", 200)
-    attempt = f"store.sweep(), store.add({key!r}, 'theirs', 60), store.read([{key!r}]), store.clock()"
+    attempt = f"store.sweep(), store.add({key!r}, 'theirs', 60), store.read([{key!r}]), store.facts().clock"
     *results, clock = with_clock_off_by(+600, backend.url, attempt).split()
     assert results == ["None", "False", "['mine']"]
     assert float(clock) == pytest.approx(time.time(), abs=120)
@@ -56,7 +56,7 @@ def test_keys_written_by_a_server_whose_clock_is_years_behind_still_exclude(back
 def test_dynamodb_goes_by_each_servers_clock_but_tells_its_own(backend, store, key):
     store.add(key, "mine", 200)
     taken, clock = with_clock_off_by(
-        +600, backend.url, f"store.add({key!r}, 'theirs', 60), store.clock()"
+        +600, backend.url, f"store.add({key!r}, 'theirs', 60), store.facts().clock"
     ).split()
     assert taken == "True"
     assert float(clock) == pytest.approx(time.time(), abs=120)

@@ -207,7 +207,7 @@ def test_a_server_that_takes_no_command_is_not_taken_for_one_that_refuses_info(
     store = connect(server.url)
     with server.client() as client:
         client.config_set("requirepass", "s3cret")
-        assert "Check the user and the password" in refusal(store.restored_ago)
+        assert "Check the user and the password" in refusal(store.facts)
         assert "Check the user" in refusal(
             connect(server.url.replace("://", "://:s3cret-wrong@")).read, [key]
         )
@@ -215,7 +215,7 @@ def test_a_server_that_takes_no_command_is_not_taken_for_one_that_refuses_info(
     with socket.create_connection((HOST, server.primary.port)) as hog:
         hog.sendall(b'EVAL "while true do end" 0\r\n')
         with pytest.raises(BackendUnavailable, match="not ready"):
-            wait_until(lambda: store.restored_ago() is None, "the script to begin")
+            wait_until(lambda: store.facts().identity is None, "the script to begin")
         server.call("SCRIPT", "KILL")
     assert retrying(store, "add", key, "mine", 60)
 

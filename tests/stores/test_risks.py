@@ -12,13 +12,13 @@ def test_a_redis_without_config_still_tells_its_risks_and_its_clock(own_server, 
     store = connect(own_server("redis", settings=settings).url)
     eviction, crash = store.risks()
     assert "volatile-lru" in eviction and "appendonly" in crash
-    assert store.clock() == pytest.approx(time.time(), abs=120)
+    assert store.facts().clock == pytest.approx(time.time(), abs=120)
 
 
 def test_a_redis_without_info_and_time_tells_nothing_and_works(own_server, connect, key):
     settings = ['rename-command INFO ""', 'rename-command TIME ""', "appendonly no"]
     store = connect(own_server("redis", settings=settings).url)
-    assert (store.risks(), store.clock()) == ([], None)
+    assert (store.risks(), store.facts().clock) == ([], None)
     assert store.add(key, "mine", 60)
 
 

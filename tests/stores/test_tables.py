@@ -64,7 +64,7 @@ def test_a_user_without_rights_gets_statements_that_are_all_it_needs(
     limited.sweep()
     assert limited.add(f"{key}2", "mine", 60) and limited.delete(f"{key}2", "mine")
     assert limited.write([[Write(f"{key}3", None, "mine", 60), Write(f"{key}4", None, "mine", 60)]]) == [2]
-    assert limited.clock()
+    assert limited.facts().clock
     assert limited.risks() == connect(backend.url).risks()
 
 

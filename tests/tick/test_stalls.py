@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from cronlock.backend.client import Backend
+from cronlock.backend.client import Backend, may_write_late
 from tests.servers import wait_until
 from tests.site import job
 
@@ -42,3 +42,4 @@ def test_one_attempt_that_hangs_is_followed_by_a_fresh_one(redis):
             assert (backend.call(read), backend.outage) == ([None], None)
         finally:
             is_over.set()
+    wait_until(lambda: not may_write_late(), "the first attempt to end")

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.site import job
-from tests.tracking.support import ALL, HOURLY, told
+from tests.tracking.support import ALL, HOURLY, at, told
 
 
 @pytest.fixture
@@ -40,16 +40,6 @@ def test_after_a_restart_from_a_snapshot_no_slot_runs_twice_and_the_doubtful_one
     assert cron.ran() == list(range(0, next_slot + 1, 60))
 
 
-def test_a_restart_that_loses_nothing_gives_up_no_owed_slot(site, own_server, cron, chat):
-    site.using(own_server("redis")).write(job(**HOURLY, **ALL))
-    cron.tick(0)
-    site.server.stop()
-    site.server.start()
-    cron.tick_for_alerts(130, "new-container")
-    cron.assert_accounts(succeeded=[0, 60, 120])
-    assert told(chat) == []
-
-
 def test_a_server_that_can_tell_only_that_the_store_forgot_says_so(site, cron, chat):
     site.write(job(**HOURLY, **ALL))
     cron.tick(0)
@@ -61,3 +51,17 @@ def test_a_server_that_can_tell_only_that_the_store_forgot_says_so(site, cron, c
     assert cron.view("status")["warnings"] != []
     cron.tick(180)
     assert cron.ran() == [0, 180]
+
+
+def test_a_dependant_says_that_the_backend_forgot_what_it_needs(site, cron, chat):
+    load = job("load", cron="30 * * * *", needs=["extract"], on_request=True)
+    site.write(job("extract", **HOURLY, on_one_server=True, on_request=True), load)
+    cron.tick(0)
+    shutil.rmtree(site.root / "locks")
+    cron.tick_for_alerts(30)
+    assert (cron.ran("extract"), cron.ran("load")) == ([0], [])
+    [alert] = [message["text"] for message in chat.messages if message["event"] == "blocked"]
+    why = site.cronlock("why", "load", "--at", at(30), server="laptop").out
+    for text in (alert, why):
+        assert "it needs extract, which may have run, but the backend has forgotten that slot" in text
+        assert "cronlock retry" not in text and "first saw" not in text

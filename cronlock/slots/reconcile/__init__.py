@@ -52,11 +52,10 @@ def reconcile(tracked: TrackedJob, snapshot: Snapshot, age: float = 0) -> tuple[
     """Returns the new record, and the lines for history. `age` is the seconds since the snapshot was read."""
     tracked = tracked.with_record(tracked.record.copy())
     record = tracked.record
-    notice_restore(record, snapshot.evidence.restored_at.get(tracked.id, 0))
-    if tracked.job:
-        record.confirmed_at = int(snapshot.real_time)
-    elif not record.removed_at:
+    if not tracked.job and not record.removed_at:
         return record, []  # It is another schedule's, or has an error.
+    evidence = snapshot.evidence
+    notice_restore(record, evidence.restored_at, is_vouched_for=tracked.id in evidence.vouched_for)
     recorded = recorded_timetable(tracked)
     lines = _settle_recorded_timetable(tracked, recorded, snapshot)
     follow_schedule(tracked, snapshot, age)

@@ -47,11 +47,12 @@ def close_after_rollback(tracked: TrackedJob, timetable: Timetable, snapshot: Sn
     rolled_back_at = record.unsettled_rollback + moment.now - moment.real_time
     last = int(min(moment.closing_tick - 1, rolled_back_at))
     lines = _end_open_slots(tracked, timetable, last, SlotState(SlotStatus.ROLLED_BACK, WENT_BACK), snapshot)
-    # So may the reruns and retries that it still waits for.
-    record.open_runs = [
-        run._replace(reruns=max(run.reruns, timetable.spec.reruns)) for run in record.open_runs
-    ]
-    record.marks.overwrite(0, END_OF_TIME, None)
+    # So may the reruns and retries that it still waits for, unless they are from after that time.
+    for number, run in enumerate(record.open_runs):
+        if run.started_at <= record.unsettled_rollback:
+            record.open_runs[number] = run._replace(reruns=max(run.reruns, timetable.spec.reruns))
+    if record.marked_at <= record.unsettled_rollback:
+        record.marks.overwrite(0, END_OF_TIME, None)
     return lines
 
 

@@ -31,13 +31,16 @@ def checked_against(seen: int, record: SlotRecord, *, is_stored: bool, real_time
     return record
 
 
-def notice_restore(record: SlotRecord, restored_at: float) -> None:
-    """For a server that has seen no revision: has the store restarted since anybody last used the record?"""
-    if 0 < record.confirmed_at < restored_at:
+def notice_restore(record: SlotRecord, restored_at: int, *, is_vouched_for: bool) -> None:
+    """The first server that comes to the record after a restore settles for all whether it is in doubt."""
+    if restored_at <= record.restore_settled:
+        return
+    record.restore_settled = restored_at
+    if not is_vouched_for:
         _note_rollback(record, restored_at)
 
 
 def _note_rollback(record: SlotRecord, real_time: float) -> None:
-    record.rolled_back_at = round(real_time, 3)
+    record.rolled_back_at = max(record.rolled_back_at, round(real_time, 3))
     record.unsettled_rollback = record.rolled_back_at
     record.renew_id()

@@ -73,9 +73,7 @@ class WonByRecord(Locks):
         event = began(self._candidate, self._run)
         if isinstance(self._candidate, Rerun) and (dead := record.dead(self._candidate.slot)):
             event = event._replace(reruns=dead.reruns + 1)
-        record = apply(record, [event])
-        record.confirmed_at = int(self._run.started_at)
-        return record
+        return apply(record, [event])
 
     def _is_still_free(self, record: SlotRecord) -> bool:
         # With another id, the backend has forgotten or gone back, and cannot say whether the slot has run.

@@ -10,6 +10,7 @@ T = TypeVar("T")
 
 # A thread that waits looks at its stopwatch this often.
 _LAP = 0.25
+_SHORTEST_WAIT = 0.001
 
 
 def in_thread(work: Callable[[], object]) -> threading.Thread:
@@ -70,7 +71,7 @@ class Worker:
 
 
 def _await(reply: "SimpleQueue[T]", seconds: float, waited: Stopwatch) -> T:
-    while waited.seconds < seconds:
+    while seconds - waited.seconds > _SHORTEST_WAIT:
         try:
             return reply.get(timeout=min(_LAP, seconds - waited.seconds))
         except Empty:

@@ -410,3 +410,23 @@ def test_a_race_to_write_the_pages_of_history_loses_no_run_and_counts_none_twice
         runs = ask(fleet, "history", "--limit", "1000", **server)
         assert sorted(run["run_id"] for run in runs) == [f"{number:032}" for number in range(120)]
         assert ask(fleet, "metrics", **server)[0]["successes_total"] == 120
+
+
+def test_the_old_one_reads_a_record_that_has_been_through_an_edit(site, moved_clock, old_on_clock):
+    cron = Cron(site, moved_clock)
+    every_slot = {"catch_up": {"within": "7d", "slots": "all"}}
+    site.write(job(every="hour", **every_slot))
+    cron.tick(0)
+    cron.tick(60)
+    site.write(job(every="30 minutes", **every_slot))
+    cron.tick(70)
+    for number, server in [
+        (71, old_on_clock),
+        (125, old_on_clock),
+        (126, NEW),
+        (150, NEW),
+        (151, old_on_clock),
+    ]:
+        cron.move_to(number)
+        assert site.cronlock("run", **server).status == 0
+    assert cron.ran() == [0, 60, 90, 120, 150]

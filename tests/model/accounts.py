@@ -141,6 +141,8 @@ def may_be_missed(truth, job, slot, now):
 
 def needs_are_met(truth, file, job, slot, by):
     def is_met(need, other, its_slot):
+        if truth.may_be_forgotten(its_slot):
+            return False  # faults.md: "a job that needs a forgotten slot is blocked".
         if (success := truth.success(other.name, its_slot)) and truth.known_at(success) < by:
             return True
         ends = [

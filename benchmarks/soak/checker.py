@@ -64,18 +64,15 @@ class _Check:
 
     def _end_killed_copies(self):
         for copy in (copy for copy in self._copies if copy.end is None):
-            kill = next((fault for fault in self._reach if self._ended(fault, copy)), None)
+            kill = next((fault for fault in reversed(self._reach) if self._ended(fault, copy)), None)
             copy.end = max(copy.start, kill.span.first_byte if kill else 0)
             if not kill:
                 self._found("unfinished", copy.job, copy.slot, None)
 
     def _ended(self, fault, copy):
-        if fault.effect == "killed":
-            return fault.hit(copy)
-        # Its deadline came, unless it had vanished before.
+        """By killing its parent or by bringing its deadline about, unless it had vanished before."""
         later = (each for each in self._by_job[copy.job] if each.start > copy.start)
-        was_replaced = any(each.start < fault.span.first_byte for each in later)
-        return fault.aims_at(copy) and copy.start <= fault.span.last_byte and not was_replaced
+        return fault.hit(copy) and not any(each.start < fault.span.first_byte for each in later)
 
     def _find_doubled(self):
         for slot, tick in self._ticks.items():

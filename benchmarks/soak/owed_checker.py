@@ -69,6 +69,15 @@ class _Check:
         pool = self._jobs[copy.job].get("pool")
         return pool, copy.server if pool and self._pools[pool].get("scope") == "server" else None
 
+    def _is_in_pool_of_one(self, copy):
+        return self._pools.get(self._jobs[copy.job].get("pool"), {}).get("size") == 1
+
+    def _lock_of(self, copy):
+        return self._pool_of(copy) if self._is_in_pool_of_one(copy) else copy.job
+
+    def _runs_alone(self, copy):
+        return self._is_in_pool_of_one(copy) or self._jobs[copy.job].get("without_overlapping")
+
     def _took_away(self, copy):
         return [
             fault
@@ -77,14 +86,14 @@ class _Check:
         ]
 
     def _end_copies_without_a_mark(self):
-        """SIGKILL ended them: with their parent, or from it at some time before the job's next copy."""
+        """SIGKILL ended them: with their parent, or at some time before the next copy under their lock."""
         kills = [fault for fault in self._reach if fault.effect == "killed"]
-        for copies in self._by_job.values():
+        for copies in self._grouped(self._lock_of).values():
             for copy, next_start in zip(
                 copies, [*(each.start for each in copies[1:]), math.inf], strict=True
             ):
                 if copy.end is None:
-                    copy.end = next_start if self._jobs[copy.job].get("without_overlapping") else math.inf
+                    copy.end = next_start if self._runs_alone(copy) else math.inf
                     own = [kill for kill in kills if kill.aims_at(copy) and copy.start < self._reach[kill][1]]
                     causes = own or self._took_away(copy)[::-1]
                     at = causes[0].span.first_byte if causes else 0

@@ -39,7 +39,10 @@ to_option = click.option(
     help="The last slot, or a date for all of that day. Default: now.",
 )
 yes_option = click.option(
-    "-y", "--yes", is_flag=True, help="Do not ask about slots from before cronlock first saw the job."
+    "-y",
+    "--yes",
+    is_flag=True,
+    help="Take slots from before cronlock first saw the job, and say that a silent run's server is down.",
 )
 
 

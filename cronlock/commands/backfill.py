@@ -13,9 +13,10 @@ import click
 from cronlock.cli import options, request_options
 from cronlock.cli.fleet import connect, show_warnings
 from cronlock.cli.progress import Progress, jobs_stdout
+from cronlock.cli.silent_runs import confirm_down
 from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import FAILED, Invalid
-from cronlock.machine import operator_name
+from cronlock.machine import operator_name, server_name
 from cronlock.processes.shutdown import Shutdown
 from cronlock.records.requests import read_open_entries
 from cronlock.records.run import Outcome, Run
@@ -28,6 +29,7 @@ from cronlock.steering.actions import record_action
 from cronlock.steering.last_params import params_by_slot
 from cronlock.steering.marks import EarlierRetries, clear_ended, held_by, mark_slots, read_earlier_retries
 from cronlock.steering.pick_slots import Picked, pick_slots
+from cronlock.steering.silent_runs import copies_in_the_way
 from cronlock.text import command_line, count, iso, listed
 from cronlock.tick.listener import Process
 from cronlock.tick.plan import Clock
@@ -105,7 +107,8 @@ def command(
     Jobs that were waiting for one of these slots then run too.
 
     It obeys the job's filters, pauses and needs, and waits for its lease and pool. A slot gets the
-    parameters of its last run. It asks before it runs slots from before cronlock first saw the job.
+    parameters of its last run. It asks before it runs slots from before cronlock first saw the job, and
+    if a run has gone silent and may still be running.
 
     \b
     Examples:
@@ -131,6 +134,9 @@ def command(
         return 0
     if not yes:
         request_options.confirm_early_slots(plan.values(), (start, end))
+    wanted = [(job, slot) for job, picked in plan.items() for slot in picked.slots]
+    if not confirm_down(backend, copies_in_the_way(backend, schedule, wanted, server_name()), yes):
+        raise Invalid("nothing was run. Wait for that run's result, or add --yes if its server is down")
 
     clear_ended(records, earlier, plan)
     runner = Runner(schedule, Process(Clock(), progress, Shutdown(), jobs_stdout(as_json)))

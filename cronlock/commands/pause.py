@@ -17,7 +17,7 @@ from cronlock.cli.fleet import (
     source_in_words,
     targets_in_words,
 )
-from cronlock.cli.terminal import local_time, say, show_json
+from cronlock.cli.terminal import complain, local_time, say, show_json
 from cronlock.machine import operator_name
 from cronlock.records.pauses import PAUSES_GOOD_FOR, Pause, Target
 from cronlock.records.run import Run
@@ -26,6 +26,7 @@ from cronlock.reports.words import some_of
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.pauses import LONGEST_REASON, Paused, pause
+from cronlock.steering.silent_runs import SilentCopy, copies_in_words, silent_copies
 from cronlock.text import command_line, relative
 
 _POLL_EVERY = 0.5
@@ -37,7 +38,11 @@ _HISTORY_LAGS = 1.5
 @options.names_argument
 @options.tag_option
 @click.option("--server", type=options.NAME, help="Hold back this server instead. The others take its slots.")
-@click.option("--wait", is_flag=True, help="Return only when nothing that it covers is running.")
+@click.option(
+    "--wait",
+    is_flag=True,
+    help="Return only when nothing that it covers is running. It names runs that have gone silent.",
+)
 @click.option("--for", "seconds", type=options.DURATION, help="Resume by itself after this long, like 2h.")
 @click.option(
     "--until", type=options.LAST_MOMENT, help="Resume by itself at this time. A date includes that whole day."
@@ -90,7 +95,10 @@ def command(
         _show_still_running(_running(backend, schedule, watched, server))
     if wait:
         _wait_until_idle(backend, schedule, names, tags, server, exempt)
-        if not as_json:
+        silent = _silent(backend, schedule, jobs.keys() - exempt, server)
+        if silent:
+            complain(f"warning: {copies_in_words(silent)} has gone silent, and may still be running")
+        elif not as_json:
             say("Nothing that it covers is running now.")
 
 
@@ -129,6 +137,12 @@ def _running(backend: Backend, schedule: Schedule, names: Collection[str], serve
     """The running copies of these jobs. With a `server`, only those on it."""
     running = read_activity(backend, schedule, names).running
     return [run for run in running if server is None or run.server == server]
+
+
+def _silent(
+    backend: Backend, schedule: Schedule, names: Collection[str], server: str | None
+) -> list[SilentCopy]:
+    return [copy for copy in silent_copies(backend, schedule, sorted(names)) if server in (None, copy.server)]
 
 
 def _show_as_json(schedule: Schedule, paused: Paused, names: tuple[str, ...], tags: tuple[str, ...]) -> None:

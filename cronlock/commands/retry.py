@@ -9,6 +9,7 @@ import click
 from cronlock.cli import options, request_options
 from cronlock.cli.fleet import connect_to_steer
 from cronlock.cli.follow_request import report_request
+from cronlock.cli.silent_runs import wait_unless_down
 from cronlock.cli.terminal import complain, local_time, say, show_json
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
@@ -19,6 +20,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.retries import LeftOut, RetryPlan, plan_retry
 from cronlock.steering.risks import storing_risks
+from cronlock.steering.silent_runs import copies_in_the_way
 from cronlock.steering.submit_retry import submit_retry
 from cronlock.text import count, listed
 
@@ -67,7 +69,8 @@ def command(
     them. A second retry of the same slots returns the first request.
 
     It asks before a range takes slots from before cronlock first saw the job. A slot that needs another job,
-    which has not succeeded either, is named and left out.
+    which has not succeeded either, is named and left out. If a run has gone silent and may still be running,
+    the retry waits until it is known to have ended.
 
     \b
     Examples:
@@ -93,8 +96,14 @@ def command(
     request, is_new = submit_retry(backend, schedule, retry, operator_name(), within)
     if not as_json:
         say(f"Request {request.id}: {_request_in_words(request, is_new)}.")
+    wait_unless_down(backend, copies_in_the_way(backend, schedule, _wanted(retry), server), yes)
     status = report_request(backend, schedule, request, risks, wait=wait, as_json=as_json)
     return FAILED if request.has_ended and request.state != Outcome.SUCCEEDED else status
+
+
+def _wanted(retry: RetryPlan) -> list[tuple[Job, int]]:
+    """With the slots that an earlier request has already, so that a second retry with --yes frees those."""
+    return [*retry.slots, *((each.job, each.slot) for each in retry.left_out if not each.is_tried)]
 
 
 def _request_in_words(request: RetryRequest, is_new: bool) -> str:

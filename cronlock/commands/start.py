@@ -8,6 +8,7 @@ import click
 from cronlock.cli import options, request_options
 from cronlock.cli.fleet import connect_to_steer
 from cronlock.cli.follow_request import report_request
+from cronlock.cli.silent_runs import wait_unless_down
 from cronlock.cli.terminal import complain, local_time, say
 from cronlock.errors import Invalid
 from cronlock.machine import operator_name
@@ -17,6 +18,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.request_queue import start
 from cronlock.steering.risks import storing_risks
+from cronlock.steering.silent_runs import copies_in_the_way
 from cronlock.text import quoted
 
 
@@ -31,6 +33,12 @@ from cronlock.text import quoted
     help="Make the command safe to repeat. With the same key it returns the first request, until a week "
     "after that has ended.",
 )
+@click.option(
+    "-y",
+    "--yes",
+    is_flag=True,
+    help="Say that the server of a silent run is down, and do not wait for that run.",
+)
 @request_options.server_option
 @request_options.within_option
 @request_options.wait_option
@@ -43,6 +51,7 @@ def command(
     at: datetime | None,
     seconds: float | None,
     key: str | None,
+    yes: bool,
     server: str | None,
     within: float,
     wait: bool,
@@ -75,6 +84,8 @@ def command(
         say(f"Request {request.id}: {job.name} {_state_in_words(schedule, request, now)}.")
     if at and due_at < now - 60:
         complain("warning: --at is in the past, so it starts at once, with that time in CRONLOCK_SLOT")
+    if yes or request.at <= now:
+        wait_unless_down(backend, copies_in_the_way(backend, schedule, [(job, None)], server), yes)
     return report_request(backend, schedule, request, risks, wait=wait, as_json=as_json)
 
 

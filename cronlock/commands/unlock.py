@@ -14,15 +14,17 @@ from cronlock.cli.fleet import (
     show_json_by_job,
     show_warnings,
 )
+from cronlock.cli.silent_runs import confirm_down
 from cronlock.cli.terminal import complain, is_confirmed, say
 from cronlock.errors import FAILED
 from cronlock.machine import operator_name
-from cronlock.records.leases import revoke
+from cronlock.records.leases import declare_down, revoke
 from cronlock.records.run import Run
 from cronlock.reports.activity import HeldLease, Jobs, read_leases, read_places
 from cronlock.reports.words import some_of
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.actions import record_action
+from cronlock.steering.silent_runs import silent_copies
 from cronlock.text import duration
 
 
@@ -38,7 +40,8 @@ def command(
     """Take a running copy's lease and its place in a pool away, for good.
 
     The next slot then starts beside the old copy, if that still runs; to end it instead, use `stop`.
-    After a crash there is no need: both run out by themselves.
+    After a crash both run out by themselves. For a run that has gone silent, it says that the server is
+    down, so that `retry` and `start` no longer wait for it.
 
     \b
     Example:
@@ -51,17 +54,22 @@ def command(
     leases = read_leases(backend, schedule, jobs, of_any_scope=True)
     copies = _by_run([*leases, *read_places(backend, schedule, jobs)])
     unlocked = _revoke_each(backend, copies, asks_first=not yes)
-    warnings = record_action(backend, schedule, "unlock", [run.job for run in unlocked], operator_name())
+    silent = silent_copies(backend, schedule, jobs)
+    is_down = confirm_down(backend, silent, yes)
+    affected = [run.job for run in unlocked]
+    if is_down:
+        affected += [copy.job for copy in silent]
+    warnings = record_action(backend, schedule, "unlock", affected, operator_name())
 
     show_warnings(warnings, schedule)
     if as_json:
         show_json_by_job(schedule, _public(jobs, unlocked), names, tags)
-    elif not copies:
+    elif not copies and not silent:
         say(_nobody_holds(names_as_given(schedule, names, tags, jobs), jobs))
     else:
         for run in unlocked:
             say(f"Unlocked {run.job}, which was held by {_holder_in_words(run)}.")
-    return FAILED if len(unlocked) < len(copies) else 0
+    return FAILED if len(unlocked) < len(copies) or not is_down else 0
 
 
 def _by_run(leases: list[HeldLease]) -> list[list[HeldLease]]:
@@ -85,6 +93,7 @@ def _revoke_each(backend: Backend, copies: list[list[HeldLease]], asks_first: bo
             )
         else:
             revoke(backend, run.run_id, held, operator_name())
+            declare_down(backend, run.run_id, operator_name())
             unlocked.append(run)
     return unlocked
 

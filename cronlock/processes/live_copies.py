@@ -12,7 +12,8 @@ from typing import NamedTuple
 from cronlock.backend.keys import decode, encode, file_name_for
 from cronlock.backend.shapes import read_as
 from cronlock.machine import state_dir
-from cronlock.processes.session import is_alive, start_of
+from cronlock.pids import start_of
+from cronlock.processes.session import is_alive
 from cronlock.records.leases import Lease
 from cronlock.records.state_files import read_state_file, remove_state_file, write_state_file
 

@@ -5,8 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 
-# Its place among `_facts_of` a process.
-_START_TIME = 19
+from cronlock.pids import facts_of, start_of
 
 
 def signal_session(session: int, *numbers: int) -> None:
@@ -31,29 +30,12 @@ def is_alive(session: int, start: str) -> bool:
     return start_of(session) in (start, "") and bool(live_groups(session))
 
 
-def start_of(pid: int) -> str:
-    """Text that tells this process from any other that has had its id. It is empty if there is none."""
-    if not os.path.isdir("/proc/self"):
-        listing = subprocess.run(["/bin/ps", "-o", "lstart=", "-p", str(pid)], capture_output=True, env={})
-        return listing.stdout.decode().strip()
-    try:
-        return _facts_of(pid)[_START_TIME].decode()
-    except (OSError, IndexError):
-        return ""
-
-
-def _facts_of(pid: int) -> list[bytes]:
-    """The fields of its `stat` file that follow its name."""
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].split()
-
-
 def _from_proc(session: int) -> Iterator[tuple[bytes, bytes]]:
     """The state and the group of each process in the session."""
     for pid in filter(str.isdecimal, os.listdir("/proc")):
         with suppress(OSError, ValueError):
             if os.getsid(int(pid)) == session:
-                state, _parent, group = _facts_of(int(pid))[:3]
+                state, _parent, group = facts_of(int(pid))[:3]
                 yield state, group
 
 

@@ -109,6 +109,16 @@ def silent_among(backend: Backend, run_ids: Sequence[str]) -> set[str]:
     return {run_id for run_id, beat in zip(run_ids, heartbeats, strict=True) if beat is None}
 
 
+def declare_down(backend: Backend, run_id: str, by: str) -> None:
+    """Stores a person's word that the run's server is down. It counts only while the run is silent."""
+    backend.put(backend.key("down", run_id), encode({"by": by}), _REVOCATION_TTL)
+
+
+def declared_down_among(backend: Backend, run_ids: Sequence[str]) -> set[str]:
+    words = backend.read_each([backend.key("down", run_id) for run_id in run_ids])
+    return {run_id for run_id, word in zip(run_ids, words, strict=True) if word is not None}
+
+
 def revocation_key(backend: Backend, run_id: str) -> str:
     return backend.key("revoked", run_id)
 

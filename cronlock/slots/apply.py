@@ -54,6 +54,7 @@ def _began(record: SlotRecord, event: Began) -> None:
         reruns=event.reruns,
         is_from_history=event.is_from_history,
         params=event.params if event.counts_for_slot else None,
+        runner=event.runner,
     )
     if event.counts_for_slot:
         run = run._replace(state_before=record.states.at(slot), mark=record.marks.at(slot))
@@ -116,6 +117,7 @@ def _went_silent(record: SlotRecord, event: WentSilent) -> None:
     _, slot = event.slot_range
     record.remember_silence(event.run_id, slot)
     if run:
+        record.remember_that_it_may_still_run(run)
         record.open_runs.remove(run)
     counts_for_slot = run.counts_for_slot if run else event.counts_for_slot
     if counts_for_slot and run:
@@ -128,6 +130,7 @@ def _went_silent(record: SlotRecord, event: WentSilent) -> None:
 
 def _not_begun(record: SlotRecord, event: NotBegun) -> None:
     run = record.open_run(event.run_id)
+    record.may_still_run = [each for each in record.may_still_run if each.run_id != event.run_id]
     if run and run.died:
         return  # It is about to be run again anyway.
     if run:

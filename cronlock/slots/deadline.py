@@ -7,6 +7,7 @@ import math
 from typing import Literal, NamedTuple
 
 from cronlock.schedule.job import Job
+from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate, RecordedSlot, RequestedRun, WrappedCommand
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.timetable import GRACE
@@ -73,8 +74,12 @@ def copy_for(candidate: Candidate, snapshot: Snapshot) -> Copy:
         makes_slots_wait=job.can_be_owed or candidate.gives_way,
         is_awaited=_is_awaited(candidate, snapshot),
         is_rerun_if_dead=bool(job.rerun_if_died) and isinstance(candidate, RecordedSlot | RequestedRun),
-        is_in_pool_of_one=job.pool is not None and snapshot.schedule.pools[job.pool].size == 1,
+        is_in_pool_of_one=is_in_pool_of_one(job, snapshot.schedule),
     )
+
+
+def is_in_pool_of_one(job: Job, schedule: Schedule) -> bool:
+    return job.pool is not None and schedule.pools[job.pool].size == 1
 
 
 def by_real_clock(copy: Copy, real_time: float) -> Copy:

@@ -31,6 +31,7 @@ class Began(NamedTuple):
     reruns: int = 0
     is_from_history: bool = False
     params: dict[str, str] | None = None
+    runner: str = ""
 
 
 @stored_as(job_id="job", slot_range="stretch", status="kind")
@@ -109,17 +110,19 @@ Event = Began | Ended | NotBegun | HeldBack | GivenUp
 AnyEvent = Event | WentSilent | MarkedDone
 
 
-def began_or_ended(candidate: Candidate, run: Run) -> Began | Ended:
+def began_or_ended(candidate: Candidate, run: Run, runner: str) -> Began | Ended:
     """For a run of this server's that has begun."""
     if run.outcome == Outcome.RUNNING:
-        return began(candidate, run)
+        return began(candidate, run, runner)
     return ended(candidate, run)
 
 
-def began(candidate: Candidate, run: Run) -> Began:
+def began(candidate: Candidate, run: Run, runner: str) -> Began:
     event = _plain_began(candidate.job.id, candidate.job, run)
     return event._replace(
-        counts_for_slot=_counts_for_slot(candidate), replaces_success=candidate.replaces_success
+        counts_for_slot=_counts_for_slot(candidate),
+        replaces_success=candidate.replaces_success,
+        runner=runner,
     )
 
 

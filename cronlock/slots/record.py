@@ -42,10 +42,32 @@ class OpenRun(NamedTuple):
     state_before: SlotState | None = None
     mark: Mark | None = None
     params: dict[str, str] | None = None
+    # Its runner's process, by which its own server can tell that it has ended.
+    runner: str = ""
 
     @property
     def retry_id(self) -> str | None:
         return self.mark.retry_id if self.mark else None
+
+
+class SilentRun(NamedTuple):
+    """A run that counts as dead, and may still be running. The first fields are those of `OpenRun`."""
+
+    slot: int
+    run_id: str = ""
+    server: str = "an unknown server"
+    trigger: str = "schedule"
+    started_at: float = 0
+    counts_for_slot: bool = True
+    runner: str = ""
+    # The real time at which a tick found it silent. It is 0 while its runner is heard from again.
+    silent_since: float = 0
+
+    @classmethod
+    def of(cls, run: OpenRun) -> "SilentRun":
+        return cls(
+            run.slot, run.run_id, run.server, run.trigger, run.started_at, run.counts_for_slot, run.runner
+        )
 
 
 class Success(NamedTuple):
@@ -114,6 +136,8 @@ class SlotRecord:
     # The latest runs that have only gone silent, and whose results may still come. With the start of each
     # id goes its slot, or 0 once another run has begun for that.
     silent_runs: dict[str, int] = field(default_factory=dict)
+    # Those of them that are not known to have ended.
+    may_still_run: list[SilentRun] = field(default_factory=list)
     last_success: Success | None = None
 
     # What is wrong, and how much of that the alerts know.
@@ -147,6 +171,7 @@ class SlotRecord:
         other.marks = self.marks.copy()
         other.taken_over = dict(self.taken_over)
         other.silent_runs = dict(self.silent_runs)
+        other.may_still_run = list(self.may_still_run)
         other.open_runs = list(self.open_runs)
         other.troubles = list(self.troubles)
         return other
@@ -217,6 +242,7 @@ class SlotRecord:
 
     def remember_end(self, run_id: str) -> None:
         self.silent_runs.pop(run_id[:_SHORT_ID], None)
+        self.may_still_run = [run for run in self.may_still_run if run.run_id != run_id]
         ends = f"{self.recent_ends}{run_id[:_SHORT_ID]} "
         self.recent_ends = ends[-_ENDS_REMEMBERED * (_SHORT_ID + 1) :]
 
@@ -226,6 +252,9 @@ class SlotRecord:
     def remember_silence(self, run_id: str, slot: int) -> None:
         self.silent_runs[run_id[:_SHORT_ID]] = slot
         self.silent_runs = dict(list(self.silent_runs.items())[-_ENDS_REMEMBERED:])
+
+    def remember_that_it_may_still_run(self, run: OpenRun) -> None:
+        self.may_still_run = [*self.may_still_run, SilentRun.of(run)][-_ENDS_REMEMBERED:]
 
     def has_gone_silent(self, run_id: str) -> bool:
         """Whether it counts as dead only for want of a heartbeat."""

@@ -83,6 +83,8 @@ class Evidence(NamedTuple):
     vouched_for: Collection[str] = ()
     # For a job that another tick has lacked, since when this server's file has had it.
     enabled_since: Mapping[str, float] = _EMPTY
+    # Of the silent runs, those whose runner is known to be gone.
+    ended_runs: Collection[str] = ()
 
 
 class FormerJob(NamedTuple):

@@ -21,6 +21,7 @@ from cronlock.slots.snapshot import Evidence, HistoryEvidence, Moment, Snapshot
 from cronlock.slots.states import SlotStatus
 from cronlock.slots.timetable import latest_slot
 from cronlock.slots.tracked import TrackedJob
+from cronlock.tracking.silence import ended_among, runs_without_result
 from cronlock.tracking.slot_records import SlotRecords
 
 _MOST_CLAIMS = 20
@@ -37,8 +38,10 @@ def with_evidence(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
     jobs = [snapshot.tracked[job_id] for job_id in snapshot.to_reconcile]
     is_after_outage = _remember_reading(records, snapshot)
 
-    live_runs = [run.run_id for tracked in jobs for run in tracked.record.live_runs]
-    silent = silent_among(backend, [*(busy.id for busy in snapshot.busy_ticks), *live_runs])
+    runs = runs_without_result(jobs)
+    run_ids = [run.run_id for run in runs]
+    silent = silent_among(backend, [*(busy.id for busy in snapshot.busy_ticks), *run_ids])
+    ended = ended_among(records, [run for run in runs if run.run_id in silent])
     busy_ticks = [busy for busy in snapshot.busy_ticks if busy.id not in silent]
 
     closing = {each.id: each for each in jobs if _may_close_windows(each, moment, is_view)}
@@ -57,7 +60,7 @@ def with_evidence(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
     silent |= silent_among(backend, [run.run_id for run in found_running])
 
     evidence = Evidence(history, closing.keys(), pauses, silent, is_after_outage)
-    evidence = evidence._replace(enabled_since=_enabled_since(records, snapshot))
+    evidence = evidence._replace(enabled_since=_enabled_since(records, snapshot), ended_runs=ended)
     return snapshot._replace(evidence=evidence, servers=servers, busy_ticks=busy_ticks)
 
 

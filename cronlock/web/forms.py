@@ -17,6 +17,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering import pauses, request_queue, retries, stops
 from cronlock.steering.risks import storing_risks
+from cronlock.steering.silent_runs import SilentCopy, copies_in_the_way, copies_in_words, count_as_ended
 from cronlock.steering.submit_retry import submit_retry
 from cronlock.text import count, quoted
 from cronlock.web.fleet import known_jobs
@@ -47,16 +48,18 @@ def retry(backend: Backend, schedule: Schedule) -> Form:
     plan = retries.plan_retry(backend, schedule, job, (first, last), server=server)
     servers = {each: server if each in plan.picked else None for each, _ in plan.slots}
     obstacles = read_obstacles(backend, schedule, servers)
+    silent = copies_in_the_way(backend, schedule, plan.slots, server)
 
     def submit(by: str) -> Done:
+        _obey_box(backend, silent, by)
         what = f"a retry of {job.name}, with {count(len(plan.slots), 'slot')}"
         return _store_request(backend, what, lambda: submit_retry(backend, schedule, plan, by)[0])
 
     shown = {
         "the list of slots": [(each.id, slot) for each, slot in plan.slots],
-        "what holds it back": list(obstacles),
+        "what holds it back": [*obstacles, *silent],
     }
-    facts = {"plan": plan, "obstacles": obstacles}
+    facts = {"plan": plan, "obstacles": obstacles, "silent": copies_in_words(silent) if silent else None}
     return Form(job.name, job_url(job.name), facts, shown, submit if plan.slots else None)
 
 
@@ -65,15 +68,24 @@ def start(backend: Backend, schedule: Schedule) -> Form:
     if job.is_group:
         raise Invalid(f"{quoted(job.name)} has 'for_each'. Start one of its items")
     obstacles = read_obstacles(backend, schedule, {job: None})
+    silent = copies_in_the_way(backend, schedule, [(job, None)], None)
 
     def submit(by: str) -> Done:
         given = _given_params(job)
         what = f"one extra run of {job.name}"
-        return _store_request(backend, what, lambda: request_queue.start(backend, job, by, given))
+        done = _store_request(backend, what, lambda: request_queue.start(backend, job, by, given))
+        _obey_box(backend, silent, by)
+        return done
 
-    shown = {"the list of parameters": _params_as_shown(job), "what holds it back": list(obstacles)}
+    shown = {"the list of parameters": _params_as_shown(job), "what holds it back": [*obstacles, *silent]}
     facts = {"job": job, "obstacles": obstacles, "typed_in_vain": _typed_for_other_params(job)}
+    facts["silent"] = copies_in_words(silent) if silent else None
     return Form(job.name, job_url(job.name), facts, shown, submit)
+
+
+def _obey_box(backend: Backend, silent: list[SilentCopy], by: str) -> None:
+    if "server-is-down" in request.form:
+        count_as_ended(backend, silent, by)
 
 
 def _given_params(job: Job) -> dict[str, str]:

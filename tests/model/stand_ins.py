@@ -20,14 +20,15 @@ from types import SimpleNamespace
 import click
 import pytest
 
-from cronlock import idle, stores
+from cronlock import idle, pids, stores
 from cronlock.alerts import receivers
+from cronlock.cli import terminal
 from cronlock.processes import child, detach, execution, output, session, steps, streams
 from cronlock.records.run import Run
 from cronlock.schedule import load
 from tests.model import simulation
 from tests.model.fleet import Fleet
-from tests.model.jobs import PATH, TICK, instant_of
+from tests.model.jobs import LEASE, PATH, TICK, instant_of
 from tests.model.store import SimulatedStore
 
 _PACKAGES = [
@@ -103,6 +104,19 @@ def _command_of(session):
     return Fleet.current.sessions[session - 1]
 
 
+def _has_ended(name):
+    return any(process.name == name and process.has_ended for process in Fleet.current.processes)
+
+
+def _is_that_server_down(question):
+    """The operator looks, and says yes only if no runner that is out of touch is alive."""
+    fleet = Fleet.current
+    now = fleet.simulation.now
+    is_down = not any(each.was_absent(now - LEASE, now) and not each.has_ended for each in fleet.processes)
+    fleet.hear(f"{question} {'yes' if is_down else 'no'}")
+    return is_down
+
+
 def _open_store(url, *_):
     fleet = Fleet.current
     if url.startswith("file:"):
@@ -139,7 +153,10 @@ _STAND_INS = [
     (queue.SimpleQueue, simulation.SimpleQueue),
     (stores.open_store, _open_store),
     (child.Child, Child),
-    (session.start_of, str),
+    (terminal.is_confirmed, _is_that_server_down),
+    (pids.start_of, str),
+    (pids.this_process, lambda: Fleet.current.simulation.process.name),
+    (pids.has_ended, _has_ended),
     (session.is_alive, lambda number, _: _command_of(number).is_running),
     (receivers.send, lambda alert, message, *_: Fleet.current.receive(alert.command[-1], message.public())),
     (steps.open_output, _no_output),

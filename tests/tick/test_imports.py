@@ -14,7 +14,7 @@ ONLY_WHEN_NEEDED = """
 records.incidents records.outputs records.requests processes.hook_file processes.log_format
 schedule.describe schedule.lint schedule.programs slots.request_rules tick.acquire.by_request
 tick.due_requests tick.forced tick.supervisor"""
-FROM_OTHER_PACKAGES = """__main__ errors idle machine migrations text threads cli cli.group cli.options
+FROM_OTHER_PACKAGES = """__main__ errors idle machine migrations pids text threads cli cli.group cli.options
 cli.overview cli.progress cli.streams cli.terminal notices notices.notify stores stores._base
 stores._connected stores._redis_errors stores._redis_node stores._redis_url stores._url"""
 

@@ -26,6 +26,7 @@ from cronlock.slots.local import Local
 from cronlock.slots.needs import state_from_needs
 from cronlock.slots.repair import with_command_to_run_anyway
 from cronlock.slots.servers import favourite_elsewhere
+from cronlock.slots.silent_runs import runs_in_the_way
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import SlotState, SlotStatus, WaitsFor
 from cronlock.slots.tracked import TrackedJob
@@ -273,6 +274,18 @@ def copy_gives_way(copy: Holder) -> bool:
     return copy.trigger in _TRIGGERS_THAT_GIVE_WAY
 
 
+def silent_run(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
+    """For a `retry`, a `start` or a `backfill`."""
+    job = candidate.job
+    if not candidate.gives_way or job.id not in snapshot.tracked:
+        return None
+    slot = candidate.slot if candidate.counts_for_slot else None
+    server = candidate.request.server if candidate.request else None
+    for run in runs_in_the_way(job, slot, server or local.server, snapshot):
+        return Wait(candidate, f"a run on {run.server} has gone silent, and may still be running")
+    return None
+
+
 def head_start(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | None:
     """By `spread` or `prefer_hosts`."""
     if not local.gives_head_start or not candidate.is_for_one_server or candidate.is_by_hand:
@@ -302,5 +315,6 @@ REASONS: list[Reason] = [
     behind_busy_tick,
     schedule_goes_first,
     copy_running,
+    silent_run,
     head_start,
 ]

@@ -24,6 +24,7 @@ from cronlock.slots.reconcile.rollback import notice_restore
 from cronlock.slots.reconcile.runs import adopt_from_history, notice_silence
 from cronlock.slots.reconcile.troubles import end_troubles, notice_late
 from cronlock.slots.record import SlotRecord
+from cronlock.slots.silent_runs import still_in_doubt
 from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.timetable import Timetable, latest_slot
 from cronlock.slots.tracked import TrackedJob
@@ -60,6 +61,7 @@ def reconcile(tracked: TrackedJob, snapshot: Snapshot, age: float = 0) -> tuple[
     lines = _settle_recorded_timetable(tracked, recorded, snapshot)
     follow_schedule(tracked, snapshot, age)
     lines += _settle_present_timetable(tracked, recorded, snapshot)
+    record.may_still_run = still_in_doubt(tracked, snapshot)
     end_troubles(tracked, snapshot.moment.closing_time)
     return record, [line.of_job(tracked.id) for line in lines]
 

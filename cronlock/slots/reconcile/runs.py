@@ -3,7 +3,8 @@
 from cronlock.records.run import Outcome, Run
 from cronlock.slots.apply import apply_in_place
 from cronlock.slots.events import WentSilent, found_in_history
-from cronlock.slots.record import OpenRun, SlotRecord
+from cronlock.slots.record import OpenRun, SilentRun, SlotRecord
+from cronlock.slots.silent_runs import is_in_doubt
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import RAN, SlotState, SlotStatus
 from cronlock.slots.timetable import Timetable, range_of
@@ -11,6 +12,8 @@ from cronlock.slots.tracked import TrackedJob
 from cronlock.slots.trouble import Trouble, death_of
 from cronlock.slots.trouble_rules import add_trouble
 from cronlock.text import duration
+
+_MAY_STILL_RUN = "It may still be running, so a repair waits for its end. If that server is down, add --yes"
 
 
 def adopt_from_history(tracked: TrackedJob, timetable: Timetable, snapshot: Snapshot) -> None:
@@ -53,11 +56,11 @@ def notice_silence(tracked: TrackedJob, snapshot: Snapshot) -> list[Run]:
         if run.run_id not in snapshot.evidence.silent_runs:
             _notice_if_slow(tracked, run, snapshot.real_time)
         elif not snapshot.evidence.is_after_outage:
-            lines.append(_declare_dead(tracked, run))
+            lines.append(_declare_dead(tracked, run, snapshot))
     return lines
 
 
-def _declare_dead(tracked: TrackedJob, run: OpenRun) -> Run:
+def _declare_dead(tracked: TrackedJob, run: OpenRun, snapshot: Snapshot) -> Run:
     # The line says "running": history shows it as dead too, and its own result may yet come and replace it.
     line = Run(
         tracked.name,
@@ -73,6 +76,8 @@ def _declare_dead(tracked: TrackedJob, run: OpenRun) -> Run:
     timetable = tracked.timetable
     slot_range = range_of(timetable.timing, run.slot) if timetable else (run.slot, run.slot)
     trouble = death_of(line)._replace(is_extra=not run.counts_for_slot)
+    if is_in_doubt(SilentRun.of(run)._replace(silent_since=snapshot.real_time), tracked.job, snapshot):
+        trouble = trouble._replace(reason=f"{trouble.reason}. {_MAY_STILL_RUN}")
     apply_in_place(tracked.record, WentSilent(tracked.id, slot_range, run.run_id, trouble))
     return line
 

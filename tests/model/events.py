@@ -127,7 +127,7 @@ def a_job_leaves(fleet):
 
 def backfill(name, first, last, instant, server, must_finish=False):
     def plan(fleet):
-        words = ["backfill", name, "--from", iso(first), "--to", iso(last), "--yes"]
+        words = ["backfill", name, "--from", iso(first), "--to", iso(last)]
         at = fleet.calm_ends + instant if instant < 0 else NOON + instant
         fleet.soon_after(at, partial(fleet.type, fleet.servers[server], *words))
         fleet.backfills += [(name, slot) for slot in fleet.job(name).slots(first, last) if must_finish]

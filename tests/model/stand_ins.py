@@ -108,8 +108,10 @@ def _has_ended(name):
     return any(process.name == name and process.has_ended for process in Fleet.current.processes)
 
 
-def _is_that_server_down(question):
-    """The operator looks, and says yes only if no runner that is out of touch is alive."""
+def _answer(question):
+    """The operator says that a server is down only if no runner that is out of touch is alive."""
+    if "server down" not in question:
+        return True
     fleet = Fleet.current
     now = fleet.simulation.now
     is_down = not any(each.was_absent(now - LEASE, now) and not each.has_ended for each in fleet.processes)
@@ -153,7 +155,7 @@ _STAND_INS = [
     (queue.SimpleQueue, simulation.SimpleQueue),
     (stores.open_store, _open_store),
     (child.Child, Child),
-    (terminal.is_confirmed, _is_that_server_down),
+    (terminal.is_confirmed, _answer),
     (pids.start_of, str),
     (pids.this_process, lambda: Fleet.current.simulation.process.name),
     (pids.has_ended, _has_ended),

@@ -212,6 +212,10 @@ class Attempt:
             steps.perform(execution, run, self._output, started, self._warn)
         finally:
             self._connections.renewer.forget(guard.watch)
+        if run.pid is None and guard.has_cut_it_short:
+            # This process was held up just before the command, and the slot may be another's by now.
+            self._cleanup.close()
+            raise Overtaken
         if run.pid is None and (execution.halted_because or execution.lacked_resources):
             self._check_that_it_may_start(self._snapshot.pauses)
             raise NotRun(Skip(self.candidate, Outcome.FAILED, run.reason or ""))

@@ -2,13 +2,16 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import click
 
 from cronlock.calendar.zones import Zone
 from cronlock.text import printable
+
+_PIECES_PER_WRITE = 1000
 
 
 def complain(message: str) -> None:
@@ -39,6 +42,12 @@ def say(line: str = "") -> None:
 
 def show_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def show_pieces(pieces: Iterator[str]) -> None:
+    """Prints a text of any length while it is being made. The pieces must be safe for a terminal."""
+    while batch := list(islice(pieces, _PIECES_PER_WRITE)):
+        click.echo("".join(batch), nl=False)
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:

@@ -1,6 +1,8 @@
 """`cronlock list`: the jobs, when each is due next, and who runs it now."""
 
+import json
 import math
+from collections.abc import Iterator
 from datetime import datetime
 from itertools import islice
 from typing import NamedTuple
@@ -12,16 +14,17 @@ from cronlock.calendar.timing import DAY
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import whole_groups
-from cronlock.cli.terminal import complain, local_time, say, show_json, show_table
-from cronlock.errors import BAD_INPUT, CronlockError
+from cronlock.cli.terminal import complain, local_time, say, show_json, show_pieces, show_table
+from cronlock.errors import BAD_INPUT, CronlockError, Invalid
 from cronlock.records.pauses import Pauses, pause_of, read_pauses
 from cronlock.reports.activity import read_activity
+from cronlock.reports.slot_list import slots_in_order
 from cronlock.schedule.chain import Link, chain
 from cronlock.schedule.describe import keys_in_words, locks_in_words, schedule_in_words
 from cronlock.schedule.filters import coming_slots
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import iso, relative
+from cronlock.text import iso, printable, relative
 
 _HEADERS = ["JOB", "SCHEDULE", "NEXT DUE", "LOCKS", "NOW", "DESCRIPTION"]
 _SLOTS_IN_FULL = 3
@@ -67,6 +70,13 @@ class _ListedJob(NamedTuple):
 @options.names_argument
 @options.tag_option
 @click.option("--next", "how_many", type=click.IntRange(1, 10_000), metavar="N", help="Show N due times.")
+@click.option("--from", "start", type=options.MOMENT, help="With --to: the first time. The default is now.")
+@click.option(
+    "--to",
+    "end",
+    type=options.LAST_MOMENT,
+    help="Print every slot up to and including this time, or this whole day.",
+)
 @click.option(
     "--file-only", is_flag=True, help="For CI: read no dotenv file or variable, and do not ask the backend."
 )
@@ -79,6 +89,8 @@ def command(
     names: tuple[str, ...],
     tags: tuple[str, ...],
     how_many: int | None,
+    start: datetime | None,
+    end: datetime | None,
     at: datetime | None,
     zone: Zone | None,
     as_json: bool,
@@ -89,6 +101,10 @@ def command(
     names, a glob or a tag to see only those jobs. A job with `for_each` has one line, and 'NAME/*' shows
     its items.
 
+    With --from and --to, it prints each slot and its job on a line, in the order of time and then of name,
+    so that `diff` can compare two schedules. The times are in UTC, unless you give --timezone. It leaves out
+    what `enabled`, `between` and `unless_between` rule out, and does not ask the backend.
+
     \b
     Examples:
       cronlock list
@@ -96,11 +112,19 @@ def command(
       cronlock list 'sync-*' --tag billing
       cronlock list 'bill/*'
       cronlock list --next 5 --at 2026-03-28T12:00 --timezone Asia/Tokyo
+      cronlock list --from 2027-03-01 --to 2027-03-31
     """
+    _check_options(how_many, start, end)
     for problem in schedule.problems:
         complain(problem)
     jobs = schedule.select(names, tags)
     now = options.instant_of(at, schedule.timezone)
+    status = BAD_INPUT if schedule.problems else 0
+    if end:
+        first, last = _range_of(start, end, now, schedule.timezone)
+        slots = slots_in_order(schedule, jobs, first, last)
+        show_pieces(_slots_as_json(slots) if as_json else _slots_as_lines(slots, zone))
+        return status
 
     fleet = _read_fleet_state(schedule, jobs)
     if not as_json:
@@ -117,7 +141,42 @@ def command(
         _show_as_table(listed, zone, now, full_times=bool(how_many))
     elif not schedule.problems:
         say(f"{schedule.path} has no jobs yet. Add one under 'jobs:', or see `cronlock import --help`.")
-    return max(fleet.exit_status, BAD_INPUT if schedule.problems else 0)
+    return max(fleet.exit_status, status)
+
+
+def _check_options(how_many: int | None, start: datetime | None, end: datetime | None) -> None:
+    if start and not end:
+        raise click.UsageError("--from needs --to. For the next few slots, give --at and --next")
+    if how_many and end:
+        raise click.UsageError("--next does not go with --to. Give one of the two")
+
+
+def _range_of(start: datetime | None, end: datetime, now: float, zone: Zone) -> tuple[int, int]:
+    """Its first and its last second."""
+    first = options.instant_of(start, zone) if start else now
+    last = options.instant_of(end, zone)
+    if first > last:
+        raise Invalid("--from is later than --to" if start else "--to is in the past. Give --from too")
+    return math.ceil(first), math.floor(last)
+
+
+def _slots_as_lines(slots: Iterator[tuple[int, list[str]]], zone: Zone | None) -> Iterator[str]:
+    for slot, names in slots:
+        time = zone.local(slot).isoformat() if zone else iso(slot)
+        for name in names:
+            yield f"{time} {printable(name)}\n"
+
+
+def _slots_as_json(slots: Iterator[tuple[int, list[str]]]) -> Iterator[str]:
+    """The pieces of one array, which has a slot on each line."""
+    yield "["
+    separator = "\n"
+    for slot, names in slots:
+        time = iso(slot)
+        for name in names:
+            yield separator + json.dumps({"job": name, "slot": time})
+            separator = ",\n"
+    yield "\n]\n"
 
 
 def _read_fleet_state(schedule: Schedule, jobs: list[Job]) -> _FleetState:

@@ -119,3 +119,55 @@ def test_file_only_needs_no_secret_and_no_backend(site):
 )
 def test_a_date_that_ends_a_range_includes_its_whole_day(text, last):
     assert str(parse_last_moment(text)) == last
+
+
+def test_a_range_has_every_slot_in_the_order_of_time_and_name(site):
+    site.write(
+        job("sync", every="hour", between="12:30-14:00"),
+        job("bill", cron="0 12,13 * * *", for_each=["b", "a"]),
+        job("off", enabled=False),
+        job("asked", every=None, on_request=True),
+    )
+    result = site.cronlock("list", "--from", minute(0), "--to", minute(180))
+    assert result.out.splitlines() == [
+        f"{minute(0)} bill/a",
+        f"{minute(0)} bill/b",
+        f"{minute(60)} bill/a",
+        f"{minute(60)} bill/b",
+        f"{minute(60)} sync",
+        f"{minute(120)} sync",
+    ]
+    as_json = site.cronlock("list", "sync", "--json", "--at", minute(61), "--to", minute(120)).json
+    assert as_json == [{"job": "sync", "slot": minute(120)}]
+    assert site.cronlock("list", "off", "--json", "--from", minute(0), "--to", minute(9)).json == []
+
+
+def test_a_range_of_days_goes_by_the_schedules_zone_and_needs_no_backend(site):
+    site.write(job(cron="30 2 * * *"), timezone="Europe/Berlin", backend="redis://127.0.0.1:1")
+    result = site.cronlock(
+        "list", "--from", "27.03.2027", "--to", "2027-03-28", "--timezone", "Europe/Berlin"
+    )
+    assert result == (0, "2027-03-27T02:30:00+01:00 job\n2027-03-28T03:00:00+02:00 job\n", "")
+
+
+@pytest.mark.parametrize("form", ["", "--json"])
+def test_a_range_is_printed_as_it_is_worked_out(site, form):
+    site.write(job(every="second"))
+    script = f'"$0" "$@" {form} | head -3'
+    result = site.cronlock("list", "--from", minute(0), "--to", "9000-01-01", prefix=["sh", "-c", script])
+    assert ("12:00:01Z" in result.out, result.err) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--from", minute(0)], "--from needs --to"),
+        (["--from", minute(1), "--to", minute(0)], "--from is later than --to"),
+        (["--to", minute(0)], "--to is in the past"),
+        (["--to", minute(0), "--next", 1], "--next does not go with --to"),
+    ],
+)
+def test_a_range_that_makes_no_sense_is_refused(site, arguments, said):
+    site.write(job())
+    result = site.cronlock("list", *arguments)
+    assert (result.status, result.out, said in result.err) == (2, "", True)

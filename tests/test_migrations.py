@@ -480,6 +480,18 @@ def test_an_open_incident_is_not_told_twice_and_recovers_once(site, chat, cron, 
     assert sorted(told(chat)[3:]) == [("recovered", name) for name in names]
 
 
+@stored_by("0.3.0")
+def test_an_open_incident_of_items_is_not_told_twice_and_recovers_once(site, chat, cron, old):
+    site.write(hourly("bill", 'test -e "mended-$CRONLOCK_ITEM"', for_each=["a", "b"], on_one_server=True))
+    old.tick(0)
+    cron.tick(60)
+    for number, item in [(120, "a"), (180, "b")]:
+        assert told(chat) == [("failed", "bill")]
+        (site.folder / f"mended-{item}").touch()
+        cron.tick(number)
+    assert told(chat) == [("failed", "bill"), ("recovered", "bill")]
+
+
 @since_0_2
 def test_a_slot_that_was_told_of_as_missed_is_not_told_of_again(site, chat, cron, old):
     site.write(hourly("plain", on_one_server=True), hourly("kept", catch_up="10m"))

@@ -17,6 +17,7 @@ Repeated:
 - The same event again without a `recovered` in between, a `recovered` with no alert before it, or `missed`
   twice for one slot. The manual allows that if a fault took the sender away just as the first one arrived.
 - Each request is told by itself. For the jobs that take them, only the same event for the same slot counts.
+  A partial `recovered` is the end of one of them, and not of the incident.
 
 A store that forgets excuses a repetition across that moment, and a false alert about a slot due by then.
 """
@@ -174,7 +175,7 @@ class _Check:
 
     def _find_repeated(self):
         standing, recoveries, named = {}, {}, {}
-        for alert in self._evidence.alerts:
+        for alert in (each for each in self._evidence.alerts if not each.is_partial):
             subject = alert.job or (alert.server, alert.sender)
             told = standing.setdefault(subject, {})
             if alert.event == "recovered":

@@ -94,6 +94,9 @@ class Alert(NamedTuple):
     # The schedule file whose tick sent it.
     sender: str
     span: Span
+    # Whether it is a `recovered` that leaves other troubles open, and whether it sums up other alerts.
+    is_partial: bool
+    has_others: bool
 
 
 class Line(NamedTuple):
@@ -321,7 +324,11 @@ def _read_json_lines(path):
 
 def _alerts_in(body, sender, span):
     jobs = body.get("jobs") or [body["job"]]
-    return [Alert(body["event"], job, body["slot"], body["server"], sender, span) for job in jobs]
+    has_others = any(words in body.get("text", "") for words in ("other request", "Not sent before"))
+    return [
+        Alert(body["event"], job, body["slot"], body["server"], sender, span, "partial" in body, has_others)
+        for job in jobs
+    ]
 
 
 def _read_copies(path):

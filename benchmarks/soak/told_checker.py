@@ -8,8 +8,9 @@ It was held back if its job skips overlaps, and:
 - history says that it was skipped, and another copy ran at about that time, or a fault had taken a holder
   away less than a lease before. For a plain job under --at, checker.py says which leases that may have left.
 
-An incident tells each event once, so an alert need not name the slot. An alert stands from its arrival until
-the job's `recovered`. A slot was told if history has a line for that very slot, and:
+An event is told once for a job, so an alert need not name the slot. It stands from its arrival until the
+job's `recovered`. But each `start` needs an alert that names it or counts it, and that stands for no other.
+A slot was told if history has a line for that very slot, and:
 - the line says missed, died or failed, and an alert of that event for that job stood when the line was
   written, or arrived within the allowance below; or
 - the line says missed, and so does that of the slot before, which was told; or
@@ -59,11 +60,12 @@ class _Check:
             self._lines[line.job, line.slot].append(line)
         recovered_at = {}
         for alert in reversed(evidence.alerts):
-            if alert.event == "recovered":
+            is_end_of_request = alert.is_partial and not alert.slot
+            if alert.event == "recovered" and not is_end_of_request:
                 recovered_at[alert.job] = alert.span.began
             else:
                 until = recovered_at.get(alert.job, math.inf)
-                self._standing[alert.job, alert.event].append((alert.span.began, until))
+                self._standing[alert.job, alert.event].append((alert, until))
 
     def verdict(self):
         evidence = self._evidence
@@ -101,7 +103,7 @@ class _Check:
             ends = (copy.end for copy in self._evidence.copies_of.get((job, slot), []) if not copy.finished)
             known_at = max([line.at, *map(self._evidence.time_of, ends)])
             if self._stood(
-                job, _EVENT_OF.get(line.outcome), line.at - _LINE_IS_LATE_BY, self._allowed(known_at)
+                job, _EVENT_OF.get(line.outcome), line.at - _LINE_IS_LATE_BY, self._allowed(known_at), slot
             ):
                 return True
             if line.outcome == "skipped_needs" and self._is_cause_told(line):
@@ -129,8 +131,15 @@ class _Check:
                 return True
         return False
 
-    def _stood(self, job, event, since, until):
-        return any(came <= until and since <= went for came, went in self._standing.get((job, event), []))
+    def _stood(self, job, event, since, until, slot=None):
+        return any(
+            alert.span.began <= until and since <= went and (not slot or self._may_stand_for(alert, slot))
+            for alert, went in self._standing.get((job, event), [])
+        )
+
+    def _may_stand_for(self, alert, slot):
+        is_start = alert.job in self._evidence.on_request and not self._evidence.is_scheduled(alert.job, slot)
+        return not is_start or alert.slot in (slot, None) or alert.has_others
 
     def _allowed(self, time):
         return self._evidence.minutes_after(time + _LEASES * self._evidence.lease + _SECONDS, _MINUTES)

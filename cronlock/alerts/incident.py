@@ -37,24 +37,22 @@ class Incident:
         self._alerts = alerts
         self._now = now
 
-    def add(
-        self, news: News, cause: LatestTrouble, where: str = ANYWHERE, is_always_news: bool = False
-    ) -> None:
-        """Adds a trouble, which opens the incident if it is the first."""
+    def add(self, news: News, cause: LatestTrouble, where: str = ANYWHERE) -> None:
+        """Adds a trouble, which opens the incident if it is the first. Each event is told once."""
+        if news.event not in self.record.troubles:
+            self._tell(news, [alert.id for alert in self._alerts if self._wants(alert, news)])
+        self.note(news, cause, where)
+
+    def note(self, news: News, cause: LatestTrouble, where: str) -> None:
+        """Adds a trouble without telling of it."""
         record = self.record
         # Both are taken out and put back, so that the latest stands last.
-        earlier_news = record.troubles.pop(news.event, None)
+        record.troubles.pop(news.event, None)
         earlier_cause = record.causes.pop(where, LatestTrouble())
-        if is_always_news or not _repeats(news, earlier_news):
-            self._tell(news)
         record.troubles[news.event] = news
         record.causes[where] = LatestTrouble(
             at=_later(earlier_cause.at, cause.at), slot=_later(earlier_cause.slot, cause.slot)
         )
-
-    def tell_once(self, news: News) -> None:
-        """Posts news that opens no incident, and so has no reminder and no recovery."""
-        self.record.post(news, [alert.id for alert in self._alerts if self._wants(alert, news)])
 
     def end(self, news: News) -> None:
         """Ends the incident, and posts this news to whoever knows of it, also if this server lacks them."""
@@ -65,6 +63,15 @@ class Incident:
         record.causes = {}
         record.told_at = {}
         record.reached = []
+        record.marks = {}
+        record.told_of_server_at = 0
+        record.ends_as_a_whole = False
+
+    def end_for(self, receiver: str, news: News) -> None:
+        """Ends it for one receiver, who knows of nothing that is still wrong."""
+        self._post(news, [receiver])
+        del self.record.told_at[receiver]
+        self.record.reached = [each for each in self.record.reached if each != receiver]
 
     def remind(self, *, silently: bool = False) -> None:
         """Posts the reminders that are due or, `silently`, only puts them off.
@@ -84,8 +91,7 @@ class Incident:
         times = [self._reminder_at(alert) for alert in self._alerts if self._latest_news_for(alert)]
         return min(times, default=math.inf)
 
-    def _tell(self, news: News) -> None:
-        receivers = [alert.id for alert in self._alerts if self._wants(alert, news)]
+    def _tell(self, news: News, receivers: list[str]) -> None:
         self._post(news, receivers)
         for receiver in receivers:
             self.record.told_at[receiver] = tick_of(self._now)
@@ -109,18 +115,6 @@ class Incident:
 
     def _reminder_at(self, alert: Alert) -> float:
         return self.record.told_at.get(alert.id, 0) + alert.repeat
-
-
-def _repeats(news: News, earlier: News | None) -> bool:
-    """Whether the `earlier` news of the same event has said it already.
-
-    Each event is told once in an incident, so that `slow` does not hide the `failed` after it.
-    """
-    if earlier is None:
-        return False
-    # An error in the schedule has no slot, and must not hide a run's failure.
-    is_run_after_error = bool(news.slot) and not earlier.slot
-    return not is_run_after_error
 
 
 def _later(one: Time | None, other: Time | None) -> Time | None:

@@ -7,13 +7,13 @@ may die, or lose a race, at any point.
 from collections.abc import Sequence
 
 from cronlock.alerts.broken_jobs import another_server_has_error, has_schedule_error, withdraw_own_error
-from cronlock.alerts.incident import ANYWHERE, Incident
-from cronlock.alerts.news import news_of_success, news_of_trouble
+from cronlock.alerts.by_subject import IncidentBySubject
+from cronlock.alerts.news import Case, news_of_ended_request, news_of_success
 from cronlock.alerts.situation import Situation
 from cronlock.backend.shapes import NEVER
 from cronlock.calendar.timing import HOUR
 from cronlock.machine import server_name
-from cronlock.records.incidents import AlertRecord, LatestTrouble, News
+from cronlock.records.incidents import AlertRecord, News
 from cronlock.records.pauses import pause_of
 from cronlock.schedule.alerts import Alert
 from cronlock.schedule.job import Job
@@ -82,7 +82,7 @@ class _JobIncident:
         self._jobs = jobs
         self._situation = situation
         self._alerts = self._covering_alerts()
-        self._incident = Incident(record, self._alerts, situation.now, self._wants)
+        self._incident = IncidentBySubject(record, self._alerts, tracked_jobs, situation, self._wants)
 
     def update(self) -> float:
         """Returns when the incident must next be checked. `now` means that the next tick tries again."""
@@ -110,6 +110,7 @@ class _JobIncident:
                 return now
             self._incident.end(recovery)
 
+        self._incident.end_subjects()
         self._incident.remind(silently=self._is_switched_off())
         return self._next_check()
 
@@ -151,15 +152,13 @@ class _JobIncident:
         return False
 
     def _add_new_troubles(self) -> None:
-        """Of several new troubles of one event and server, only the latest is added."""
-        latest_of_kind = {}
+        new = []
         for tracked in self._tracked_jobs:
             for trouble in self._uncopied_troubles(tracked):
                 if _is_untold(self._record, trouble):
                     _remember_run(self._record, trouble)
-                    latest_of_kind[trouble.kind] = (tracked, trouble)
-        for tracked, trouble in latest_of_kind.values():
-            self._add(trouble, tracked)
+                    new.append(Case(tracked, trouble))
+        self._incident.add_cases(new)
 
     def _uncopied_troubles(self, tracked: TrackedJob) -> list[Trouble]:
         """Oldest first."""
@@ -170,19 +169,6 @@ class _JobIncident:
             copied_through = max(copied_through, copied_revision)
         uncopied = [trouble for trouble in tracked.record.troubles if trouble.number > copied_through]
         return sorted(uncopied, key=lambda trouble: trouble.number)
-
-    def _add(self, trouble: Trouble, tracked: TrackedJob) -> None:
-        cause = LatestTrouble(at=trouble.at) if trouble.at else LatestTrouble(slot=trouble.slot)
-        where = trouble.server if trouble.only_there and trouble.server else ANYWHERE
-        news = self._news_of(trouble, tracked)
-        if trouble.ending == TroubleEnding.TOLD:
-            self._incident.tell_once(news)
-        else:
-            self._incident.add(news, cause, where, is_always_news=bool(trouble.request))
-
-    def _news_of(self, trouble: Trouble, tracked: TrackedJob) -> News:
-        situation = self._situation
-        return news_of_trouble(trouble, tracked, self._tracked_jobs, situation.schedule, situation.now)
 
     def _note_copied_revisions(self) -> None:
         copied = dict(self._record.copied)
@@ -200,7 +186,7 @@ class _JobIncident:
         if lasting:
             tracked, trouble = lasting[-1]
             del self._record.troubles["failed"]
-            self._record.troubles[trouble.event] = self._news_of(trouble, tracked)
+            self._record.troubles[trouble.event] = self._incident.news_of(Case(tracked, trouble))
         else:
             what = "can start again" if self._jobs else _REMOVED
             self._incident.end(News("recovered", what, server=server_name()))
@@ -217,6 +203,9 @@ class _JobIncident:
         if given_up:
             reason = "that slot failed, and is now older than 'within'"
             return News("recovered", "was given up", max(given_up), reason=reason)
+
+        if request := self._incident.request_that_ends_it():
+            return news_of_ended_request(request)
 
         success = self._last_success()
         if ended or (success and _follows_every_cause(success, self._record)):

@@ -1,38 +1,65 @@
 """Turns what a slot record says into the news that an alert carries. Pure."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from cronlock.alerts.situation import Situation
 from cronlock.records.incidents import News
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.record import Success
-from cronlock.slots.repair import repair_command
+from cronlock.slots.repair import repair_command, start_command
 from cronlock.slots.states import DONE, SlotStatus
 from cronlock.slots.timetable import latest_slot
 from cronlock.slots.tracked import TrackedJob
-from cronlock.slots.trouble import Trouble
-from cronlock.text import count
+from cronlock.slots.trouble import Trouble, TroubleEnding
+from cronlock.text import count, listed
+
+_MOST_NAMED = 5
+_LONGEST_PARAMS = 100
+# What follows the job's name, and the reason.
+_ENDS_OF_REQUESTS: dict[str, tuple[str, str | None]] = {
+    TroubleEnding.RECOVERED: ("has recovered", "a run with the same parameters has succeeded"),
+    TroubleEnding.DISMISSED: ("was dismissed", "it was marked as done"),
+    TroubleEnding.EXPIRED: ("was given up", "nobody has run it again within a week"),
+}
 
 
-def news_of_trouble(
-    trouble: Trouble, tracked: TrackedJob, all_items: Sequence[TrackedJob], schedule: Schedule, now: float
+class Case(NamedTuple):
+    """A trouble, with the job or item that has it."""
+
+    tracked: TrackedJob
+    trouble: Trouble
+
+    @property
+    def is_of_item(self) -> bool:
+        return _is_item(self.tracked)
+
+
+def news_of_cases(
+    cases: Sequence[Case], items: Sequence[TrackedJob], situation: Situation, has_all_items: bool
 ) -> News:
-    """`all_items` are the jobs that share the incident, with this one among them."""
+    """The news about cases of one event, in the words of the last.
+
+    `items` are those of their job that the receiver covers.
+    """
+    tracked, trouble = cases[-1]
     job = tracked.job
+    repair = _repair_of_blocker(trouble, job, situation.schedule) or _repair_of_request(trouble, job)
+    other_requests = sum(case.trouble.is_of_request for case in cases[:-1])
     news = News(
         event=trouble.event,
         what=trouble.what,
         slot=trouble.slot,
         server=trouble.server,
-        reason=_reason(trouble),
+        reason=_reason(trouble, trouble.untold_requests + other_requests),
         exit_code=trouble.exit_code,
         output=trouble.output,
-        next_command=_repair_of_blocker(trouble, job, schedule) or _repair_of_slot(trouble, tracked, now),
+        next_command=repair or _repair_of_slot(trouble, tracked, situation.now, has_all_items),
         description=job.description if job and job.description else None,
+        request=_request_in_words(trouble),
     )
-    if job and job.group:
-        return _for_all_items(news, trouble, tracked, all_items)
-    return news
+    return _for_items(news, cases, items) if _is_item(tracked) else news
 
 
 def news_of_success(success: Success | None) -> News:
@@ -44,28 +71,68 @@ def news_of_success(success: Success | None) -> News:
     return News("recovered", "has recovered", success.slot, success.server, "it succeeded", exit_code=0)
 
 
-def _reason(trouble: Trouble) -> str | None:
-    if not trouble.untold_requests:
+def news_of_recovered_jobs(jobs: Sequence[TrackedJob]) -> News:
+    """The news that a job, or these of its items, have recovered."""
+    successes = [tracked.record.last_success for tracked in jobs if tracked.record.last_success]
+    news = news_of_success(max(successes, key=lambda success: success.at, default=None))
+    if len(jobs) > 1:
+        news = news._replace(server=None, reason=None)
+    return news._replace(jobs=[tracked.name for tracked in jobs if _is_item(tracked)] or None)
+
+
+def news_of_ended_request(case: Case) -> News:
+    what, reason = _ENDS_OF_REQUESTS.get(str(case.trouble.ending), ("has recovered", None))
+    jobs = [case.tracked.name] if case.is_of_item else None
+    return News("recovered", what, reason=reason, jobs=jobs, request=_request_in_words(case.trouble))
+
+
+def partly(end: News, left: Sequence[Case]) -> News:
+    """The same news of an end, for an incident that goes on with the cases that are `left`."""
+    requests = {case.trouble.request_params for case in left if case.trouble.is_of_request}
+    jobs = list(dict.fromkeys(case.tracked.name for case in left if not case.trouble.is_of_request))
+    names = jobs if len(jobs) <= _MOST_NAMED else [count(len(jobs), "item")]
+    if requests:
+        names.append(count(len(requests), "request"))
+    sentences = [end.reason, f"Still in trouble: {listed(names)}" if names else None]
+    return end._replace(is_partial=True, reason=". ".join(each for each in sentences if each) or None)
+
+
+def _is_item(tracked: TrackedJob) -> bool:
+    return bool(tracked.job and tracked.job.group)
+
+
+def _reason(trouble: Trouble, other_requests: int) -> str | None:
+    if not other_requests:
         return trouble.reason
-    others = f"So did {count(trouble.untold_requests, 'other request')}"
+    others = f"So did {count(other_requests, 'other request')}"
     return f"{others}. {trouble.reason}" if trouble.reason else others
 
 
-def _for_all_items(
-    news: News, trouble: Trouble, tracked: TrackedJob, all_items: Sequence[TrackedJob]
-) -> News:
-    """Adds which items have the same trouble, and how many have succeeded."""
-    affected = [item.name for item in all_items if _suffers_from(item, trouble.event)]
-    succeeded = [item for item in all_items if item.record.has_status(trouble.slot, DONE)]
-    news = news._replace(jobs=affected or [tracked.name], succeeded=len(succeeded))
-    if len(affected) > 1 and trouble.event != "blocked":
+def _request_in_words(trouble: Trouble) -> str | None:
+    if not trouble.is_of_request:
+        return None
+    params = " ".join(f"{name}={value}" for name, value in trouble.request_params)
+    if not params:
+        return f"request {trouble.request}"
+    return f"request {trouble.request} with {params[:_LONGEST_PARAMS]}"
+
+
+def _for_items(news: News, cases: Sequence[Case], items: Sequence[TrackedJob]) -> News:
+    """Adds which items it is about, and how many have succeeded."""
+    affected = list(dict.fromkeys(case.tracked.name for case in cases))
+    succeeded = [item for item in items if item.record.has_status(cases[-1].trouble.slot, DONE)]
+    news = news._replace(jobs=affected, succeeded=len(succeeded))
+    if len(affected) > 1 and news.event != "blocked":
         # One item's server and output would pass for those of all.
         return news._replace(server=None, exit_code=None, output=None)
     return news
 
 
-def _suffers_from(tracked: TrackedJob, event: str) -> bool:
-    return any(trouble.event == event for trouble in tracked.record.lasting_troubles)
+def _repair_of_request(trouble: Trouble, job: Job | None) -> str | None:
+    """The command that asks for the same run again. One that has died may have done its work."""
+    if not job or not trouble.request_params or trouble.event == "died":
+        return None
+    return start_command(job, trouble.params or {})
 
 
 def _repair_of_blocker(trouble: Trouble, job: Job | None, schedule: Schedule) -> str | None:
@@ -82,11 +149,11 @@ def _repair_of_blocker(trouble: Trouble, job: Job | None, schedule: Schedule) ->
     return repair_command(blocker, first, all_items=True)
 
 
-def _repair_of_slot(trouble: Trouble, tracked: TrackedJob, now: float) -> str | None:
+def _repair_of_slot(trouble: Trouble, tracked: TrackedJob, now: float, all_items: bool) -> str | None:
     """The command that runs the trouble's own slot again, if there is one."""
     job = tracked.job
     if job and tracked.record.has_status(trouble.slot, {SlotStatus.SAME_PERIOD}):
-        return repair_command(job, trouble.slot, all_items=True)
+        return repair_command(job, trouble.slot, all_items=all_items)
     if not job or not job.on_request or trouble.is_extra:
         return None
     if not tracked.timetable or not tracked.timetable.has(trouble.slot):
@@ -94,5 +161,5 @@ def _repair_of_slot(trouble: Trouble, tracked: TrackedJob, now: float) -> str | 
     # The slot itself may have succeeded, on the other servers.
     has_failed_on_one_of_many = trouble.event == "failed" and not job.on_one_server
     if has_failed_on_one_of_many or tracked.state_of(trouble.slot, now).can_be_repaired:
-        return repair_command(job, trouble.slot, trouble.server, all_items=True, params=trouble.params)
+        return repair_command(job, trouble.slot, trouble.server, all_items=all_items, params=trouble.params)
     return None

@@ -10,6 +10,7 @@ from cronlock.cli.terminal import say, show_json
 from cronlock.machine import operator_name
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
+from cronlock.steering.dismiss import dismiss_requests
 from cronlock.steering.mark_done import mark_done
 from cronlock.steering.pick_slots import Picked
 from cronlock.text import count, iso
@@ -22,6 +23,12 @@ _LONGEST_REASON = 500
 @request_options.slot_option
 @request_options.from_option
 @request_options.to_option
+@click.option(
+    "--request",
+    "request_id",
+    metavar="ID",
+    help="Dismiss this request that went wrong, or `all` of the job's.",
+)
 @click.option("--reason", metavar="TEXT", help="Shown by `history` and `why`.")
 @options.json_option
 @options.with_schedule()
@@ -31,6 +38,7 @@ def command(
     at: datetime | None,
     first: datetime | None,
     last: datetime | None,
+    request_id: str | None,
     reason: str | None,
     as_json: bool,
 ) -> None:
@@ -45,12 +53,18 @@ def command(
     Examples:
       cronlock mark-done billing --at 2026-03-24T03:00 --reason "billed by hand"
       cronlock mark-done billing --from 2026-01-01
+      cronlock mark-done refund --request 3f9a1c07b2e4
     """
     options.check_reason(reason, _LONGEST_REASON)
     job = request_options.find_one_job(schedule, name)
+    if request_id is not None:
+        if at or first or last:
+            raise click.UsageError("give either --request, or --at or --from")
+        _dismiss(schedule, job, request_id, reason, as_json)
+        return
     between = request_options.slots_asked_for(schedule, job, at, first, last, may_be_to_come=True)
     if not between:
-        raise click.UsageError("say which slot, with --at or --from")
+        raise click.UsageError("say which slot, with --at or --from, or which --request")
 
     marked, warnings = mark_done(
         connect_to_steer(schedule), schedule, list(job.runs_as), *between, operator_name(), reason
@@ -61,6 +75,16 @@ def command(
         show_json([{"job": item.name, "slot": iso(slot)} for item in marked for slot in marked[item].slots])
     else:
         say(_summary(job, marked))
+
+
+def _dismiss(schedule: Schedule, job: Job, request_id: str, reason: str | None, as_json: bool) -> None:
+    backend = connect_to_steer(schedule)
+    names, warnings = dismiss_requests(backend, schedule, job.runs_as, request_id, operator_name(), reason)
+    show_warnings(warnings, schedule)
+    if as_json:
+        show_json([{"job": name, "request": each} for each, name in names.items()])
+    else:
+        say(f"{job.name}: dismissed {count(len(names), 'request')}.")
 
 
 def _summary(job: Job, marked: dict[Job, Picked]) -> str:

@@ -128,6 +128,12 @@ class _SimpleFields:
     # When each receiver was last given an alert of this incident, and those at which one has arrived.
     told_at: dict[str, float] = field(default_factory=dict)
     reached: list[str] = field(default_factory=list)
+    # By event, a mark for each job, item, request and server that has had it in this incident.
+    marks: dict[str, list[str]] = field(default_factory=dict)
+    # The latest slot for which the trouble of one server has been told.
+    told_of_server_at: int = 0
+    # True for an incident of an earlier release, which did not tell of each item.
+    ends_as_a_whole: bool = False
     # By the id of each receiver that is named in this record.
     fingerprints: dict[str, str] = field(default_factory=dict)
 

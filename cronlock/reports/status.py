@@ -216,6 +216,8 @@ def _failed_unknown_to_record(last: Run | None, tracked: TrackedJob) -> bool:
     """The slot record says whether a job is failing. It knows nothing of `exec`, or from before its time."""
     if last is None or last.outcome not in FAILURES:
         return False
+    if last.trigger == "start":
+        return False  # Its trouble can end without a success.
     success = tracked.record.last_success
     return success is None or success.at < end_of(last)
 

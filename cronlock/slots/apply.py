@@ -86,7 +86,9 @@ def _ended(record: SlotRecord, event: Ended) -> None:
     if event.status == SlotStatus.SUCCEEDED and event.ends_trouble:
         _, slot = event.slot_range
         success = Success(slot, event.at, event.server)
-        note_success(record, success, leaves_dependants_blocked=event.is_needed and not counts_for_slot)
+        note_success(
+            record, success, event.params, leaves_dependants_blocked=event.is_needed and not counts_for_slot
+        )
 
 
 def _end_slot(record: SlotRecord, event: Ended, run: OpenRun | None) -> None:

@@ -10,6 +10,7 @@ from cronlock.calendar.slot_map import SlotRange
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
+from cronlock.schedule.params import with_defaults
 from cronlock.slots.candidates import Candidate, RecordedSlot, Retry
 from cronlock.slots.states import SlotState, SlotStatus
 from cronlock.slots.timetable import is_ahead, range_of
@@ -51,6 +52,8 @@ class Ended(NamedTuple):
     ends_trouble: bool = True
     # Whether other jobs need this one, so that only the slot itself can make its failure good.
     is_needed: bool = False
+    # For a success, the value of each parameter.
+    params: dict[str, str] | None = None
 
 
 @stored_as(job_id="job", slot_range="stretch")
@@ -198,7 +201,14 @@ def _plain_ended(job_id: str, job: Job, run: Run) -> Ended:
         run.server,
         run.trigger,
         end_of(run),
+        params=_params_of_success(job, run),
     )
+
+
+def _params_of_success(job: Job, run: Run) -> dict[str, str] | None:
+    if not job.params or run.outcome != Outcome.SUCCEEDED:
+        return None
+    return {name: value or "" for name, value in with_defaults(job, run.params or {}).items()}
 
 
 def _status_after(run: Run) -> SlotStatus:

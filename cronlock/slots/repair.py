@@ -37,6 +37,11 @@ def repair_command(
     return command_line("retry", name, *options, *param_options)
 
 
+def start_command(job: Job, params: Mapping[str, str]) -> str:
+    """The one that asks for an extra run again."""
+    return command_line("start", job.name, *_param_options(job, params))
+
+
 def _param_options(job: Job, params: Mapping[str, str]) -> list[str]:
     """Without the defaults, which as -p would also reach the job's dependants."""
     options = []

@@ -253,11 +253,14 @@ class TrackedJob(NamedTuple):
             return now
         if not self.job and record.lasting_troubles:
             return min(for_alerts, record.removed_at + LONGEST_DEPLOY)
+        next_expiry = min((trouble.expires_at for trouble in record.lasting_troubles), default=math.inf)
         if not self.job or not self.job.enabled or not self.timetable:
-            return for_alerts
+            return min(for_alerts, next_expiry)
         next_slot = self.timetable.timing.next_after(now) or math.inf
         next_late = self._next_late(self.timetable, now) if has_alerts else math.inf
-        return min(for_alerts, next_slot, next_late, *self._ends_of_troubles(self.timetable, now))
+        return min(
+            for_alerts, next_expiry, next_slot, next_late, *self._ends_of_troubles(self.timetable, now)
+        )
 
     def _next_for_alerts(self, now: float) -> float:
         if self.record.has_untold_news:

@@ -1,14 +1,18 @@
 """A trouble: something that is wrong with a job. `trouble_rules.py` says when one begins and ends."""
 
+import math
+from collections.abc import Hashable
 from enum import StrEnum
 from typing import NamedTuple
 
 from cronlock.backend.shapes import NO_REVISION, Revision
+from cronlock.calendar.timing import DAY
 from cronlock.records.run import DIED_BECAUSE, FAILURES, Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.slots.states import Cause, SlotState
 
 _LONGEST_REASON = 300
+_REQUEST_LASTS = 7 * DAY
 
 
 class TroubleEnding(StrEnum):
@@ -17,6 +21,9 @@ class TroubleEnding(StrEnum):
     GIVEN_UP = "given up"
     # Its job has left the schedule.
     REMOVED = "removed"
+    # A person has given its request up, or a week has passed.
+    DISMISSED = "dismissed"
+    EXPIRED = "expired"
     # It cannot last, and only has to be told.
     TOLD = "told"
 
@@ -50,16 +57,33 @@ class Trouble(NamedTuple):
     # Each request that goes wrong is told of. This is the latest, after so many others that were not yet.
     request: str | None = None
     untold_requests: int = 0
+    # It also stands for this many earlier requests with other parameters, which the record had no room for.
+    earlier_requests: int = 0
     # A `TroubleEnding`, or None while it lasts.
     ending: str | None = None
     # Those of its run, for the command that repairs it.
     params: dict[str, str] | None = None
 
     @property
-    def kind(self) -> tuple[str, str | None, bool]:
+    def kind(self) -> Hashable:
         """A record keeps only the latest trouble of each kind."""
         server = self.server if self.only_there else None
-        return self.event, server, self.is_extra
+        return self.event, server, self.is_extra, self.is_of_request, self.request_params
+
+    @property
+    def is_of_request(self) -> bool:
+        """Whether it is about a request, and no slot stands for it."""
+        return self.is_extra and bool(self.request)
+
+    @property
+    def request_params(self) -> tuple[tuple[str, str], ...]:
+        """Requests with the same ask for the same work."""
+        return tuple(sorted(self.params.items())) if self.is_of_request and self.params else ()
+
+    @property
+    def expires_at(self) -> float:
+        """When the trouble of a request ends, if nobody does anything about it."""
+        return max(self.at, self.slot) + _REQUEST_LASTS if self.is_of_request else math.inf
 
     @property
     def is_failure(self) -> bool:

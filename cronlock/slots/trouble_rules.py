@@ -1,5 +1,8 @@
 """When a trouble is news, and which success ends it. These functions change the record that they get."""
 
+from collections.abc import Mapping
+
+from cronlock.backend.keys import encode
 from cronlock.backend.shapes import NO_REVISION
 from cronlock.slots.record import SlotRecord, Success
 from cronlock.slots.states import WENT_WRONG
@@ -7,6 +10,9 @@ from cronlock.slots.timetable import is_ahead
 from cronlock.slots.trouble import Trouble, TroubleEnding
 
 _MOST_TROUBLES = 24
+_MOST_REQUESTS = 100
+_REQUESTS_WITH_OUTPUT = 5
+_MOST_BYTES_OF_PARAMS = 40_000
 
 
 def add_trouble(record: SlotRecord, new: Trouble) -> None:
@@ -21,6 +27,8 @@ def add_trouble(record: SlotRecord, new: Trouble) -> None:
         new = _after_success(record, new)
     others = [trouble for trouble in record.troubles if trouble is not old]
     record.troubles = [*_kept_small(others), new]
+    while _has_too_many_requests(record):
+        _join_oldest_requests(record)
 
 
 def end_trouble(record: SlotRecord, trouble: Trouble, ending: TroubleEnding) -> None:
@@ -32,8 +40,14 @@ def withdraw_death(record: SlotRecord, run_id: str) -> None:
     record.troubles = [each for each in record.troubles if (each.event, each.run_id) != ("died", run_id)]
 
 
-def note_success(record: SlotRecord, success: Success, *, leaves_dependants_blocked: bool = False) -> None:
-    """Ends the troubles that came before it."""
+def note_success(
+    record: SlotRecord,
+    success: Success,
+    params: Mapping[str, str] | None = None,
+    *,
+    leaves_dependants_blocked: bool = False,
+) -> None:
+    """Ends the troubles that came before it. `params` are all those of its run, if it had any."""
     previous = record.last_success
     is_latest = previous is None or (success.slot, success.at) >= (previous.slot, previous.at)
     if is_latest and not is_ahead(success.slot, success.at):
@@ -41,11 +55,17 @@ def note_success(record: SlotRecord, success: Success, *, leaves_dependants_bloc
     for place, trouble in enumerate(record.troubles):
         if leaves_dependants_blocked and record.has_status(trouble.slot, WENT_WRONG):
             continue
-        if _makes_good(success, trouble):
+        if not _makes_good(success, trouble):
+            continue
+        if _asks_for_other_work(trouble, params or {}):
+            record.troubles[place] = trouble._replace(in_a_row=0)
+        else:
             record.troubles[place] = _after_success(record, trouble)
 
 
 def _merged(record: SlotRecord, old: Trouble, new: Trouble) -> Trouble:
+    if not old.ending:
+        new = new._replace(earlier_requests=old.earlier_requests)
     if new.request and old.number > record.alerted_through:
         return new._replace(untold_requests=old.untold_requests + 1)
     is_about_earlier_slot = not new.is_extra and new.slot < old.slot
@@ -74,8 +94,44 @@ def _is_from_before(trouble: Trouble, success: Success | None) -> bool:
 def _kept_small(troubles: list[Trouble]) -> list[Trouble]:
     """Only a fleet makes many, one for each server. So those lose their output, and are dropped first."""
     of_servers = [trouble._replace(output=None) for trouble in troubles if trouble.only_there]
-    of_the_job = [trouble for trouble in troubles if not trouble.only_there]
-    return [*of_servers, *of_the_job][-_MOST_TROUBLES:]
+    of_the_job = [trouble for trouble in troubles if not trouble.only_there and not trouble.is_of_request]
+    return [*of_servers, *of_the_job][-_MOST_TROUBLES:] + _with_few_outputs(troubles)
+
+
+def _with_few_outputs(troubles: list[Trouble]) -> list[Trouble]:
+    """Those of requests. History has the output of the older ones."""
+    of_requests = [trouble for trouble in troubles if trouble.is_of_request and not trouble.only_there]
+    older = [trouble._replace(output=None) for trouble in of_requests[:-_REQUESTS_WITH_OUTPUT]]
+    return older + of_requests[-_REQUESTS_WITH_OUTPUT:]
+
+
+def _has_too_many_requests(record: SlotRecord) -> bool:
+    params = [trouble.params for trouble in record.troubles if trouble.is_of_request]
+    if len(params) <= 2:
+        return False
+    return len(params) > _MOST_REQUESTS or len(encode({"": params})) > _MOST_BYTES_OF_PARAMS
+
+
+def _join_oldest_requests(record: SlotRecord) -> None:
+    """The oldest goes. The next stands for it while it lasts, and the latest tells of it if need be."""
+    of_requests = [trouble for trouble in record.troubles if trouble.is_of_request]
+    oldest, following, *_, latest = sorted(of_requests, key=lambda trouble: not trouble.ending)
+    record.troubles.remove(oldest)
+    if not oldest.ending:
+        earlier = following.earlier_requests + oldest.earlier_requests + 1
+        record.troubles[record.troubles.index(following)] = following._replace(earlier_requests=earlier)
+    if oldest.number > record.alerted_through:
+        untold = latest.untold_requests + oldest.untold_requests + 1
+        record.troubles[record.troubles.index(latest)] = latest._replace(untold_requests=untold)
+
+
+def _asks_for_other_work(trouble: Trouble, params: Mapping[str, str]) -> bool:
+    """Than a run with these parameters has done. One that the job has lost since does not count."""
+    if trouble.earlier_requests:
+        return True
+    if not params:
+        return bool(trouble.request_params)
+    return any(params.get(name, value) != value for name, value in trouble.request_params)
 
 
 def _makes_good(success: Success, trouble: Trouble) -> bool:

@@ -204,6 +204,8 @@ class DueRequests:
         trouble = Trouble(
             "missed", request.at, "did not run", reason, run_id=request.id, is_extra=True, request=request.id
         )
+        if isinstance(request, StartRequest):
+            trouble = trouble._replace(params=request.params)
         jobs = jobs_named_by(request, self._records.schedule)
         job_id = jobs[0].id if jobs else request.job
         return HeldBack(job_id, (request.at, request.at), request.id, trouble=trouble)

@@ -17,33 +17,15 @@ _NEARLY_THE_TIMEOUT = 4
 def check_alerts(truth):
     incidents = {}
     for alert in (each for each in truth.fleet.alerts if each.job):
-        require(_is_true(truth, alert), "no false alert", alert.job, alert.slot, alert.text)
         earlier = incidents.setdefault((alert.receiver, group_of(alert.job)), [])
-        same = next((each for each in reversed(earlier) if each.event in (alert.event, "recovered")), None)
-        if alert.event == "recovered":
-            require(
-                earlier or truth.has_lost_data(alert.at),
-                "no false alert",
-                alert.job,
-                None,
-                "nothing was wrong",
-            )
-            same = next(iter(earlier[-1:]), None)
-        elif _is_of_request(truth, alert):  # Each is told, even within an open incident.
-            told = _surely_told(earlier, alert)
-            asked = sum(group_of(each.job) == group_of(alert.job) for each in truth.fleet.requests)
-            most = 1 + (
-                truth.fleet.job(alert.job).reruns if alert.slot % MINUTE and alert.event == "died" else 0
-            )
-            most += asked * (alert.event == "missed" or not alert.slot % MINUTE)
-            same = told[-1] if len(told) >= most else None
-        elif same and same.event == "recovered" and alert.event != "died" and alert.slot:
-            copies = len(truth.commands(alert.job, alert.slot)) if alert.event == "failed" else 1
-            copies += len(truth.fleet.requests) * (alert.event == "blocked")
-            told = _surely_told(earlier, alert)
-            same = told[-1] if len(told) >= max(copies, 1) else None
-        if same and same.event == alert.event:
-            require(_may_repeat(truth, same, alert), "no alert twice", alert.job, alert.slot, alert.text)
+        require(_is_true(truth, alert), "no false alert", alert.job, alert.slot, alert.text)
+        for item in alert.items:
+            require(_is_true(truth, alert._replace(job=item)), "no false alert", item, alert.slot, alert.text)
+            is_its_own = alert.receiver != "one item" or item.endswith("/globex")
+            require(is_its_own, "no false alert", item, alert.slot, "that receiver's filter leaves it out")
+        for name in alert.items or [alert.job]:
+            about_it = [each for each in earlier if not alert.items or each.is_about(name)]
+            _check_is_no_repetition(truth, alert, name, about_it)
         earlier.append(alert)
     for alert in (each for each in truth.fleet.alerts if not each.job and each.event != "recovered"):
         own = (each for each in truth.fleet.processes if each.server is alert.sender.server)
@@ -56,6 +38,47 @@ def _has_met_an_outage(process, by):
     """faults.md: it is "down once a second attempt has failed, and `backend_timeout` is used up"."""
     waits = [seconds for at, seconds in process.failed_attempts if at < by]
     return len(waits) >= 2 and sum(waits) >= _NEARLY_THE_TIMEOUT
+
+
+def _check_is_no_repetition(truth, alert, name, earlier):
+    """`name` is the job or the item, and `earlier` are the alerts about it."""
+    same = next((each for each in reversed(earlier) if each.event == alert.event or _ends_all(each)), None)
+    if alert.event == "recovered":
+        require(earlier or truth.has_lost_data(alert.at), "no false alert", name, None, "nothing was wrong")
+        same = next(iter(earlier[-1:]), None)
+        if same and same.is_partial and same.text != alert.text:
+            same = None  # That was the end of another item or request.
+    elif _is_of_request(truth, alert):  # Each is told, even within an open incident.
+        told = _surely_told(earlier, alert)
+        asked = sum(group_of(each.job) == group_of(name) for each in truth.fleet.requests)
+        most = 1 + (truth.fleet.job(name).reruns if alert.slot % MINUTE and alert.event == "died" else 0)
+        most += asked * (alert.event == "missed" or not alert.slot % MINUTE)
+        same = told[-1] if len(told) >= most else None
+    elif same and (same.event == "recovered" or _may_be_about_another(truth, name, same, alert)):
+        same = None
+        if alert.event != "died" and alert.slot:
+            copies = len(truth.commands(name, alert.slot)) if alert.event == "failed" else 1
+            copies += len(truth.fleet.requests) * (alert.event == "blocked")
+            told = _surely_told(earlier, alert)
+            same = told[-1] if len(told) >= max(copies, 1) else None
+    if same and same.event == alert.event:
+        require(_may_repeat(truth, same, alert), "no alert twice", name, alert.slot, alert.text)
+
+
+def _ends_all(alert):
+    """Of the troubles of the job, or of the items that it names. A request's end may leave those."""
+    return alert.event == "recovered" and not (alert.is_partial and alert.names_a_request)
+
+
+def _may_be_about_another(truth, name, first, second):
+    """Each item, request and server is a trouble of its own. A message about many jobs does not say which."""
+    has_parts = any(each != second.job for each in truth.names if group_of(each) == second.job)
+    has_parts |= any(each.job == second.job for each in truth.fleet.requests)
+    if has_parts and not (first.slot and second.slot):
+        return True
+    is_on_each_server = not truth.fleet.job(name).on_one_server
+    is_other_server = is_on_each_server and second.event == "failed" and first.server != second.server
+    return first.names_a_request or (is_other_server and first.slot != second.slot)
 
 
 def _surely_told(earlier, alert):
@@ -161,7 +184,10 @@ def _has_recovered(truth, name, alert):
     troubles = [
         each
         for each in truth.fleet.alerts
-        if each[1:4:2] == alert[1:4:2] and each.at < alert.at and each.slot
+        if each.receiver == alert.receiver
+        and each.at < alert.at
+        and each.slot
+        and (each.is_about(name) if alert.is_partial else group_of(each.job) == group_of(alert.job))
     ]
     last = next((each for each in reversed(troubles) if each.event != "recovered"), None)
     if not last or truth.has_lost_data(alert.at):
@@ -250,7 +276,7 @@ def _is_behind_one_held_back(truth, views, name, slot):
 
 
 def require_told(truth, views, name, slot, events, known_at, or_its_cause=False):
-    """An incident tells each event once, so an alert covers all until the next `recovered`."""
+    """An event is told once for a job or an item, until it has recovered. Each `start` is told."""
     deadline = (
         max(known_at, truth.all_is_well_from)
         + _TIME_TO_TELL
@@ -260,18 +286,28 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
     if deadline > truth.now:
         return
     for receiver, covered in views.file.receivers.items():
-        if covered in (None, group_of(name)):
+        if covered in (None, name, group_of(name)):
             got = [each for each in truth.fleet.alerts if each.receiver == receiver and each.job]
-            own = [each for each in got if each.job in (name, group_of(name))]
+            own = [each for each in got if each.is_about(name)]
             is_told = any(
                 alert.event in events
                 and alert.at < deadline
+                and _may_stand_for(alert, slot)
                 and _end_of_incident(alert, own) > slot - truth.margin
                 for alert in own
             )
             causes = _all_needs(truth, name) if or_its_cause else ()
             is_told |= any(group_of(each.job) in causes and each.event != "recovered" for each in got)
             require(is_told, _TOLD, name, slot, f"{receiver} got no {' or '.join(events)}")
+
+
+def _may_stand_for(alert, slot):
+    """Only a `start` is for a time that is no whole minute. Its alert stands for no other run."""
+    if not alert.slot or alert.slot == slot or "Not sent before" in alert.text:
+        return True
+    if slot % MINUTE:
+        return "other request" in alert.text
+    return not alert.slot % MINUTE
 
 
 def _all_needs(truth, name):
@@ -282,14 +318,15 @@ def _all_needs(truth, name):
 
 
 def _end_of_incident(alert, alerts):
-    return min(
-        (each.at for each in alerts if each.event == "recovered" and each.at > alert.at), default=math.inf
-    )
+    return min((each.at for each in alerts if _ends_all(each) and each.at > alert.at), default=math.inf)
 
 
 def _check_incident(truth, views, job):
     alerts = [each for each in truth.fleet.alerts if (each.receiver, each.job) == ("everything", job.name)]
-    is_open, state = bool(alerts) and alerts[-1].event != "recovered", views.jobs[job.name]["state"]
+    is_open, state = (
+        bool(alerts) and (alerts[-1].event != "recovered" or alerts[-1].is_partial),
+        views.jobs[job.name]["state"],
+    )
     commands = [each for each in truth.fleet.commands if each.job == job.name]
     is_settled = truth.now > truth.all_is_well_from + _TIME_TO_TELL + truth.margin
     if (

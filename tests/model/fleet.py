@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import signal
 from collections import defaultdict
 from functools import partial
@@ -12,7 +13,7 @@ from urllib.parse import unquote
 from cronlock.errors import BackendUnavailable
 from cronlock.records.holder import Holder
 from tests.model import programs
-from tests.model.jobs import LEASE, MINUTE, NOON, clock, instant_of
+from tests.model.jobs import LEASE, MINUTE, NOON, clock, group_of, instant_of
 from tests.model.simulation import Event, Process, Simulation, Thread, Time, spend
 from tests.model.store import Keys
 
@@ -239,6 +240,18 @@ class Alert(NamedTuple):
     text: str
     sender: ServerProcess
     is_reply_lost: bool
+    server: str | None
+    # The whole names of the items that it is about. A message about many jobs names none.
+    items: list[str]
+    is_partial: bool
+
+    def is_about(self, name):
+        """Whether it may be about this job or item."""
+        return name in self.items if self.items else self.job in (name, group_of(name))
+
+    @property
+    def names_a_request(self):
+        return bool(re.search(r"request \S+\)", self.text.partition("Not sent before")[0]))
 
 
 class Fleet:
@@ -363,10 +376,23 @@ class Fleet:
         process, trouble = self.simulation.process, self.faults.trouble_of_receiver()
         self.tell(f"ALERT to {receiver}{f' ({trouble})' if trouble else ''}: {message['text']}", process)
         is_about_many = not message["job"] and message.get("jobs")
+        items = [] if is_about_many else message.get("jobs", [])
         for job in () if trouble == "refused" else message["jobs"] if is_about_many else [message["job"]]:
             event, slot, now = message["event"], instant_of(message["slot"]), self.simulation.now
             self.alerts.append(
-                Alert(now, receiver, event, job, slot, message["text"], process, bool(trouble))
+                Alert(
+                    now,
+                    receiver,
+                    event,
+                    job,
+                    slot,
+                    message["text"],
+                    process,
+                    bool(trouble),
+                    message["server"],
+                    items,
+                    "partial" in message,
+                )
             )
         spend(0.05)
         return trouble

@@ -115,6 +115,8 @@ class File:
         self.receivers = {"everything": None} if has_alerts else {}
         if has_alerts and (dependants := [job.name for job in self.written if job.needs]):
             self.receivers["the last job"] = dependants[-1]
+        if has_alerts and (items := [name for name in self.jobs if name != group_of(name)]):
+            self.receivers["one item"] = f"{group_of(items[0])}/globex"
 
     def changed(self, name, **changes):
         jobs = (job._replace(**changes) if job.name == name else job for job in self.written)

@@ -247,6 +247,14 @@ AT_RANDOM = {
         file=partial(_waits_for, Job("bill", 60, 2, items=("acme", "globex"))),
         calm_ticks=6,
     ),
+    "items fail": Scenario(
+        File(
+            [Job("bill", items=("acme", "globex", "initech"), on_request=True, fails=0.4, seconds=(0.01, 2))]
+        ),
+        [events.retry, events.start, any_trouble],
+        troubled_ticks=4,
+        calm_ticks=5,
+    ),
     "beside claims only": Scenario(
         File([_BACKUP, _hourly("mail", offset=1, within=HOUR), Job("sync", 2, overlap="skip")]),
         servers=beside_claims_only,

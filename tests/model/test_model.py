@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from cronlock.alerts import incident
+from cronlock.alerts import by_subject, incident
 from cronlock.records.identity import StoreIdentity
 from cronlock.records.incidents import AlertRecord
 from cronlock.records.leases import Lease
@@ -202,6 +202,11 @@ GUARDS = {
         (incident.Incident, "end", _nothing),
         "crash after a missed slot",
         "every incident ends",
+    ),
+    "an alert for each item": (
+        (by_subject, "_subject", lambda case: by_subject._mark(case.tracked.job.group_id)),
+        "items fail",
+        _SILENT,
     ),
     "one alert for each event": (
         (AlertRecord, "post", _post_twice),

@@ -119,7 +119,31 @@ def failure(server, **fields):
     return Ended("job", TEN, server, "failed", trouble, server)
 
 
+def failed_request(order):
+    return failure(f"{order}-run", is_extra=True, request=f"request-{order}", params={"ORDER": str(order)})
+
+
+def after_requests(how_many):
+    scene = job()
+    for order in range(how_many):
+        scene = scene.event(failed_request(order))
+    return scene
+
+
+def test_requests_that_find_no_room_are_still_counted_and_no_success_ends_them():
+    scene = after_requests(150).ended("11:00", "succeeded", params={"ORDER": "50"})
+    troubles = scene.record.lasting_troubles
+    assert len(troubles) == 100
+    assert sum(1 + each.earlier_requests for each in troubles) == 150
+    assert sum(1 + each.untold_requests for each in troubles) == 150
+
+
 TROUBLE_RULES = {
+    "each request is a trouble of its own": (after_requests(2), ["failed 10:00"] * 2),
+    "which only a run with its parameters ends": (
+        after_requests(2).ran("11:00").ended("12:00", "succeeded", params={"ORDER": "1", "NEW": "x"}),
+        ["failed 10:00"],
+    ),
     "a failure is a trouble": (job().ran("10:00", "failed"), ["failed 10:00"]),
     "so is a silence": (went_silent(), ["died 10:00"]),
     "until the run's success comes": (went_silent().ended("10:00", "succeeded"), []),

@@ -43,6 +43,8 @@ def end_troubles(tracked: TrackedJob, now: float) -> None:
 def _ending_of(trouble: Trouble, tracked: TrackedJob, now: float) -> TroubleEnding | None:
     if tracked.has_left(now):
         return TroubleEnding.REMOVED
+    if trouble.expires_at <= now:
+        return TroubleEnding.EXPIRED
     if _lasts_until_repaired(trouble, tracked):
         return _ending_of_failed_slot(trouble.slot, tracked, now)
     if trouble.only_there and _server_has_gone(trouble, tracked, now):

@@ -1,6 +1,7 @@
 """Notes in the state folder of the copies that run on this machine.
 
 The backend can forget a lease, or let it run out, while its copy is alive. This machine can still tell.
+A note is the target of a symbolic link, which one system call writes or reads whole. Each job pays for it.
 """
 
 import math
@@ -11,11 +12,13 @@ from typing import NamedTuple
 
 from cronlock.backend.keys import decode, encode, file_name_for
 from cronlock.backend.shapes import read_as
-from cronlock.machine import state_dir
+from cronlock.machine import private_folder, state_dir
 from cronlock.pids import start_of
 from cronlock.processes.session import is_alive
 from cronlock.records.leases import Lease
-from cronlock.records.state_files import read_state_file, remove_state_file, write_state_file
+from cronlock.records.state_files import is_own
+
+_FOLDER = "running"
 
 
 class LiveCopy(NamedTuple):
@@ -33,12 +36,12 @@ class CopyNote:
 
     def __init__(self, backend_url: str, lease: Lease) -> None:
         self.lease = lease
-        self._path = os.path.join(state_dir(), "running", file_name_for(backend_url, lease.key))
+        self._path = os.path.join(state_dir(), _FOLDER, file_name_for(backend_url, lease.key))
 
     def other_copy(self) -> LiveCopy | None:
         """Another run that began under this lease, and is still alive."""
         copy = self._read()
-        if copy is None or copy.holder == self.lease.value:
+        if copy is None or copy.holder == self.lease.value or not is_own(self._path):
             return None
         if copy.until is not None and copy.until <= time.time():
             return None
@@ -50,14 +53,20 @@ class CopyNote:
         until = time.time() + seconds_left if seconds_left < math.inf else None
         with suppress(OSError):
             copy = LiveCopy(self.lease.value, session, start_of(session), until)
-            write_state_file(self._path, encode(copy._asdict()))
+            private_folder(_FOLDER)
+            with suppress(FileNotFoundError):
+                os.unlink(self._path)
+            os.symlink(encode(copy._asdict()), self._path)
 
     def remove(self, holder: str) -> None:
         """Only if it is still that holder's: after `unlock` or a cap, the next copy has written its own."""
         copy = self._read()
         if copy and copy.holder == holder:
-            remove_state_file(self._path)
+            with suppress(OSError):
+                os.unlink(self._path)
 
     def _read(self) -> LiveCopy | None:
-        text = read_state_file(self._path)
-        return read_as(LiveCopy, decode(text)) if text else None
+        try:
+            return read_as(LiveCopy, decode(os.readlink(self._path)))
+        except OSError:
+            return None

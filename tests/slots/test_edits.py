@@ -105,6 +105,7 @@ GAP_RULES = {
     "if the job has come back, the slot is missed": (gap("9:58", "10:03", **ALL), "10:03", "missed"),
     "unless a pause covered it": (gap("9:58", **ALL).paused("9:50", "10:01"), "10:03", "unknown"),
     "or it is the latest of a plain catch_up": (gap("9:58", catch_up="1h"), "10:03", "owed+"),
+    "so is a slot of the very tick that ends it": (gap("9:58", "10:00").tick("10:00"), "10:03", "missed"),
     "a gap of ten minutes owes nothing": (gap("9:53", **ALL), "10:03", "unknown"),
     "a job that leaves again at once is in two files": (gone_again("9:59"), "10:03", "owed+"),
 }

@@ -42,7 +42,8 @@ def follow_gap(tracked: TrackedJob, recorded: Timetable, snapshot: Snapshot) -> 
         _owe_latest_slot(tracked, moment)
         if moment.closing_tick < record.removed_at + LONGEST_DEPLOY:
             lines = _miss_gap(tracked, recorded, back_at, snapshot)
-        record.expected_from = int(moment.now) + 1
+        else:
+            record.expected_from = int(moment.now) + 1
     record.removed_at = 0
     record.returned_at = moment.closing_tick
     return lines

@@ -63,7 +63,7 @@ def _check_history(truth, views, job, slot):
         )
         lines = [each for each in lines if each is not next(iter(true), None)]
     for line in lines:
-        is_fresh = any(truth.now < each.at + MOMENT for each in truth.claims(job.name, slot))
+        is_fresh = any(each.is_fresh for each in truth.claims(job.name, slot))
         is_fresh |= any(not _is_recorded(truth, each) for each in commands)
         is_excused = line["outcome"] != "succeeded" and (truth.may_have_died(job.name, slot) or is_fresh)
         require(is_excused, _TRUE, job.name, slot, f"history has {line}")
@@ -74,7 +74,7 @@ def _check_why(truth, views, job, slot):
     verdict, commands, is_owed = found.verdict, truth.commands(name, slot), (name, slot) in views.owed
     closed_by, says = truth.closed_by(name, slot), f"why says {found.verdict}: {found.words}"
     outcomes = [each["outcome"] for each in views.history[name, slot]]
-    is_fresh = any(truth.now < each.at + MOMENT for each in truth.claims(name, slot))
+    is_fresh = any(each.is_fresh for each in truth.claims(name, slot))
     if verdict == "marked_done":
         require(truth.is_marked(name, slot), _TRUE, name, slot, says)
         return

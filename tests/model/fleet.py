@@ -14,12 +14,14 @@ from cronlock.errors import BackendUnavailable
 from cronlock.records.holder import Holder
 from tests.model import programs
 from tests.model.jobs import LEASE, MINUTE, NOON, clock, group_of, instant_of
-from tests.model.simulation import Event, Process, Simulation, Thread, Time, spend
+from tests.model.simulation import SLACK, Event, Process, Simulation, Thread, Time, spend
 from tests.model.store import Keys
 
 KILLED = 143
 # A runner has written down what it did within this many seconds, if nothing disturbs it.
 MOMENT = 10
+# `work` follows its file once that has stayed the same for some reads, and here each read oversleeps.
+TIME_TO_RELOAD = 7 * SLACK
 # The last renewal may be a quarter of a lease old when an absence begins, and the next takes a moment.
 _SHORTEST_SILENCE = LEASE * 3 / 4 - 5
 _SIGNS_OF_A_BUG = ("cut short", "could not run it", "cannot check for alerts", "schedule.yaml:1: jobs")
@@ -188,6 +190,12 @@ class Claim(NamedTuple):
     at: float
     # Whether the runner got as far as to say that the slot had begun.
     is_lasting: bool = False
+
+    @property
+    def is_fresh(self):
+        """Its runner has not yet had a moment in which to go on."""
+        back_at = self.process.back_at(self.at)
+        return Time.monotonic() < (self.at if back_at == math.inf else back_at) + MOMENT
 
     @property
     def was_disturbed(self):

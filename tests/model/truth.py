@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from itertools import pairwise
 
-from tests.model.fleet import KILLED, MOMENT
+from tests.model.fleet import KILLED, MOMENT, TIME_TO_RELOAD
 from tests.model.jobs import DAY, GRACE, LEASE, LEFT_AFTER, MINUTE, NOON, clock, group_of
 
 
@@ -24,7 +24,7 @@ class Truth:
             self._commands[command.job, command.slot].append(command)
         # Each version of the schedule, with the times between which somebody went by it.
         self._files = [
-            (file, since, until + MOMENT)
+            (file, since, until + _time_to_follow(server))
             for server in fleet.servers
             for (since, file), (until, _) in pairwise([*server.files, (math.inf, None)])
         ]
@@ -254,13 +254,19 @@ class Truth:
             and tick.at + MOMENT < self.now
             and not process.was_disturbed(tick.at - LEASE, until)
             and not any(
-                tick.at - MOMENT < since < until for since in edits if since > self.fleet.trouble_begins
+                tick.at - _time_to_follow(process.server) < since < until
+                for since in edits
+                if since > self.fleet.trouble_begins
             )
             and not any(
                 each.server == process.disk.name and each.since < until and tick.at - self.margin < each.until
                 for each in self.fleet.pauses
             )
         )
+
+
+def _time_to_follow(server):
+    return TIME_TO_RELOAD if server.kind == "work" else MOMENT
 
 
 def _has(file, name, slot):
@@ -277,4 +283,4 @@ def _has_other_timing(file, name, slot):
 
 def _last_absence(process):
     """`work` follows its file, unless it is frozen."""
-    return max((until + MOMENT for _, until in process.absences if until < math.inf), default=0)
+    return max((until + TIME_TO_RELOAD for _, until in process.absences if until < math.inf), default=0)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -130,8 +131,10 @@ def test_a_copy_that_outlived_its_runner_and_watchdog_counts_until_it_ends(redis
     runner = site.start_tick(0)
     [orphan] = site.wait_for_runs(1)
     for pid in site.descendants():
-        if os.path.realpath(f"/proc/{pid}/cwd") == "/" and os.getsid(pid) == pid:
-            os.killpg(pid, signal.SIGKILL)
+        with suppress(FileNotFoundError, ProcessLookupError):  # The job's `sleep` comes and goes.
+            is_watchdog = os.readlink(f"/proc/{pid}/cwd") == "/" and os.getsid(pid) == pid
+            if is_watchdog:
+                os.killpg(pid, signal.SIGKILL)
     runner.kill()
     forget_lease(site)
     assert site.tick(1).outcomes == ["skipped_running"]

@@ -50,7 +50,7 @@ def test_a_retry_that_is_given_again_before_the_next_tick_sends_no_false_missed(
 def test_slots_that_are_missed_after_a_trial_of_next_month_do_not_recover(site, cron, chat):
     site.write(job(**HOURLY, on_one_server=True, hosts="a"))
     cron.tick(0)
-    cron.tick(0, "a", "--at", at(30 * DAY))
+    cron.tick(0, "a", "--at", at(30 * DAY), "--force", "job")
     for minute in (63, 123, 183):
         cron.tick(minute, "b")
     assert chat.events == ["missed"]

@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from benchmarks.soak.checker import check
-from benchmarks.soak.evidence import read_evidence
+from benchmarks.soak.evidence import RESTORE, read_evidence
 from benchmarks.soak.jobs import OWED, RERUN, every_slot
 from benchmarks.soak.owed_checker import check_owed
 from benchmarks.soak.run import Settings, judge, soak, soak_on_the_real_clock
@@ -126,8 +126,8 @@ class Story:
         span = [self.slot + 0.5, self.slot + 0.5 + seconds, len(self.marks), len(self.marks)]
         self.events.append({"kind": kind, "span": span, **facts})
 
-    def fault(self, effect, seconds=0, **facts):
-        self._log("fault", seconds, name=effect, effect=effect, **facts)
+    def fault(self, effect, seconds=0, name=None, **facts):
+        self._log("fault", seconds, name=name or effect, effect=effect, **facts)
 
     def edit(self, **periods):
         self._log("edit", periods=periods)
@@ -408,6 +408,17 @@ def test_a_store_that_forgets_excuses_no_slot_that_its_job_had_passed(story):
     story.next_tick(running=["bill"])
     story.fault("unreachable", forgets=math.inf)
     assert story.owed_findings(bill={}) == [("lost", "bill", 0, None), ("lost", "bill", 2, "unreachable")]
+
+
+def test_after_a_restore_only_a_slot_of_the_present_minute_may_run_again(story):
+    story.next_tick(running=["bill"])
+    story.next_tick(running=["bill"])
+    story.run("bill")
+    story.fault("unreachable", name=RESTORE, forgets=math.inf)
+    story.run("bill")
+    story.run("bill", slot=0)
+    found = story.verdicts(bill=every_slot()).owed.findings
+    assert [(each.slot, bool(each.cause)) for each in found] == [(slot_text(0), False), (slot_text(2), True)]
 
 
 def test_without_rerun_if_died_no_kill_excuses_a_second_copy(story):

@@ -12,7 +12,8 @@ both, or have short windows. After the last fault the servers tick on until noth
 
 With --real-clock, two servers run `work` and a third runs plain `run` each minute, for jobs that are due
 every second or few. Servers are also stopped and replaced by new containers, and the schedule is edited.
-Meanwhile somebody keeps giving `start`, `retry` and `stop --request`.
+Meanwhile somebody keeps giving `start`, `retry` and `stop --request`. Redis, PostgreSQL and MySQL are once
+restored from a copy that is as old as a third of the soak.
 
 Faults come one at a time. The seed fixes their order, but not how the processes interleave. Every schedule
 has a webhook. The checkers then judge from the jobs' own marks, the log of faults, the alerts and the output
@@ -75,6 +76,12 @@ def _parse_kinds(context, parameter, words):
 )
 @click.option("--faults/--no-faults", "with_faults", default=True)
 @click.option("--owed/--no-owed", default=True, help="Add the jobs whose slots stay owed.")
+@click.option(
+    "--upgrade",
+    is_flag=True,
+    help="Begin with the last release, and upgrade one server after the other. There are no faults then, "
+    "because that release lets a frozen runner's copy overlap the next.",
+)
 @click.option("--only", type=click.Choice(_DEFAULTS.faults), multiple=True, help="Inject only these faults.")
 @click.option(
     "--break",
@@ -84,6 +91,7 @@ def _parse_kinds(context, parameter, words):
     "a long lease. 'rerun' shows with a kill, and 'copy' and 'once' when slots are missed.",
 )
 def main(kinds, real_clock, at_once, with_faults, only, **options):
+    with_faults = with_faults and not options["upgrade"]
     settings = Settings(**options, faults=(only or _DEFAULTS.faults) if with_faults else ())
     if any("memcached" in kind for kind in real_clock):
         raise click.BadParameter("Memcached forgets its data", param_hint="--real-clock")

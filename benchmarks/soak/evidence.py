@@ -34,6 +34,8 @@ _OLD_SCHEDULE_LASTS = 65
 # faults.md: "A longer gap owes nothing." That is ten minutes, counted in whole ticks.
 _SHORT_GAP = 8 * 60
 DAY = 86400
+# The name of the fault that puts an old copy of the store back.
+RESTORE = "restore"
 
 
 class Span(NamedTuple):

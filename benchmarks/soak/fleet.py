@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from benchmarks.bare import CRONLOCK, environment
+from tests.releases import LAST_RELEASE, unpack
 from tests.servers import Proxy, wait_until
 
 _BAD_INPUT = 2
@@ -25,7 +26,23 @@ class Fleet(ExitStack):
         self.proxies = {name: self.enter_context(Proxy(store.port)) for name in self.servers if proxied}
         self._folder, self._store, self._variables = folder, store, variables
         self._runners = []
+        # The seats that still have the last release.
+        self._old = []
         self.callback(self._end_everything)
+
+    def install_last_release(self):
+        self._old = list(self.servers)
+        (self._folder / "release").mkdir()
+        unpack(LAST_RELEASE, self._folder / "release")
+
+    def next_to_upgrade(self, progress):
+        """The seat whose turn has come when that share of the soak is over, if any."""
+        upgraded = len(self.servers) - len(self._old)
+        is_due = progress >= (upgraded + 1) / (len(self.servers) + 1)
+        return self._old[0] if self._old and is_due else None
+
+    def upgrade(self, seat):
+        self._old.remove(seat)
 
     def tick(self, server, schedule, slot, *arguments):
         arguments = ["run", "-c", f"{schedule}.yaml", "--at", slot, *arguments]
@@ -51,7 +68,10 @@ class Fleet(ExitStack):
     def _environment(self, server):
         proxy = self.proxies.get(seat_of(server))
         url = self._store.url_through(proxy) if proxy else self._store.url
-        return environment(self._folder, server) | self._store.env | {"CRONLOCK_BACKEND": url}
+        variables = environment(self._folder, server) | self._store.env | {"CRONLOCK_BACKEND": url}
+        if seat_of(server) in self._old:
+            variables["PYTHONPATH"] = str(self._folder / "release")
+        return variables
 
     def start(self, server, arguments, labels, **variables):
         """`processes` finds it, and all that it starts, by its labels."""

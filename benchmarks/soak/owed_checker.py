@@ -20,13 +20,14 @@ Early, or undue:
 
 Only a store that forgot writes excuses more. The copies of that moment may be doubled, overlap and overfill a
 pool. A slot may be lost if the store could have held it: it was due, and no later slot of its job had begun.
+After a restore, "only a slot of the present minute may run again" (faults.md, "Restoring a backup").
 """
 
 import math
 from collections import defaultdict
 from itertools import pairwise
 
-from benchmarks.soak.evidence import RECONNECTING, Finding, Verdict
+from benchmarks.soak.evidence import RECONNECTING, RESTORE, Finding, Verdict
 
 
 def check_owed(evidence):
@@ -114,7 +115,20 @@ class _Check:
                 if causes and "rerun_if_died" in self._jobs[job]:
                     self._found("begun again", job, slot, causes)
                 else:
-                    self._found("doubled", job, slot, (fault for fault in causes if fault.forgets))
+                    forgetting = [fault for fault in causes if fault.forgets]
+                    self._found("doubled", job, slot, forgetting + self._restores_between(first, second))
+
+    def _restores_between(self, first, second):
+        """Those that came in the minute of their slot."""
+        slots = list(self._ticks)
+        return [
+            fault
+            for fault in self._evidence.faults
+            if fault.name == RESTORE
+            and first.start <= fault.span.last_byte
+            and fault.span.first_byte <= second.start
+            and slots[self._evidence.tick_number(fault.span.began)][:16] == first.slot[:16]
+        ]
 
     def _find_lost(self):
         evidence = self._evidence

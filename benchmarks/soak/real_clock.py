@@ -1,17 +1,19 @@
 """Servers that keep their own time: two run `work`, and one has cron start `run` each minute."""
 
 import json
+import math
 import signal
 import threading
 import time
 from itertools import count
 
 from benchmarks.soak import requests
+from benchmarks.soak.evidence import RESTORE
 from benchmarks.soak.faults import FAULTS, SHORT, Kind, Strike, keep_frozen
 from benchmarks.soak.fleet import seat_of
 from benchmarks.soak.jobs import RERUN, every_slot, marked, slot_at
 from benchmarks.soak.record import Start
-from tests.servers import wait_until
+from tests.servers import backups, wait_until
 
 FILE = "real.yaml"
 POOLS = {"single": {"size": 1}}
@@ -116,9 +118,32 @@ class RealClock:
             Strike(name, Start("", self.names[seat], 0), self._fleet, store, self._record, self)
         )
 
+    def upgrade(self, seat):
+        with self._record.span("fault", name="upgrade", effect="killed", server=self.names[seat]):
+            self.take_down(seat, signal.SIGTERM)
+        self._fleet.upgrade(seat)
+        self.bring_up(seat)
+
     def _start(self, seat):
         name = self.names[seat]
         self._fleet.start(name, ["run" if seat == self._cron else "work", "-c", FILE], [name])
+
+
+class Restore:
+    """Only one, because a store that forgets excuses much: a copy after a third, put back after two."""
+
+    def __init__(self, store, record):
+        self._store, self._record = store, record
+        self._put_back = None
+        self.is_done = False
+
+    def follow(self, progress):
+        if progress >= 1 / 3 and not self._put_back:
+            self._put_back = backups.BY_KIND[self._store.kind](self._store)
+        elif progress >= 2 / 3 and not self.is_done:
+            with self._record.span("fault", name=RESTORE, effect="unreachable", forgets=math.inf):
+                self._put_back()
+            self.is_done = True
 
 
 def _replace(strike, number, as_new_container):

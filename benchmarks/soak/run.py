@@ -11,20 +11,20 @@ from typing import NamedTuple
 from benchmarks.soak import real_clock
 from benchmarks.soak.alert_checker import check_alerts
 from benchmarks.soak.checker import check
-from benchmarks.soak.evidence import read_evidence
+from benchmarks.soak.evidence import RESTORE, read_evidence
 from benchmarks.soak.faults import FAULTS
 from benchmarks.soak.fleet import Fleet
 from benchmarks.soak.injector import Injector
 from benchmarks.soak.jobs import OWED, OWED_TAG, POOLS, SCHEDULES, job_names, schedule_of
 from benchmarks.soak.owed_checker import check_owed
 from benchmarks.soak.race import Race
-from benchmarks.soak.real_clock import EARLY_FAULTS, REAL_FAULTS, RealClock
+from benchmarks.soak.real_clock import EARLY_FAULTS, REAL_FAULTS, RealClock, Restore
 from benchmarks.soak.record import Record
 from benchmarks.soak.requests import RETRIED, STARTED, Requester
 from benchmarks.soak.sabotage import variables_that_break
 from benchmarks.soak.told_checker import check_told
 from benchmarks.soak.webhook import webhook
-from tests.servers import SERVERS
+from tests.servers import SERVERS, backups
 
 # With its default of 64 MB, a long soak's history would fill it.
 _STORE_OPTIONS = {"memcached": {"arguments": ["-M", "-m", "2048"]}}
@@ -44,12 +44,14 @@ class Settings(NamedTuple):
     runners: int = 3
     jobs: int = 400
     lease: int = 4
-    faults: tuple = tuple(FAULTS | REAL_FAULTS)
+    faults: tuple = (*(FAULTS | REAL_FAULTS), RESTORE)
     broken: str | None = None
     # Whether to add the jobs whose slots stay owed.
     owed: bool = True
     # On the real clock, the most seconds to wait for alerts after the last fault.
     settling: float = 7 * 60
+    # Whether the servers begin with the last release, and get this one in turn.
+    upgrade: bool = False
 
 
 class Verdicts(NamedTuple):
@@ -119,6 +121,9 @@ def soak(kind, settings, folder, show_progress=lambda slots, seconds: None):
         race, began = Race(folder, fleet, record, injector, Random(settings.seed)), time.monotonic()
         size, read_at = len(jobs) + len(owed), 0
         while race.ticks * size < settings.slots or injector.untried:
+            if seat := fleet.next_to_upgrade(race.ticks * size / settings.slots):
+                record.note("fault", name="upgrade", server=seat)
+                fleet.upgrade(seat)
             race.tick()
             if injector.is_idle:
                 _check_on(store)
@@ -161,7 +166,12 @@ def soak_on_the_real_clock(kind, settings, folder, show_progress=lambda slots, s
     def inject():
         deck, read_at = [], began
         while (now := time.monotonic()) < began + settings.seconds:
-            is_early = now < began + settings.seconds / 3
+            progress = (now - began) / settings.seconds
+            if seat := fleet.next_to_upgrade(progress):
+                clock.upgrade(seat)
+            if restore:
+                restore.follow(progress)
+            is_early = progress < 1 / 3
             deck = deck or random.sample(names, len(names))
             # Those that must be early come first, and then between the others.
             if (
@@ -193,6 +203,7 @@ def soak_on_the_real_clock(kind, settings, folder, show_progress=lambda slots, s
     with _set_up(kind, settings, folder, record) as (store, fleet, url), ThreadPoolExecutor(2) as beside:
         names = [name for name in settings.faults if name in REAL_FAULTS and REAL_FAULTS[name].applies(store)]
         clock, untried = RealClock(folder, fleet, record, url), set(names)
+        restore = Restore(store, record) if RESTORE in settings.faults and kind in backups.BY_KIND else None
         for seat in fleet.servers:
             clock.bring_up(seat)
         started = set()
@@ -211,6 +222,8 @@ def soak_on_the_real_clock(kind, settings, folder, show_progress=lambda slots, s
         with record.span("fault", name=_THE_END, effect="killed"):
             for seat in fleet.servers:
                 clock.take_down(seat)
+    if restore and not restore.is_done:
+        untried.add(RESTORE)
     return _result(folder, fleet, began, sorted(untried))
 
 
@@ -220,6 +233,8 @@ def _set_up(kind, settings, folder, record):
     with SERVERS[kind](**_STORE_OPTIONS.get(kind, {})) as store, webhook(record) as url:
         proxied = bool(settings.faults) and store.can_be_proxied
         with Fleet(folder, store, settings.runners, proxied, variables) as fleet:
+            if settings.upgrade:
+                fleet.install_last_release()
             yield store, fleet, url
 
 

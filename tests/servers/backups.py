@@ -91,3 +91,7 @@ def of_dynamodb_table(server):
 
 def _is_active(client, table):
     return client.describe_table(TableName=table)["Table"]["TableStatus"] == "ACTIVE"
+
+
+# For the kinds of server that can be restored while they are in use.
+BY_KIND = {"redis": of_append_only_file, "postgresql": by_pg_dump, "mysql": by_mysqldump}

@@ -209,21 +209,24 @@ def test_a_refund_that_is_asked_for_twice_is_made_once_at_its_time(site, recipe,
     assert site.read("refunds") == "123 unknown b\n"
 
 
-def test_a_pull_request_is_checked_without_secrets_and_shows_the_slots_that_change(site):
+def test_a_pull_request_is_checked_without_secrets_and_gets_a_comment(site):
     path = Recipe(site, "127.0.0.1:1", "Checking a pull request").save("check-schedule.sh")
     on_main = Recipe(site, "127.0.0.1:1", "A nightly pipeline").save("schedule.yaml").read_text()
-    variables = {"PATH": f"{Path(CRONLOCK).parent}:/usr/bin:/bin", "TMPDIR": site.root}
+    variables = {"PATH": f"{site.root}:{Path(CRONLOCK).parent}:/usr/bin:/bin", "TMPDIR": site.root}
     commit = "git -c user.name=test -c user.email=test@localhost commit -m first"
     steps = f"git init && git add . && {commit} && git update-ref refs/remotes/origin/main HEAD"
     assert as_cron(site, f"cd {site.folder} && {steps}").returncode == 0
 
-    site.write_text(on_main.replace("at: 7:00", "at: 8:00"))
-    done = as_cron(site, f"cd {site.folder} && {path}", env=variables)
-    changed = re.findall(r"^([-+]) *\w.* (\d\d:\d\d) UTC", done.stdout, re.M)
-    assert (done.returncode, changed) == (0, [("-", "07:00")] * 5 + [("+", "08:00")] * 5)
+    write_program(site.root / "gh", 'echo "$@" > arguments; cat > comment')
 
-    site.write_text(on_main.replace("at: 7:00", "at: 7:00\n    retry_delay: 1m"))
-    assert as_cron(site, f"cd {site.folder} && {path}", env=variables).returncode == 2
+    site.write_text(on_main.replace("bin/report", "bin/new-report"))
+    done = as_cron(site, f"cd {site.folder} && {path} 7", env=variables)
+    assert (done.returncode, site.read("arguments").split()[:3]) == (0, ["pr", "comment", "7"])
+    assert "    changed: report\n      command: ./bin/report" in site.read("comment")
+
+    site.write_text(on_main.replace("namespace: shop", "namespace: store"))
+    assert as_cron(site, f"cd {site.folder} && {path} 7", env=variables).returncode == 2
+    assert "namespace: it is another one" in site.read("comment")
 
 
 def test_the_backup_survives_a_failure_an_outage_and_the_death_of_its_server(site, recipe, clock, web):

@@ -23,6 +23,10 @@ class Zone(NamedTuple):
     def local(self, instant: float) -> datetime:
         return datetime.fromtimestamp(instant, self.rules)
 
+    def in_words(self, instant: float) -> str:
+        moment = self.local(instant)
+        return moment.strftime("%a %Y-%m-%d %H:%M:%S %Z" if moment.second else "%a %Y-%m-%d %H:%M %Z")
+
 
 UTC_ZONE = Zone("UTC", UTC)
 

@@ -200,9 +200,12 @@ def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
 
 
 def schedule_loader(path: str | None) -> Callable[[], Schedule]:
-    """Returns a function that loads that file again, under the present command's options."""
+    """Returns a function that loads that file, under the present command's options."""
     given = click.get_current_context().params
-    return functools.partial(_find_schedule, path, given["backend"], given["namespace"], required=True)
+    file_only = given.get("file_only", False)
+    return functools.partial(
+        _find_schedule, path, given["backend"], given["namespace"], required=True, file_only=file_only
+    )
 
 
 def refuse_empty_values(config: str | None, backend: str | None) -> None:

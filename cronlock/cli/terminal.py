@@ -77,5 +77,4 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def local_time(instant: float, zone: Zone) -> str:
-    moment = zone.local(instant)
-    return moment.strftime("%a %Y-%m-%d %H:%M:%S %Z" if moment.second else "%a %Y-%m-%d %H:%M %Z")
+    return zone.in_words(instant)

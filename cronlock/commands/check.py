@@ -1,17 +1,20 @@
 """`cronlock check`: finds errors and likely mistakes in the schedule."""
 
 import json
+import math
 from contextlib import closing
+from datetime import datetime
 
 import click
 
 from cronlock.backend.client import Backend
 from cronlock.cli.fleet import in_zone
-from cronlock.cli.options import json_option, with_schedule
+from cronlock.cli.options import at_option, instant_of, json_option, schedule_loader, with_schedule
 from cronlock.cli.terminal import complain, say, show_json
-from cronlock.errors import BAD_INPUT, CronlockError
+from cronlock.errors import BAD_INPUT, CronlockError, Invalid
 from cronlock.processes.environment import read_job_env_file
 from cronlock.records.pauses import read_pauses
+from cronlock.reports.changes import Changes, compare, words
 from cronlock.reports.left_behind import pauses_left_behind
 from cronlock.schedule.lint import lint
 from cronlock.schedule.settings import Schedule, json_schema
@@ -28,6 +31,13 @@ def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
 
 @click.command("check")
 @with_schedule()
+@click.option(
+    "--against",
+    metavar="OLD",
+    type=click.Path(readable=False),
+    help="Also show what changes if this schedule takes the place of that file.",
+)
+@at_option
 @click.option("--strict", is_flag=True, help="Fail on a warning too. Use this in CI.")
 @click.option(
     "--file-only",
@@ -44,7 +54,7 @@ def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     callback=_print_schema,
     help="Print the schedule's JSON Schema, for editors, and exit.",
 )
-def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
+def command(schedule: Schedule, against: str | None, at: datetime | None, strict: bool, as_json: bool) -> int:
     """Find errors and likely mistakes in the schedule.
 
     It runs no job. The exit status is 2 if there is an error. Warnings leave it at 0, unless you give
@@ -55,6 +65,10 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
     mean what they seem to, chains that can stall, commands that the shell cannot parse or cron cannot find,
     and secrets that a job could read.
 
+    With --against, it shows the jobs that are added, removed and changed, and the slots that each gains and
+    loses in the next seven days. It warns of a rename without `id`, a day or other period that gets two runs
+    or none, a lock or `catch_up` that goes, and another backend or namespace.
+
     \b
     For completion in an editor, save the schema, and begin the schedule with:
       # yaml-language-server: $schema=./schedule.schema.json
@@ -63,20 +77,43 @@ def command(schedule: Schedule, strict: bool, as_json: bool) -> int:
     Examples:
       cronlock check -c deploy/schedule.yaml
       cronlock check --file-only --strict
+      cronlock check --against /srv/shop/current/schedule.yaml
       cronlock check --schema > schedule.schema.json
     """
-    started_at = click.get_current_context().obj
-    errors, warnings = lint(schedule, started_at, read_job_env_file)
+    now = instant_of(at, schedule.timezone)
+    errors, warnings = lint(schedule, now, read_job_env_file)
+    changes = None
+    if against is not None:
+        old = _load_old(against)
+        changes = compare(old, schedule, math.ceil(now))
+        warnings += _unread_parts(old) + words.warnings(changes, schedule)
     # Before the warnings about pauses are added, which never change it.
     status = BAD_INPUT if errors or (strict and warnings) else 0
     if not schedule.file_only:
         warnings += _warnings_about_pauses(schedule)
 
     if as_json:
-        show_json({"path": schedule.path, "jobs": len(schedule.jobs), "errors": errors, "warnings": warnings})
+        show_json(_public(schedule, errors, warnings, changes))
     else:
         _show(schedule, errors, warnings)
+        if changes:
+            _show_changes(changes)
     return status
+
+
+def _load_old(path: str) -> Schedule:
+    if not path:
+        raise Invalid("--against is empty. Give it the path of the old schedule")
+    try:
+        return schedule_loader(path)()
+    except Invalid as error:
+        raise Invalid(f"--against: {error}") from None
+
+
+def _unread_parts(old: Schedule) -> list[str]:
+    """A warning for each file of the old schedule whose jobs are unknown, and so would seem to be new."""
+    about_jobs = set(old.problem_of.values())
+    return [f"--against: {problem}" for problem in old.problems if problem not in about_jobs]
 
 
 def _warnings_about_pauses(schedule: Schedule) -> list[str]:
@@ -101,3 +138,25 @@ def _show(schedule: Schedule, errors: list[str], warnings: list[str]) -> None:
         totals.append(count(len(warnings), "warning"))
     problems = ", ".join(totals) or "no problems"
     say(f"{schedule.path}: {count(len(schedule.jobs), 'valid job')}, {problems}")
+
+
+def _show_changes(changes: Changes) -> None:
+    say(f"Against the old schedule: {words.summary(changes)}")
+    for paragraph in words.paragraphs(changes):
+        say()
+        for line in paragraph:
+            say(line)
+
+
+def _public(
+    schedule: Schedule, errors: list[str], warnings: list[str], changes: Changes | None
+) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "path": schedule.path,
+        "jobs": len(schedule.jobs),
+        "errors": errors,
+        "warnings": warnings,
+    }
+    if changes:
+        fields["changes"] = words.public(changes)
+    return fields

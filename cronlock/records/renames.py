@@ -126,6 +126,11 @@ def _from_earlier_path(backend: Backend, present: list[_Command]) -> tuple[list[
 # Which job is which
 
 
+def likely_renames(added: Sequence[Job], left: Sequence[Job]) -> dict[str, str]:
+    """Returns the former id of each added job that a tick would take for a rename of one that left."""
+    return _pair_up(list(map(_command_of, added)), list(map(_command_of, left)))
+
+
 def _command_of(job: Job) -> _Command:
     details = (job.timing.text, sorted((job.env or {}).items()), job.hosts, job.user)
     return _Command(job.id, _digest(job.command), _digest(details))

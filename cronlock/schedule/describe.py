@@ -106,12 +106,12 @@ def keys_in_words(job: Job) -> dict[str, str]:
     for name in Job.keys():  # noqa: SIM118
         if name in _NAME_AND_TIMING or name not in vars(job):
             continue
-        if words := _key_in_words(job, name):
+        if words := key_in_words(job, name):
             described[name] = words
     return described
 
 
-def _key_in_words(job: Job, name: str) -> str:
+def key_in_words(job: Job, name: str) -> str:
     value = getattr(job, name)
     if Job.keys()[name].kind is COMMAND:
         return _command_in_words(value)
@@ -128,16 +128,16 @@ def _key_in_words(job: Job, name: str) -> str:
     if name == "catch_up":
         return _catch_up_in_words(job)
     if name == "without_overlapping" and value in (0, float("inf")):
-        return _in_words(bool(value))
-    return _in_words(value)
+        return value_in_words(bool(value))
+    return value_in_words(value)
 
 
-def _in_words(value: Any) -> str:
+def value_in_words(value: Any) -> str:
     if isinstance(value, Section):
-        return "; ".join(f"{name.rstrip('_')}: {_in_words(part)}" for name, part in vars(value).items())
+        return "; ".join(f"{name.rstrip('_')}: {value_in_words(part)}" for name, part in vars(value).items())
     # A named tuple has words of its own, and a mapping shows only its keys.
     if isinstance(value, Mapping) or type(value) is tuple:
-        return ", ".join(map(_in_words, value))
+        return ", ".join(map(value_in_words, value))
     if isinstance(value, bool):
         return str(value).lower()
     return duration(value) if isinstance(value, float) else str(value)

@@ -1,5 +1,6 @@
 """A key is declared once, as a class attribute. Parsing and the JSON Schema both follow from that."""
 
+import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -15,7 +16,7 @@ Default = TypeVar("Default")
 Schema = dict[str, Any]
 
 _MOST_KEYS_LISTED = 8
-# With `--file-only`, a value that holds a ${VAR} is read as a URL with this host.
+# With `--file-only`, a value that holds a ${VAR} is read as a URL with a host in this domain.
 UNKNOWN_HOST = "unknown.invalid"
 
 
@@ -181,10 +182,12 @@ def _stand_in(kind: Kind[Any], node: Node, context: Context) -> object:
 
     # These are known without a server, and other checks ask for them.
     path = "".join(f"/${{{name}}}" for name in names_in(node.text) if name in RUN_VARIABLES)
+    # So that `check --against` can tell two such values apart.
+    host = f"{zlib.crc32(ascii(node.text).encode()):08x}.{UNKNOWN_HOST}"
 
     def parse_with(scheme: str) -> object:
         try:
-            return kind.parse(Node("text", node.line, f"{scheme}://{UNKNOWN_HOST}{path}"), context)
+            return kind.parse(Node("text", node.line, f"{scheme}://{host}{path}"), context)
         except UnknownVariable:
             raise Invalid("only 'ping' and 'output' can have the variables of a run. Remove it") from None
 

@@ -96,6 +96,10 @@ def _read_settings(
 
     schedule = Schedule(path, settings, backend)
     schedule.file_only = file_only
+    if file_only or backend:
+        schedule.backend_in_file = _as_written(document, "backend") or schedule.backend_in_file
+    if file_only:
+        schedule.namespace_in_file = _as_written(document, "namespace") or schedule.namespace_in_file
     if not file_only:
         schedule.environment = os.environ.get("CRONLOCK_ENV") or variables.all.get("CRONLOCK_ENV") or None
     schedule.sources = sources
@@ -104,6 +108,11 @@ def _read_settings(
     # The very set, because the jobs add to it as they are read.
     schedule.variables_used = variables.used
     return schedule, JobFile(path, context, schedule.defaults, document)
+
+
+def _as_written(document: Node, key: str) -> str:
+    node = document.entries().get(key)
+    return node.text.strip() if node and not node.is_null else ""
 
 
 def _read_dotenv(

@@ -162,6 +162,9 @@ class Schedule:
         self.backend_is_given = bool(named)
         self.backend_is_from_file = bool(settings.backend and not backend)
         self.namespace = settings.namespace
+        # What the file says, whatever overrides it. A ${VAR} stays as it is where it has not been read.
+        self.backend_in_file = settings.backend or LOCAL
+        self.namespace_in_file = settings.namespace
         self.timezone = settings.timezone
         self.lease = settings.lease
         self.head_start = settings.head_start

@@ -5,7 +5,7 @@ import os
 
 from cronlock.errors import Invalid
 from cronlock.stores._base import TIMEOUT, PartlyWritten, Store, StoreFacts, Write, Writes
-from cronlock.stores._url import password_in, unknown_scheme
+from cronlock.stores._url import address_in, password_in, unknown_scheme
 
 __all__ = [
     "TIMEOUT",
@@ -16,6 +16,7 @@ __all__ = [
     "Writes",
     "open_store",
     "password_in",
+    "place_of",
     "store_module",
 ]
 
@@ -29,14 +30,23 @@ _OTHER_SPELLINGS = {
 
 def store_module(url: str) -> str:
     """The module that serves this URL, found without importing a driver."""
-    scheme, separator, _ = url.partition("://")
-    family = scheme.lower().partition("+")[0]
-    name = _OTHER_SPELLINGS.get(family, family)
+    name = _family_of(url)
     known = _store_modules()
-    if not separator or name not in known:
+    if "://" not in url or name not in known:
         # The URL is not quoted: without a known shape there is no telling which part is a password.
         raise unknown_scheme(known)
     return name
+
+
+def place_of(url: str) -> object:
+    """The same for two URLs that differ only in how they log in and connect. It takes any text."""
+    return _family_of(url), address_in(url)
+
+
+def _family_of(url: str) -> str:
+    scheme = url.partition("://")[0]
+    family = scheme.lower().partition("+")[0]
+    return _OTHER_SPELLINGS.get(family, family)
 
 
 def _store_modules() -> list[str]:

@@ -89,6 +89,18 @@ def password_in(url: str) -> str | None:
     return None
 
 
+def address_in(url: str) -> tuple[str, list[str]]:
+    """The URL without its scheme and its login, and those of its options that can name a place."""
+    address, _, query = url.split("://", 1)[-1].partition("?")
+    options = [pair for pair in query.split("&") if pair and not _says_how_to_connect(pair)]
+    return address.rpartition("@")[2].rstrip("/"), sorted(options)
+
+
+def _says_how_to_connect(option: str) -> bool:
+    name = option.partition("=")[0].lower()
+    return bool(name in POOL_OPTIONS or _SECRET_OPTION.search(name) or re.search("ssl|tls|timeout", name))
+
+
 def parse_url(
     text: str,
     example: str,

@@ -412,12 +412,3 @@ def test_the_line_that_replaces_flock_excludes_other_servers(site, recipe, clock
     assert as_cron(site, command, server="a").returncode == 0
 
     assert ran(site) == [("sync-orders", "24T12:00", "a")]
-
-
-def test_laravels_job_runs_once_with_the_password_from_its_own_file(site, recipe):
-    recipe("Coming from Laravel", secrets_file=".env").save("schedule.yaml")
-    write_program(site.root / "bin/php", 'echo "$* $REDIS_PASSWORD" >> calls')
-    site.variables["PATH"] = f"{site.root}/bin:/usr/bin:/bin"
-    for server in "ab":
-        assert site.cronlock("run", "--wait", "--at", "2027-03-26T17:00", server=server).status == 0
-    assert site.read("calls") == "artisan report:send \n"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cronlock.crontab.jobs import CRON_VARIABLES, Keys, job_keys, remark_on
 from cronlock.crontab.lines import Entry, Unreadable, Variable, read_lines
 from cronlock.crontab.names import name_entries
+from cronlock.crontab.other_formats import refuse_other_formats
 from cronlock.crontab.run_line import find_run_line
 from cronlock.errors import Invalid
 
@@ -33,7 +34,9 @@ def convert(data: bytes, *, system: bool, owner: str) -> Conversion:
     entries: list[Entry] = []
     keys: dict[int, Keys] = {}
     notes: list[Note] = []
-    for item in _bounded(read_lines(_decoded(data), system=system)):
+    text = _decoded(data)
+    refuse_other_formats(text)
+    for item in _bounded(read_lines(text, system=system)):
         if isinstance(item, Unreadable):
             notes.append(Note(item.line, f"left out: {item.reason}", is_error=True))
         elif isinstance(item, Variable):
@@ -58,6 +61,8 @@ def _job(entry: Entry, owner: str, notes: list[Note]) -> Keys | None:
     if find_run_line(entry):
         remark("left out: it starts `cronlock run` itself. Keep this line in the crontab")
         return None
+    if entry.starts_laravel:
+        remark("it starts Laravel's scheduler. For a job for each of its events, use `import --laravel DIR`")
     if not entry.user and _starts_with_a_user(entry):
         remark("its command starts with a user's name. For /etc/crontab's format, pass --system")
     try:

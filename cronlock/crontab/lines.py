@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from cronlock.calendar.zones import find_zone
+from cronlock.errors import Invalid
+
 _VARIABLE = re.compile(r"""("[^"=]+"|'[^'=]+'|[^\s="']+)[ \t]*=(.*)""")
 _VALUE = re.compile(r"""'[^']*'|"[^"]*"|(?!["']).*""")
 _ENTRY = re.compile(
@@ -14,6 +17,9 @@ _USER_AND_COMMAND = re.compile(r"(\w[\w.@-]*\$?)(?::([\w./-]+))?[ \t]+(\S.*)")
 _NUMBER = r"(\d+|(?i:sun|mon|tue|wed|thu|fri|sat))"
 _TERM = rf"([*?L]|{_NUMBER}(-{_NUMBER})?)([/#]\d+|L)?"
 _SIXTH_FIELD = re.compile(rf"{_TERM}(,{_TERM})*(\s|$)")
+_FIRST_OF_SEVERAL_WORDS = re.compile(r"""[("'\[]?(\w[\w/+-]+)[)"'\]]?[ \t]+\S""")
+# These are not in the zone database, or are misspelled, but no program is called so.
+_MEANT_AS_A_ZONE = re.compile(r"[CEMP][SD]T|[CEW]EST|[BIJ]ST|utc|(Africa|America|Asia|Australia|Europe)/\w+")
 # Period, delay, name and command. In a crontab, a day and a month follow the two numbers.
 _ANACRON = re.compile(r"(@[a-zA-Z]+|[1-9]\d*)\s+\d+\s+\S+\s+\S")
 _DAY_OR_MONTH = re.compile(r"[\d*?~HLW(),/#-]+(\s|$)|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)\b")
@@ -40,6 +46,10 @@ class Entry(NamedTuple):
     # cronie's leading -, and FreeBSD's user:group.
     is_unlogged: bool
     group: str | None
+
+    @property
+    def starts_laravel(self) -> bool:
+        return re.search(r"""\bartisan['"]?\s+schedule:run\b""", self.text) is not None
 
 
 class Variable(NamedTuple):
@@ -139,6 +149,12 @@ def _entry(
             "it has more than five time fields, like a line with seconds or years for Quartz or supercronic. "
             "Keep minute, hour, day, month and weekday. For seconds, give the job 'every: 10 seconds'",
         )
+    if zone := _zone_at_start(text):
+        return Unreadable(
+            number,
+            f"the time zone {zone} follows its time, and cron takes that for the command or the user. "
+            f"Take it out, and put a line such as CRON_TZ=Europe/Berlin above the job",
+        )
     user = None
     group = None
     if system:
@@ -155,6 +171,23 @@ def _starts_with_a_time_field(text: str, system: bool) -> bool:
     if system and re.match(r"[a-z]+\s", text):  # A user may be called sun or mon.
         return False
     return _SIXTH_FIELD.match(text) is not None
+
+
+def _zone_at_start(text: str) -> str | None:
+    """The first word, if it is a zone's name, such as Europe/Berlin or (UTC)."""
+    found = _FIRST_OF_SEVERAL_WORDS.match(text)
+    if not found:
+        return None
+    word = found[1]
+    if _MEANT_AS_A_ZONE.fullmatch(word):
+        return word
+    if word.islower() and "/" not in word:  # A program or a user may well be called japan.
+        return None
+    try:
+        find_zone(word)
+    except Invalid:
+        return None
+    return word
 
 
 def _advice_on_anacron(line: str) -> str | None:

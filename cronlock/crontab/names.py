@@ -25,35 +25,39 @@ _LONGEST = 40
 
 def name_entries(entries: Sequence[Entry]) -> dict[int, str]:
     """A name for each line. It does not depend on the order of the lines, which servers may not share."""
-    stems = {}
-    for entry in entries:
-        command, _stdin = split_input(entry.text)
-        stems[entry.line] = _stem(command)
-    uses = Counter(stems.values())
-    names: dict[int, str] = {}
+    in_order = sorted(entries, key=lambda entry: (entry.text, entry.timing, entry.user))
+    stems = [(stem_of_command(split_input(entry.text)[0]), entry.timing) for entry in in_order]
+    return {entry.line: name for entry, name in zip(in_order, distinct_names(stems), strict=True)}
+
+
+def distinct_names(stems_and_timings: Sequence[tuple[str, str]]) -> list[str]:
+    """Jobs with the same stem are told apart by their times, and failing that by a number."""
+    uses = Counter(stem for stem, _timing in stems_and_timings)
+    names = []
     taken: Counter[str] = Counter()
-    for entry in sorted(entries, key=lambda entry: (entry.text, entry.timing, entry.user)):
-        # Lines with the same stem are told apart by their times, and failing that by a number.
-        stem = stems[entry.line]
-        wanted = stem if uses[stem] == 1 else _slug(f"{stem} {_when(entry.timing)}")
+    for stem, timing in stems_and_timings:
+        wanted = stem if uses[stem] == 1 else _slug(f"{stem} {_when(timing)}")
         name = wanted
         while taken[name]:
             taken[wanted] += 1
             name = f"{wanted}-{taken[wanted]}"
         taken[name] += 1
-        names[entry.line] = name
+        names.append(name)
     return names
 
 
-def _stem(command: str) -> str:
+def stem_of_command(command: str) -> str:
     """The name that a command gets if no other line wants it."""
     escaped = re.sub(r"[\\%]", r"\\\g<0>", command)  # `simple_commands` expects cron's escapes.
     commands = [[word.value for word in words] for words in simple_commands(escaped)]
     for words in commands:
         if _TAKES_A_COMMAND.fullmatch(" ".join([os.path.basename(words[0]), *words[1:-1]])):
-            return _stem(words[-1])
-    slug = _slug(" ".join(_words_for_name(commands)))
-    return slug[:_LONGEST].rstrip("-") or "job"
+            return stem_of_command(words[-1])
+    return stem_of_words(" ".join(_words_for_name(commands)))
+
+
+def stem_of_words(words: str) -> str:
+    return _slug(words)[:_LONGEST].rstrip("-") or "job"
 
 
 def _words_for_name(commands: list[list[str]]) -> list[str]:

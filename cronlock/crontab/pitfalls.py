@@ -33,6 +33,11 @@ def doubled_jobs(schedule: Schedule, crontab: Crontab, file: str | None = None) 
         name = _job_with_same_command(entry, names_by_command)
         if name and entry.timing != "@reboot":
             yield f"line {entry.line} of {where} is also the job {quoted(name)}, so it will run twice. {cure}"
+        elif entry.starts_laravel and any(re.search(r"\bartisan ", command) for command in names_by_command):
+            yield (
+                f"line {entry.line} of {where} starts Laravel's scheduler, so an event that is also a job "
+                f"will run twice. {cure}, unless its events are others"
+            )
 
 
 def _job_with_same_command(entry: Entry, names_by_command: dict[str, str]) -> str | None:

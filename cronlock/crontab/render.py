@@ -48,15 +48,15 @@ def render(jobs: Sequence[Keys], settings: Mapping[str, str], locks: Mapping[str
     envs = [job["env"] for job in jobs]
     shared_variables = _common(envs, list(envs[0])) if envs else {}
     sections = [
-        _settings_section(settings),
+        settings_section({"timezone": _system_zone(), **settings}),
         _defaults_section(locks, shared_keys, shared_variables),
-        _jobs_section([_without(job, shared_keys, shared_variables) for job in jobs]),
+        jobs_section([_without(job, shared_keys, shared_variables) for job in jobs]),
     ]
     return "\n".join(sections)
 
 
-def _settings_section(settings: Mapping[str, str]) -> str:
-    text = _dump({"timezone": _system_zone(), **settings})
+def settings_section(settings: Mapping[str, str]) -> str:
+    text = dump(dict(settings))
     text += "# Every server must have the same namespace, and every other project another.\n"
     if "backend" not in settings:
         text += _BACKEND_HINT
@@ -69,18 +69,18 @@ def _defaults_section(locks: Mapping[str, bool], shared_keys: Keys, shared_varia
         keys["env"] = shared_variables
     parts = [
         "# With true, each job runs on one server for each due time, and never on top of itself.\n",
-        _dump(dict(locks)),
+        dump(dict(locks)),
         "# As under cron, no job waits for another.\n",
-        _dump(keys),
+        dump(keys),
     ]
     return "defaults:\n" + textwrap.indent("".join(parts), "  ")
 
 
-def _jobs_section(jobs: Sequence[Keys]) -> str:
+def jobs_section(jobs: Sequence[Keys]) -> str:
     if not jobs:
         return "jobs: []\n"
     # One by one, to get an empty line between them. In a tuple, because `_Dumper` puts a list on one line.
-    items = [_dump((job,)) for job in jobs]
+    items = [dump((job,)) for job in jobs]
     return "jobs:\n" + textwrap.indent("\n".join(items), "  ")
 
 
@@ -113,5 +113,5 @@ def _without(job: Keys, shared: Keys, variables: Keys) -> Keys:
     return {**own, "env": env} if env else own
 
 
-def _dump(value: object) -> str:
+def dump(value: object) -> str:
     return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=sys.maxsize)

@@ -308,3 +308,11 @@ def test_it_warns_of_each_line_that_would_now_run_twice(site, crontab):
         ("2", "cat"),
         ("4", "report"),
     ]
+
+
+@pytest.mark.parametrize(("command", "lines"), [("php artisan report:send", ["1"]), ("./backup", [])])
+def test_it_warns_of_laravels_scheduler_beside_jobs_from_laravel(site, crontab, command, lines):
+    site.write(job(command=command))
+    crontab.file.write_text("* * * * * cd /srv/shop && php artisan schedule:run >> /dev/null 2>&1\n")
+    warnings = site.cronlock("install", "--json").json["warnings"]
+    assert [warning.split()[1] for warning in warnings if "Laravel's scheduler" in warning] == lines

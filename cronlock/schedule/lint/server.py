@@ -52,7 +52,8 @@ class ServerChecks:
         except Invalid as error:
             yield "env_file", str(error)
             return  # Without it, the job's PATH is unknown.
-        for problem in misplaced_variables(from_file):
+        # The same file may be the schedule's `secrets_file` too, as Laravel's .env is.
+        for problem in misplaced_variables(from_file.keys() - self._schedule.secret_names):
             yield "env_file", problem
         yield from password_in(self._schedule, job, from_file, "its own env_file")
         yield from undeclared_variables(self._schedule, job, from_file)

@@ -1,0 +1,1 @@
+"""Turning the scheduled events of a Laravel application into a schedule."""

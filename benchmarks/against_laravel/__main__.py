@@ -44,6 +44,7 @@ import click
 from benchmarks.against_laravel import (
     costs,
     crowds,
+    everything,
     idle_ticks,
     masking,
     network,
@@ -64,6 +65,7 @@ _TABLES = [
     (network.HEADERS, network.CASES),
     (rows.HEADERS, costs.CASES | masking.CASES | views.CASES | idle_ticks.CASES | waiting.CASES),
     (rows.HEADERS, traffic.CASES | crowds.CASES | requests.CASES),
+    (rows.HEADERS, everything.CASES),
 ]
 _NAMES = [name for _, cases in _TABLES for name in cases]
 

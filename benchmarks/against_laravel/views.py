@@ -52,12 +52,17 @@ def status(sides, rounds):
     yield time_row(f"Time of `status`, 1,000 jobs against 10, each with {_RUNS_OF_HISTORY} runs", found, 3)
 
 
-class _FleetPage:
+class _Page:
     """`serve` shows what it has read for a few seconds. Each request waits until that is stale."""
 
-    def __init__(self, sides, pid, port, words):
+    def __init__(self, sides, pid, port, path, words):
         self.pid, self._sides, self._port, self._words = pid, sides, port, words
+        self._path = path
         self._stale_at = 0
+
+    @property
+    def peak_mib(self):
+        return peak_mib_so_far(self.pid)
 
     def run(self):
         time.sleep(max(0, self._stale_at - time.monotonic()))
@@ -72,7 +77,7 @@ class _FleetPage:
     def _fetch(self):
         began = time.perf_counter()
         with closing(HTTPConnection(HOST, self._port)) as connection:
-            connection.request("GET", "/")
+            connection.request("GET", self._path)
             response = connection.getresponse()
             page = response.read().decode()
         self._finished = Finished(time.perf_counter() - began, page, len(page))
@@ -80,7 +85,7 @@ class _FleetPage:
 
 
 @contextmanager
-def _serving(sides, command, *words):
+def serving(sides, command, *words, path="/"):
     """The page must have these words."""
     port = sides.redis.reserve_port()
     command.prepare()
@@ -88,20 +93,20 @@ def _serving(sides, command, *words):
     with command._replace(words=words_to_run).running() as server:
         wait_until(lambda: accepts_connections(port) or server.poll() is not None, "`serve` to listen")
         require(server.poll(), None, "the status of `serve`")
-        (page := _FleetPage(sides, server.pid, port, words)).run()
+        (page := _Page(sides, server.pid, port, path, words)).run()
         yield page
 
 
 def _compare_pages(first, second, rounds):
     found = compare_warm(first, second, fewer(rounds))
-    return found._replace(peak_mib=[peak_mib_so_far(page.pid) for page in (first, second)])
+    return found._replace(peak_mib=[first.peak_mib, second.peak_mib])
 
 
 def web_page(sides, rounds):
-    def serving(count):
-        return _serving(sides, _with_history(sides, count, "serve"), f"{count:,} jobs", "succeeded")
+    def with_jobs(count):
+        return serving(sides, _with_history(sides, count, "serve"), f"{count:,} jobs", "succeeded")
 
-    with serving(100) as small, serving(1000) as large:
+    with with_jobs(100) as small, with_jobs(1000) as large:
         found = _compare_pages(large, small, rounds)
     yield time_row("Time of the web view's page, 1,000 jobs against 100", found, 5)
     yield row("Its requests to Redis", [large.requests, small.requests], "")
@@ -134,8 +139,8 @@ def outage(sides, rounds):
     late, prompt = (showing(owed, "metrics", rf"waiting_slots{{.*}} {owed}\n") for owed in fleets)
     yield time_row("The same for `metrics`", compare(late, prompt, rounds), 2, 1.2)
     with (
-        _serving(sides, view(_MONTH, "serve"), "50 jobs", f"{_MONTH * len(jobs):,} slots owed") as late,
-        _serving(sides, view(0, "serve"), "50 jobs", "succeeded") as prompt,
+        serving(sides, view(_MONTH, "serve"), "50 jobs", f"{_MONTH * len(jobs):,} slots owed") as late,
+        serving(sides, view(0, "serve"), "50 jobs", "succeeded") as prompt,
     ):
         yield time_row("The same for the web view's page", _compare_pages(late, prompt, rounds), 2, 1.2)
 

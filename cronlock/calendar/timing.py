@@ -164,7 +164,7 @@ class Timing(ABC):
 
     def _search_back(self, end: int, how_many: int) -> list[int]:
         """The last slots before `end`. Each step goes twice as far back as the one before."""
-        width = MINUTE
+        width = max(MINUTE, math.ceil(how_many * DAY / self._slots_a_day))
         found: list[int] = []
         while len(found) < how_many and end > 0:
             found = [*self.slots(max(0, end - width), end), *found]

@@ -6,6 +6,7 @@ Ticks, commands, alerts and pages all ask here, and only put the answer into wor
 import heapq
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from cronlock.backend.shapes import NEVER
@@ -143,12 +144,13 @@ class TrackedJob(NamedTuple):
 
     def count_missed(self, now: float, among: int) -> int:
         """Among that many of the latest slots."""
-        if not self.timetable:
+        starts = (first for first, _, state in self.record.states.entries if state.status in MISSED)
+        oldest = next(starts, None)
+        if not self.timetable or oldest is None:
             return 0
-        latest = self.timetable.timing.latest(now, among)
-        if not latest:
-            return 0
-        oldest = latest[0] if len(latest) == among else 0
+        slots_since = self.timetable.timing.slots(oldest, int(now) + 1)
+        if any(islice(slots_since, among, None)):
+            oldest = self.timetable.timing.latest(now, among)[0]
         missed = 0
         for first, last, state in self.record.states.between(oldest, int(now)):
             if state and state.status in MISSED:

@@ -67,7 +67,7 @@ def schedules(text):
 @pytest.mark.parametrize("text", from_every_page(schedules))
 def test_every_schedule_loads(site, text):
     site.write_text(text := moved_to(site, text))
-    for path in re.findall(r"(?:^secrets_file|^env_file|for_each: \{file): ([^\s}]+)", text, re.M):
+    for path in re.findall(r"(?:^secrets_file|^env_file|\{file): ([^\s}]+)", text, re.M):
         assert (site.folder / path).is_relative_to(site.root)
         write_file(site.folder / path, "# none")
     values = dict.fromkeys(re.findall(r"\$\{(\w+)}", text), "http://127.0.0.1:1/")

@@ -30,7 +30,7 @@ class CronList(WallClock):
         return result
 
     def has_more_slots(self, limit: int, seconds: float) -> bool:
-        return self.count(0, int(seconds)) > limit
+        return self.count(self._begins_at, self._begins_at + int(seconds)) > limit
 
     def warnings(self) -> list[str]:
         return [f"in {part._text}, {warning}" for part in self._parts for warning in part.warnings()]

@@ -1,29 +1,39 @@
-"""Dates on the calendar: the one of `once`, and those of `skip_dates`."""
+"""Dates on the calendar: the one of `once`, and those of `dates` and `skip_dates`."""
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 
-from cronlock.calendar.days import LAST, day_of_year
-from cronlock.calendar.timing import Timing, is_last_of_month, weekday
+from cronlock.calendar.days import LAST, DayOfMonth, day_of_year
+from cronlock.calendar.public_holidays import holidays_in, parse_place
+from cronlock.calendar.timing import DateRange, Timing, is_last_of_month, weekday
 from cronlock.calendar.words import MONTHS, WEEKDAYS, find_name, parse_time_of_day, tidy
 from cronlock.errors import Invalid
 from cronlock.text import quoted
 
 _DAY = r"[0-9]{1,2}(?:st|nd|rd|th|\.)?"
+# As spreadsheets and Oracle write it: 04-Jan-27.
+_SHORT_YEAR = "[0-9]{1,2}-[a-z]{3}-[0-9]{2}"
 _DATE = rf"""(?x)
     (?: (?P<weekday>(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*)\.?,?\ )?
     (?P<date> [0-9]{{4}} [-/.] [0-9]{{1,2}} [-/.] [0-9]{{1,2}}
             | [0-9]{{1,2}} (?:[-/]|\.\ ?) [0-9]{{1,2}} (?:[-/]|\.\ ?) [0-9]{{4}}
             | {_DAY} [-\ ]? (?:of\ )? [a-z]{{3,9}} \.?,? [-\ ]? [0-9]{{4}}
-            | [a-z]{{3,9}} \.?\  {_DAY} ,?\ [0-9]{{4}} )
+            | [a-z]{{3,9}} \.?\  {_DAY} ,?\ [0-9]{{4}}
+            | {_SHORT_YEAR} )
     (?![0-9])"""
 _RANGE = " ?\\.\\.\\.? ?| to | - | ?\N{EN DASH} ?"
+# A database or a spreadsheet exports a date with this time.
+_MIDNIGHT = r"(0?0:00(:00(\.0+)?)?|12:00(:00)? ?am) ?(z|utc|[+-][0-9:]{2,5})?"
+_DOTTED = r"(?<![0-9])([0-9]{1,2})\. ?([0-9]{1,2})\. ?([0-9]{4})(?![0-9])"
+_HOLIDAYS_OF = "the holidays of "
 
 # A month (January is 0) and a day of it, which may be LAST.
 _Yearly = tuple[int, int]
+# A month, and a day such as its last Monday.
+_Moving = tuple[int, DayOfMonth]
 
 
 def parse_date(text: str) -> date:
@@ -48,6 +58,8 @@ def _year_month_day(text: str) -> tuple[int, int, int]:
     numbers = [int(digits) for digits in re.findall("[0-9]+", text)]
     if len(numbers) == 2:
         day, year = numbers
+        if re.fullmatch(_SHORT_YEAR, text):
+            year += 2000
         return year, _month_named_in(text), day
     if text[:4].isdigit():
         year, month, day = numbers
@@ -91,21 +103,71 @@ def split_date(text: str) -> tuple[str, str]:
     return found[0], re.sub("^(t(?=[0-9])|,? (at )?)", "", rest)
 
 
-class Dates:
-    """Ranges of dates, both ends included. Some have a year, and some come back every year."""
+def _parse_day(text: str) -> date:
+    """A date, which may have midnight as its time."""
+    day, rest = split_date(text)
+    if re.fullmatch(_MIDNIGHT, rest):
+        return parse_date(day)
+    if re.match("[0-9]{1,2}:[0-9]{2}", rest):
+        raise Invalid(f"{quoted(text)} has a time of day, and only whole days count here. Remove the time")
+    return parse_date(text)
 
-    def __init__(self, dated: Iterable[tuple[date, date]], yearly: Iterable[tuple[_Yearly, _Yearly]]) -> None:
+
+def parse_date_range(text: str) -> DateRange:
+    """A range that may lack one of its ends. A single date is a range of one day."""
+    [settled] = with_dots_settled([text])
+    start, end = _ends_of(settled)
+    if not (start or end) or not all(has_year(each) for each in (start, end) if each):
+        raise Invalid("write it with years, like 2027-01-01..2027-06-30, 2027-01-01.. or ..2027-06-30")
+    first = _parse_day(start) if start else None
+    last = _parse_day(end) if end else None
+    if first and last and last < first:
+        raise Invalid("it ends before it starts. Put the earlier date first")
+    return DateRange(first, last)
+
+
+@lru_cache(maxsize=4096)  # Jobs that share a timing and their dates share the result too.
+def limited(timing: Timing, dates: DateRange) -> Timing:
+    """The same timing, with slots only on these days."""
+    if inherited := timing.dates:
+        first = max(filter(None, [dates.first, inherited.first]), default=None)
+        last = min(filter(None, [dates.last, inherited.last]), default=None)
+        if first and last and last < first:
+            raise Invalid(f"the job that it needs is due only {inherited.in_words()}. Give days within that")
+        dates = DateRange(first, last)
+    return timing if dates == inherited else timing.only_on(dates)
+
+
+class Dates:
+    """Dates and ranges, with both ends. Some have a year, and some come back every year."""
+
+    def __init__(
+        self,
+        dated: Iterable[tuple[date, date]],
+        yearly: Iterable[tuple[_Yearly, _Yearly]],
+        moving: Iterable[_Moving],
+        places: Iterable[str],
+    ) -> None:
         self._dated = _merged(dated)
         self._yearly = sorted(set(yearly))
+        self._moving = sorted(set(moving))
+        # Those whose public holidays count.
+        self._places = sorted(set(places))
         # In a fixed order and spelling: it is stored, and another text counts as a changed timing.
+        # `parse_dates` reads each of them.
         self.words = (
             *(_range_in_words(str(first), str(last)) for first, last in self._dated),
             *(_range_in_words(_yearly_words(first), _yearly_words(last)) for first, last in self._yearly),
+            *(f"{day} of {MONTHS[month]}" for month, day in self._moving),
+            *map(holidays_in_words, self._places),
         )
 
     def __contains__(self, day: object) -> bool:
         assert isinstance(day, date)
-        return self._has_with_its_year(day) or self.has_every_year(day)
+        return self._has_with_its_year(day) or self.has_every_year(day) or self._is_public_holiday(day)
+
+    def _is_public_holiday(self, day: date) -> bool:
+        return any(day in holidays_in(place, day.year) for place in self._places)
 
     def _has_with_its_year(self, day: date) -> bool:
         ranges_begun = bisect_right(self._dated, (day, date.max))
@@ -115,7 +177,7 @@ class Dates:
         return day <= last
 
     def has_every_year(self, day: date) -> bool:
-        """Whether the day is in one of the ranges that have no year."""
+        """Whether the day is in one of the dates and ranges that have no year."""
         month = day.month - 1
         today = (month, day.day)
         for first, last in self._yearly:
@@ -126,7 +188,7 @@ class Dates:
             runs_across_new_year = last < first
             if runs_across_new_year and (has_begun or has_not_ended):
                 return True
-        return False
+        return any(wanted == month and its_day.falls_on(day) for wanted, its_day in self._moving)
 
 
 def _merged(ranges: Iterable[tuple[date, date]]) -> list[tuple[date, date]]:
@@ -149,26 +211,100 @@ def _range_in_words(first: str, last: str) -> str:
 @lru_cache(maxsize=256)  # Jobs that share their dates can then share a timing.
 def parse_dates(texts: tuple[str, ...]) -> Dates:
     """Each text is a date or a range, with or without a year."""
-    dated = []
-    yearly = []
-    for text in texts:
-        ends = re.split(_RANGE, tidy(text), maxsplit=1)
-        start, end = ends[0], ends[-1]
-        if not start or not end or _has_year(start) != _has_year(end):
+    builder = DatesBuilder()
+    for text in with_dots_settled(texts):
+        builder.add(text)
+    return builder.build()
+
+
+class DatesBuilder:
+    """Takes one entry at a time, so that a caller can tell which one is wrong."""
+
+    def __init__(self) -> None:
+        self._dated: list[tuple[date, date]] = []
+        self._yearly: list[tuple[_Yearly, _Yearly]] = []
+        self._moving: list[_Moving] = []
+        self._places: list[str] = []
+
+    def add(self, text: str) -> None:
+        if text.startswith(_HOLIDAYS_OF):
+            self._places.append(parse_place(text.removeprefix(_HOLIDAYS_OF)))
+            return
+        start, end = _ends_of(text)
+        if not start or not end or has_year(start) != has_year(end):
             raise Invalid(f"{quoted(text)} is not a range. Write both ends alike: 2026-12-24..2027-01-02")
-        if _has_year(start):
-            first = parse_date(start)
-            last = parse_date(end)
+        if has_year(start):
+            first = _parse_day(start)
+            last = _parse_day(end)
             if last < first:
                 raise Invalid(f"{quoted(text)} ends before it starts. Put the earlier date first")
-            dated.append((first, last))
+            self._dated.append((first, last))
+            return
+        month, day = _parse_day_of_year(start)
+        if start == end and day.among in WEEKDAYS:
+            self._moving.append((month, day))
         else:
-            yearly.append((_parse_yearly(start), _parse_yearly(end)))
-    return Dates(dated, yearly)
+            self._yearly.append((_parse_yearly(start), _parse_yearly(end)))
+
+    def build(self) -> Dates:
+        return Dates(self._dated, self._yearly, self._moving, self._places)
 
 
-def _has_year(text: str) -> bool:
-    return re.search("[0-9]{4}", text) is not None
+def holidays_in_words(place: str) -> str:
+    return _HOLIDAYS_OF + place
+
+
+def _ends_of(text: str) -> tuple[str, str]:
+    """A single date is both."""
+    ends = re.split(_RANGE, tidy(text), maxsplit=1)
+    return ends[0], ends[-1]
+
+
+def has_year(text: str) -> bool:
+    return re.search(f"[0-9]{{4}}|{_SHORT_YEAR}", text, re.IGNORECASE) is not None
+
+
+def is_shaped_like_dates(text: str) -> bool:
+    """Whether it is meant as a date or a range, even if it is no valid one."""
+    start, _ = _ends_of(text)
+    if re.match(_DATE, start):
+        _, rest = split_date(start)
+        return not rest[:1].isalpha()
+    if re.match("[0-9]+[-./][0-9]", start):
+        return True
+    try:
+        day_of_year(start)
+    except Invalid:
+        return False
+    return True
+
+
+def with_dots_settled(texts: Sequence[str]) -> Sequence[str]:
+    """Beside 25.12.2027, 01.05.2027 is the first of May. Such dates get a spelling that leaves no doubt.
+
+    Slashes settle nothing: a spreadsheet in another locale swaps only those dates that it can.
+    """
+    numbers = [(int(first), int(second)) for text in texts for first, second, _ in re.findall(_DOTTED, text)]
+    has_day_first = any(first > 12 for first, _ in numbers)
+    has_month_first = any(second > 12 for _, second in numbers)
+    if has_day_first == has_month_first:
+        return texts
+
+    def settle(found: re.Match[str]) -> str:
+        first, second, year = found.groups()
+        if max(int(first), int(second)) > 12:
+            return found[0]
+        return f"{year}-{second}-{first}" if has_day_first else f"{year}-{first}-{second}"
+
+    return [re.sub(_DOTTED, settle, text) for text in texts]
+
+
+def without_inner_commas(text: str) -> str:
+    """The commas in "Monday, January 4, 2027" separate no dates."""
+    text = re.sub(r", ?([0-9]{4})(?![-/][0-9]|\.[0-9]|[0-9])", r" \1", text)
+    weekday_name = r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6}\.?"
+    named_date = rf"(?:{_DAY} (?:of )?[a-z]{{3,9}}\.?|[a-z]{{3,9}}\.? {_DAY}) [0-9]{{4}}"
+    return re.sub(rf"({weekday_name}), ?({named_date})", r"\1 \2", text, flags=re.IGNORECASE)
 
 
 @lru_cache(maxsize=4096)  # Jobs that share a timing and their dates share the result too.
@@ -183,10 +319,14 @@ def skipping(timing: Timing, dates: Dates) -> Timing:
     return timing.except_on(dates.__contains__, dates.words)
 
 
-def _parse_yearly(text: str) -> _Yearly:
+def _parse_day_of_year(text: str) -> tuple[int, DayOfMonth]:
     if not re.search("[a-z]", text):
         raise Invalid(f"{quoted(text)} is not a date. Write 2026-12-24, or december 24 for every year")
-    month, day = day_of_year(text)
+    return day_of_year(text)
+
+
+def _parse_yearly(text: str) -> _Yearly:
+    month, day = _parse_day_of_year(text)
     if day.to_weekday or day.among:
         raise Invalid(f"{quoted(text)} is not a fixed date. List the date for each year, like 2026-12-24")
     return month, day.number

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from functools import lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
 from cronlock.calendar.zones import Zone
 from cronlock.text import listed
@@ -21,9 +21,31 @@ _HORIZON_DAYS = 41 * 366
 _HORIZON = _HORIZON_DAYS * DAY
 # Python's dates end with the year 9999, and a search looks up to two horizons ahead.
 _LAST_SEARCH = (date(9900, 1, 1) - EPOCH).days * DAY
+_NO_END = 2**62
 
 # Whether a timing has slots on a day.
 DayRule = Callable[[date], bool]
+
+
+class DateRange(NamedTuple):
+    """The days of `dates`, with both ends. None is an open end."""
+
+    first: date | None
+    last: date | None
+
+    def holds(self, day: date) -> bool:
+        return (self.first or day) <= day <= (self.last or day)
+
+    def in_words(self) -> str:
+        ends = []
+        if self.first:
+            ends.append(f"from {self.first}")
+        if self.last:
+            ends.append(f"until {self.last}")
+        return " ".join(ends)
+
+    def __str__(self) -> str:
+        return f"{self.first or ''}..{self.last or ''}"
 
 
 def is_last_of_month(day: date) -> bool:
@@ -52,7 +74,11 @@ class Timing(ABC):
         self._warnings: tuple[str, ...] = ()
         # The dates on which it has no slot, in words.
         self.skipped: tuple[str, ...] = ()
-        # The timing that it was made from by skipping those.
+        # The only days on which it has slots, and the instants at which those begin and are over.
+        self.dates: DateRange | None = None
+        self._begins_at = 0
+        self._ends_at = _NO_END
+        # The timing that it was made from by skipping days, and by limiting it to `dates`.
         self.unskipped: Timing = self
 
     @property
@@ -86,11 +112,22 @@ class Timing(ABC):
         return self._text
 
     def _exceptions(self, most_dates: int | None = None) -> str:
+        limits = f", {self.dates.in_words()}" if self.dates else ""
         if not self.skipped:
-            return ""
+            return limits
         if most_dates is not None and len(self.skipped) > most_dates:
-            return ", except some dates"
-        return f", except {listed(self.skipped)}"
+            return f"{limits}, except some dates"
+        return f"{limits}, except {listed(self.skipped)}"
+
+    def only_on(self, dates: DateRange) -> Self:
+        """A copy without the slots before and after those days."""
+        result = copy(self)
+        result.dates = dates
+        if dates.first:
+            result._begins_at = _start_of(dates.first, self.zone)
+        if dates.last:
+            result._ends_at = _start_of(dates.last + timedelta(days=1), self.zone)
+        return result
 
     def except_on(self, skips: DayRule, words: tuple[str, ...]) -> Self:
         """A copy without the slots on those days."""
@@ -131,6 +168,9 @@ class Timing(ABC):
 
         A period lasts a day at most, and the zone's offset from UTC is the same throughout it.
         """
+        if self.dates:
+            start = max(start, self._begins_at)
+            end = min(end, self._ends_at)
         while start < end:
             stop = min(end, start + DAY)
             offset = _offset(self.zone, start)
@@ -146,7 +186,8 @@ class Timing(ABC):
 
     def after(self, instant: float) -> Iterator[int]:
         """All slots after `instant`, in order."""
-        for start in range(math.floor(instant) + 1, _LAST_SEARCH, _HORIZON):
+        earliest = max(math.floor(instant) + 1, self._begins_at)
+        for start in range(earliest, _LAST_SEARCH, _HORIZON):
             slots = self.slots(start, start + _HORIZON)
             first = next(slots, None)
             if first is None:
@@ -164,9 +205,10 @@ class Timing(ABC):
 
     def _search_back(self, end: int, how_many: int) -> list[int]:
         """The last slots before `end`. Each step goes twice as far back as the one before."""
+        end = min(end, self._ends_at)
         width = max(MINUTE, math.ceil(how_many * DAY / self._slots_a_day))
         found: list[int] = []
-        while len(found) < how_many and end > 0:
+        while len(found) < how_many and end > self._begins_at:
             found = [*self.slots(max(0, end - width), end), *found]
             end -= width
             width *= 2
@@ -299,6 +341,10 @@ def first_slot_after(timings: Iterable[Timing], instant: float) -> int | None:
         else:  # To search only up to the soonest so far is much quicker.
             soonest = next(timing.slots(math.floor(instant) + 1, soonest), soonest)
     return soonest
+
+
+def _start_of(day: date, zone: Zone) -> int:
+    return int(datetime(day.year, day.month, day.day, tzinfo=zone.rules).timestamp())
 
 
 def _days_between(start: int, end: int) -> range:

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from cronlock.calendar.dates import parse_date_and_time, split_date
+from cronlock.calendar.dates import has_year, parse_date_and_time, split_date
 from cronlock.calendar.words import parse_duration
 from cronlock.calendar.zones import Zone, find_zone
 from cronlock.errors import CronlockError, Invalid
@@ -59,7 +59,7 @@ def parse_moment(text: str) -> datetime:
 
 def _parse_informal_moment(text: str) -> datetime:
     """Reads a time as people write it, such as 29 MAR 2026 5PM, with or without an offset from UTC."""
-    if not re.search("[0-9]{4}", text):
+    if not has_year(text):
         raise Invalid("not a date and time. Write it like 29 Mar 2026 5pm, or in ISO 8601: 2026-03-29T17:00")
     offset = re.search(r" ?(Z|UTC|[+-][0-9]{2}:[0-9]{2})$", text)
     if not offset:

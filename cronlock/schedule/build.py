@@ -10,10 +10,11 @@ from cronlock.errors import Invalid
 from cronlock.schedule.document import MAX_JOBS, Misplaced, Node
 from cronlock.schedule.for_each import Items
 from cronlock.schedule.inherit import Values, inherit, with_implied_locks
-from cronlock.schedule.items import ItemLists, make_items
+from cronlock.schedule.items import make_items
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Context
 from cronlock.schedule.kinds import TAGS
+from cronlock.schedule.lists import Lists
 from cronlock.schedule.needs import (
     Target,
     count_links_of_items,
@@ -147,7 +148,7 @@ class _Reader:
         self._schedule = schedule
         self._names = names
         self._problems = problems
-        self._item_lists = ItemLists(schedule)
+        self._lists = Lists(schedule)
         # Jobs that spell their timing alike share it, and with it every search for a slot.
         self._timings: dict[object, Timing] = {}
 
@@ -159,7 +160,7 @@ class _Reader:
             for node in file.nodes:
                 try:
                     job = self._parse_job(position, file, node)
-                    items = self._item_lists.items_of(job, node)
+                    items = self._lists.items_of(job, node)
                     self._names.register(job, items, node)
                     written[job.name] = _Written(job, items, file, node)
                 except Misplaced as error:
@@ -184,6 +185,8 @@ class _Reader:
             job.on_request = True
         if job.environments:
             job.environment_here = self._schedule.environment
+        if job.date_files:
+            job.skip_dates = self._lists.skip_dates_of(job, node)
         self._set_timing(job, own, node)
         refuse_wrong_results(self._schedule, job, written, node)
         return job

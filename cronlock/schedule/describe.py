@@ -12,7 +12,7 @@ from cronlock.schedule.needs_key import Need
 from cronlock.schedule.params_key import Param
 from cronlock.text import count, duration, listed
 
-_NAME_AND_TIMING = {"name", "cron", "every", "at", "days", "once", "skip_dates", "timezone"}
+_NAME_AND_TIMING = {"name", "cron", "every", "at", "days", "once", "dates", "skip_dates", "timezone"}
 _ITEMS_SHOWN = 10
 # Its group is what leads up to a password, and the rest is the password.
 _PASSWORD = re.compile(

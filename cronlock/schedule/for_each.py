@@ -1,17 +1,17 @@
 """The key `for_each`: a list of items, in the schedule or in a file of its own."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cronlock.errors import Invalid
 from cronlock.schedule import kinds
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.keys import Context, Kind, Section, required
+from cronlock.schedule.list_file import cells_of, read_lines
 from cronlock.text import quoted
 
 MAX_ITEMS = 10_000
-_LARGEST_FILE = 2 << 20
 # A browser, or a job that puts the item in a path, would take . and .. for another place.
 _FORBIDDEN = "[\0-\x1f\x7f-\x9f\ud800-\udfff\u2028\u2029\ufeff]|(?:^|/)\\.\\.?(?:/|$)"
 
@@ -33,19 +33,17 @@ class ItemFile(Section):
 
 def parse_item_file(data: bytes) -> Items:
     """The items in a file. Raises `Misplaced`, with a line of that file."""
-    if len(data) > _LARGEST_FILE:
-        raise Misplaced(1, f"it is larger than {_LARGEST_FILE >> 20} MiB. Split it among several jobs")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Misplaced(line, "it is not UTF-8 text. Save it as that") from None
-    if not text.strip():
-        # That is what an export leaves behind when it fails, or while it is being written.
-        raise Misplaced(1, "it is empty. If there are no items on purpose, write the line '# none' in it")
-    without_comments = re.sub(r"(?<!\S)#[^\r\n]*", "", text)
-    lines = map(str.strip, re.split("\r\n?|\n", without_comments))
-    return _checked((item, number) for number, item in enumerate(lines, 1) if item)
+    return _checked(_items_in(data))
+
+
+def _items_in(data: bytes) -> Iterator[tuple[str, int]]:
+    for line in read_lines(data, "items"):
+        cells = cells_of(line)
+        if len(cells) > 1:
+            cure = "Write one item on each line, in double quotes if it has a comma or a semicolon"
+            raise Misplaced(line.number, f"{quoted(line.text)} has several values. {cure}")
+        if cells:
+            yield cells[0], line.number
 
 
 def _checked(found: Iterable[tuple[str, int]]) -> Items:

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from types import MappingProxyType
 from typing import Any, ClassVar
 
+from cronlock.calendar.dates import Dates
 from cronlock.calendar.timing import Timing
 from cronlock.schedule.catch_up import CATCH_UP
 from cronlock.schedule.destinations import EMAIL, OUTPUT, PING
@@ -14,7 +15,7 @@ from cronlock.schedule.keys import Context, Key, Section, key, required
 from cronlock.schedule.kinds import (
     COMMAND,
     DATE_AND_TIME,
-    DATES,
+    DATE_RANGE,
     DELAYS,
     EXPRESSIONS,
     FLAG,
@@ -38,6 +39,7 @@ from cronlock.schedule.kinds import (
 )
 from cronlock.schedule.needs_key import NEEDS, Need
 from cronlock.schedule.params_key import PARAMS, Param
+from cronlock.schedule.skip_dates import SKIP_DATES
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
@@ -85,11 +87,17 @@ class Job(Section):
         None,
         "Run a single time, such as 2027-01-15 03:00. If it is deployed after that time, it never runs.",
     )
-    skip_dates = key(
-        DATES,
+    dates = key(
+        DATE_RANGE,
         None,
-        "Days on which it has no slot, and which are no business days: 2026-12-24, december 25 or "
-        "2026-12-24..2027-01-02.",
+        "It has slots only on these days, such as 2027-01-01..2027-06-30. Both ends are included, and "
+        "either may be left out.",
+    )
+    skip_dates: Key[Dates | None] = key(
+        SKIP_DATES,
+        None,
+        "Days on which it has no slot, and which are no business days: 2026-12-24, december 25, "
+        "last monday of may, 2026-12-24..2027-01-02, {file: closed.txt} or {holidays: DE-BY}.",
     )
     timezone = key(ZONE, None, "The time zone for this job, instead of the file's.")
     jitter = key(duration(0), 0, "Start up to this much later, so that jobs do not all start at once.")
@@ -229,6 +237,8 @@ class Job(Section):
     has_own_timing: bool = True
     # Whether `catch_up` has `slots: all`.
     catch_up_all: bool = False
+    # The files that `skip_dates` names. Loading adds their dates to that attribute.
+    date_files: tuple[str, ...] = ()
     # The key `needs` as it is written. The attribute `needs` names the very jobs, with each item by itself.
     written_needs: tuple[Need, ...] = ()
     # What it needs of each of those jobs.
@@ -261,11 +271,15 @@ class Job(Section):
     @classmethod
     def parse_values(cls, node: Node, context: Context, skip: tuple[str, ...] = ()) -> dict[str, Any]:
         values = super().parse_values(node, context, skip)
-        # Each of these two keys gives two attributes. `null` must reset both, or a default would show.
+        # Each of these keys gives two attributes. `null` must reset both, or a default would show.
         if "catch_up" in values:
             catch_up = values["catch_up"]
             values["catch_up"] = catch_up.within if catch_up else None
             values["catch_up_all"] = catch_up.slots == "all" if catch_up else None
+        if "skip_dates" in values:
+            written = values["skip_dates"]
+            values["skip_dates"] = written.dates if written else None
+            values["date_files"] = written.files if written else None
         if "needs" in values:
             needs = values["needs"]
             values["written_needs"] = needs
@@ -334,6 +348,7 @@ class Job(Section):
         **dict.fromkeys(["dependson", "depends", "dependencies", "requires", "require", "wants"], "needs"),
         **dict.fromkeys(["runafter", "waitfor", "upstream", "parent", "parentjob", "prerequisites"], "needs"),
         **dict.fromkeys(["holidays", "excludedates", "except"], "skip_dates"),
+        **dict.fromkeys(["startdate", "enddate", "notbefore", "notafter", "until"], "dates"),
         **dict.fromkeys(["queue", "semaphore", "concurrency", "resourcegroup"], "pool"),
         **dict.fromkeys(["matrix", "withitems", "items", "loop"], "for_each"),
         **dict.fromkeys(["parameters", "inputs", "arguments"], "params"),

@@ -7,7 +7,8 @@ from collections.abc import Callable, Container
 from typing import TypeVar
 from urllib.parse import quote
 
-from cronlock.calendar.dates import Dates, parse_date_and_time, parse_dates
+from cronlock.calendar.dates import parse_date_and_time, parse_date_range
+from cronlock.calendar.timing import DateRange
 from cronlock.calendar.words import Window, parse_duration, parse_window
 from cronlock.calendar.zones import find_zone
 from cronlock.errors import Invalid
@@ -195,13 +196,10 @@ def _tags(node: Node, _: Context) -> tuple[str, ...]:
     return tags
 
 
-def _dates(node: Node, _: Context) -> Dates | None:
-    if not items(node):
-        return None
-    joined = ",".join(texts(node))
-    # The comma in "Jan 15, 2027" separates no dates.
-    joined = re.sub(r",([0-9]{4})(?![-/][0-9]|\.[0-9]|[0-9])", r" \1", joined)
-    return parse_dates(tuple(joined.split(",")))
+def _date_range(node: Node, _: Context) -> DateRange:
+    if node.kind != "text":
+        raise Invalid("write one range, like 2027-01-01..2027-06-30")
+    return parse_date_range(text(node))
 
 
 def _expressions(node: Node, _: Context) -> tuple[str, ...]:
@@ -273,7 +271,7 @@ RERUNS = from_text(_reruns, {"anyOf": [{"type": "boolean"}, NUMBER.schema]})
 STORED_OUTPUT = from_text(_stored_output, {"enum": [True, False, "always"]})
 DATE_AND_TIME = from_text(parse_date_and_time, {"type": "string", "examples": ["2027-01-15 03:00"]})
 EXPRESSIONS = Kind(_expressions, _SCALARS)
-DATES = Kind(_dates, _ITEMS)
+DATE_RANGE = Kind(_date_range, {"type": "string", "examples": ["2027-01-01..2027-06-30"]})
 ZONE = from_text(find_zone, {"type": "string", "examples": ["UTC", "Europe/Berlin", "local"]})
 WINDOW = Kind(_window, {"type": ["string", "array"], "examples": ["22:00-06:00"]})
 OVERLAP = from_text(parse_overlap, {"anyOf": [{"type": ["boolean", "number"]}, _DURATION]})

@@ -197,8 +197,8 @@ class Schedule:
         # Each absolute pattern of `include`, with the sorted result of `glob.glob`; and the files read.
         self.globs: dict[str, list[str]] = {}
         self.included: list[str] = []
-        # The paths of the lists of items, each once.
-        self.item_files: dict[str, None] = {}
+        # The paths of the lists of items and of dates, each once.
+        self.list_files: dict[str, None] = {}
         # The jobs without an error, in order. One with `for_each` stands for its items.
         self.written_jobs: list[Job] = []
 
@@ -226,7 +226,7 @@ class Schedule:
         import hashlib
 
         contents = []
-        for path in [self.path or "", *self.included, *self.item_files]:
+        for path in [self.path or "", *self.included, *self.list_files]:
             data = self.sources.get(path, b"")
             contents.append(data.replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf"))
         return hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]

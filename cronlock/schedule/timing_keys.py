@@ -1,8 +1,8 @@
-"""From the keys `cron`, `every`, `at`, `days`, `once` and `skip_dates` to a job's timing."""
+"""From the keys `cron`, `every`, `at`, `days`, `once`, `dates` and `skip_dates` to a job's timing."""
 
 from cronlock.calendar.cron import Cron
 from cronlock.calendar.cron_list import CronList
-from cronlock.calendar.dates import skipping
+from cronlock.calendar.dates import limited, skipping
 from cronlock.calendar.every import parse_every
 from cronlock.calendar.once import Once
 from cronlock.calendar.timing import Timing
@@ -16,7 +16,7 @@ _MOST_OWED_SLOTS = 100_000
 
 
 def parse_timing(job: Job, zone: Zone, node: Node) -> Timing:
-    """The timing that the job's keys give. It still has slots on `skip_dates`: see `fit_timing`."""
+    """The timing that the job's keys give. For `dates` and `skip_dates`, see `fit_timing`."""
     _refuse_mixed_ways(job, node)
     if job.once:
         return Once(job.once, zone)
@@ -56,7 +56,12 @@ def _parse_cron(text: str, zone: Zone, node: Node) -> Cron:
 
 
 def fit_timing(job: Job, timing: Timing, node: Node) -> Timing:
-    """The job's final timing: its own or that of the job that it needs, less its `skip_dates`."""
+    """The job's final timing: its own or that of the job that it needs, on the days that its keys leave."""
+    if job.dates:
+        try:
+            timing = limited(timing, job.dates)
+        except Invalid as error:
+            raise Misplaced(node.line_of("dates"), f"dates: {error}") from None
     if job.skip_dates:
         try:
             timing = skipping(timing, job.skip_dates)

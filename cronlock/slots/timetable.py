@@ -153,6 +153,7 @@ def _timing_keys_of(job: Job, source: Job) -> str:
         at=source.at,
         days=source.days,
         once=f"{source.once:%F %R}" if source.once else None,
+        dates=str(job.timing.dates) if job.timing.dates else None,
         skip_dates=job.timing.skipped,
         timezone=job.timing.zone.name,
         between=str(job.between) if job.between else None,

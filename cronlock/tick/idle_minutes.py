@@ -22,6 +22,7 @@ _CODE = (
     "cronlock.tick.plan",
     "cronlock.slots.",
     "cronlock.commands.run",
+    "holidays.countries.",
 )
 
 

@@ -154,7 +154,7 @@ def test_a_date_and_time_is_read_as_people_write_it(text):
         ("15 Mai 2027", "names no month"),
         ("Mon 15 Jan 2027", "is a Friday"),
         ("13/13/2027", "no such day"),
-        ("last monday of may", "not a fixed date"),
+        ("last monday of may..june 5", "not a fixed date"),
         ("12-24", "december 24 for every year"),
         ("2027-02-29", "no such day"),
         ("2027-01-02..2026-12-24", "ends before it starts"),

@@ -192,6 +192,19 @@ def test_it_keeps_nothing_of_the_runs_that_have_ended(redis_fleet, moved_clock):
     assert min(kib[late]) < max(kib[early]) * 1.15
 
 
+def test_it_follows_a_file_of_dates_from_the_moment_it_appears(site):
+    closed = site.folder / "closed.txt"
+    site.write(each_second(skip_dates={"file": "closed.txt"}), each_second("other"))
+    worker = start(site)
+    wait_for_more(site, "other", 1)
+    closed.write_text("2020-01-01..2999-01-01")
+    wait_until(lambda: "reloaded schedule.yaml: 2 jobs" in worker.err, "the reload")
+    wait_for_more(site, "other", 2)
+    assert {run.job for run in site.runs()} == {"other"}
+    closed.write_text("# none")
+    wait_for_more(site, "job", 1)
+
+
 @pytest.mark.parametrize("setting", ["backend", "namespace"])
 def test_with_another_backend_or_namespace_it_starts_nothing_more_and_ends(site, setting):
     jobs = [each_second(), each_second("long", HOLD, without_overlapping=True), job("minutely")]

@@ -74,7 +74,7 @@ def test_a_list_is_read_however_it_was_saved(jobs, data):
 @pytest.mark.parametrize(
     ("data", "said"),
     [
-        (b"a\n\n1\tacme", "tenants.txt:3: '1\\tacme' cannot be"),
+        (b"a\n\n1\tacme", "tenants.txt:3: '1\\tacme' has several values"),
         (b"a\n\x1b[2J", "tenants.txt:2: '\\x1b[2J' cannot be"),
         (b"../etc", "tenants.txt:1: '../etc' cannot be"),
         (b"a\nm\xfcller", "tenants.txt:2: it is not UTF-8"),
@@ -88,6 +88,51 @@ def test_an_odd_item_is_refused_with_its_line(jobs, data, said):
     schedule = jobs(FROM_FILE, {"name": "summary", "needs": "bill/a"})
     assert said in schedule.problem_of["bill"]
     assert "has an error" in schedule.problem_of["summary"]
+
+
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ('"a"\n\'b\'\n\u201cc\u201d\n" a "', ["a", "b", "c"]),
+        (
+            '"Acme, Inc."\n"No. #1"  # first\n"5"" disks"\n\'t Hooft',
+            ["Acme, Inc.", "No. #1", '5" disks', "'t Hooft"],
+        ),
+        ('sep=;\r\na;\r\n;\r\n;b;;\r\n,,\r\n""\r\n\t\t', ["a", "b"]),
+        ("\u200ba\nb\u00a0\n\ufeffc\u200e\nd\u00ade\u200d\n\u200b\nf\u00a0g", ["a", "b", "c", "de", "f g"]),
+        ("[::1]\n-1\na|b\n{a1}\nx\u200cy", ["[::1]", "-1", "a|b", "{a1}", "x\u200cy"]),
+    ],
+    ids=["quotes", "within-quotes", "spreadsheet", "invisible", "only-odd"],
+)
+def test_an_exported_list_gives_the_items_of_a_clean_one(jobs, text, items):
+    Path("tenants.txt").write_bytes(text.encode())
+    assert [job.item for job in jobs(FROM_FILE).jobs] == items
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (" slug \n------\n acme\n(1 row)\n", "2: this is the frame of a table"),
+        ("slug\nacme\nglobex\n(2 rows)\n", "4: this is the frame of a table"),
+        ("+------+\n| slug |\n+------+\n", "1: this is the frame of a table"),
+        ("\u250c\u2500\u2500\u2510\n", "1: this is the frame of a table"),
+        ('["acme"]', "1: this is JSON"),
+        ('[\n  "acme"\n]', "1: this is JSON"),
+        ('{"slug": "acme"}\n', "1: this is JSON"),
+        ("[]", "1: this is JSON"),
+        ("tenants:\n  - acme\n", "2: this is a list in YAML"),
+        ("a,b,c", "1: 'a,b,c' has several values"),
+        ('a\n"b";"c"', "has several values"),
+        ('"a\nb"', "1: a quote is not closed"),
+        (';;\n""\n', "1: it is empty"),
+        ("-" * 2_000_000 + "x", "makes a name"),
+        ('"a",' * 100_000, "has several values"),
+    ],
+    ids=lambda text: text[:12],
+)
+def test_a_list_in_another_format_is_named_for_what_it_is(jobs, text, said):
+    Path("tenants.txt").write_bytes(text.encode())
+    assert said in jobs(FROM_FILE).problem_of["bill"]
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: os.symlink(path, path), len])
@@ -149,7 +194,7 @@ def test_an_item_reaches_its_job_as_text_and_an_idle_tick_sees_the_list_change(s
     command = 'echo "$CRONLOCK_JOB=${CRONLOCK_ITEM-unset}" >> said'
     site.write(job("bill", command, for_each={"file": "tenants.txt"}))
     assert site.tick().outcomes == site.tick().outcomes == []
-    tenants.write_text("$(touch hacked); '*\n-x/y")
+    tenants.write_text('"$(touch hacked); \'*"\n-x/y')
     assert site.tick().outcomes == ["succeeded"] * 2
     site.write(job("plain", command))
     site.tick(env={"CRONLOCK_ITEM": "outer"})

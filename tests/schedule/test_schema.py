@@ -55,6 +55,7 @@ def test_the_example_satisfies_the_schema():
                 {"name": "c", "needs": ["b", {"job": "a", "slots": "all", "outcome": "any"}]},
             ],
         },
+        with_job(dates="2027-01-01..", skip_dates=[{"holidays": "DE-BY"}, "may 1"]),
         with_job(every=None, cron=["0 9 * * 1,2", "@daily"], skip_dates="Jan 15, 2027, 2027-02-01, may 1"),
         with_job(every="month", at=["1:00", "5pm"], days=[1, "last"], between="22:00-06:00"),
         with_job(command=["sleep", 1], when=True, env={"A": 1}, retries=2, retry_delay=0, catch_up="6h"),

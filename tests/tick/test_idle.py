@@ -62,6 +62,25 @@ def test_an_edit_is_seen_even_if_the_files_size_and_time_stay(site):
     assert site.tick().outcomes == ["succeeded"]
 
 
+def test_an_edit_of_a_file_of_dates_is_seen(site):
+    (site.folder / "closed.txt").write_text("2026-03-02")
+    site.write(job(skip_dates={"file": "closed.txt"}))
+    site.tick()
+    assert took_the_short_way(site)
+    (site.folder / "closed.txt").write_text("2026-03-03")
+    assert site.tick().outcomes == ["succeeded"]
+
+
+def test_only_a_schedule_that_names_holidays_imports_their_library(site):
+    site.write(job(skip_dates="may 1", catch_up="1h"))
+    assert "holidays" not in imports_of_a_tick(site)
+    assert "holidays" not in imported(site.cronlock("check", env={"PYTHONPROFILEIMPORTTIME": 1}).err)
+    # For India, the library warns of years that a search for slots passes through.
+    site.write(job(every="month", days="first business day", skip_dates={"holidays": "IN"}))
+    assert "holidays" in imports_of_a_tick(site)
+    assert site.tick(1).err == ""
+
+
 def test_a_schedule_that_appears_earlier_in_the_search_is_seen(site):
     site.write(job(**NEVER_NOW))
     (site.root / "home/.config/cronlock").mkdir(parents=True)

@@ -159,3 +159,16 @@ def test_another_schedule_file_in_the_namespace_does_not_take_a_job_for_removed(
     cron.tick_for_alerts(125)
     cron.assert_accounts(succeeded=[0, 60, 120])
     assert told(chat) == []
+
+
+def test_slots_outside_dates_are_neither_run_nor_missed_and_a_later_end_owes_none_of_the_past(
+    site, cron, chat
+):
+    site.write(job(every="day", at="12:00", **ALL, dates="2026-03-03..2026-03-04"))
+    for day in (0, 3, 4):
+        cron.tick(day * DAY + 1)
+    site.write(job(every="day", at="12:00", **ALL, dates="2026-03-01.."))
+    cron.tick(4 * DAY + 2)
+    cron.tick_for_alerts(5 * DAY)
+    cron.assert_accounts(succeeded=[DAY, 2 * DAY, 5 * DAY])
+    assert told(chat) == []

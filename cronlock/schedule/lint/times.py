@@ -28,6 +28,8 @@ def timing_warnings(job: Job, now: float) -> Iterator[tuple[str, str]]:
     if job.once:
         if warning := _once_warning(job, job.once, now):
             yield "once", warning
+    elif warning := _dates_warning(job, now):
+        yield "dates", warning
     elif warning := _skip_dates_warning(job, now):
         yield "skip_dates", warning
     if job.timing.next_after(now) and not any(coming_slots(job, now)):
@@ -46,6 +48,8 @@ def _once_warning(job: Job, once: datetime, now: float) -> str | None:
     if job.timing.next_after(now - MINUTE):
         return None
     slots = job.timing.latest(now)
+    if job.dates and not job.dates.holds(once.date()):
+        return f"{once:%Y-%m-%d} is not within its dates, so the job will never be due"
     if not slots:
         return f"{once:%Y-%m-%d} is one of its skip_dates, so the job will never be due"
     late = ", not even by 'catch_up'" if job.catch_up else ""
@@ -65,6 +69,14 @@ def _command_to_run(job: Job, slot: int) -> str:
     if resembles_an_option:
         return f"retry --at {iso(slot)} -- {name}"
     return f"retry {name} --at {iso(slot)}"
+
+
+def _dates_warning(job: Job, now: float) -> str | None:
+    if not job.dates or not job.has_timing or job.timing.next_after(now - MINUTE):
+        return None
+    if job.timing.latest(now):
+        return "its last slot is past, so the job is never due again. Remove it, or give a later end"
+    return "the job has no slot on these days, so it is never due"
 
 
 def _skip_dates_warning(job: Job, now: float) -> str | None:
@@ -91,7 +103,8 @@ def _rare_day_lost(timing: Timing, now: float) -> date | None:
         day = timing.zone.local(slot).date()
         if previous_day and day - previous_day < _MONTHLY:
             return None
-        if lost is None and timing.count(slot, slot + 1) == 0:
+        is_within_dates = not timing.dates or timing.dates.holds(day)
+        if lost is None and is_within_dates and timing.count(slot, slot + 1) == 0:
             lost = day
         previous_day = day
         end_of_day = datetime.combine(day, time.max, timing.zone.rules).timestamp()

@@ -93,6 +93,13 @@ def write_idle_minutes(
         file.write(_seal(arguments, body, variables, files, list(globs.values())) + body)
 
 
+def forget_idle_minutes(arguments: list[str]) -> None:
+    from contextlib import suppress
+
+    with suppress(OSError):
+        os.unlink(_path_for(arguments))
+
+
 def read_if_present(path: str) -> bytes | None:
     """The bytes of an ordinary file, or None if there is nothing at that path. Else it raises `OSError`."""
     try:

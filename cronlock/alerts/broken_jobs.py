@@ -12,20 +12,20 @@ from cronlock.calendar.timing import MINUTE
 from cronlock.machine import server_name
 from cronlock.records.incidents import AlertRecord, LatestTrouble, News
 from cronlock.tracking.memory import NO_JOB
+from cronlock.troubles.of_jobs import broken_job
 
 _SERVER_IS_GONE_AFTER = 10 * MINUTE
 
 
 class ScheduleError(NamedTuple):
-    # The job's name, or `NO_JOB` for an error that names none.
     job: str
     message: str
 
 
 def update_error_incident(record: AlertRecord, error: ScheduleError | None, situation: Situation) -> float:
-    """Opens the incident of an error in the schedule or, given None, ends that of the errors of no job.
+    """Opens the incident of an error in the schedule or, given None, ends that of `NO_JOB`.
 
-    Returns when it must next be checked.
+    Only version 0.3 opens that one. Returns when it must next be checked.
     """
     schedule = situation.schedule
     name = error.job if error else NO_JOB
@@ -33,8 +33,8 @@ def update_error_incident(record: AlertRecord, error: ScheduleError | None, situ
     alerts = [alert for alert in schedule.alerts if alert.covers(name, tags)]
     incident = Incident(record, alerts, situation.now)
     if error:
-        what = "the schedule has an error" if name == NO_JOB else "cannot start"
-        news = News("failed", what, server=server_name(), reason=error.message)
+        trouble = broken_job(name, error.message, situation.real_time)
+        news = News(trouble.event, trouble.what, server=server_name(), reason=trouble.reason)
         incident.add(news, LatestTrouble(at=situation.real_time), where=server_name())
     else:
         withdraw_own_error(record)

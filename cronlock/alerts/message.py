@@ -18,6 +18,11 @@ _PLURAL_VERBS = {
     "blocked": "are blocked",
     "late": "are late",
     "slow": "are slow",
+    "stuck": "are stuck",
+    "paused": "are still paused",
+    "hook_failed": "had trouble with a hook",
+    "schedule_error": "will never run",
+    "server_gone": "have stopped ticking",
     "recovered": "have recovered",
     PARTLY_RECOVERED: "have partly recovered",
 }
@@ -122,7 +127,8 @@ def about_many(namespace: str, news_by_job: dict[str, News], is_reminder: bool) 
     server = _shared({news.server for news in all_news})
     cause = _shared({news.reason for news in all_news})
 
-    title = f"{count(len(names), 'job')} {_PLURAL_VERBS.get(topic, topic)}"
+    noun = "server" if event == "server_gone" else "job"
+    title = f"{count(len(names), noun)} {_PLURAL_VERBS.get(topic, topic)}"
     where = f" on {server}" if server else ""
     summary = f"{title}{where}: {_first_names(names)}"
     summed_up = sum(len(news.earlier or ()) + (news.more_earlier or 0) for news in all_news)
@@ -257,6 +263,4 @@ def _next_command(job: str | None, news: News) -> str | None:
         return "cronlock test-lock"
     if not job or not news.slot:
         return "cronlock check"
-    if news.event == "slow":
-        return "cronlock status"
     return command_line("why", job, "--at", iso(news.slot))

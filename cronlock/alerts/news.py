@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 from cronlock.alerts.situation import Situation
 from cronlock.records.incidents import News
-from cronlock.schedule.job import Job
-from cronlock.schedule.settings import Schedule
 from cronlock.slots.record import Success
-from cronlock.slots.repair import repair_command, start_command
-from cronlock.slots.states import DONE, SlotStatus
-from cronlock.slots.timetable import latest_slot
+from cronlock.slots.states import DONE
 from cronlock.slots.tracked import TrackedJob
 from cronlock.slots.trouble import Trouble, TroubleEnding
 from cronlock.text import count, listed
+from cronlock.troubles.repair import repair_of
 
 _MOST_NAMED = 5
 _LONGEST_PARAMS = 100
@@ -45,7 +42,6 @@ def news_of_cases(
     """
     tracked, trouble = cases[-1]
     job = tracked.job
-    repair = _repair_of_blocker(trouble, job, situation.schedule) or _repair_of_request(trouble, job)
     other_requests = sum(case.trouble.is_of_request for case in cases[:-1])
     news = News(
         event=trouble.event,
@@ -55,7 +51,7 @@ def news_of_cases(
         reason=_reason(trouble, trouble.untold_requests + other_requests),
         exit_code=trouble.exit_code,
         output=trouble.output,
-        next_command=repair or _repair_of_slot(trouble, tracked, situation.now, has_all_items),
+        next_command=repair_of(trouble, tracked, situation.schedule, situation.now, has_all_items),
         description=job.description if job and job.description else None,
         request=_request_in_words(trouble),
     )
@@ -126,40 +122,3 @@ def _for_items(news: News, cases: Sequence[Case], items: Sequence[TrackedJob]) -
         # One item's server and output would pass for those of all.
         return news._replace(server=None, exit_code=None, output=None)
     return news
-
-
-def _repair_of_request(trouble: Trouble, job: Job | None) -> str | None:
-    """The command that asks for the same run again. One that has died may have done its work."""
-    if not job or not trouble.request_params or trouble.event == "died":
-        return None
-    return start_command(job, trouble.params or {})
-
-
-def _repair_of_blocker(trouble: Trouble, job: Job | None, schedule: Schedule) -> str | None:
-    """For a blocked slot, the command that runs the job that blocks it."""
-    cause = trouble.cause
-    if cause is None or cause.status == SlotStatus.FORGOTTEN:  # That slot may have run already.
-        return None
-    blocker = schedule.find(cause.job)
-    if blocker is None:
-        return None
-    first = latest_slot(blocker.timing, cause.slot) or cause.slot
-    if job and cause.job in job.needs and job.need_of(cause.job).slots == "all":
-        return repair_command(blocker, first, all_items=True, last=trouble.slot)
-    return repair_command(blocker, first, all_items=True)
-
-
-def _repair_of_slot(trouble: Trouble, tracked: TrackedJob, now: float, all_items: bool) -> str | None:
-    """The command that runs the trouble's own slot again, if there is one."""
-    job = tracked.job
-    if job and tracked.record.has_status(trouble.slot, {SlotStatus.SAME_PERIOD}):
-        return repair_command(job, trouble.slot, all_items=all_items)
-    if not job or not job.on_request or trouble.is_extra:
-        return None
-    if not tracked.timetable or not tracked.timetable.has(trouble.slot):
-        return None
-    # The slot itself may have succeeded, on the other servers.
-    has_failed_on_one_of_many = trouble.event == "failed" and not job.on_one_server
-    if has_failed_on_one_of_many or tracked.state_of(trouble.slot, now).can_be_repaired:
-        return repair_command(job, trouble.slot, trouble.server, all_items=all_items, params=trouble.params)
-    return None

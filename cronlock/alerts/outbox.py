@@ -37,6 +37,7 @@ from cronlock.records.incidents import (
     read_alert_records,
 )
 from cronlock.records.leases import Lease
+from cronlock.records.open_troubles import IncidentId, subject_in_words
 from cronlock.schedule.alerts import Alert, all_receivers, id_without_place
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.timetable import tick_of
@@ -230,14 +231,18 @@ class Outbox:
             return self._message_about_one(job_id, unsent)
         news_by_job = {}
         for job_id, unsent in batch.items():
-            news_by_job[self._schedule.name_of(job_id) or "the schedule"] = unsent.news
+            news_by_job[self._name_of(job_id) or subject_in_words(job_id)] = unsent.news
         is_reminder = all(unsent.is_reminder for unsent in batch.values())
         return about_many(self._schedule.namespace, news_by_job, is_reminder)
 
+    def _name_of(self, record_id: str) -> str | None:
+        """The job that an alert record is about, if any."""
+        of_fleet = IncidentId.parse(record_id)
+        return self._schedule.name_of(of_fleet.job_id if of_fleet else record_id) or None
+
     def _message_about_one(self, job_id: str, unsent: Unsent) -> Message:
         namespace = self._schedule.namespace
-        name = self._schedule.name_of(job_id) or None
-        message = about_one(namespace, name, unsent.news, unsent.is_reminder)
+        message = about_one(namespace, self._name_of(job_id), unsent.news, unsent.is_reminder)
         if self._backend.url != self._schedule.backend:
             # Only the news of the backend itself waits in another store, this server's own.
             return message._replace(key=backend_key(namespace, unsent.news))

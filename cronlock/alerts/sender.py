@@ -9,6 +9,7 @@ from functools import partial
 from urllib.parse import quote
 
 from cronlock.alerts.broken_jobs import ScheduleError, update_error_incident
+from cronlock.alerts.fleet_incidents import tell_of_fleet
 from cronlock.alerts.incident import Incident
 from cronlock.alerts.incident_rules import post_data_loss, update_job_incident
 from cronlock.alerts.message import about_one
@@ -31,6 +32,7 @@ from cronlock.slots.trouble import Trouble
 from cronlock.threads import in_thread
 from cronlock.tracking.memory import NO_JOB, ServerMemory
 from cronlock.tracking.slot_records import Change, SlotRecords
+from cronlock.troubles.listed import ListedTrouble
 
 # A round waits this long, so that the tick's own jobs start first, and jobs that end together are told of
 # together.
@@ -60,6 +62,7 @@ class AlertSender:
         # By the job's id, from when on a round may check it. Both times are monotonic.
         self._queued_jobs: dict[str, float] = {}
         self._items_gathered_at = 0.0
+        self._fleet_troubles: dict[str, ListedTrouble | None] = {}
         self._backend_error: str | None = None
         self._has_ticked = False
 
@@ -74,6 +77,12 @@ class AlertSender:
         with self._lock:
             check_from = self._end_of_gathering(job_id)
             self._queued_jobs.setdefault(job_id, check_from)
+        self._has_work.set()
+
+    def queue_fleet_troubles(self, troubles: dict[str, ListedTrouble | None]) -> None:
+        """By incident, those that are new or due for a reminder, and None for each that has ended."""
+        with self._lock:
+            self._fleet_troubles = troubles
         self._has_work.set()
 
     def report_backend_error(self, error: str) -> None:
@@ -130,6 +139,7 @@ class AlertSender:
     def _run_round(self, is_last: bool) -> None:
         with self._lock:
             job_ids = self._dequeue_jobs(everything=is_last)
+            fleet_troubles, self._fleet_troubles = self._fleet_troubles, {}
             has_ticked, self._has_ticked = self._has_ticked, False
             backend_error, self._backend_error = self._backend_error, None
 
@@ -143,6 +153,8 @@ class AlertSender:
             is_backend_down = bool(backend_error) and self._memory.saw_outage_within(0)
             if job_ids and not is_backend_down:
                 self._alert_about_jobs(sorted(job_ids), errors)
+            if fleet_troubles and not is_backend_down:
+                tell_of_fleet(self._backend, self.schedule, fleet_troubles, time.time(), self._warn)
         except CronlockError as error:
             backend_error = str(error)
         if backend_error or backend_may_be_back:
@@ -313,14 +325,10 @@ def _possible_groups(tracked_by_incident: dict[str, list[TrackedJob]]) -> set[st
 
 
 def _schedule_errors(schedule: Schedule) -> dict[str, ScheduleError]:
-    """By the job's id. The first of the errors that name no job is under `NO_JOB`."""
+    """By the job's id."""
     errors = {}
     for name, message in schedule.problem_of.items():
         errors[schedule.broken_ids.get(name, name)] = ScheduleError(name, message)
-    messages_of_jobs = set(schedule.problem_of.values())
-    others = [message for message in schedule.problems if message not in messages_of_jobs]
-    if others:
-        errors[NO_JOB] = ScheduleError(NO_JOB, others[0])
     return errors
 
 

@@ -12,7 +12,9 @@ import click
 from cronlock.calendar.dates import has_year, parse_date_and_time, split_date
 from cronlock.calendar.words import parse_duration
 from cronlock.calendar.zones import Zone, find_zone
+from cronlock.cli.terminal import complain
 from cronlock.errors import CronlockError, Invalid
+from cronlock.records.last_good_schedule import last_good_schedule
 from cronlock.schedule.kinds import parse_name
 from cronlock.schedule.load import load, without_file
 from cronlock.schedule.locate import NoSchedule, locate
@@ -166,10 +168,11 @@ verbose_option = click.option(
 )
 
 
-def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
+def with_schedule(*, required: bool = True, or_last_good: bool = False) -> Callable[[Handler], Handler]:
     """Adds -c, --backend and --namespace, and hands the command the `schedule` that they lead to.
 
-    If the command has the option --file-only, that is used up here too.
+    If the command has the option --file-only, that is used up here too. With `or_last_good`, a file that
+    cannot be read is reported, and the command gets a stand-in whose `unreadable` is set.
     """
 
     def decorate(handler: Handler) -> Handler:
@@ -191,7 +194,12 @@ def with_schedule(*, required: bool = True) -> Callable[[Handler], Handler]:
             file_only: bool = False,
             **rest: Any,
         ) -> int | None:
-            schedule = _find_schedule(config, backend, namespace, required=required, file_only=file_only)
+            try:
+                schedule = _find_schedule(config, backend, namespace, required=required, file_only=file_only)
+            except Invalid as error:
+                if not or_last_good or isinstance(error, NoSchedule):
+                    raise
+                schedule = _stand_in_for(error, config, backend, namespace)
             return handler(schedule, **rest)
 
         return load_and_handle
@@ -228,6 +236,21 @@ def _find_schedule(
         schedule = without_file(backend)
     schedule.namespace = namespace or schedule.namespace
     return schedule
+
+
+def _stand_in_for(error: Invalid, config: str | None, backend: str | None, namespace: str | None) -> Schedule:
+    """The last good schedule, or else what can be read of this one. Raises that error if there is neither."""
+    from cronlock.schedule.salvage import salvage
+
+    refuse_empty_values(config, backend)
+    path = locate(config)
+    backend = backend or os.environ.get("CRONLOCK_BACKEND")
+    schedule = last_good_schedule(path, backend) or salvage(path, backend)
+    if schedule is None:
+        raise error
+    complain(str(error))
+    schedule.namespace = namespace or schedule.namespace
+    return schedule.in_place_of_unreadable(str(error))
 
 
 def complete_job_names(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:

@@ -82,7 +82,7 @@ class _RunFilter(NamedTuple):
 )
 @options.timezone_option
 @options.json_option
-@options.with_schedule(required=False)
+@options.with_schedule(required=False, or_last_good=True)
 def command(
     schedule: Schedule,
     names: tuple[str, ...],

@@ -50,7 +50,7 @@ _RunsByJob = dict[str, list[Run]]
 @click.option(
     "-f", "--follow", is_flag=True, help="If it is running, go on showing its output until it ends."
 )
-@options.with_schedule(required=False)
+@options.with_schedule(required=False, or_last_good=True)
 def command(
     schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], at: datetime | None, follow: bool
 ) -> None:

@@ -9,6 +9,7 @@ from cronlock.cli.fleet import connect, find_jobs, source_in_words
 from cronlock.cli.terminal import complain, show_json
 from cronlock.reports.health import read_health
 from cronlock.reports.prometheus import prometheus_text
+from cronlock.reports.status import read_status
 from cronlock.schedule.settings import Schedule
 
 
@@ -17,7 +18,7 @@ from cronlock.schedule.settings import Schedule
 @options.tag_option
 @options.at_option
 @options.json_option
-@options.with_schedule(required=False)
+@options.with_schedule(required=False, or_last_good=True)
 def command(
     schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], at: datetime | None, as_json: bool
 ) -> None:
@@ -31,11 +32,12 @@ def command(
 
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
-    health = list(read_health(backend, schedule, jobs, instant))
+    status = read_status(backend, schedule, jobs, instant)
+    health = list(read_health(backend, status))
 
     if not health:
         complain(f"warning: no job is known in {source_in_words(schedule, backend)}")
     if as_json:
         show_json([of_job._asdict() for of_job in health])
     else:
-        click.echo(prometheus_text(schedule, health).encode(errors="replace"))
+        click.echo(prometheus_text(schedule, status.troubles, health).encode(errors="replace"))

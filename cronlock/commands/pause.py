@@ -49,7 +49,7 @@ _HISTORY_LAGS = 1.5
 )
 @click.option("--reason", metavar="TEXT", help="Shown by `status`, `why` and each skip.")
 @options.json_option
-@options.with_schedule(required=False)
+@options.with_schedule(required=False, or_last_good=True)
 def command(
     schedule: Schedule,
     names: tuple[str, ...],

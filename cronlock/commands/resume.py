@@ -27,7 +27,7 @@ from cronlock.text import command_line
 @options.tag_option
 @click.option("--server", type=options.NAME, help="End the pause of this server.")
 @options.json_option
-@options.with_schedule(required=False)
+@options.with_schedule(required=False, or_last_good=True)
 def command(
     schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], server: str | None, as_json: bool
 ) -> None:

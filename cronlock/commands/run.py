@@ -18,6 +18,8 @@ from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.errors import BAD_INPUT, Invalid
 from cronlock.machine import operator_name
 from cronlock.records.default_backend import note_backend_in_use
+from cronlock.records.last_good_schedule import keep_as_last_good
+from cronlock.records.late_news import take_late_news
 from cronlock.records.state_files import undelivered_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
@@ -72,7 +74,7 @@ class _Options(NamedTuple):
 @click.option("--wait", is_flag=True, help="Wait for background jobs too.")
 @options.verbose_option
 @options.json_option
-@options.with_schedule()
+@options.with_schedule(or_last_good=True)
 def command(schedule: Schedule, **given: Any) -> int:
     """Run the jobs that are due in this minute.
 
@@ -92,9 +94,19 @@ def command(schedule: Schedule, **given: Any) -> int:
       cronlock run --dry-run --at 2026-03-27T17:00
     """
     asked = _check_options(_Options(**given))
-    if not asked.dry_run and not asked.force:
-        note_backend_in_use(schedule)
+    is_real_tick = not asked.dry_run and not asked.force
+    if schedule.unreadable:
+        if is_real_tick:
+            from cronlock.tick.unreadable import tell_of_unreadable
+
+            tell_of_unreadable(schedule, Progress(verbose=False))
+        return BAD_INPUT
     progress = _start_progress(schedule, asked)
+    if is_real_tick:
+        note_backend_in_use(schedule)
+        keep_as_last_good(schedule)
+        for line in take_late_news(schedule):
+            progress.warn(None, line)
     tick = _Tick(schedule, asked, progress)
     tick.run()
     if asked.verbose and not progress.finished_runs:

@@ -31,6 +31,7 @@ from cronlock.reports.words import MOST_NAMED, params_in_words, some_of
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count, duration, relative
+from cronlock.troubles.listed import ListedTrouble
 
 _MOST_ROWS = 20
 
@@ -43,7 +44,7 @@ _Entry = JobState | Group
 @options.tag_option
 @click.option("--all", "in_full", is_flag=True, help="Give each job and item a line, and shorten no list.")
 @options.json_option
-@options.with_schedule(required=False)
+@options.with_schedule(required=False, or_last_good=True)
 def command(
     schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], in_full: bool, as_json: bool
 ) -> None:
@@ -65,6 +66,7 @@ def command(
     is_picked = bool(names or tags)
     if is_picked:
         requests = _requests_for(jobs, requests)
+        status = status._replace(troubles=_troubles_of(jobs, status.troubles))
 
     if as_json:
         show_json(status.public() | {"requests": [request.public() for request in requests]})
@@ -73,7 +75,7 @@ def command(
         status = status._replace(pools=_pools_of(jobs, status.pools))
     entries = with_items_grouped(status.jobs.values(), () if in_full else whole_groups(schedule, names, tags))
     page = _Page(is_shortened=not (in_full or is_picked))
-    _show_trouble(page, entries, now, schedule.timezone)
+    _show_trouble(page, status, entries, now, schedule.timezone)
     _show_present(page, status, requests, entries, now, schedule.timezone)
     if _has_anything_on_record(status):
         _show_untroubled(page, entries, now, schedule.timezone)
@@ -91,6 +93,12 @@ def _read_requests(backend: Backend, schedule: Schedule) -> list[Request]:
 def _requests_for(jobs: Jobs, requests: list[Request]) -> list[Request]:
     groups = {job.group for job in jobs.values() if job}
     return [request for request in requests if request.name in jobs or request.name in groups]
+
+
+def _troubles_of(jobs: Jobs, troubles: list[ListedTrouble]) -> list[ListedTrouble]:
+    """With those of the fleet, which concern every job."""
+    names = {None, *jobs, *(job.group for job in jobs.values() if job)}
+    return [trouble for trouble in troubles if trouble.job in names]
 
 
 def _pools_of(jobs: Jobs, pools: list[PoolStatus]) -> list[PoolStatus]:
@@ -131,20 +139,38 @@ class _Page:
         self._is_empty = False
 
 
-def _show_trouble(page: _Page, entries: list[_Entry], now: float, zone: Zone) -> None:
+def _show_trouble(page: _Page, status: Status, entries: list[_Entry], now: float, zone: Zone) -> None:
+    """Prints the list of troubles. A job that has failed or was missed has one line for all of that."""
+    others = status.other_troubles
+    shown = others[:_MOST_ROWS] if page.is_shortened else others
+    rows = [_trouble_row(trouble, now, zone) for trouble in shown]
+    if len(shown) < len(others):
+        rows.append([f"and {len(others) - len(shown):,} more", "", "", "see `cronlock status --all`"])
     troubled = [entry for entry in entries if entry.state in TROUBLE]
-    rows = []
     for entry in troubled:
-        rows.append(_last_run_row(entry, now, zone))
+        rows.append(_troubled_job_row(entry, now, zone))
         if isinstance(entry, Group):
             items = entry.in_trouble[:MOST_NAMED] if page.is_shortened else entry.in_trouble
-            rows += [_last_run_row(item, now, zone) for item in items]
-    page.table(["NEEDS ATTENTION", "LAST RUN", "SERVER", "RESULT"], rows, may_be_cut=False)
-    _show_repairs(page, [job for entry in troubled for job in _jobs_in(entry)])
+            rows += [_troubled_job_row(item, now, zone) for item in items]
+    page.table(["NEEDS ATTENTION", "SINCE", "SERVER", "WHAT IS WRONG"], rows, may_be_cut=False)
+
+    repairs = (repair for entry in troubled for job in _jobs_in(entry) for repair in job.repairs)
+    commands = [*(trouble.repair for trouble in others), *repair_commands(repairs)]
+    _show_repairs(page, [each for each in dict.fromkeys(commands) if each != "cronlock status"])
 
 
-def _show_repairs(page: _Page, jobs: list[JobState]) -> None:
-    commands = repair_commands(repair for job in jobs for repair in job.repairs)
+def _trouble_row(trouble: ListedTrouble, now: float, zone: Zone) -> list[str]:
+    name = trouble.job or "(the fleet)"
+    return [name, relative(trouble.since, now), trouble.server or "", in_zone(trouble.words, zone)]
+
+
+def _troubled_job_row(entry: _Entry, now: float, zone: Zone) -> list[str]:
+    name, _, server, result = _last_run_row(entry, now, zone)
+    since = min(trouble.since for job in _jobs_in(entry) for trouble in job.troubles)
+    return [name, relative(since, now), server, result]
+
+
+def _show_repairs(page: _Page, commands: list[str]) -> None:
     if not commands:
         return
     shown = commands[:_MOST_ROWS] if page.is_shortened else commands

@@ -36,7 +36,7 @@ _POLL_EVERY = 0.25
 )
 @click.option("--wait", is_flag=True, help="Return only once it has ended.")
 @options.json_option
-@options.with_schedule(required=False)
+@options.with_schedule(required=False, or_last_good=True)
 def command(
     schedule: Schedule,
     names: tuple[str, ...],

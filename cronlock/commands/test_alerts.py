@@ -8,7 +8,7 @@ from cronlock.alerts.message import Message, about_one
 from cronlock.alerts.receivers import describe, send
 from cronlock.cli import options
 from cronlock.cli.terminal import complain, say, show_json
-from cronlock.errors import FAILED, Invalid
+from cronlock.errors import BAD_INPUT, FAILED, Invalid
 from cronlock.machine import server_name
 from cronlock.records.incidents import News
 from cronlock.schedule.alerts import Alert, webhook_warning
@@ -28,7 +28,9 @@ def command(schedule: Schedule, as_json: bool) -> int:
     Example:
       cronlock test-alerts
     """
-    if not schedule.alerts:
+    for mistake in schedule.receiver_problems:
+        complain(mistake)
+    if not schedule.alerts and not schedule.receiver_problems:
         raise Invalid(f"{schedule.path} has no 'alerts'. Add one, like alerts: [{{email: ops@example.com}}]")
 
     sample = _sample(schedule)
@@ -43,6 +45,8 @@ def command(schedule: Schedule, as_json: bool) -> int:
 
     if as_json:
         show_json(results)
+    if schedule.receiver_problems:
+        return BAD_INPUT
     return 0 if all(result["arrived"] for result in results) else FAILED
 
 

@@ -42,7 +42,7 @@ from cronlock.text import command_line, iso, relative
     "--at", type=options.MOMENT, help="Explain this slot, like 2026-03-27T03:00, or a date for that day's."
 )
 @options.json_option
-@options.with_schedule(required=False)
+@options.with_schedule(required=False, or_last_good=True)
 def command(
     schedule: Schedule, names: tuple[str, ...], tags: tuple[str, ...], at: datetime | None, as_json: bool
 ) -> None:

@@ -1,4 +1,4 @@
-"""Pings and mail. Each is bounded in time, and its failure is only a warning."""
+"""Pings and mail. Each is bounded in time, and its failure does not fail the run."""
 
 from collections.abc import Callable
 from urllib.parse import SplitResult

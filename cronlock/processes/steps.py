@@ -160,7 +160,7 @@ def _output_for_history(job: Job, output: Output | None) -> str | None:
 
 
 def run_hooks(execution: Execution, run: Run, output: Output, warn: Warn) -> None:
-    """Run `on_success` or `on_failure`, and then `after`. A hook that fails is only a warning."""
+    """Run `on_success` or `on_failure`, and then `after`. `warn` gets each that fails."""
     hooks = _hooks_for(execution.job, run)
     if not hooks:
         return

@@ -23,8 +23,9 @@ def entering(
     facts: Fields,
     memory: float,
     still_wanted: Callable[[Entries], Entries] = lambda entries: entries,
+    at_first: Fields | None = None,
 ) -> Update:
-    """Returns the update that adds or refreshes one entry.
+    """Returns the update that adds or refreshes one entry. It gets those of `at_first` that it lacks.
 
     Other entries leave after `memory` seconds, when `still_wanted` omits them, or when there is no room.
     """
@@ -32,7 +33,7 @@ def entering(
     def change(old: str | None) -> str:
         now = time.time()
         entries = decode_entries(old)
-        own = entries.pop(name, {}) | facts | {"seen_at": round(now, 3)}
+        own = (at_first or {}) | entries.pop(name, {}) | facts | {"seen_at": round(now, 3)}
         # A day's grace, or a server whose clock is ahead would drop all the others.
         too_old = now - memory - _DAY
         others = [

@@ -42,7 +42,7 @@ def announcing_file(backend: Backend, path: str, jobs: Iterable[Job], found: Ent
     """
     path = os.path.abspath(path)
     locked_jobs = (job for job in jobs if job.needs_backend)
-    digests = {job.name: _digest(job) for job in islice(locked_jobs, _MOST_JOBS)}
+    digests = {job.name: command_digest(job) for job in islice(locked_jobs, _MOST_JOBS)}
 
     def change(old: str | None) -> str | None:
         known = decode_entries(old).get(path, {})
@@ -104,6 +104,6 @@ def _files_in(entries: Entries) -> dict[str, _File]:
     return read_as(dict[str, _File], entries) or {}
 
 
-def _digest(job: Job) -> str:
+def command_digest(job: Job) -> str:
     # So short that a password in the command cannot be tested against it.
     return hashlib.sha256(ascii(job.command).encode()).hexdigest()[:2]

@@ -23,6 +23,10 @@ _ONE_TICK = 60 + _GRACE
 # So many of the servers that run only `exec` count for `_LATELY`. The others count for one tick.
 _EXEC_SERVERS = 5
 _SKEW_THAT_MATTERS = 5
+# A server that has not lasted this long is taken for a container, which nobody misses.
+_SETTLED_AFTER = 86400
+_MISSED_FOR = 7 * 86400
+_MOST_OWN_JOBS = 4
 
 
 class Server(NamedTuple):
@@ -45,6 +49,17 @@ class Server(NamedTuple):
     # Whether it has ever ticked with --at, and without. Older releases say neither.
     has_tried: bool = False
     has_ticked: bool = False
+    # From its `Promise`. Since when it has given those, when its next tick is due, and a few of its own jobs.
+    first_seen: float | None = None
+    expected_at: float | None = None
+    own_jobs: list[str] | None = None
+
+    def would_be_missed(self, now: float) -> bool:
+        """Whether it is trouble if it stays away: no other server does its work."""
+        if not self.own_jobs or not self.expected_at or not self.first_seen or self.until == self.seen_at:
+            return False
+        has_settled = self.ticked_at - self.first_seen > _SETTLED_AFTER
+        return has_settled and now < self.expected_at + _MISSED_FOR
 
     @property
     def ticks_by_real_clock(self) -> bool:
@@ -59,6 +74,15 @@ class Server(NamedTuple):
             "needs_restart": self.needs_restart,
             "seen_at": iso(self.seen_at),
         }
+
+
+class Promise(NamedTuple):
+    """What a server's regular ticks say of it. A trial, a forced run and `exec` promise nothing."""
+
+    # The next slot for which it will tick.
+    expected_at: int | None
+    # The names of the jobs that it runs for itself, and not for the fleet.
+    own_jobs: list[str]
 
 
 def clock_ahead(theirs: float | None, asked_at: float) -> float | None:
@@ -78,6 +102,7 @@ def announcing_server(
     *,
     is_trial: bool = False,
     ahead: Callable[[], float | None] = lambda: None,
+    promise: Promise | None = None,
 ) -> Update:
     """Returns the update that enters this server in the list, and takes out those that have gone.
 
@@ -86,7 +111,9 @@ def announcing_server(
     """
 
     def change(old: str | None) -> str | None:
-        return _entering_server(backend, schedule, needs_restart, next_due, is_trial, ahead()).change(old)
+        return _entering_server(
+            backend, schedule, needs_restart, next_due, is_trial, ahead(), promise
+        ).change(old)
 
     return Update(backend.key("servers"), change, _MEMORY)
 
@@ -98,6 +125,7 @@ def _entering_server(
     next_due: float | None,
     is_trial: bool,
     ahead: float | None,
+    promise: Promise | None,
 ) -> Update:
     now = time.time()
     facts: Fields = {"version": __version__, "clock_ahead": ahead}
@@ -111,25 +139,38 @@ def _entering_server(
             "until": None if next_due is None else int(max(next_due, now) + _GRACE),
             "has_tried" if is_trial else "has_ticked": True,
         }
+    if promise:
+        facts |= {"expected_at": promise.expected_at, "own_jobs": promise.own_jobs[:_MOST_OWN_JOBS]}
     # A server whose clock is ahead must not drop the others.
     earliest_now = now - max(0, ahead or 0)
 
     def still_wanted(entries: Entries) -> Entries:
-        ticking = {server.name for server in still_ticking(_servers_in(entries), earliest_now)}
-        return {name: entry for name, entry in entries.items() if name in ticking}
+        servers = _servers_in(entries)
+        wanted = {server.name for server in still_ticking(servers, earliest_now)}
+        wanted.update(server.name for server in servers if server.would_be_missed(earliest_now))
+        return {name: entry for name, entry in entries.items() if name in wanted}
 
-    return entering(backend, "servers", server_name(), facts, _MEMORY, still_wanted)
+    at_first = {"first_seen": int(now)} if promise else {}
+    return entering(backend, "servers", server_name(), facts, _MEMORY, still_wanted, at_first)
+
+
+def leaving(backend: Backend) -> Update:
+    """Returns the update that takes this server's promise back, while it waits for its last jobs."""
+    return _changing_own_entry(backend, lambda own: {"expected_at": None})
 
 
 def signing_off(backend: Backend) -> Update:
     """Returns the update that says this server has stopped. It must come after the last announcement."""
+    return _changing_own_entry(backend, lambda own: {"until": own["seen_at"], "expected_at": None})
 
+
+def _changing_own_entry(backend: Backend, new_facts: Callable[[Fields], Fields]) -> Update:
     def change(old: str | None) -> str | None:
         entries = decode_entries(old)
         own = entries.get(server_name())
         if not own:
             return None
-        own["until"] = own["seen_at"]
+        own.update(new_facts(own))
         return encode(decode(old) | {"entries": entries})
 
     return Update(backend.key("servers"), change, _MEMORY)

@@ -9,10 +9,8 @@ from cronlock.backend.client import Backend
 from cronlock.records.history import RUNS, SKIPS, first_slot, mark_the_dead, read_heads
 from cronlock.records.journal import Journal
 from cronlock.records.run import FAILURES, Outcome
-from cronlock.reports.activity import Jobs
-from cronlock.reports.status import JobState, read_status
+from cronlock.reports.status import JobState, Status
 from cronlock.schedule.filters import filtered_at
-from cronlock.schedule.settings import Schedule
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import SlotStatus
 from cronlock.slots.tracked import TrackedJob
@@ -39,11 +37,10 @@ class Health(NamedTuple):
     paused: int
 
 
-def read_health(
-    backend: Backend, schedule: Schedule, jobs: Jobs, at: float | None = None
-) -> Iterator[Health]:
-    status = read_status(backend, schedule, jobs, at)
+def read_health(backend: Backend, status: Status) -> Iterator[Health]:
     snapshot = status.snapshot
+    schedule = snapshot.schedule
+    jobs = status.jobs
     copies = Counter(run.job for run in status.running)
     ids = [schedule.id_of(name) for name in jobs]
     runs_of = dict(zip(jobs, read_heads(backend, RUNS, ids), strict=True))

@@ -1,12 +1,17 @@
 """The jobs' health in Prometheus' text format."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from cronlock.reports.health import Health
+from cronlock.schedule.alerts import EVENTS
 from cronlock.schedule.settings import Schedule
 from cronlock.text import printable
+from cronlock.troubles.listed import ListedTrouble
 
+# Without the backend there are no metrics at all.
+_NEVER_LISTED = ("backend_error", "recovered")
 _HELP = {
     "last_success_timestamp_seconds": "When the last successful run ended. 0 if none is on record.",
     "success_due_timestamp_seconds": "The first slot after the last success that was not skipped on purpose.",
@@ -22,10 +27,11 @@ _HELP = {
 }
 
 
-def prometheus_text(schedule: Schedule, jobs: Sequence[Health]) -> str:
+def prometheus_text(schedule: Schedule, troubles: Sequence[ListedTrouble], jobs: Sequence[Health]) -> str:
     namespace = _label("cronlock_namespace", schedule.namespace)
     errors = "cronlock_schedule_errors"
-    lines = _header(errors, "Jobs that do not run because of an error in the schedule.")
+    lines = _troubles(troubles, namespace)
+    lines += _header(errors, "Jobs that do not run because of an error in the schedule.")
     lines.append(f"{errors}{{{namespace}}} {len(schedule.problems)}")
     for field, meaning in _HELP.items():
         metric = f"cronlock_job_{field}"
@@ -36,6 +42,17 @@ def prometheus_text(schedule: Schedule, jobs: Sequence[Health]) -> str:
                 job_name = _label("job_name", health.job)  # Prometheus gives the label `job` its own value.
                 lines.append(f"{metric}{{{namespace},{job_name}}} {value}")
     return "\n".join(lines)
+
+
+def _troubles(troubles: Sequence[ListedTrouble], namespace: str) -> list[str]:
+    """Each event has a series, also at 0, so that a rule can tell none from no metrics."""
+    metric = "cronlock_troubles"
+    counts = Counter(trouble.event for trouble in troubles)
+    lines = _header(metric, "How many things need attention, by `event`, as `status` lists them.")
+    for event in EVENTS:
+        if event not in _NEVER_LISTED:
+            lines.append(f"{metric}{{{namespace},{_label('event', event)}}} {counts[event]}")
+    return lines
 
 
 def _header(metric: str, meaning: str) -> list[str]:

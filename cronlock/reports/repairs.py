@@ -39,6 +39,19 @@ def repairs_of(tracked: TrackedJob, slot: int, now: float) -> list[Repair]:
     return [Repair(job, slot)] if current.can_be_repaired else []
 
 
+def latest_repairs(tracked: TrackedJob, lasting: list[Trouble], now: float) -> list[Repair]:
+    """Returns the repairs of the latest slot that keeps the job in trouble, and has any."""
+    slots = {trouble.slot for trouble in lasting if trouble.is_failure or trouble.is_miss}
+    if tracked.job and tracked.job.catch_up_all and (failed_ranges := tracked.failed_ranges(now)):
+        _, latest_failed = failed_ranges[-1]
+        slots.add(latest_failed)
+    slots.discard(0)  # A run whose slot is not known.
+    for slot in sorted(slots, reverse=True):
+        if repairs := repairs_of(tracked, slot, now):
+            return repairs
+    return []
+
+
 def repair_commands(repairs: Iterable[Repair], as_ranges: bool = False) -> list[str]:
     """Returns the commands for these repairs, the latest first.
 

@@ -8,31 +8,35 @@ from typing import NamedTuple
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import HOUR
 from cronlock.records.lists import read_entries
-from cronlock.records.pauses import Pause, Pauses, pause_of, read_pauses
+from cronlock.records.pauses import Pause, Pauses, pause_of
 from cronlock.records.pools import PoolState, decode_pool, pool_keys
-from cronlock.records.run import FAILURES, Outcome, Run
+from cronlock.records.run import Outcome, Run
 from cronlock.records.schedule_files import name_clashes
 from cronlock.records.servers import Server, disagreements, read_servers, still_ticking
 from cronlock.reports.activity import Jobs, read_activity
 from cronlock.reports.left_behind import pauses_left_behind
 from cronlock.reports.names import named_pause
 from cronlock.reports.owed import OwedRow, owed_slots
-from cronlock.reports.repairs import Repair, lasting_failures, repairs_of
+from cronlock.reports.repairs import Repair, latest_repairs
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.servers import only_servers_paused
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import ON_PURPOSE
-from cronlock.slots.timetable import latest_slot
-from cronlock.slots.tracked import CurrentState, TrackedJob
-from cronlock.slots.trouble import Trouble, end_of
+from cronlock.slots.tracked import TrackedJob
+from cronlock.slots.trouble import Trouble
 from cronlock.text import iso, relative
 from cronlock.tracking.refresh import preview
 from cronlock.tracking.slot_records import SlotRecords
+from cronlock.troubles.listed import ListedTrouble
+from cronlock.troubles.of_fleet import decode_fleet, fleet_keys, fleet_troubles
+from cronlock.troubles.of_jobs import job_troubles, lasting_troubles, latest_ended_slot
 
 # The most urgent first.
 STATES = ["broken", "failing", "missed", "running", "paused", "owed", "disabled", "fine", "new"]
 TROUBLE = ["broken", "failing", "missed"]
+# The events that those states stand for.
+_IN_A_STATE = ("failed", "died", "missed", "blocked")
 # How many of a job's owed slots are listed. The more jobs there are, the fewer.
 MOST_OF_A_JOB = 100
 FEWEST_OF_A_JOB = 3
@@ -49,13 +53,13 @@ class JobState(NamedTuple):
     state: str
     # The latest run that has ended.
     last: Run | None
-    # The failures that keep it failing.
+    # Its entries in the list of what needs attention, and the failures among them.
+    troubles: list[ListedTrouble]
     failures: list[Trouble]
-    is_failing: bool
-    # Its latest slot that has ended, if that was missed, and why.
+    # The latest slot that was missed, if no success has followed, and why.
     missed: int | None
     missed_because: str | None
-    # Whether that slot was held back on purpose.
+    # Whether its latest slot that has ended was held back on purpose.
     was_skipped: bool
     pause: Pause | None
     # In words, if every server that could run it is paused.
@@ -65,6 +69,10 @@ class JobState(NamedTuple):
     owed_count: int
     # The latest slot that keeps it in trouble, on each server where it does.
     repairs: list[Repair]
+
+    @property
+    def is_failing(self) -> bool:
+        return bool(self.failures)
 
     def public(self) -> dict[str, object]:
         last = self.last.public() if self.last else None
@@ -91,6 +99,8 @@ class PoolStatus(NamedTuple):
 class Status(NamedTuple):
     """How the fleet stands."""
 
+    # What needs attention: the fleet's troubles, and then those of these jobs.
+    troubles: list[ListedTrouble]
     # By name, in the schedule's order.
     jobs: dict[str, JobState]
     running: list[Run]
@@ -105,8 +115,15 @@ class Status(NamedTuple):
     def owed(self) -> list[OwedRow]:
         return [slot for job in self.jobs.values() for slot in job.owed]
 
+    @property
+    def other_troubles(self) -> list[ListedTrouble]:
+        """Those that the line of a job in one of the states of `TROUBLE` does not tell of."""
+        troubled = {name for name, job in self.jobs.items() if job.state in TROUBLE}
+        return [each for each in self.troubles if each.job not in troubled or each.event not in _IN_A_STATE]
+
     def public(self) -> dict[str, object]:
         return {
+            "troubles": [trouble.public() for trouble in self.troubles],
             "running": [run.public() for run in self.running],
             "owed": [slot.public() for slot in self.owed],
             "pools": [pool.public() for pool in self.pools],
@@ -139,8 +156,8 @@ def read_status(
     snapshot = load_snapshot(backend, schedule, jobs, at, for_history=False)
     running, last_runs = read_activity(backend, schedule, jobs)
     _add_unrecorded_deaths(last_runs, snapshot)
-    # A snapshot of no jobs has not read them.
-    pauses = snapshot.pauses if jobs else read_pauses(backend)
+    fleet = decode_fleet(schedule, backend.read(*fleet_keys(backend)), snapshot.real_time)
+    pauses = fleet.pauses
 
     if not most_owed:
         most_owed = max(FEWEST_OF_A_JOB, MOST_OF_A_JOB // max(1, len(jobs)))
@@ -152,7 +169,9 @@ def read_status(
 
     warnings = _read_warnings(backend, snapshot, pauses)
     named_pauses = [named_pause(schedule, pause) for pause in pauses.values()]
+    of_jobs = [trouble for state in states.values() for trouble in state.troubles]
     return Status(
+        troubles=[*(each.trouble for each in fleet_troubles(fleet)), *of_jobs],
         jobs=states,
         running=running,
         pools=_read_pools(backend, snapshot, running),
@@ -176,31 +195,26 @@ def _add_unrecorded_deaths(last_runs: dict[str, Run], snapshot: Snapshot) -> Non
 # One job
 
 
-class _EndedSlot(NamedTuple):
-    slot: int
-    current: CurrentState
-
-
 def _state_of(
     tracked: TrackedJob, snapshot: Snapshot, last: Run | None, is_running: bool, most_owed: int
 ) -> JobState:
     """Gathers the facts about a job, and then draws its state and its repairs from them."""
     job = tracked.job
     now = snapshot.now
-    failures = lasting_failures(tracked)
-    ended = _latest_ended_slot(tracked, now)
-    missed = ended if ended and ended.current.is_missed else None
+    lasting = lasting_troubles(tracked, last, snapshot)
+    miss = max((each for each in lasting if each.is_miss), key=lambda each: each.slot, default=None)
+    ended = latest_ended_slot(tracked, now)
     owed = list(islice(owed_slots(tracked, snapshot), most_owed))
     facts = JobState(
         name=tracked.name,
         job=job,
         state="",
         last=last,
-        failures=failures,
-        is_failing=bool(failures) or _failed_unknown_to_record(last, tracked),
-        missed=missed.slot if missed else None,
-        missed_because=missed.current.state.reason if missed else None,
-        was_skipped=ended is not None and ended.current.status in ON_PURPOSE,
+        troubles=job_troubles(tracked, lasting, snapshot),
+        failures=[trouble for trouble in lasting if trouble.is_failure],
+        missed=miss.slot if miss else None,
+        missed_because=miss.reason if miss else None,
+        was_skipped=ended is not None and tracked.state_of(ended, now).status in ON_PURPOSE,
         pause=pause_of(snapshot.pauses, job or tracked.id),
         servers_paused=only_servers_paused(job, snapshot) if job else None,
         owed=owed,
@@ -208,18 +222,8 @@ def _state_of(
         repairs=[],
     )
     state = _state_in_a_word(facts, is_running, snapshot.schedule)
-    repairs = _latest_repairs(facts, tracked, now) if state in TROUBLE else []
+    repairs = latest_repairs(tracked, lasting, now) if state in TROUBLE else []
     return facts._replace(state=state, repairs=repairs)
-
-
-def _failed_unknown_to_record(last: Run | None, tracked: TrackedJob) -> bool:
-    """The slot record says whether a job is failing. It knows nothing of `exec`, or from before its time."""
-    if last is None or last.outcome not in FAILURES:
-        return False
-    if last.trigger == "start":
-        return False  # Its trouble can end without a success.
-    success = tracked.record.last_success
-    return success is None or success.at < end_of(last)
 
 
 def _state_in_a_word(facts: JobState, is_running: bool, schedule: Schedule) -> str:
@@ -230,51 +234,15 @@ def _state_in_a_word(facts: JobState, is_running: bool, schedule: Schedule) -> s
         return "running" if is_running else "disabled"
     if facts.is_failing:
         return "failing"
-    if facts.missed and not facts.pause:
-        return "missed"
     if is_running:
         return "running"
     if facts.pause:
         return "paused"
+    if facts.missed:
+        return "missed"
     if facts.owed:
         return "owed"
     return "fine" if facts.last else "new"
-
-
-def _latest_ended_slot(tracked: TrackedJob, now: float) -> _EndedSlot | None:
-    """None if there is none, or if it no longer matters because the job has run since."""
-    record = tracked.record
-    if not tracked.timetable or not record.timing:
-        return None
-    slot = latest_slot(tracked.timetable.timing, min(now, record.owed_from - 1))
-    if not slot or record.open_runs:
-        return None
-    if record.last_success and record.last_success.slot > slot:
-        return None
-    return _EndedSlot(slot, tracked.state_of(slot, now))
-
-
-def _latest_repairs(facts: JobState, tracked: TrackedJob, now: float) -> list[Repair]:
-    """The repairs of the latest slot that keeps the job in trouble, and has any."""
-    for slot in sorted(_slots_in_trouble(facts, tracked, now), reverse=True):
-        if repairs := repairs_of(tracked, slot, now):
-            return repairs
-    return []
-
-
-def _slots_in_trouble(facts: JobState, tracked: TrackedJob, now: float) -> set[int]:
-    slots = {failure.slot for failure in facts.failures}
-    if facts.missed:
-        slots.add(facts.missed)
-    if facts.last and facts.is_failing:
-        slots.add(facts.last.slot)
-    if facts.job and facts.job.catch_up_all:
-        failed_ranges = tracked.failed_ranges(now)
-        if failed_ranges:
-            _, latest_failed = failed_ranges[-1]
-            slots.add(latest_failed)
-    slots.discard(0)  # A run whose slot is not known.
-    return slots
 
 
 # The fleet

@@ -10,7 +10,7 @@ from cronlock.text import listed, quoted
 # Writes a time for the reader.
 Spelling = Callable[[float], str]
 MOST_NAMED = 10
-_UTC_TIME = re.compile(r"(?<=until )2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
+_UTC_TIME = re.compile(r"(?<=until |since )2\d{3}-\d\d-\d\dT\d\d:\d\d:\d\dZ")
 
 
 def some_of(words: Iterable[str], last_joint: str = "and", most: int = MOST_NAMED) -> str:
@@ -22,7 +22,7 @@ def some_of(words: Iterable[str], last_joint: str = "and", most: int = MOST_NAME
 
 
 def respelled(reason: str, spell: Spelling) -> str:
-    """Returns the reason with a pause's end in the reader's time. The stored UTC would mislead."""
+    """Returns the reason with its beginning or end in the reader's time. The stored UTC would mislead."""
 
     def respell(found: re.Match[str]) -> str:
         try:

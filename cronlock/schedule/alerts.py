@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from copy import copy
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from cronlock.errors import Invalid
 from cronlock.schedule import kinds
@@ -195,17 +195,30 @@ def _alert(node: Node, context: Context) -> Alert:
     return alert
 
 
-def _alerts(node: Node, context: Context) -> list[Alert]:
+class Receivers(NamedTuple):
+    """The entries under `alerts`. A mistake in one disables only that one."""
+
+    working: list[Alert]
+    mistakes: list[Misplaced]
+
+
+def _alerts(node: Node, context: Context) -> Receivers:
     if node.kind != "list" and not node.is_blank:
         raise Invalid("expected a list. Start each alert with a dash, like '- webhook: ...'")
-    alerts = [_alert(child, context) for child in node.children]
+    alerts = []
+    mistakes = []
+    for child in node.children:
+        try:
+            alerts.append(_alert(child, context))
+        except Misplaced as mistake:
+            mistakes.append(mistake)
     # Removing a receiver may shift the numbers, but only among those that get the same alerts.
     numbers: Counter[str] = Counter()
     for alert in alerts:
         name = _id_without_number(alert)
         numbers[name] += 1
         alert.id = f"{name}-{numbers[name]}"
-    return alerts
+    return Receivers(alerts, mistakes)
 
 
 _ALERT = {**Alert.schema(), "oneOf": [{"required": [name]} for name in _RECEIVERS]}

@@ -322,6 +322,11 @@ class Job(Section):
     def needs_backend(self) -> bool:
         return bool(self.on_one_server or self.without_overlapping or self.can_be_owed)
 
+    @property
+    def has_hooks_or_notices(self) -> bool:
+        """Whether something can go wrong around a run that does not fail the run."""
+        return bool(self.has_later_hooks or self.ping or self.email)
+
     def is_for_host(self, server: str) -> bool:
         return matches_host(server, self.hosts)
 

@@ -1,4 +1,4 @@
-"""Read a schedule file. A bad job is left out and reported; a bad setting stops everything."""
+"""Read a schedule file. A bad job or receiver is left out and reported; a bad setting stops everything."""
 
 import gc
 import os
@@ -12,6 +12,14 @@ from cronlock.schedule.include import read_included
 from cronlock.schedule.keys import Context
 from cronlock.schedule.settings import Schedule, Settings, check_backend, refuse_other_shapes
 from cronlock.text import quoted
+
+
+class Unreadable(Invalid):
+    """The main file has a mistake at this line, which stops everything."""
+
+    def __init__(self, message: str, line: int) -> None:
+        super().__init__(message)
+        self.line = line
 
 
 def load(path: str, backend: str | None = None, file_only: bool = False) -> Schedule:
@@ -32,7 +40,7 @@ def parse_schedule(path: str, data: bytes, backend: str | None = None, file_only
         document = parse_document(data, usage)
         schedule, main = _read_settings(path, data, document, backend, file_only)
     except Misplaced as error:
-        raise Invalid(f"{path}:{error.line}: {error}") from None
+        raise Unreadable(f"{path}:{error.line}: {error}", error.line) from None
     files = [main]
     if schedule.include:
         files += read_included(schedule, main, usage)
@@ -95,6 +103,11 @@ def _read_settings(
     settings = Settings.complete(values, document.line)
 
     schedule = Schedule(path, settings, backend)
+    if settings.alerts:
+        schedule.receiver_problems = [
+            f"{path}:{each.line}: alerts: {each}" for each in settings.alerts.mistakes
+        ]
+        schedule.problems += schedule.receiver_problems
     schedule.file_only = file_only
     if file_only or backend:
         schedule.backend_in_file = _as_written(document, "backend") or schedule.backend_in_file

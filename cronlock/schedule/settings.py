@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import KeysView, Sequence
+from copy import copy
 from functools import cached_property
 from urllib.parse import quote
 
@@ -19,6 +20,7 @@ from cronlock.schedule.selection import matching_names
 from cronlock.schedule.timing_keys import parse_timing
 from cronlock.stores import store_module
 
+_LONGEST_ERROR = 300
 # In place of a URL, it names this machine's default backend.
 LOCAL = "local"
 NAME_A_BACKEND = (
@@ -117,7 +119,9 @@ class Settings(Section):
         "smtp:// with a login for another machine; otherwise it uses STARTTLS if it can. ?verify=false takes "
         "any certificate, and lets smtp:// log in without TLS. Without this key, mail goes to sendmail.",
     )
-    alerts = key(ALERTS, None, "Who is told when a job fails, dies, is slow or misses its time.")
+    alerts = key(
+        ALERTS, None, "Who is told when something needs attention. Without it, ticks print on stderr."
+    )
 
 
 class Included(Section):
@@ -170,7 +174,7 @@ class Schedule:
         self.head_start = settings.head_start
         self.backend_timeout = settings.backend_timeout
         self.pools = settings.pools or {}
-        self.alerts = settings.alerts or []
+        self.alerts = settings.alerts.working if settings.alerts else []
         self.smtp = settings.smtp
         self.include = settings.include
         self.env_file = settings.env_file
@@ -180,8 +184,11 @@ class Schedule:
         self.file_only = False
         # CRONLOCK_ENV, if it is set.
         self.environment: str | None = None
-        # One message for each job that was left out.
+        # Why the file cannot be read as it stands. This schedule is then what is left to go by.
+        self.unreadable: str | None = None
+        # One message for each job, included file and receiver that was left out.
         self.problems: list[str] = []
+        self.receiver_problems: list[str] = []
         self.broken_names: set[str] = set()
         # By those names. A broken job with `for_each` stands for all the ids that start with ID/.
         self.problem_of: dict[str, str] = {}
@@ -219,6 +226,22 @@ class Schedule:
     @property
     def takes_requests(self) -> bool:
         return any(job.on_request for job in self.written_jobs)
+
+    @property
+    def error(self) -> str | None:
+        """The first error that is not one job's, cut to a length that can be stored."""
+        of_jobs = set(self.problem_of.values())
+        others = (message for message in self.problems if message not in of_jobs)
+        error = self.unreadable or next(others, None)
+        return error[:_LONGEST_ERROR] if error else None
+
+    def in_place_of_unreadable(self, error: str) -> "Schedule":
+        """This schedule, as a stand-in for a file that has that error."""
+        if error == self.unreadable:
+            return self
+        stand_in = copy(self)
+        stand_in.unreadable = error
+        return stand_in
 
     @cached_property
     def digest(self) -> str:

@@ -6,10 +6,21 @@ A write is sent again after a lost reply, so an event that is applied twice must
 from collections.abc import Iterable
 
 from cronlock.calendar.slot_map import SlotRange
-from cronlock.slots.events import AnyEvent, Began, Ended, GivenUp, HeldBack, MarkedDone, NotBegun, WentSilent
+from cronlock.slots.events import (
+    AnyEvent,
+    Began,
+    Ended,
+    GivenUp,
+    HeldBack,
+    HooksEnded,
+    MarkedDone,
+    NotBegun,
+    WentSilent,
+)
 from cronlock.slots.record import OpenRun, SlotRecord, Success
 from cronlock.slots.states import DONE, OPEN, RAN, USED_UP, SlotState, SlotStatus
-from cronlock.slots.trouble_rules import add_trouble, note_success, withdraw_death
+from cronlock.slots.trouble import TroubleEnding
+from cronlock.slots.trouble_rules import add_trouble, end_trouble, note_success, withdraw_death
 
 _MOST_OPEN_RUNS = 400
 
@@ -36,6 +47,8 @@ def apply_in_place(record: SlotRecord, event: AnyEvent) -> None:
             _held_back(record, event)
         case GivenUp():
             _given_up(record, event)
+        case HooksEnded():
+            _hooks_ended(record, event)
         case MarkedDone():
             _marked_done(record, event)
 
@@ -79,6 +92,7 @@ def _ended(record: SlotRecord, event: Ended) -> None:
     counts_for_slot = event.counts_for_slot and (run is None or run.counts_for_slot)
     if counts_for_slot:
         _end_slot(record, event, run)
+    _end_being_stuck(record, event)
     if event.trouble and event.status != SlotStatus.DIED:
         withdraw_death(record, event.run_id)
     if event.trouble:
@@ -89,6 +103,17 @@ def _ended(record: SlotRecord, event: Ended) -> None:
         note_success(
             record, success, event.params, leaves_dependants_blocked=event.is_needed and not counts_for_slot
         )
+
+
+def _end_being_stuck(record: SlotRecord, event: Ended) -> None:
+    """If the run has failed, that takes the trouble's place, and nobody is told that it has recovered."""
+    for trouble in record.lasting_troubles:
+        if (trouble.event, trouble.run_id) != ("stuck", event.run_id):
+            continue
+        if event.trouble:
+            record.troubles.remove(trouble)
+        else:
+            end_trouble(record, trouble, TroubleEnding.RECOVERED)
 
 
 def _end_slot(record: SlotRecord, event: Ended, run: OpenRun | None) -> None:
@@ -218,6 +243,17 @@ def _note_that_server_ticks(record: SlotRecord, server: str, slot: int) -> None:
     for place, trouble in enumerate(record.troubles):
         if trouble.only_there and trouble.server == server:
             record.troubles[place] = trouble._replace(ticked_for=max(slot, trouble.ticked_for))
+
+
+def _hooks_ended(record: SlotRecord, event: HooksEnded) -> None:
+    if event.trouble:
+        add_trouble(record, event.trouble)
+        return
+    _, slot = event.slot_range
+    for trouble in record.lasting_troubles:
+        is_same_place = not trouble.only_there or trouble.server == event.server
+        if trouble.event == "hook_failed" and is_same_place and trouble.slot <= slot:
+            end_trouble(record, trouble, TroubleEnding.RECOVERED)
 
 
 def _marked_done(record: SlotRecord, event: MarkedDone) -> None:

@@ -14,7 +14,7 @@ from cronlock.schedule.params import with_defaults
 from cronlock.slots.candidates import Candidate, RecordedSlot, Retry
 from cronlock.slots.states import SlotState, SlotStatus
 from cronlock.slots.timetable import is_ahead, range_of
-from cronlock.slots.trouble import Trouble, blocked, end_of, failure_of
+from cronlock.slots.trouble import Trouble, blocked, end_of, failure_of, failure_of_hooks
 
 
 @stored_as(job_id="job", slot_range="stretch")
@@ -93,6 +93,18 @@ class GivenUp(NamedTuple):
     trigger: str = "retry"
 
 
+@stored_as(job_id="job", slot_range="stretch")
+class HooksEnded(NamedTuple):
+    """A run's hooks, pings and mail are over. Without a `trouble`, all have worked."""
+
+    job_id: str
+    slot_range: SlotRange
+    run_id: str
+    trouble: Trouble | None = None
+    server: str = "an unknown server"
+    trigger: str = "schedule"
+
+
 class WentSilent(NamedTuple):
     """The run's heartbeat has ended. It counts as dead, until its own result says otherwise."""
 
@@ -109,7 +121,7 @@ class MarkedDone(NamedTuple):
 
 
 # The events of a runner. They can wait in the state folder, if the backend is down.
-Event = Began | Ended | NotBegun | HeldBack | GivenUp
+Event = Began | Ended | NotBegun | HeldBack | GivenUp | HooksEnded
 AnyEvent = Event | WentSilent | MarkedDone
 
 
@@ -148,6 +160,12 @@ def ended(candidate: Candidate, run: Run) -> Ended:
 
 def not_begun(candidate: Candidate, run: Run) -> NotBegun:
     return NotBegun(candidate.job.id, range_of(candidate.job.timing, run.slot), run.run_id, run.trigger)
+
+
+def hooks_ended(job: Job, run: Run, failures: list[str], at: float) -> HooksEnded:
+    """`failures` says in words what has gone wrong."""
+    event = HooksEnded(job.id, range_of(job.timing, run.slot), run.run_id, None, run.server, run.trigger)
+    return event._replace(trouble=failure_of_hooks(run, job, failures, at)) if failures else event
 
 
 def held_back(

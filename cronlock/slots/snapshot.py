@@ -97,6 +97,15 @@ class FormerJob(NamedTuple):
     begun: Sequence[Holder] = ()
 
 
+class LongRunEvidence(NamedTuple):
+    """For the jobs that have a run which may be stuck. Both go by the job's id."""
+
+    # In seconds, of its recent runs. It is 0 if none has succeeded.
+    longest_success: Mapping[str, float] = _EMPTY
+    # The jobs that are behind those in the file, as their records are stored.
+    behind: Mapping[str, TrackedJob] = _EMPTY
+
+
 class Snapshot(NamedTuple):
     """Jobs go by their ids in it."""
 
@@ -127,6 +136,7 @@ class Snapshot(NamedTuple):
     # The jobs whose records may be out of date, each after those that it needs, and what to go by.
     to_reconcile: Sequence[str] = ()
     evidence: Evidence = Evidence()
+    long_runs: LongRunEvidence = LongRunEvidence()
     # True for a view that shows no history. Of many slots that end alike, only the last then get a line.
     is_summary: bool = False
     # The lines for history that `reconcile` has found: runs that died, and slots that were missed.

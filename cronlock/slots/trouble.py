@@ -63,6 +63,8 @@ class Trouble(NamedTuple):
     ending: str | None = None
     # Those of its run, for the command that repairs it.
     params: dict[str, str] | None = None
+    # If it has taken the place of others of its kind, when the first of that row began.
+    since: float = 0
 
     @property
     def kind(self) -> Hashable:
@@ -89,15 +91,34 @@ class Trouble(NamedTuple):
     def is_failure(self) -> bool:
         return self.event in ("failed", "died")
 
+    @property
+    def is_miss(self) -> bool:
+        return self.event in ("missed", "blocked")
+
+    @property
+    def began_at(self) -> float:
+        return self.since or self.at or self.slot
+
 
 def failure_of(run: Run, job: Job) -> Trouble | None:
     """None if the run has not failed."""
     if run.outcome not in FAILURES:
         return None
+    failure = failure_in_history(run)
+    if run.outcome == Outcome.DIED:
+        return failure
+    # A job that fails on one server and works on another must not recover every minute.
+    may_work_elsewhere = not job.on_one_server or not run.pid
+    only_there = may_work_elsewhere and not run.is_extra
+    return failure._replace(only_there=only_there, alert_after=job.alert_after)
+
+
+def failure_in_history(run: Run) -> Trouble:
+    """Of a run that has failed, as far as that can be told without its job."""
     without_reason = run.copy()
     without_reason.reason = None
-    failure = Trouble(
-        "died",
+    return Trouble(
+        "died" if run.outcome == Outcome.DIED else "failed",
         run.slot,
         what=without_reason.in_words(),
         reason=run.reason[:_LONGEST_REASON] if run.reason else run.reason,
@@ -109,12 +130,21 @@ def failure_of(run: Run, job: Job) -> Trouble | None:
         ticked_for=run.slot,
         params=run.params,
     )
-    if run.outcome == Outcome.DIED:
-        return failure
-    # A job that fails on one server and works on another must not recover every minute.
-    may_work_elsewhere = not job.on_one_server or not run.pid
-    only_there = may_work_elsewhere and not run.is_extra
-    return failure._replace(event="failed", only_there=only_there, alert_after=job.alert_after)
+
+
+def failure_of_hooks(run: Run, job: Job, failures: list[str], at: float) -> Trouble:
+    return Trouble(
+        "hook_failed",
+        run.slot,
+        "had trouble with a hook",
+        "; ".join(failures)[:_LONGEST_REASON],
+        run.server,
+        at=at,
+        only_there=not job.on_one_server and not run.is_extra,
+        run_id=run.run_id,
+        alert_after=job.alert_after,
+        ticked_for=run.slot,
+    )
 
 
 def death_of(run: Run) -> Trouble:

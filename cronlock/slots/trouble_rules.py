@@ -9,6 +9,8 @@ from cronlock.slots.states import WENT_WRONG
 from cronlock.slots.timetable import is_ahead
 from cronlock.slots.trouble import Trouble, TroubleEnding
 
+# A success says nothing about another copy that hangs, or about the hooks that follow it.
+_ENDED_BY_OWN_EVENT = ("stuck", "hook_failed")
 _MOST_TROUBLES = 24
 _MOST_REQUESTS = 100
 _REQUESTS_WITH_OUTPUT = 5
@@ -22,6 +24,8 @@ def add_trouble(record: SlotRecord, new: Trouble) -> None:
         return
     if old:
         new = _merged(record, old, new)
+    if old and not old.ending:
+        new = new._replace(since=old.began_at)
     new = _counted(record, old, new)
     if _is_from_before(new, record.last_success):
         new = _after_success(record, new)
@@ -86,7 +90,7 @@ def _counted(record: SlotRecord, old: Trouble | None, new: Trouble) -> Trouble:
 
 def _is_from_before(trouble: Trouble, success: Success | None) -> bool:
     """Whether the news of it comes after the news of a success that has followed it."""
-    if success is None or trouble.only_there or trouble.is_extra:
+    if success is None or trouble.only_there or trouble.is_extra or trouble.event in _ENDED_BY_OWN_EVENT:
         return False
     return success.slot > trouble.slot and success.at >= trouble.at
 
@@ -135,6 +139,8 @@ def _asks_for_other_work(trouble: Trouble, params: Mapping[str, str]) -> bool:
 
 
 def _makes_good(success: Success, trouble: Trouble) -> bool:
+    if trouble.event in _ENDED_BY_OWN_EVENT:
+        return False
     if trouble.only_there and success.server not in (None, trouble.server):
         return False
     if not trouble.is_extra and success.slot < trouble.slot:

@@ -23,7 +23,7 @@ from cronlock.schedule.for_run import job_for_run
 from cronlock.slots.candidates import RecordedSlot, RequestedRun
 from cronlock.slots.decide.reasons import LAST_MOMENT_REASONS
 from cronlock.slots.decisions import Hold, Skip, Start, new_run, write_hold_into
-from cronlock.slots.events import held_back
+from cronlock.slots.events import held_back, hooks_ended
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import SlotState, SlotStatus
 from cronlock.text import listed
@@ -51,6 +51,8 @@ class Attempt:
         self._process = process
         self._output: Output | None = None
         self._warned_of: set[str] = set()
+        # What has gone wrong with its hooks, pings and mail.
+        self._hook_failures: list[str] = []
         self._has_locks = False
         # Whether a signal has ended it, so that a failure is no fault of the command's.
         self._is_cut_short = False
@@ -86,17 +88,20 @@ class Attempt:
             # A new execution: these run however the job was ended.
             execution = Execution(self._job, self._launch)
             on_signal = partial(self._on_signal, execution)
-            with self._only_a_warning("its hooks"), self._process.shutdown.passed_to(on_signal):
-                steps.run_hooks(execution, self.run, self._output, self._warn)
+            with self._without_failing_the_run("its hooks"), self._process.shutdown.passed_to(on_signal):
+                steps.run_hooks(execution, self.run, self._output, self._on_hook_failure)
 
     def notify(self) -> None:
         """Pings and mail."""
         with self._cleanup:
             if self.run.is_skip:
                 return
-            with self._only_a_warning("its ping or mail"):
+            with self._without_failing_the_run("its ping or mail"):
                 tail = self._output.tail if self._output else ""
-                notify_end(self._job, self.run, tail, self._snapshot.schedule.smtp, self._warn)
+                notify_end(self._job, self.run, tail, self._snapshot.schedule.smtp, self._on_hook_failure)
+            if self._job.has_hooks_or_notices and self.run.has_begun and not self._process.wrapped:
+                event = hooks_ended(self.candidate.job, self.run, self._hook_failures, round(time.time(), 3))
+                self._connections.recorder.record_event(event)
 
     def _acquire_and_run(self, on_start: Callable[[], None], chores: ForegroundChores | None) -> None:
         if not self.candidate.obeys_guards:
@@ -209,7 +214,7 @@ class Attempt:
         self._has_locks = True
         self._connections.renewer.watch(guard.watch)
         try:
-            steps.perform(execution, run, self._output, started, self._warn)
+            steps.perform(execution, run, self._output, started, self._on_hook_failure)
         finally:
             self._connections.renewer.forget(guard.watch)
         if run.pid is None and guard.has_cut_it_short:
@@ -311,11 +316,16 @@ class Attempt:
             fail_unless_begun(self._connections.backend, candidate.request, self.run.reason)
 
     @contextmanager
-    def _only_a_warning(self, what: str) -> Iterator[None]:
+    def _without_failing_the_run(self, what: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._warn(f"{what} could not be started: {error!r}")
+            self._on_hook_failure(f"{what} could not be started: {error!r}")
+
+    def _on_hook_failure(self, message: str) -> None:
+        if message not in self._hook_failures:
+            self._hook_failures.append(message)
+        self._warn(message)
 
     def _warn(self, message: str, status: int = 0) -> None:
         self._warn_once(message, message, status)

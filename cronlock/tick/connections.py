@@ -6,14 +6,14 @@ Each has its own, so that none waits for another.
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 from cronlock.backend.client import Backend, may_write_late
 from cronlock.calendar.timing import first_slot_after
-from cronlock.errors import CronlockError
+from cronlock.errors import FAILED, CronlockError
 from cronlock.pids import this_process
 from cronlock.processes.output import Reader
 from cronlock.records.actions import action_line
@@ -22,19 +22,25 @@ from cronlock.records.lists import Entries, announcing_exec
 from cronlock.records.renewer import Renewer
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.records.schedule_files import announcing_file, name_clashes
-from cronlock.records.servers import announcing_server
+from cronlock.records.schedule_versions import announcing_version
+from cronlock.records.servers import Promise, announcing_server
+from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate
 from cronlock.slots.events import Event, began_or_ended, held_back
 from cronlock.slots.states import SlotState
+from cronlock.slots.tracked import TrackedJob
+from cronlock.slots.trouble import Trouble
 from cronlock.stores import Write
-from cronlock.tick.listener import Process
+from cronlock.tick.listener import Process, prints_missed_slots
 from cronlock.tick.plan import Plan
 from cronlock.tick.recorder import Recorder
+from cronlock.tick.rivals import Rivals
 from cronlock.tracking.memory import ServerMemory
 from cronlock.tracking.slot_records import SlotRecords
 from cronlock.tracking.starts import end_starts
+from cronlock.troubles.listed import ListedTrouble
 
 if TYPE_CHECKING:
     from cronlock.alerts.sender import AlertSender
@@ -50,9 +56,13 @@ class Connections:
         self.schedule = schedule
         self.backend = Backend(schedule.backend, schedule.namespace, schedule.backend_timeout)
         self.memory = process.memory or ServerMemory(schedule)
-        self.records = SlotRecords(self.backend, schedule, self.memory, self._tell_of)
+        self.records = SlotRecords(
+            self.backend, schedule, self.memory, self._tell_of, self._print_without_alerts
+        )
         self.renewer = Renewer(self.backend.another())
-        for_recorder = SlotRecords(self.backend.another(), schedule, self.memory, self._tell_of)
+        for_recorder = SlotRecords(
+            self.backend.another(), schedule, self.memory, self._tell_of, self._print_without_alerts
+        )
         self.recorder = Recorder(for_recorder, process.clock.offset, self._send_announcement)
         self._process = process
         self._sender: AlertSender | None = None
@@ -62,6 +72,9 @@ class Connections:
         self._next_announcement = 0.0
         # The settings in the file that `work` cannot follow.
         self._needs_restart: str | None = None
+        # Whether it ticks for the job with an id. None unless its ticks are regular ones.
+        self._ticks_for: Callable[[str], bool] | None = None
+        self._rivals = Rivals()
         self._keeps_trying_until = 0.0
         self._lock = threading.Lock()
 
@@ -75,10 +88,13 @@ class Connections:
         if needs_restart != self._needs_restart:
             self._needs_restart = needs_restart
             self._next_announcement = 0
-        self._announce([])
+        self.announce_regular_tick()
 
     def begin_tick(self, plan: Plan) -> None:
-        if plan.candidates:
+        if plan.is_tick and not self._process.clock.offset:
+            self._ticks_for = plan.includes
+        # With alerts, others go by what this server last said, so it says that whenever it is at the backend.
+        if plan.candidates or (plan.is_tick and self.schedule.alerts):
             self._announce([candidate.job for candidate in plan.candidates])
         forced = [
             (each.job.group or each.job.name, each.by) for each in plan.candidates if not each.obeys_guards
@@ -105,6 +121,7 @@ class Connections:
             self._output_writer.close(wait=not self.backend.outage)
         if self._sender:
             self._sender.close()
+        self._warn_of_rivals()
         self.memory.save()
         self.backend.close()
 
@@ -138,6 +155,7 @@ class Connections:
         was_not_planned = candidate.is_owed or candidate.request
         if run.outcome == Outcome.RUNNING and was_not_planned and self._to_announce is None:
             self._announce([candidate.job])
+        self._rivals.note(candidate.job, run)
         if run.outcome == Outcome.BACKEND_ERROR:
             self.tell_of_backend(run.reason or "")
 
@@ -190,6 +208,28 @@ class Connections:
         if sender := self._alert_sender():
             sender.report_backend_error(trouble)
 
+    def tell_of_fleet(self, troubles: dict[str, ListedTrouble | None]) -> None:
+        if sender := self._alert_sender():
+            sender.queue_fleet_troubles(troubles)
+
+    def _print_without_alerts(self, tracked: TrackedJob, trouble: Trouble) -> None:
+        """Then stderr is the receiver, for what this tick is the first to find."""
+        if self.schedule.alerts or self._process.wrapped:
+            return
+        from cronlock.troubles.of_jobs import listed_trouble, may_follow_unseen_edit
+
+        clock = self._process.clock
+        # A trial skips slots on purpose.
+        if trouble.event == "missed" and (clock.offset or prints_missed_slots(tracked.job)):
+            return
+        if may_follow_unseen_edit(trouble, tracked, self.schedule):
+            return
+        self._process.listener.warn(None, listed_trouble(trouble, tracked, self.schedule, clock.now()).line)
+
+    def _warn_of_rivals(self) -> None:
+        for warning in self._rivals.warnings(self.schedule):
+            self._process.listener.warn(None, warning, FAILED)
+
     def _tell_of(self, job_id: str) -> None:
         if sender := self._alert_sender():
             sender.queue_job(job_id)
@@ -207,6 +247,11 @@ class Connections:
             return self._sender
 
     # Telling the fleet of this server
+
+    def announce_regular_tick(self) -> None:
+        """For one that has no plan, or none yet."""
+        self._ticks_for = lambda job_id: True
+        self._announce([])
 
     def _announce(self, due: Sequence[Job]) -> None:
         """About once a minute, in the background."""
@@ -227,6 +272,7 @@ class Connections:
         files = Entries()
         ticks_for = None if wrapped else schedule
         is_trial = bool(self._process.clock.offset)
+        promise = self._promise(schedule)
         check = IdentityCheck(backend, self.memory.saw_identity)
         announcement = announcing_server(
             backend,
@@ -235,8 +281,11 @@ class Connections:
             next_due,
             is_trial=is_trial,
             ahead=lambda: check.clock_ahead,
+            promise=promise,
         )
         updates = [check.as_update(), announcement]
+        if promise or schedule.error:
+            updates.append(announcing_version(backend, schedule, due, next_due, self._rivals.versions))
         if wrapped:
             updates.append(announcing_exec(backend, wrapped))
         elif schedule.path and any(job.needs_backend for job in due):
@@ -245,6 +294,13 @@ class Connections:
         for clash in name_clashes(files, schedule.path):
             self._process.listener.warn(None, clash)
         backend.call(lambda store: store.sweep())
+
+    def _promise(self, schedule: Schedule) -> Promise | None:
+        if self._ticks_for is None:
+            return None
+        jobs = [job for job in schedule.jobs if job.enabled and self._ticks_for(job.id)]
+        own = (job for job in jobs if not job.on_one_server and job.has_timing and not filtered_here(job))
+        return Promise(_next_due(jobs), list(dict.fromkeys(job.group or job.name for job in own)))
 
 
 def _event_for(candidate: Candidate, run: Run, state: SlotState | None) -> Event | None:

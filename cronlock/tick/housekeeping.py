@@ -1,4 +1,4 @@
-"""The part of a tick that concerns no one slot: jobs that have left the file, rechecks and requests."""
+"""The part of a tick that concerns no one slot: removed jobs, rechecks, requests, the fleet's troubles."""
 
 import math
 import time
@@ -14,6 +14,8 @@ from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.timetable import is_watched
 from cronlock.slots.tracked import LONGEST_DEPLOY
 from cronlock.tick.connections import Connections
+from cronlock.tick.fleet_watch import keys_to_watch, watch_fleet
+from cronlock.tick.listener import Listener
 from cronlock.tick.plan import Plan
 from cronlock.tick.snapshots import Snapshots
 from cronlock.tracking.file_jobs import drop_gone_jobs, file_key, follow_file
@@ -37,7 +39,8 @@ _REST_AFTER_POLL = 5
 
 
 class Housekeeping:
-    def __init__(self, connections: Connections, snapshots: Snapshots) -> None:
+    def __init__(self, connections: Connections, snapshots: Snapshots, listener: Listener) -> None:
+        self._listener = listener
         self._connections = connections
         self._snapshots = snapshots
         # Only once a request has come due. Most ticks meet none, and do not import what it takes.
@@ -57,8 +60,9 @@ class Housekeeping:
         connections = self._connections
         backend = connections.backend
         moment = self._snapshots.moment(plan.start)
-        file_value, rechecks_value = backend.read(
-            file_key(backend, connections.schedule), rechecks_key(backend)
+        schedule = connections.schedule
+        file_value, rechecks_value, *watched = backend.read(
+            file_key(backend, schedule), rechecks_key(backend), *keys_to_watch(backend, schedule)
         )
         rechecks = decode_rechecks(rechecks_value)
         gone, added = follow_file(connections.records, connections.memory, file_value, moment)
@@ -74,7 +78,10 @@ class Housekeeping:
         next_check = min(next_request, next_for_gone, next_recheck)
         if moment.is_trial and next_check < math.inf:
             next_check = 0  # What holds for another time says nothing about the real one.
-        connections.memory.check_at(THE_FILE, next_check)
+        next_for_fleet = watch_fleet(connections, schedule, self._listener, watched)
+        connections.memory.check_at(
+            THE_FILE, next_check if moment.is_trial else min(next_check, next_for_fleet)
+        )
         return [
             *self._not_in_plan(ordered, added, plan),
             *(job.name for job in asked_for if plan.includes(job.id)),

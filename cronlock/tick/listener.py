@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cronlock.machine import server_name
 from cronlock.processes.shutdown import Shutdown
 from cronlock.records.run import Outcome, Run
+from cronlock.schedule.job import Job
 from cronlock.slots.local import Local
 from cronlock.tick.plan import Clock
 from cronlock.tracking.memory import ServerMemory
@@ -27,6 +28,11 @@ class Listener:
 
     def warn(self, job: str | None, message: str, status: int = 0) -> None:
         """Something went wrong that is no run's outcome. The exit status must be at least `status`."""
+
+
+def prints_missed_slots(job: Job | None) -> bool:
+    """Whether a tick reports them although `alerts` do. For other jobs they are usual after an outage."""
+    return job is not None and job.can_be_owed and not job.has_only_plain_catch_up
 
 
 class Process(NamedTuple):

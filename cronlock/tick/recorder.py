@@ -71,6 +71,13 @@ class Recorder:
                     self._rechecks.add(run.job_id or run.job)
         self._news.set()
 
+    def record_event(self, event: Event) -> None:
+        """One that has no line in history."""
+        with self._lock:
+            self._events.append(event)
+            self._is_on_disk = False
+        self._news.set()
+
     def deliver_later(self, events: list[Event], releases: list[Write]) -> None:
         with self._lock:
             self._events += events

@@ -41,7 +41,7 @@ class Runner:
         self.connections = Connections(schedule, process)
         self.agenda: Agenda[Check] = Agenda(process.clock, process.shutdown, self._attend, self._on_error)
         self._snapshots = Snapshots(self.connections, process)
-        self._housekeeping = Housekeeping(self.connections, self._snapshots)
+        self._housekeeping = Housekeeping(self.connections, self._snapshots, process.listener)
         self._holds = Holds(self.connections, process.listener)
         self.waker = Waker(self.agenda, self.connections, process, self._holds, self._housekeeping, hand_over)
         self._under_way: dict[tuple[str, int, str], Start] = {}

@@ -9,7 +9,7 @@ from cronlock.slots.candidates import Candidate
 from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.timetable import tick_of
 from cronlock.tick.connections import Connections
-from cronlock.tick.listener import Process
+from cronlock.tick.listener import Process, prints_missed_slots
 from cronlock.tick.plan import Checklist
 from cronlock.tracking.load import this_moment
 from cronlock.tracking.refresh import from_memory, refresh
@@ -48,9 +48,7 @@ class Snapshots:
     ) -> Snapshot:
         snapshot = refresh(self._connections.records, moment, job_ids, candidates)
         for run in snapshot.new_history:
-            job = snapshot.schedule.find(run.job)
-            # For the other jobs, a slot that is missed after an outage is nothing unusual.
-            if run.outcome == Outcome.MISSED and job and job.can_be_owed and not job.has_only_plain_catch_up:
+            if run.outcome == Outcome.MISSED and prints_missed_slots(snapshot.schedule.find(run.job)):
                 self._process.listener.finished(run)
         return snapshot
 

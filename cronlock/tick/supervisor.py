@@ -14,6 +14,7 @@ from cronlock.errors import FAILED, CronlockError
 from cronlock.processes.detach import detach
 from cronlock.processes.log import append_to_log, log_path
 from cronlock.processes.shutdown import Shutdown
+from cronlock.records.late_news import keep_late_news
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
@@ -40,7 +41,7 @@ class Supervisor:
     ) -> None:
         def supervise(reports: int) -> None:
             os.close(orders_out)
-            reporter = _Reporter(reports)
+            reporter = _Reporter(reports, schedule)
             runner = Runner(schedule, Process(clock, reporter, Shutdown(), None), hand_over)
             _supervise(runner, plan, orders_in, reporter, hears_requests)
 
@@ -129,9 +130,10 @@ def _wait(event: threading.Event, give_up: Callable[[], bool]) -> None:
 
 
 class _Reporter(Listener):
-    """Tells `run` the first news of each slot. Later trouble can only go to the job's log."""
+    """Tells `run` the first news of each slot. Later trouble goes to the job's log, and to the next tick."""
 
-    def __init__(self, pipe: int) -> None:
+    def __init__(self, pipe: int, schedule: Schedule) -> None:
+        self._schedule = schedule
         self._pipe = open(pipe, "wb")  # noqa: SIM115
         self._reported: set[tuple[str, int]] = set()
         self._lock = threading.RLock()
@@ -143,32 +145,42 @@ class _Reporter(Listener):
         self._send("started")
 
     def finished(self, run: Run) -> None:
-        if run.outcome in {*FAILURES, Outcome.BACKEND_ERROR, Outcome.SKIPPED_LATE, Outcome.MISSED}:
+        is_trouble = run.outcome in {*FAILURES, Outcome.BACKEND_ERROR, Outcome.SKIPPED_LATE, Outcome.MISSED}
+        if is_trouble:
             _log(run.job, run.in_words())
-        self._report(run)
+        if not self._report(run) and is_trouble:
+            self._leave_to_next_tick(run.job, f"{run.in_words()} (in the background, for {iso(run.slot)})")
 
     def warn(self, job: str | None, message: str, status: int = 0) -> None:
         if job:
             _log(job, message)
-        self._send({"warning": [job, message, status]})
+        if not self._send({"warning": [job, message, status]}):
+            self._leave_to_next_tick(job, message)
 
     def close(self) -> None:
         with self._lock, suppress(OSError):
             self._send("done")
             self._pipe.close()
 
-    def _report(self, run: Run) -> None:
+    def _report(self, run: Run) -> bool:
+        """Returns whether `run` has been told."""
         with self._lock:
             if self._pipe.closed or (run.job, run.slot) in self._reported:
-                return
+                return False
             if run.outcome != Outcome.WAITING:
                 self._reported.add((run.job, run.slot))
-            self._send({"run": run.stored()})
+            return self._send({"run": run.stored()})
 
-    def _send(self, report: Any) -> None:
+    def _send(self, report: Any) -> bool:
         with self._lock, suppress(OSError, ValueError):  # `run` has left, or has heard all it needs.
             self._pipe.write(json.dumps(report).encode() + b"\n")
             self._pipe.flush()
+            return True
+        return False
+
+    def _leave_to_next_tick(self, job: str | None, message: str) -> None:
+        if not self._schedule.alerts:
+            keep_late_news(self._schedule, f"{job}: {message}" if job else message)
 
 
 def _log(job: str, message: str) -> None:

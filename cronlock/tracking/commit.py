@@ -10,6 +10,7 @@ from cronlock.slots.reconcile.missed import has_windows_to_close
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.tracked import TrackedJob
+from cronlock.slots.trouble import Trouble
 from cronlock.tracking.evidence import use_up_old_starting_points
 from cronlock.tracking.load import age_of
 from cronlock.tracking.slot_records import SlotRecords
@@ -48,6 +49,7 @@ def _write_records(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
     current = dict(reconciled)
     snapshot = snapshot._replace(tracked=current)
     lines: dict[str, list[Run]] = {}
+    found: dict[str, list[Trouble]] = {}
 
     def up_to_date(job_id: str, record: SlotRecord) -> SlotRecord:
         tracked = current[job_id].with_record(record)
@@ -55,6 +57,7 @@ def _write_records(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
             record, lines[job_id] = reconciled[job_id].record, first_lines[job_id]
         elif _can_reconcile(tracked, snapshot):
             record, lines[job_id] = reconcile(tracked, snapshot, age_of(snapshot))
+        found[job_id] = [each for each in record.troubles if each.number > tracked.record.revision]
         current[job_id] = tracked.with_record(record)
         return record
 
@@ -62,6 +65,8 @@ def _write_records(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
     written = records.change({job_id: partial(up_to_date, job_id) for job_id in changed})
     for job_id, record in written.items():
         current[job_id] = current[job_id].with_record(record)
+        for trouble in found[job_id]:
+            records.on_found(current[job_id], trouble)
     return snapshot._replace(new_history=[run for own in lines.values() for run in own])
 
 

@@ -25,6 +25,7 @@ from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.timetable import tick_of
 from cronlock.slots.tracked import TrackedJob
 from cronlock.tracking.evidence import history_may_know_more, read_successes, with_evidence
+from cronlock.tracking.long_runs import with_long_runs
 from cronlock.tracking.restores import with_restore
 from cronlock.tracking.slot_records import SlotRecords
 
@@ -78,6 +79,7 @@ def load(
         )
         snapshot = with_evidence(records, snapshot)
         snapshot = with_restore(records, snapshot, values[identity_key(backend)], loaded.seen_revisions)
+        snapshot = with_long_runs(records, snapshot)
     if moment.is_trial:
         unclaimed = [job_slot for job_slot in lock_keys.claims if job_slot not in snapshot.claims]
         snapshot = snapshot._replace(successes=read_successes(backend, unclaimed))

@@ -19,6 +19,7 @@ from cronlock.slots.record import SlotRecord
 from cronlock.slots.stored import decode_record, encode_record
 from cronlock.slots.timetable import tick_of, timetable_from, timetable_of
 from cronlock.slots.tracked import TrackedJob
+from cronlock.slots.trouble import Trouble
 from cronlock.tracking.memory import ServerMemory
 
 # It gets a record as it is stored at this moment, and returns the new one.
@@ -29,7 +30,7 @@ class SlotRecords:
     """Jobs go by their ids here.
 
     A runner gives the `memory` of its server, and a command on somebody's laptop has none. `on_news` gets
-    each job of which the alerts have to hear.
+    each job of which the alerts have to hear, and `on_found` each trouble that a `commit` has added.
     """
 
     def __init__(
@@ -38,10 +39,12 @@ class SlotRecords:
         schedule: Schedule,
         memory: ServerMemory | None = None,
         on_news: Callable[[str], None] = lambda job_id: None,
+        on_found: Callable[[TrackedJob, Trouble], None] = lambda tracked, trouble: None,
     ) -> None:
         self.backend = backend
         self.schedule = schedule
         self.memory = memory
+        self.on_found = on_found
         self._on_news = on_news
 
     def key(self, job_id: str) -> str:

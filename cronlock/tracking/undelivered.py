@@ -17,7 +17,7 @@ from cronlock.records.state_files import (
     write_state_file,
 )
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.events import Began, Ended, Event, GivenUp, HeldBack, NotBegun
+from cronlock.slots.events import Began, Ended, Event, GivenUp, HeldBack, HooksEnded, NotBegun
 from cronlock.slots.states import SlotStatus
 from cronlock.stores import Write
 
@@ -29,6 +29,7 @@ _EVENT_TYPES: dict[object, type[Event]] = {
     "not_begun": NotBegun,
     "noted": HeldBack,
     "given_up": GivenUp,
+    "hooks_ended": HooksEnded,
     SlotStatus.SUCCEEDED: Ended,
     SlotStatus.FAILED: Ended,
     SlotStatus.DIED: Ended,

@@ -22,6 +22,7 @@ from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.request_queue import read_open_requests
 from cronlock.text import count
+from cronlock.troubles.listed import ListedTrouble
 from cronlock.web.remarks import Remarks, read_remarks
 from cronlock.web.upcoming import upcoming_slots
 from cronlock.web.words import state_in_words
@@ -52,8 +53,16 @@ class Fleet:
         return with_items_grouped(self.jobs)
 
     @property
-    def in_trouble(self) -> list[JobState | Group]:
-        return [each for each in self.lines if each.state in TROUBLE]
+    def attention(self) -> list[ListedTrouble | JobState | Group]:
+        """The list of troubles, where a job that has failed or was missed has one line for all of that."""
+        others = self.status.other_troubles
+        of_fleet = [trouble for trouble in others if not trouble.job]
+        of_jobs = [trouble for trouble in others if trouble.job]
+        return [*of_fleet, *(each for each in self.lines if each.state in TROUBLE), *of_jobs]
+
+    @cached_property
+    def _names_in_list(self) -> set[str]:
+        return {trouble.job for trouble in self.status.troubles if trouble.job}
 
     @property
     def owing(self) -> list[JobState | Group]:
@@ -124,25 +133,36 @@ class Fleet:
         if word == "failed":
             return each.state == "failing"
         if word == "trouble":
-            return each.state in TROUBLE
+            return each.name in self._names_in_list or bool(
+                each.job and each.job.group in self._names_in_list
+            )
         if word == "paused":
             return bool(each.pause or each.servers_paused)
         if word == "owed":
             return bool(each.owed)
         return False
 
-    def verdict(self, schedule_is_unusable: bool) -> tuple[str, str]:
+    def verdict(self) -> tuple[str, str]:
         """The page's headline: its tone, which is good, notice, bad or quiet, and its words."""
-        if schedule_is_unusable:
-            return "bad", "The schedule cannot be read"
-        if troubled := len(self.in_trouble):
-            verb = "needs" if troubled == 1 else "need"
-            return "bad", f"{count(troubled, 'job')} {verb} attention"
+        if self.status.troubles:
+            return "bad", self._what_is_wrong()
         if notice := self._notice():
             return "notice", notice
         if self.status.running or any(each.last for each in self.jobs):
             return "good", "Everything is all right"
         return "quiet", "Nothing has run yet"
+
+    def _what_is_wrong(self) -> str:
+        schedule = self.status.snapshot.schedule
+        if schedule.unreadable:
+            return "The schedule cannot be read"
+        for trouble in self.status.troubles:
+            if not trouble.job:
+                return trouble.what[0].upper() + trouble.what[1:]
+        jobs = self.status.jobs
+        troubled = len({_line_of(jobs[name]) if name in jobs else name for name in self._names_in_list})
+        verb = "needs" if troubled == 1 else "need"
+        return f"{count(troubled, 'job')} {verb} attention"
 
     def _notice(self) -> str | None:
         """What is most worth knowing while no job is in trouble."""
@@ -189,7 +209,9 @@ def _line_of(each: JobState) -> str:
 def known_jobs(backend: Backend, schedule: Schedule) -> Jobs:
     """The schedule's jobs, then those with an error, and then the names that `exec` has run."""
     # The reports ask for these one by one. Read together, they cost one round trip.
-    backend.read(*map(backend.key, ["execs", "servers", "files", "requests"]), *pause_keys(backend))
+    backend.read(
+        *map(backend.key, ["execs", "servers", "files", "requests", "versions"]), *pause_keys(backend)
+    )
     jobs = {job.name: job for job in schedule.jobs}
     others = [*sorted(schedule.broken_names), *(schedule.name_of(name) for name in read_exec_names(backend))]
     return jobs | {name: None for name in others if name not in jobs}
@@ -206,8 +228,8 @@ def read_fleet(backend: Backend, schedule: Schedule) -> Fleet:
 
 
 def read_metrics(backend: Backend, schedule: Schedule) -> str:
-    health = read_health(backend, schedule, known_jobs(backend, schedule))
-    return prometheus_text(schedule, list(health)) + "\n"
+    status = read_status(backend, schedule, known_jobs(backend, schedule))
+    return prometheus_text(schedule, status.troubles, list(read_health(backend, status))) + "\n"
 
 
 def check_backend(backend: Backend, _: Schedule) -> None:

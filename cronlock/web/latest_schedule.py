@@ -12,18 +12,18 @@ _CHECK_EVERY_SECONDS = 1.0
 
 
 class LatestSchedule:
-    """Loads the schedule again when its files change.
-
-    Unlike `work`, it accepts one in which a job is newly broken, because the pages must show that.
-    """
+    """Loads the schedule again when its files change."""
 
     def __init__(self, schedule: Schedule, reload: Callable[[], Schedule]) -> None:
         self._schedule = schedule
         self._reload = reload
         self._lock = threading.Lock()
         self._checked_at = time.monotonic()
-        # Why the files cannot be used as they stand. The last good schedule is shown meanwhile.
-        self.error: str | None = None
+
+    @property
+    def error(self) -> str | None:
+        """Why the files cannot be used as they stand. The last good schedule is shown meanwhile."""
+        return self._schedule.unreadable
 
     def get(self) -> Schedule:
         with self._lock:
@@ -36,9 +36,8 @@ class LatestSchedule:
         try:
             if self.error or self._has_changed():
                 self._schedule = self._reload()
-                self.error = None
         except CronlockError as error:
-            self.error = str(error)
+            self._schedule = self._schedule.in_place_of_unreadable(str(error))
 
     def _has_changed(self) -> bool:
         schedule = self._schedule

@@ -41,9 +41,6 @@ class Remarks:
             words = f"{failure.what}: {failure.reason}" if failure.reason else failure.what
             output = failure.output or self._outputs.get(failure.run_id)
             causes.append(Cause(words, failure.server, failure.slot, last_line(output)))
-        last = each.last
-        if last and each.is_failing and not causes:
-            causes.append(Cause(last.in_words(), last.server, last.slot, last_line(last.output)))
         return causes
 
     def running_on(self, each: JobState) -> list[str]:

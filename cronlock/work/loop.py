@@ -6,10 +6,10 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 
-from cronlock.backend.client import Backend
+from cronlock.backend.client import Backend, Update
 from cronlock.errors import CronlockError, Invalid
 from cronlock.processes.shutdown import Shutdown
-from cronlock.records.servers import signing_off
+from cronlock.records.servers import leaving, signing_off
 from cronlock.records.state_files import undelivered_folder
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.timetable import tick_of
@@ -61,8 +61,10 @@ def work(schedule: Schedule, reload: Callable[[], Schedule], listener: Listener,
             runner.start(plan)
         if schedule.takes_requests and not plan.is_tick:
             runner.hear_requests()
+    if runner.agenda.threads:
+        _tell_fleet(runner.connections.backend, leaving)
     runner.finish()
-    _sign_off(runner.connections.backend)
+    _tell_fleet(runner.connections.backend, signing_off)
     if reloader.moved:
         raise Invalid(
             f"`work` has ended, because its {reloader.moved} changed. Start it again to use the new one"
@@ -79,7 +81,7 @@ def _for_new_minute(plan: Plan, schedule: Schedule, memory: ServerMemory, now: f
     return plan._replace(jobs=jobs_to_check(schedule, memory, now), is_tick=is_tick)
 
 
-def _sign_off(backend: Backend) -> None:
+def _tell_fleet(backend: Backend, news: Callable[[Backend], Update]) -> None:
     if not backend.outage:
         with suppress(CronlockError), closing(backend.another()) as last:
-            last.update(signing_off(last))
+            last.update(news(last))

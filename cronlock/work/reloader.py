@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
-from cronlock.errors import CronlockError
 from cronlock.idle import Files, matching_paths, read_if_present
+from cronlock.records.last_good_schedule import keep_as_last_good
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store
 from cronlock.text import count
@@ -73,18 +73,14 @@ class Reloader:
                 return  # It has changed again since it was last read.
             self.moved = _what_has_moved(self.schedule, new)
             if not self.moved:
-                self._refuse_new_errors(new)
                 self._adopt(new, "reloaded")
         except Exception as error:
             self._listener.warn(None, f"{error}\nThe last good schedule stays in force")
+            self.schedule = self.schedule.in_place_of_unreadable(
+                f"{error}. `work` keeps the last good schedule"
+            )
             self._tried = contents
             self._retry_at = time.monotonic() + _RETRY_EVERY
-
-    def _refuse_new_errors(self, new: Schedule) -> None:
-        old = self.schedule
-        # A job that was broken before is no reason to hold back the others' changes.
-        if new.broken_names - old.broken_names or len(new.problems) > len(old.problems):
-            raise CronlockError("\n".join(new.problems))
 
     def _adopt(self, schedule: Schedule, verb: str) -> None:
         # Checks the URL, and imports the driver before a slot has to wait for it.
@@ -93,6 +89,7 @@ class Reloader:
         self.needs_restart = "backend_timeout" if has_new_timeout else None
         schedule.backend_timeout = self.schedule.backend_timeout
         self.schedule = schedule
+        keep_as_last_good(schedule)
         self._tried = dict(schedule.sources)
         self._retry_at = math.inf
         for message in [*schedule.problems, f"{verb} {schedule.path}: {count(len(schedule.jobs), 'job')}"]:

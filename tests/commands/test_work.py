@@ -67,7 +67,7 @@ def test_a_restart_within_the_minute_neither_loses_nor_repeats_a_claimed_slot(si
 def test_it_reads_a_changed_file_and_keeps_the_last_good_one(site):
     site.write(each_second("old"))
     worker = start(site)
-    for number, broken in enumerate(["jobs: [", "jobs: [{name: old, command: x, cron: nonsense}]"], 1):
+    for number, broken in enumerate(["jobs: [", "timezon: UTC\njobs: []"], 1):
         site.write_text(broken)
         wait_until(lambda number=number: worker.err.count("last good schedule") == number, "the complaint")
         wait_for_more(site, "old", 1)

@@ -15,7 +15,8 @@ def metrics(site, *arguments, **options):
         for sample in family.samples:
             assert sample.labels["cronlock_namespace"] == site.settings["namespace"]
             figures = found.setdefault(sample.labels.get("job_name"), {})
-            figures[sample.name.removeprefix("cronlock_job_")] = sample.value
+            name = sample.name.removeprefix("cronlock_job_")
+            figures[name] = figures.get(name, 0) + sample.value
     return found
 
 
@@ -35,7 +36,8 @@ def test_it_gives_the_last_success_the_duration_and_the_failures(site):
     assert before < success < after and 0 <= figures["last_duration_seconds"] < time.time() - after
     assert figures["success_due_timestamp_seconds"] == success // 60 * 60 + 60
     assert [figures[name] for name in ("successes_total", "failures_total", "last_run_failed")] == [1, 1, 1]
-    assert found[None] == {"cronlock_schedule_errors": 1}
+    # The broken job, the failure, and the slots that no tick has run since.
+    assert found[None] == {"cronlock_schedule_errors": 1, "cronlock_troubles": 3}
     assert site.cronlock("metrics", "--json").json[0].items() >= figures.items()
 
 

@@ -10,12 +10,12 @@ import pytest
 import yaml
 
 from tests.site import job
-from tests.tracking.support import at
+from tests.tracking.support import DAY, at
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 PAGES = sorted((Path(__file__).parents[2] / "docs").rglob("*.md"))
 NOON = datetime.fromisoformat(at(0)).timestamp()
-STOPPED, ERROR = "JobHasStoppedRunning", "ScheduleHasAnError"
+STOPPED, TROUBLE = "JobHasStoppedRunning", "CronlockNeedsAttention"
 
 
 def assert_firing(site, expected):
@@ -50,9 +50,9 @@ def assert_firing(site, expected):
 @pytest.mark.parametrize(
     ("keys", "typo", "expected"),
     [
-        ({}, {"timout": "1m"}, [(STOPPED, "often"), (ERROR, None)]),
-        ({"id": "earlier"}, {"every": "mniute"}, [(STOPPED, "often"), (ERROR, None)]),
-        ({"for_each": ["a", "b"]}, {"timout": "1m"}, [(ERROR, None)]),
+        ({}, {"timout": "1m"}, [(STOPPED, "often"), (TROUBLE, None)]),
+        ({"id": "earlier"}, {"every": "mniute"}, [(STOPPED, "often"), (TROUBLE, None)]),
+        ({"for_each": ["a", "b"]}, {"timout": "1m"}, [(TROUBLE, None)]),
     ],
 )
 def test_a_typo_in_one_job_fires(site, cron, keys, typo, expected):
@@ -64,10 +64,13 @@ def test_a_typo_in_one_job_fires(site, cron, keys, typo, expected):
     assert_firing(site, expected)
 
 
-def test_an_empty_backend_fires_and_a_paused_job_does_not(site, cron):
+def test_an_empty_backend_fires_and_a_paused_job_only_once_it_is_forgotten(site, cron):
     site.write(job("daily", cron="0 12 * * *"), job("often"))
     assert_firing(site, [("CronlockHasNoRecord", None)])
     cron.tick(0)
     site.cronlock("pause", "often")
-    cron.move_to(120)
+    cron.tick(120)
     assert_firing(site, [])
+    cron.tick(DAY)
+    cron.tick(DAY + 1)
+    assert_firing(site, [(TROUBLE, None)])

@@ -135,7 +135,7 @@ def may_be_missed(truth, job, slot, now):
     only_refused = len(refusals) == len(truth.claims(job.name, slot)) and any(
         not each.was_out_of_touch and each.status != KILLED for each in refusals
     )
-    is_on_purpose = only_refused or truth.is_surely_paused(job.name, slot, last)
+    is_on_purpose = only_refused or (not job.all_slots and truth.is_surely_paused(job.name, slot, last))
     return not is_on_purpose or not truth.has_stayed(job.name, slot) or truth.may_be_forgotten(slot, now)
 
 

@@ -284,6 +284,8 @@ class Fleet:
         self.skew = max(abs(server.clock_ahead) for server in self.servers)
         self.keys = Keys()
         self.processes, self.ticks, self.commands, self.alerts = [], [], [], []
+        self.pause_alerts = []
+        self.folder = folder
         self.pauses, self.requests, self.backfills, self.story = [], [], [], []
         # By job and slot.
         self.claims, self.refusals = defaultdict(list), defaultdict(list)
@@ -387,7 +389,8 @@ class Fleet:
         items = [] if is_about_many else message.get("jobs", [])
         for job in () if trouble == "refused" else message["jobs"] if is_about_many else [message["job"]]:
             event, slot, now = message["event"], instant_of(message["slot"]), self.simulation.now
-            self.alerts.append(
+            is_of_pause = event == "paused" or "no longer paused" in message["text"]
+            (self.pause_alerts if is_of_pause else self.alerts).append(
                 Alert(
                     now,
                     receiver,

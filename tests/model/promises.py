@@ -12,6 +12,7 @@ from tests.model.marked_done import check_markings
 from tests.model.requests import check_requests
 from tests.model.safety import check_commands
 from tests.model.stand_ins import simulated
+from tests.model.troubles import check_troubles
 from tests.model.truth import Truth, require
 from tests.model.views import Views
 
@@ -50,6 +51,7 @@ def _play(fleet):
         check_views(truth, views)
         check_all_is_told(truth, views)
         check_requests(truth, views)
+        check_troubles(truth, views)
         check_markings(truth, views)
         check_exact_slots(truth, views)
 

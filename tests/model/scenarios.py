@@ -9,6 +9,7 @@ from tests.model.events import a_job_leaves, backend_is_down, backfill, new_timi
 from tests.model.faults import at_each_step, at_random, crash, cut_off, freeze, lost_message, sigterm
 from tests.model.jobs import DAY, HOUR, NOON, File, Job, Need
 from tests.model.marked_done import mark_done
+from tests.model.troubles import forgotten_pause
 
 
 def any_servers(fleet):
@@ -277,6 +278,18 @@ AT_RANDOM = {
         troubled_ticks=2,
         longest_fault=4,
         calm_ticks=5,
+        lonely_ticks=1,
+    ),
+    "a hang and a forgotten pause": Scenario(
+        File(
+            [_hourly("sync", overlap="skip", in_background=True, seconds=(2 * HOUR + 300,)), _hourly("mail")]
+        ),
+        [forgotten_pause("mail")],
+        at_random([lost_message], 0.002),
+        two_servers,
+        ticks_every=HOUR,
+        troubled_ticks=1,
+        calm_ticks=3,
         lonely_ticks=1,
     ),
     "store forgets": Scenario(any_file, [events.store_forgets, any_trouble], troubled_ticks=4),

@@ -42,6 +42,7 @@ _PACKAGES = [
     "tick",
     "tick.acquire",
     "tracking",
+    "troubles",
     "work",
 ]
 _OTHERS = ["idle", "text", "threads", "schedule.load"]

@@ -12,9 +12,11 @@ from cronlock.records.run import Outcome
 from cronlock.slots import decide, reconcile, trouble_rules
 from cronlock.slots.decide import reasons
 from cronlock.slots.events import Began
+from cronlock.slots.reconcile import stuck
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.tracked import TrackedJob
 from cronlock.stores import StoreFacts
+from cronlock.tick import fleet_watch
 from cronlock.tick.acquire import by_claim, by_record, by_request, locks
 from cronlock.tick.acquire.by_record import WonByRecord
 from cronlock.tick.acquire.locks import Locks
@@ -113,6 +115,7 @@ _BUT_THE_LEASE = property(
     lambda locks, real=Locks.leases.fget: [each for each in real(locks) if ":lease:" not in each.key]
 )
 _TWICE, _LOST, _SILENT = "never twice", "nothing owed is lost", "no slot ends in silence"
+_UNTOLD = "no trouble goes untold"
 
 # For each guard: what replaces it, the scenario that shows the harm, and the promise that is then broken.
 GUARDS = {
@@ -193,6 +196,17 @@ GUARDS = {
     "the alert for a missed slot": (_never_news("missed"), "crash after a missed slot", _SILENT),
     "the alert for a death": (_never_news("died"), "crash", _SILENT),
     "the alert for a blocked slot": (_never_news("blocked"), "a needed job fails", _SILENT),
+    "the alert for a run that is stuck": (_never_news("stuck"), "a hang and a forgotten pause", _UNTOLD),
+    "the usual length of a run": (
+        (stuck, "_TIMES_AS_LONG", 0),
+        "a hang and a forgotten pause",
+        "no false alert",
+    ),
+    "the alert for a pause": (
+        (fleet_watch, "troubles_to_tell", lambda *_: {}),
+        "a hang and a forgotten pause",
+        _UNTOLD,
+    ),
     "checking again": (
         (TrackedJob, "next_check", lambda *_, **__: float("inf")),
         "crash",

@@ -16,7 +16,8 @@ schedule.describe schedule.lint schedule.programs slots.request_rules tick.acqui
 tick.due_requests tick.forced tick.supervisor"""
 FROM_OTHER_PACKAGES = """__main__ errors idle machine migrations pids text threads cli cli.group cli.options
 cli.overview cli.progress cli.streams cli.terminal notices notices.notify stores stores._base
-stores._connected stores._redis_errors stores._redis_node stores._redis_url stores._url"""
+stores._connected stores._redis_errors stores._redis_node stores._redis_url stores._url troubles
+troubles.listed troubles.of_fleet troubles.to_tell"""
 
 
 def test_a_tick_with_a_plain_job_due_on_redis_imports_only_what_is_listed(redis_fleet):

@@ -34,9 +34,10 @@ def test_the_first_line_says_whether_all_is_well_and_each_job_has_its_state(site
     page = view.get()
     own_names = {name: name for name in ("fine", "failing", "paused", "new", "missed")}
     assert states(page) == own_names | {"died": "failing", "held": "fine", "off": "disabled", "bad": "broken"}
-    for words in ["4 jobs need attention", "failed with exit status 7", "disk full", "moving house"]:
+    for words in ["5 jobs need attention", "failed with exit status 7", "disk full", "moving house"]:
         assert words in page.text
-    assert list(states(view.get("/?q=trouble"))) == ["failing", "died", "missed", "bad"]
+    # A pause does not make good the slots that were missed before it.
+    assert list(states(view.get("/?q=trouble"))) == ["failing", "died", "missed", "paused", "bad"]
     assert "no server took it" in view.get("/jobs/missed").text
 
 

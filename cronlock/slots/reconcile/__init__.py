@@ -22,7 +22,8 @@ from cronlock.slots.reconcile.missed import (
 from cronlock.slots.reconcile.moves import tell_of_held_slot
 from cronlock.slots.reconcile.rollback import notice_restore
 from cronlock.slots.reconcile.runs import adopt_from_history, notice_silence
-from cronlock.slots.reconcile.troubles import end_troubles, notice_late
+from cronlock.slots.reconcile.stuck import notice_stuck
+from cronlock.slots.reconcile.troubles import end_troubles, notice_late, notice_once_too_late
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.silent_runs import still_in_doubt
 from cronlock.slots.snapshot import Moment, Snapshot
@@ -62,6 +63,7 @@ def reconcile(tracked: TrackedJob, snapshot: Snapshot, age: float = 0) -> tuple[
     follow_schedule(tracked, snapshot, age)
     lines += _settle_present_timetable(tracked, recorded, snapshot)
     record.may_still_run = still_in_doubt(tracked, snapshot)
+    notice_stuck(tracked, snapshot)
     end_troubles(tracked, snapshot.moment.closing_time)
     return record, [line.of_job(tracked.id) for line in lines]
 
@@ -106,6 +108,7 @@ def _settle_present_timetable(
     lines += close_set_aside(tracked, snapshot)
     lines += close_windows(tracked, timetable, snapshot)
     tell_of_held_slot(tracked, snapshot.moment.closing_time)
+    notice_once_too_late(tracked, timetable, snapshot)
     notice_late(tracked, timetable, snapshot)
     _drop_what_is_over(tracked, snapshot)
     return lines

@@ -27,6 +27,9 @@ def final_state(
     job = tracked.job
     now = snapshot.moment.closing_time
     skips = [skip for skip in snapshot.history_of(tracked).skips if skip.slot == slot]
+    if timetable.spec.all_slots and (pause_in_words := _pause_that_outlasted(job, slot, state, snapshot)):
+        # With `slots: all`, a pause only puts a slot off. Nobody has asked for it to be dropped.
+        return SlotState(SlotStatus.MISSED, f"its window closed under a pause ({pause_in_words})")
     if state is None:
         if job and snapshot.tick_still_to_come(job, slot):
             return None
@@ -42,6 +45,16 @@ def final_state(
         state = from_needs
     why = _why_not_begun(job, state, skips, snapshot)
     return SlotState(SlotStatus.MISSED, _with_end_of_window(why, timetable, slot, state, now))
+
+
+def _pause_that_outlasted(
+    job: Job | None, slot: int, state: SlotState | None, snapshot: Snapshot
+) -> str | None:
+    """In words, the pause that has held the slot back."""
+    if state and state.status == SlotStatus.PAUSED:
+        return state.reason
+    pause = pause_at(job, snapshot.moment.closing_time, snapshot) or pause_at(job, slot, snapshot)
+    return pause.in_words() if pause else None
 
 
 def _held_back_without_note(job: Job | None, skips: Sequence[Run]) -> SlotState | None:

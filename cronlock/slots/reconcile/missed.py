@@ -128,12 +128,18 @@ def _closed_ranges(tracked: TrackedJob, timetable: Timetable, now: float) -> lis
     """The slots that can no longer start, and still lack their final state."""
     ranges = []
     for first, last, state in tracked.open_ranges(int(now)):
-        # A slot that was itself held back on purpose, or could not start, has its final state already.
-        if state is None or state.status in (SlotStatus.WAITING, SlotStatus.BLOCKED, SlotStatus.NEEDS_HELD):
+        if _lacks_final_state(state, timetable):
             last = min(last, timetable.oldest_unclosed(now, state) - 1)
             if first <= last:
                 ranges.append((first, last, state))
     return ranges
+
+
+def _lacks_final_state(state: SlotState | None, timetable: Timetable) -> bool:
+    """A slot that was itself held back on purpose, or could not start, has it already."""
+    if state is None or state.status in (SlotStatus.WAITING, SlotStatus.BLOCKED, SlotStatus.NEEDS_HELD):
+        return True
+    return state.status == SlotStatus.PAUSED and timetable.spec.all_slots
 
 
 # Closing them
@@ -148,7 +154,7 @@ def _excuse_unseen_slots(tracked: TrackedJob, timetable: Timetable, snapshot: Sn
         record.states.fill(
             record.owed_from, min(last, record.expected_from - 1), SlotState(SlotStatus.NOT_OWED)
         )
-    if tracked.job is None:
+    if tracked.job is None or timetable.spec.all_slots:
         return
     for pause in pauses_of_job(snapshot.evidence.pauses, tracked.job):
         paused_from = int(pause.since) + 1

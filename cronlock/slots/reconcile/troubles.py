@@ -1,15 +1,20 @@
 """The troubles that begin or end with time alone."""
 
+from cronlock.calendar.timing import DAY
+from cronlock.schedule.filters import filtered_here
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import DONE, FAILED, RAN, STATUS_IN_WORDS, SlotStatus
-from cronlock.slots.timetable import Timetable
+from cronlock.slots.timetable import Timetable, latest_slot
 from cronlock.slots.tracked import TrackedJob
 from cronlock.slots.trouble import Trouble, TroubleEnding
 from cronlock.slots.trouble_rules import add_trouble, end_trouble
 from cronlock.text import duration
 
 _MOST_LATE_SLOTS = 100
+# No later run may come to end these, so they last for this long at most.
+_MAY_HAVE_NO_END = ("hook_failed", "schedule_error")
+_WEEK = 7 * DAY
 
 
 def notice_late(tracked: TrackedJob, timetable: Timetable, snapshot: Snapshot) -> None:
@@ -34,6 +39,21 @@ def notice_late(tracked: TrackedJob, timetable: Timetable, snapshot: Snapshot) -
             add_trouble(record, Trouble("late", slot, "is late", reason))
 
 
+def notice_once_too_late(tracked: TrackedJob, timetable: Timetable, snapshot: Snapshot) -> None:
+    """A `once` whose time had passed before any tick had it. An old one has only been left in the file."""
+    record = tracked.record
+    if not tracked.job or not tracked.job.enabled or not timetable.timing.is_once or snapshot.moment.is_trial:
+        return
+    now = snapshot.now
+    slot = latest_slot(timetable.timing, now)
+    if not slot or slot < now - _WEEK or slot <= record.missed_through or record.lost_at > slot:
+        return
+    if tracked.state_of(slot, now).status == SlotStatus.UNKNOWN and not filtered_here(tracked.job):
+        record.missed_through = slot
+        reason = "its 'once' had passed when the servers got it"
+        add_trouble(record, Trouble("schedule_error", slot, "will never run", reason, at=int(now)))
+
+
 def end_troubles(tracked: TrackedJob, now: float) -> None:
     for trouble in tracked.record.lasting_troubles:
         if ending := _ending_of(trouble, tracked, now):
@@ -45,11 +65,23 @@ def _ending_of(trouble: Trouble, tracked: TrackedJob, now: float) -> TroubleEndi
         return TroubleEnding.REMOVED
     if trouble.expires_at <= now:
         return TroubleEnding.EXPIRED
+    if trouble.event in _MAY_HAVE_NO_END and (
+        now > trouble.at + _WEEK or _has_been_edited_away(trouble, tracked)
+    ):
+        return TroubleEnding.RECOVERED
     if _lasts_until_repaired(trouble, tracked):
         return _ending_of_failed_slot(trouble.slot, tracked, now)
     if trouble.only_there and _server_has_gone(trouble, tracked, now):
         return TroubleEnding.RECOVERED
     return None
+
+
+def _has_been_edited_away(trouble: Trouble, tracked: TrackedJob) -> bool:
+    if not tracked.job or not tracked.timetable:
+        return False
+    if trouble.event == "hook_failed":
+        return not tracked.job.has_hooks_or_notices
+    return not tracked.timetable.has(trouble.slot)
 
 
 def _lasts_until_repaired(trouble: Trouble, tracked: TrackedJob) -> bool:

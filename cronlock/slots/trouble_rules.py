@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from cronlock.backend.keys import encode
-from cronlock.backend.shapes import NO_REVISION
+from cronlock.backend.shapes import NO_REVISION, Revision
 from cronlock.slots.record import SlotRecord, Success
 from cronlock.slots.states import WENT_WRONG
 from cronlock.slots.timetable import is_ahead
@@ -30,7 +30,7 @@ def add_trouble(record: SlotRecord, new: Trouble) -> None:
     if _is_from_before(new, record.last_success):
         new = _after_success(record, new)
     others = [trouble for trouble in record.troubles if trouble is not old]
-    record.troubles = [*_kept_small(others), new]
+    record.troubles = [*_kept_small(others, record.alerted_through), new]
     while _has_too_many_requests(record):
         _join_oldest_requests(record)
 
@@ -95,9 +95,12 @@ def _is_from_before(trouble: Trouble, success: Success | None) -> bool:
     return success.slot > trouble.slot and success.at >= trouble.at
 
 
-def _kept_small(troubles: list[Trouble]) -> list[Trouble]:
+def _kept_small(troubles: list[Trouble], alerted_through: Revision) -> list[Trouble]:
     """Only a fleet makes many, one for each server. So those lose their output, and are dropped first."""
-    of_servers = [trouble._replace(output=None) for trouble in troubles if trouble.only_there]
+    of_servers = [trouble for trouble in troubles if trouble.only_there]
+    # The next alert quotes this one.
+    first_untold = next((trouble for trouble in of_servers if trouble.number > alerted_through), None)
+    of_servers = [each if each is first_untold else each._replace(output=None) for each in of_servers]
     of_the_job = [trouble for trouble in troubles if not trouble.only_there and not trouble.is_of_request]
     return [*of_servers, *of_the_job][-_MOST_TROUBLES:] + _with_few_outputs(troubles)
 

@@ -4,8 +4,10 @@ import pytest
 
 from cronlock.slots.events import HooksEnded
 from cronlock.slots.reconcile import reconcile_all
+from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import LongRunEvidence
 from cronlock.slots.trouble import Trouble
+from cronlock.slots.trouble_rules import add_trouble
 from tests.slots.scene import Scene, at
 
 LEASE = {"without_overlapping": True}
@@ -88,3 +90,10 @@ PAUSE_RULES = {
 @pytest.mark.parametrize(("scene", "status"), PAUSE_RULES.values(), ids=PAUSE_RULES)
 def test_a_window_that_closes_under_a_pause(scene, status):
     assert scene.tick("10:31").status("10:00", "10:31") == status
+
+
+def test_of_servers_that_fail_together_the_first_keeps_its_output_for_the_alert():
+    record = SlotRecord()
+    for server in "abcd":
+        add_trouble(record, Trouble("failed", 60, "failed", server=server, only_there=True, output="disk full"))
+    assert [each.server for each in record.troubles if each.output] == ["a", "d"]

@@ -1,7 +1,7 @@
 """Within a job's incident, each item, request and server is a trouble of its own. Pure.
 
-A **subject** is what can go wrong and recover by itself: a job, one of its items, or its requests with one
-set of parameters. The alert record keeps a mark for each subject that has been told of.
+A **subject** is what can go wrong and recover by itself: a job, one of its items, their hooks, or its
+requests with one set of parameters. The alert record keeps a mark for each that has been told of.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -255,6 +255,8 @@ def _marks_of(case: Case) -> list[str]:
 def _subject(case: Case) -> str:
     if case.trouble.is_of_request:
         return _mark(case.tracked.id, case.trouble.request_params)
+    if case.is_of_hook:
+        return _mark("hooks", case.tracked.id, "")
     return _mark(case.tracked.id)
 
 

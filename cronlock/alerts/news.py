@@ -32,6 +32,14 @@ class Case(NamedTuple):
     def is_of_item(self) -> bool:
         return _is_item(self.tracked)
 
+    @property
+    def is_of_hook(self) -> bool:
+        return self.trouble.event == "hook_failed"
+
+    @property
+    def name(self) -> str:
+        return f"a hook of {self.tracked.name}" if self.is_of_hook else self.tracked.name
+
 
 def news_of_cases(
     cases: Sequence[Case], items: Sequence[TrackedJob], situation: Situation, has_all_items: bool
@@ -85,7 +93,7 @@ def news_of_ended_request(case: Case) -> News:
 def partly(end: News, left: Sequence[Case]) -> News:
     """The same news of an end, for an incident that goes on with the cases that are `left`."""
     requests = {case.trouble.request_params for case in left if case.trouble.is_of_request}
-    jobs = list(dict.fromkeys(case.tracked.name for case in left if not case.trouble.is_of_request))
+    jobs = list(dict.fromkeys(case.name for case in left if not case.trouble.is_of_request))
     names = jobs if len(jobs) <= _MOST_NAMED else [count(len(jobs), "item")]
     if requests:
         names.append(count(len(requests), "request"))

@@ -95,5 +95,7 @@ def test_a_window_that_closes_under_a_pause(scene, status):
 def test_of_servers_that_fail_together_the_first_keeps_its_output_for_the_alert():
     record = SlotRecord()
     for server in "abcd":
-        add_trouble(record, Trouble("failed", 60, "failed", server=server, only_there=True, output="disk full"))
+        add_trouble(
+            record, Trouble("failed", 60, "failed", server=server, only_there=True, output="disk full")
+        )
     assert [each.server for each in record.troubles if each.output] == ["a", "d"]

@@ -27,6 +27,7 @@ def test_a_ping_that_is_not_accepted_hides_no_failure_of_the_job(site, cron, cha
         cron.tick(minute)
         (site.folder / "broken").unlink(missing_ok=True)
     assert chat.events == ["hook_failed", "failed", "recovered", "failed"]
+    assert chat.messages[2]["partial"] and "Still in trouble: a hook of job" in chat.messages[2]["text"]
     assert "its ping to 127.0.0.1:1 failed" in chat.messages[0]["text"] and "s3cret" not in str(chat.messages)
 
 

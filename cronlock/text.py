@@ -35,6 +35,13 @@ def duration(seconds: float) -> str:
     return text
 
 
+def memory(size: float) -> str:
+    """'48 MiB' or '1.5 GiB'."""
+    if size < 1 << 30:
+        return f"{size / (1 << 20):.0f} MiB"
+    return f"{size / (1 << 30):.1f} GiB"
+
+
 def relative(instant: float, now: float) -> str:
     """'in 3 hours' or '2 days ago'."""
     distance = abs(instant - now)

@@ -32,6 +32,10 @@ class Chat(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
+        if self.headers["Content-Type"].startswith("text/plain"):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+            return
         chat, status = self.server, self.server.status
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         chat.requests.append(self.headers["Content-Type"])

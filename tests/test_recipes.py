@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -68,13 +69,18 @@ def web():
             self.end_headers()
 
         def do_POST(self):
-            server.posted.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            body = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            if self.headers["Content-Type"] == "application/json":
+                server.posted.append(json.loads(body))
+            else:
+                server.texts.append(body)
             self.do_GET()
 
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.texts = []
         server.heard, server.posted, server.url = [], [], f"http://127.0.0.1:{server.server_port}/hook"
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         yield server
@@ -252,7 +258,48 @@ def test_the_backup_survives_a_failure_an_outage_and_the_death_of_its_server(sit
 
     wait_until(is_run_again, "the backup to be run again")
     assert [run[1:] for run in ran(site)] == [("24T03:00", "a"), ("25T03:00", "a"), ("25T03:00", "b")]
-    assert web.heard.count("/hook/0") == 2
+    assert sum(path.startswith("/hook/0?") for path in web.heard) == 2
+
+
+def test_a_backup_of_a_wrong_or_empty_database_fails_and_says_why(site, recipe, clock, web):
+    backup = recipe("A backup that cannot fail unseen", CHAT_WEBHOOK=web.url, BACKUP_PING=web.url)
+    # The files' times do not move with this clock.
+    site.write_text(backup.file("schedule.yaml") + "logs: {keep: 3650d}")
+    (site.folder / "backups").mkdir()
+    site.variables["PATH"] = f"{site.root}/bin:/usr/bin:/bin"
+    dumps = {25: "echo no such database >&2; exit 1", 26: "echo -- empty", 27: "head -c 200000 /dev/urandom"}
+    statuses = []
+    for day, dump in dumps.items():
+        write_program(site.root / "bin/pg_dump", dump)
+        clock.set(f"2027-03-{day}T03:00Z")
+        statuses.append(site.cronlock("run").status)
+    assert (statuses, site.cronlock("check", "--strict").status) == ([1, 1, 0], 0)
+    assert [path.name for path in (site.folder / "backups").iterdir()] == ["2027-03-27.sql.gz"]
+    assert "no such database" in web.posted[0]["text"]
+    assert [text.splitlines()[-1] for text in web.texts] == ["no such database", "the dump is too small"]
+    assert site.cronlock(*backup.command("logs")).out == "no such database\n"
+
+
+def test_sentry_hears_each_start_and_end_with_the_runs_id(site, recipe, clock, web):
+    recipe("Sentry's cron monitors", SENTRY_CRON=f"{web.url}/").save("schedule.yaml")
+    expected = []
+    for program, status in {"true": "ok", "false": "error"}.items():
+        write_program(site.folder / "bin/sync-orders", program)
+        [run] = site.cronlock("run", "--json").records
+        expected += [f"/hook/?status={each}&check_in_id={run['run_id']}" for each in ("in_progress", status)]
+        clock.move(60)
+    assert web.heard == expected
+
+
+def test_a_job_that_asks_for_too_much_memory_fails(site):
+    limit = Recipe(site, "127.0.0.1:1", "A limit on memory")
+    limit.save("schedule.yaml")
+    runs = []
+    for mib in (100, 600):
+        write_program(site.folder / "bin/report", f"{sys.executable} -c 'bytes({mib} << 20)' 2> error")
+        runs += site.cronlock("run", "report", "--force", "--json").records
+    assert [run["outcome"] for run in runs] == ["succeeded", "failed"] and "MemoryError" in site.read("error")
+    assert re.search(r"report +2 +1 .* MiB", site.cronlock(*limit.command("history")).out)
 
 
 def test_a_deploy_waits_for_the_running_job_while_another_server_takes_the_slots(site, recipe):

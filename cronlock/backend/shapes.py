@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from types import NoneType, UnionType
-from typing import Any, NewType, TypeVar, cast, get_args, get_origin
+from typing import Any, NewType, TypeVar, Union, cast, get_args, get_origin
 
 T = TypeVar("T")
 # A JSON object as it is stored, for a writer that must keep the fields of later releases.
@@ -110,7 +110,7 @@ def _reader_of(kind: Any) -> _Reader:
         return _SIMPLE_READERS[kind]
     origin = get_origin(kind)
     parts = [_reader_of(part) for part in get_args(kind) if part is not NoneType]
-    if origin is UnionType:
+    if origin in (UnionType, Union):  # With a `NewType`, the bar makes the second.
         return partial(_read_optional, parts[0])
     if origin is list:
         return partial(_read_list, parts[0])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import click
 
 from cronlock.backend.client import Backend
+from cronlock.calendar.timing import DAY
 from cronlock.calendar.zones import Zone
 from cronlock.cli import options
 from cronlock.cli.fleet import (
@@ -27,13 +28,16 @@ from cronlock.reports.activity import Jobs
 from cronlock.reports.explain import with_new_history
 from cronlock.reports.names import read_named_runs
 from cronlock.reports.status import load_snapshot
+from cronlock.reports.summary import Summary, summarize
 from cronlock.reports.words import how_it_was_asked_for
 from cronlock.schedule.settings import Schedule
-from cronlock.text import command_line, duration
+from cronlock.text import command_line, duration, memory
 
 _SHOWN_BY_DEFAULT = 40
 _NO_LIMIT = 2**62
 _RUN_HEADERS = ["JOB", "SLOT", "SERVER", "STARTED", "TOOK", "OUTCOME", "EXIT", "NOTE"]
+_SUMMARY_HEADERS = ["JOB", "RUNS", "FAILURES", "MEDIAN", "P95", "MEMORY", "CHANGE"]
+_SUMMED_UP_BY_DEFAULT = 7 * DAY
 _ACTION_HEADERS = ["TIME", "ACTION", "JOB", "BY", "REASON"]
 _TRIGGER_IN_WORDS = {"catch_up": "caught up", "rerun": "run again"}
 
@@ -78,6 +82,12 @@ class _RunFilter(NamedTuple):
     "or marked what. The latest 1,000 are kept, for 400 days.",
 )
 @click.option(
+    "--summary",
+    is_flag=True,
+    help="Instead of runs, show each job's failures, times and peak memory since --since (default: 7d), and "
+    "how its median time has changed against the period before.",
+)
+@click.option(
     "-n", "--limit", type=click.IntRange(1), metavar="N", help="At most N. Default: 40; all for JSON."
 )
 @options.timezone_option
@@ -92,6 +102,7 @@ def command(
     failed: bool,
     skips: bool,
     actions: bool,
+    summary: bool,
     limit: int | None,
     zone: Zone | None,
     as_json: bool,
@@ -106,9 +117,12 @@ def command(
       cronlock history
       cronlock history weekly-report --failed
       cronlock history --tag etl --since 12h --server 'web*'
+      cronlock history --summary --since 30d
       cronlock history --actions
     """
     _check_options(actions, servers, failed, skips)
+    if summary and (actions or failed or skips or limit):
+        raise click.UsageError("--summary covers all runs. Leave out --actions, --failed, --skips and -n")
     zone = zone or schedule.timezone
     if not limit:
         limit = _NO_LIMIT if as_json else _SHOWN_BY_DEFAULT
@@ -117,7 +131,9 @@ def command(
     jobs = find_jobs(schedule, backend, names, tags)
     earliest = time.time() - since if since else 0
     history = _History(backend, schedule, zone, limit, as_json)
-    if actions:
+    if summary:
+        history.show_summary(jobs, since or _SUMMED_UP_BY_DEFAULT, servers)
+    elif actions:
         history.show_actions(jobs if names or tags else {}, earliest)
     else:
         wanted = _RunFilter(earliest, servers, failed, skips)
@@ -163,6 +179,18 @@ class _History(NamedTuple):
             subject = "No such action" if only_jobs or earliest else "No action"
             say(f"{subject} is on record in {source_in_words(self.schedule, self.backend)}.")
 
+    def show_summary(self, jobs: Jobs, length: float, servers: tuple[str, ...]) -> None:
+        start = time.time() - length
+        wanted = _RunFilter(start - length, servers, only_failed=False, with_skips=False)
+        runs = read_named_runs(self.backend, self.schedule, jobs, [RUNS], since=wanted.earliest)
+        summaries = summarize(jobs, filter(wanted.lets_through, runs), start, length)
+        if self.as_json:
+            show_json([summary._asdict() for summary in summaries])
+        elif summaries:
+            show_table(_SUMMARY_HEADERS, map(_summary_row, summaries))
+        else:
+            say(nothing_recorded(self.schedule, self.backend))
+
     def _say_if_there_are_more(self, found: int) -> None:
         if found > self.limit:
             say(f"These are the newest {self.limit}. For more, give --limit.")
@@ -201,6 +229,18 @@ def _show_table_of_runs(runs: list[Run], zone: Zone) -> None:
     click.echo(header)
     for run, line in zip(runs, lines, strict=True):
         click.echo("\n".join([line, *output_lines(run)]))
+
+
+def _summary_row(summary: Summary) -> list[str]:
+    return [
+        summary.job,
+        str(summary.runs),
+        str(summary.failures),
+        "" if summary.median_seconds is None else duration(summary.median_seconds),
+        "" if summary.p95_seconds is None else duration(summary.p95_seconds),
+        "" if summary.max_rss is None else memory(summary.max_rss),
+        "" if summary.change is None else f"{summary.change:+.0%}",
+    ]
 
 
 def _action_row(action: Action, zone: Zone) -> list[str]:

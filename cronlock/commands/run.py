@@ -20,7 +20,7 @@ from cronlock.machine import operator_name
 from cronlock.records.default_backend import note_backend_in_use
 from cronlock.records.last_good_schedule import keep_as_last_good
 from cronlock.records.late_news import take_late_news
-from cronlock.records.state_files import undelivered_folder
+from cronlock.records.state_files import has_unsent_logs, undelivered_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.params import checked_params
 from cronlock.schedule.settings import Schedule
@@ -211,6 +211,8 @@ class _Tick:
         """Whether the tick has to go to the backend at all. The costliest question comes last."""
         schedule = self._schedule
         if not plan.is_empty or self._memory.next_check(self._only) <= self._now:
+            return True
+        if has_unsent_logs(schedule):
             return True
         has_undelivered_results = os.path.exists(undelivered_folder(schedule))
         must_alert_of_errors = bool(schedule.problems and schedule.alerts)

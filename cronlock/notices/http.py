@@ -46,9 +46,13 @@ def post_json(
 
 
 def request(
-    url: SplitResult, seconds: float, json_body: bytes | None = None, authorization: str | None = None
+    url: SplitResult,
+    seconds: float,
+    body: bytes | None = None,
+    authorization: str | None = None,
+    content_type: str = "application/json",
 ) -> HTTPResponse:
-    """A GET, or with `json_body` a POST. A login in the URL is sent as basic authentication.
+    """A GET, or with `body` a POST. A login in the URL is sent as basic authentication.
 
     The caller closes the response.
     """
@@ -59,17 +63,17 @@ def request(
         login = unquote(url.username), unquote(url.password or "")
         logins.add_password(None, address, *login, is_authenticated=True)
     headers = {"User-Agent": f"cronlock/{__version__}"}
-    if json_body:
-        headers["Content-Type"] = "application/json"
+    if body:
+        headers["Content-Type"] = content_type
     if authorization:
         headers["Authorization"] = authorization
     # Only the proxy variables: asking macOS for its own settings can crash a process that has forked.
     opener = build_opener(
         ProxyHandler(getproxies_environment()),
         HTTPBasicAuthHandler(logins),
-        _NoRedirects if json_body else HTTPRedirectHandler,
+        _NoRedirects if body else HTTPRedirectHandler,
     )
-    response: HTTPResponse = opener.open(Request(address, json_body, headers), timeout=seconds)
+    response: HTTPResponse = opener.open(Request(address, body, headers), timeout=seconds)
     return response
 
 

@@ -11,9 +11,9 @@ _LONGEST_WAIT = 10.0
 Warn = Callable[[str], None]
 
 
-def ping_start(job: Job, warn: Warn) -> None:
+def ping_start(job: Job, run: Run, warn: Warn) -> None:
     if job.ping:
-        _ping(job, job.ping.before or _below(job.ping.healthcheck, "start"), warn)
+        _ping(job, job.ping.before or _healthcheck(job.ping.healthcheck, "start", run), warn)
 
 
 def notify_end(job: Job, run: Run, tail: str, smtp: SplitResult | None, warn: Warn) -> None:
@@ -26,10 +26,10 @@ def _ping_end(job: Job, run: Run, warn: Warn) -> None:
     if not job.ping:
         return
     if run.outcome == Outcome.SUCCEEDED:
-        _ping(job, _below(job.ping.healthcheck, "0"), warn)
+        _ping(job, _healthcheck(job.ping.healthcheck, "0", run), warn)
         _ping(job, job.ping.on_success, warn)
     else:
-        _ping(job, _below(job.ping.healthcheck, str(run.exit_code or 1)), warn)
+        _ping(job, _healthcheck(job.ping.healthcheck, str(run.exit_code or 1), run), warn, _failure_text(run))
         _ping(job, job.ping.on_failure, warn)
     _ping(job, job.ping.after, warn)
 
@@ -60,17 +60,27 @@ def _calls_for_mail(on: str, run: Run, tail: str) -> bool:
     return on == "always"
 
 
-def _below(url: SplitResult | None, name: str) -> SplitResult | None:
-    """The URL with one more name at the end of its path."""
-    return url._replace(path=f"{url.path.rstrip('/')}/{name}") if url else None
+def _healthcheck(url: SplitResult | None, name: str, run: Run) -> SplitResult | None:
+    """The URL with one more name at the end of its path, and the run's id, which pairs a start and an end."""
+    if not url:
+        return None
+    from uuid import UUID
+
+    options = [option for option in url.query.split("&") if option and not option.startswith("rid=")]
+    options.append(f"rid={UUID(run.run_id)}")
+    return url._replace(path=f"{url.path.rstrip('/')}/{name}", query="&".join(options))
 
 
-def _ping(job: Job, url: SplitResult | None, warn: Warn) -> None:
+def _failure_text(run: Run) -> str:
+    return f"{run.job} {run.in_words()}, on {run.server}\n\n{run.output or ''}"
+
+
+def _ping(job: Job, url: SplitResult | None, warn: Warn, text: str | None = None) -> None:
     if not url:
         return
     from cronlock.notices.ping import send_ping
 
-    if trouble := send_ping(url, _time_limit(job)):
+    if trouble := send_ping(url, _time_limit(job), text):
         # The path, the query and the login are all secrets.
         _login, _, host = url.netloc.rpartition("@")
         warn(f"its ping to {host} failed: {trouble}")

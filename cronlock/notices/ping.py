@@ -1,6 +1,7 @@
 """A ping, tried again if it may work a moment later. Imported only when a job pings."""
 
 import time
+from http import HTTPStatus
 from http.client import HTTPException
 from ssl import SSLCertVerificationError
 from urllib.error import HTTPError
@@ -16,22 +17,22 @@ _RATE_LIMITED = "OK (rate limited)"
 _LONGEST_ANSWER = 32
 
 
-def send_ping(url: SplitResult, seconds: float) -> str | None:
-    """Request the URL. Returns what went wrong, in words that hold no part of it, or None.
+def send_ping(url: SplitResult, seconds: float, text: str | None = None) -> str | None:
+    """Request the URL, or post the text. Returns what went wrong, in words without the URL, or None.
 
     All the tries together get `seconds`.
     """
-    return send_within(seconds, lambda: _keep_trying(url, seconds))
+    return send_within(seconds, lambda: _keep_trying(url, seconds, text))
 
 
-def _keep_trying(url: SplitResult, seconds: float) -> str | None:
+def _keep_trying(url: SplitResult, seconds: float, text: str | None) -> str | None:
     deadline = time.monotonic() + seconds
     # The first try gets half the time, so that a connection that hangs leaves room for another.
     patience = seconds / 2
     pauses = list(_PAUSES)
     while True:
         try:
-            answer = _answer_of(url, patience)
+            answer = _answer_of(url, patience, text)
             if answer not in (_NOT_FOUND, _RATE_LIMITED):
                 return None
             trouble = f"it was not counted, and the answer was '{answer}'"
@@ -40,6 +41,10 @@ def _keep_trying(url: SplitResult, seconds: float) -> str | None:
             error.close()
             trouble = f"HTTP status {error.code}"
             is_temporary = error.code in (408, 429) or error.code >= 500
+            if text and (error.code == HTTPStatus.NOT_IMPLEMENTED or not is_temporary):
+                # The ping counts for more than its text, and a redirect or a proxy may need a GET.
+                text = None
+                continue
         except (OSError, HTTPException) as error:
             cause = cause_of(error)
             trouble = in_words(cause, seconds)
@@ -53,9 +58,10 @@ def _keep_trying(url: SplitResult, seconds: float) -> str | None:
         time.sleep(pause)
 
 
-def _answer_of(url: SplitResult, seconds: float) -> str:
+def _answer_of(url: SplitResult, seconds: float, text: str | None) -> str:
     """Requests the URL, and returns how the answer's text begins."""
-    with request(url, seconds) as response:
+    body = text.encode(errors="replace") if text else None
+    with request(url, seconds, body, content_type="text/plain; charset=utf-8") as response:
         try:
             return response.read(_LONGEST_ANSWER).decode(errors="replace").strip()
         except (OSError, HTTPException):

@@ -2,11 +2,14 @@
 
 import os
 import select
+import selectors
 import signal
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import inf
+from typing import NamedTuple
 
 from cronlock.processes.launch import Announce, Launch, Started, failure_to_start
 from cronlock.processes.output import Output
@@ -20,9 +23,17 @@ _CHECK_EVERY = 0.1
 _CHECKS_A_SECOND_IN_ALL = 100
 # A process that is stuck in the kernel, or is another user's, survives SIGKILL.
 _WAIT_AFTER_KILL = 2.0
+_BYTES_IN_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 # The pids of the commands that some thread is waiting for.
 _waited_for: set[int] = set()
+
+
+class Usage(NamedTuple):
+    """What a command has used, with the processes that it has waited for."""
+
+    cpu_seconds: float
+    max_rss: int
 
 
 class Child:
@@ -35,6 +46,8 @@ class Child:
         self, command: Sequence[str], launch: Launch, output: Output | None, announce: Announce
     ) -> None:
         self.timed_out = False
+        self.was_killed = False
+        self.usage: Usage | None = None
         self.failure_to_start: OSError | None = None
         # Once this is set, the command is no longer kept waiting for a reader that has stalled.
         self.must_finish = False
@@ -48,7 +61,14 @@ class Child:
         self._kill_after = 0.0
         # The reading end of each pipe that is still open, and the name of the stream that it brings.
         self._pipes: dict[int, str] = {}
-        self._process, self._failure_pipe = self._start(command, launch, announce)
+        # Unlike `poll`, it names the pipes in the order in which they were written to.
+        self._selector = selectors.DefaultSelector()
+        try:
+            self._process, self._failure_pipe = self._start(command, launch, announce)
+        except BaseException:
+            self._selector.close()
+            _close(*self._pipes)
+            raise
         self.pid = self._process.pid
 
     def _start(self, command: Sequence[str], launch: Launch, announce: Announce) -> Started:
@@ -60,12 +80,10 @@ class Child:
                 reading, writing = os.pipe()
                 self._pipes[reading] = stream
                 writing_ends.append(writing)
+                self._selector.register(reading, selectors.EVENT_READ)
                 launch.give_to_user(writing)
             # If there is only one pipe, stdout and stderr share it.
             return launch.start(command, (writing_ends[0], writing_ends[-1]), announce)
-        except BaseException:
-            _close(*self._pipes)
-            raise
         finally:
             _close(*writing_ends)
 
@@ -114,8 +132,19 @@ class Child:
             self.must_finish = True
             _waited_for.discard(self.pid)
             on_end()
-            self._drain()
+            with self._selector:
+                self._drain()
+        self.was_killed = status < 0
         return status if status >= 0 else 128 - status
+
+    def _poll(self) -> int | None:
+        """As `Popen.poll`, which would throw away what the command has used."""
+        if self._process.returncode is None:
+            pid, status, used = os.wait4(self.pid, os.WNOHANG)
+            if pid:
+                self._process.returncode = os.waitstatus_to_exitcode(status)
+                self.usage = Usage(used.ru_utime + used.ru_stime, used.ru_maxrss * _BYTES_IN_RSS_UNIT)
+        return self._process.returncode
 
     def _wait_for_start(self) -> None:
         if self._failure_pipe is None:
@@ -127,9 +156,9 @@ class Child:
                 self.failure_to_start = failure_to_start(report)
 
     def _wait_for_exit(self) -> int:
-        while self._pipes and self._process.poll() is None:
+        while self._pipes and self._poll() is None:
             self._pass_output_on(self._enforce_deadlines())
-        if (status := self._process.poll()) is not None:
+        if (status := self._poll()) is not None:
             return status
         # The pipes usually close a moment before the exit.
         try:
@@ -137,7 +166,7 @@ class Child:
         except (AttributeError, OSError):  # Only Linux 5.3 and later can announce an exit.
             return self._poll_for_exit()
         try:
-            while (status := self._process.poll()) is None:
+            while (status := self._poll()) is None:
                 _readable([exit_notice], self._enforce_deadlines())
             return status
         finally:
@@ -146,7 +175,7 @@ class Child:
     def _poll_for_exit(self) -> int:
         """Check often at first, and then less and less."""
         pause = 0.001
-        while (status := self._process.poll()) is None:
+        while (status := self._poll()) is None:
             time.sleep(min(pause, self._enforce_deadlines()))
             pause = min(2 * pause, 1)
         return status
@@ -162,7 +191,7 @@ class Child:
         now = time.monotonic()
         if now >= self._time_is_up_at:
             self._time_is_up_at = inf
-            if self._process.poll() is None:
+            if self._poll() is None:
                 self.timed_out = True
                 self.terminate(self._kill_after)
         if now >= self._kill_at:
@@ -180,13 +209,14 @@ class Child:
         """Wait this long at most for output, and pass it on. True if there was any, or a pipe has ended."""
         if self._output and not self._output.wait_for_room(seconds, self.must_finish):
             return False
-        ready = _readable(list(self._pipes), seconds)
+        ready = [key.fd for key, _ in self._selector.select(seconds)]
         for pipe in ready:
             data = os.read(pipe, _CHUNK)
             if data and self._output:
                 self._output.write(self._pipes[pipe], data)
             else:
                 del self._pipes[pipe]
+                self._selector.unregister(pipe)
                 os.close(pipe)
         return bool(ready)
 

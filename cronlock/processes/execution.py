@@ -9,7 +9,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cronlock.processes.child import Child
+from cronlock.backend.shapes import ByteCount
+from cronlock.processes.child import Child, Usage
 from cronlock.processes.launch import Launch
 from cronlock.processes.live_copies import CopyNote
 from cronlock.processes.output import Output
@@ -19,6 +20,7 @@ from cronlock.text import duration, quoted
 
 _KILL_HOOK_AFTER = 2.0
 _WATCHDOGS = Watchdogs()
+_SIGNAL_BY_STATUS = {128 + each: each.name for each in signal.Signals}
 _OVERDUE = "its runner was held up until another copy could start"
 
 
@@ -30,6 +32,8 @@ class Ending(NamedTuple):
     timed_out: bool = False
     # What went wrong, where the status does not say it.
     trouble: str | None = None
+    # Whether a signal has ended this very process. A shell gives the same status if one ends its child.
+    was_killed: bool = False
 
     @property
     def is_success(self) -> bool:
@@ -37,6 +41,12 @@ class Ending(NamedTuple):
 
     def in_words(self) -> str:
         return self.trouble or f"ended with exit status {self.status}"
+
+    def signal_in_words(self) -> str | None:
+        name = _SIGNAL_BY_STATUS.get(self.status or 0)
+        if name is None:
+            return None
+        return f"killed by {name}" if self.was_killed else f"that status stands for {name}"
 
 
 class Execution:
@@ -50,6 +60,9 @@ class Execution:
         self.halted_because: str | None = None
         # Whether the last process could not start for want of files, processes or memory.
         self.lacked_resources = False
+        # Of all its processes that have ended: their sum, and in bytes the largest one's.
+        self.cpu_seconds: float | None = None
+        self.max_rss: ByteCount | None = None
         self._halted = threading.Event()
         self._child: Child | None = None
         # Without it, a stop or a signal that comes while a process starts would reach nobody.
@@ -108,6 +121,7 @@ class Execution:
         on_start: Callable[[int], None],
         is_hook: bool = False,
     ) -> Ending:
+        command = self.job.in_shell(command)
         launch = self.launch._replace(env=self.launch.env | variables, is_under_lease=self._is_under_lease)
         limit = self.job.hook_timeout if is_hook else self.job.timeout
         kill_after = _KILL_HOOK_AFTER if is_hook else self.job.kill_after
@@ -128,10 +142,16 @@ class Execution:
         status = child.wait(limit, kill_after, on_start, self._forget)
         if child.failure_to_start:
             return self._failed_start(child.failure_to_start, command, launch)
+        if child.usage:
+            self._count(child.usage)
         if child.timed_out and is_hook:
             return Ending(status, timed_out=True, trouble=f"took longer than {duration(limit or 0)}")
         # A job that timed out needs no such words. Its outcome has them: "timed out after 5m".
-        return Ending(status, timed_out=child.timed_out)
+        return Ending(status, timed_out=child.timed_out, was_killed=child.was_killed)
+
+    def _count(self, usage: Usage) -> None:
+        self.cpu_seconds = round((self.cpu_seconds or 0) + usage.cpu_seconds, 3)
+        self.max_rss = ByteCount(max(self.max_rss or 0, usage.max_rss))
 
     @property
     def _is_under_lease(self) -> bool:

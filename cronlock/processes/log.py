@@ -28,7 +28,7 @@ def append_to_log(path: str, data: bytes) -> None:
     It is opened for each write, so that several runs of the job can share it.
     """
     name = os.path.basename(path)
-    folder = _open_log_folder()
+    folder = open_own_folder("logs")
     try:
         with suppress(FileNotFoundError):
             if os.lstat(name, dir_fd=folder).st_size + len(data) > LOG_LIMIT:
@@ -39,11 +39,16 @@ def append_to_log(path: str, data: bytes) -> None:
         os.close(folder)
 
 
-def _open_log_folder() -> int:
-    """`logs`, or `logs-UID` in a shared state folder where `logs` belongs to somebody else."""
+def names_for_own_folder(name: str) -> tuple[str, str]:
+    """The second is for a shared state folder in which the first belongs to somebody else."""
+    return name, f"{name}-{os.geteuid()}"
+
+
+def open_own_folder(usual_name: str) -> int:
+    """A descriptor of this user's private folder in the state folder, made if need be."""
     state = _open_state_folder()
     try:
-        for name in ("logs", f"logs-{os.geteuid()}"):
+        for name in names_for_own_folder(usual_name):
             folder = _open_private_folder(state, name)
             if folder is not None:
                 return folder

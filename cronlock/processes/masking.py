@@ -94,8 +94,10 @@ class Masker:
     def _start_of_unfinished(self, data: bytes) -> int:
         """Returns where the longest end begins that more bytes could make a secret, or else the length."""
         earliest = max(0, len(data) - self._longest)
-        start_of_line = data.rfind(b"\n", earliest) + 1
-        for start in range(max(earliest, start_of_line), len(data)):
+        earliest = max(earliest, data.rfind(b"\n", earliest) + 1)
+        if len(data) >= _LARGE_CHUNK:
+            return earliest  # A loud job's next chunk comes sooner than the search would end.
+        for start in range(earliest, len(data)):
             end = data[start:]
             # If any pattern goes on from there, the next one in sorted order does.
             following = bisect_right(self._patterns, end)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from cronlock.processes.copier import copy_as_printed, copy_to_log
+from cronlock.processes.excerpt import Tail
 from cronlock.processes.files import never_blocks
 from cronlock.processes.log import append_to_log, log_path
 from cronlock.processes.masking import Masker
@@ -124,23 +125,30 @@ class Output:
     ) -> None:
         self.streams = list(destinations)
         self.size = 0
+        self.is_in_own_file = isinstance(destinations["stdout"], File)
         self._job = job
         self._destinations = destinations
-        self._keep = keep
+        self._tail = Tail(keep)
         self._warn = warn
         self._secret_patterns = secret_patterns
-        self._readers = readers
+        self._readers = [self._tail.add, *readers]
         self._printer = printer
         # The job is slowed down to the slowest of these.
         self._pace_setters = set(destinations.values())
         if printer:
             self._pace_setters.add(own_stream(STDOUT))
-        self._tail = b""
         self._has_warned = False
 
     @property
     def tail(self) -> str:
-        return self._tail.decode(errors="replace")
+        return self._tail.text
+
+    @property
+    def excerpt(self) -> str:
+        return self._tail.excerpt
+
+    def add_reader(self, reader: Reader) -> None:
+        self._readers.append(reader)
 
     def write(self, stream: str, data: bytes) -> None:
         self.size += len(data)
@@ -184,7 +192,6 @@ class Output:
     def _pass_on_masked(self, stream: str, masked: bytes) -> None:
         if not masked:  # To a reader, that would be the end of the command.
             return
-        self._tail = (self._tail + masked[-self._keep :])[-self._keep :]
         for reader in self._readers:
             reader(stream, masked)
 

@@ -74,8 +74,9 @@ def open_output(
     if printer and isinstance(for_stdout, OwnStream):
         for_stdout = for_stderr = Destination()
     by_stream = {"stdout": for_stdout}
-    # Where it can be, one pipe serves both streams, because that keeps their lines in order.
-    if printer or for_stderr is not for_stdout:
+    # Only one pipe for both keeps the exact order of their lines, and only two tell which is stderr.
+    needs_stderr_for_excerpt = job.store_output and not file
+    if printer or needs_stderr_for_excerpt or for_stderr is not for_stdout:
         by_stream["stderr"] = for_stderr
     keep = _KEPT_FOR_HOOKS if job.email or job.has_later_hooks else OUTPUT_BYTES
     return Output(job.name, by_stream, keep, warn, launch.secret_patterns, readers, printer)
@@ -107,19 +108,23 @@ def perform(
     began = time.monotonic()
     if job.before or job.ping:
         on_start(os.getpid())
-    ping_start(job, warn)
+    ping_start(job, run, warn)
     ending = _run_before(execution, output)
     if ending is None:
         ending = _run_with_retries(execution, run, output, on_start)
 
     run.seconds = round(time.monotonic() - began, 3)
     run.exit_code = ending.status
+    run.cpu_seconds = execution.cpu_seconds
+    run.max_rss = execution.max_rss
     run.reason = ending.trouble or execution.halted_because or run.reason
     if ending.is_success:
         run.outcome = Outcome.SUCCEEDED
     else:
         run.outcome = Outcome.TIMED_OUT if ending.timed_out else Outcome.FAILED
         run.output = _output_for_history(job, output)
+        if not ending.timed_out:
+            run.reason = run.reason or ending.signal_in_words()
 
 
 def _run_before(execution: Execution, output: Output | None) -> Ending | None:
@@ -155,7 +160,7 @@ def _retry_delays(job: Job) -> Iterator[float]:
 
 def _output_for_history(job: Job, output: Output | None) -> str | None:
     if output and output.size and job.store_output:
-        return output.tail[-OUTPUT_BYTES:]
+        return output.excerpt[-OUTPUT_BYTES:]
     return None
 
 

@@ -94,15 +94,16 @@ def read_runs(
     kinds: Sequence[str] = (RUNS, SKIPS, OWED),
     newest: int | None = None,
     slot: int | None = None,
+    since: float | None = None,
 ) -> Iterator[Run]:
     """Yields the entries of these jobs, in no order.
 
-    With `newest` or `slot`, it reads back only as far as that many entries, or that slot's, lie. It still
-    yields all that it reads.
+    With `newest`, `slot` or `since`, it reads back only as far as that many entries, that slot's, or those
+    that began since then lie. It still yields all that it reads.
     """
     unfinished = []
     for kind in kinds:
-        for run in _read_runs_of_kind(backend, names, kind, newest, slot):
+        for run in _read_runs_of_kind(backend, names, kind, newest, slot, since):
             if run.outcome == Outcome.RUNNING:
                 unfinished.append(run)
             else:
@@ -112,29 +113,38 @@ def read_runs(
 
 
 def _read_runs_of_kind(
-    backend: Backend, names: Sequence[str], kind: str, newest: int | None, slot: int | None
+    backend: Backend,
+    names: Sequence[str],
+    kind: str,
+    newest: int | None,
+    slot: int | None,
+    since: float | None,
 ) -> Iterator[Run]:
     heads = zip(names, read_heads(backend, kind, names), strict=True)
     while some := list(islice(heads, _JOURNALS_READ_AT_ONCE)):
-        work = [_read_journal(_Address(backend, kind, name), head, newest, slot) for name, head in some]
+        work = [
+            _read_journal(_Address(backend, kind, name), head, newest, slot, since) for name, head in some
+        ]
         for (name, _), runs in zip(some, _run_together(backend, work), strict=True):
             for run in runs:
                 yield run.of_job(name)
 
 
 def _read_journal(
-    address: _Address, head: Journal, newest: int | None, slot: int | None
+    address: _Address, head: Journal, newest: int | None, slot: int | None, since: float | None
 ) -> _Steps[list[Run]]:
     found = {run.run_id: run for run in head.entries()}
 
     def pages_wanted(unread: Pages, pages_read: int) -> int:
         if slot is not None and slot > unread.last_slot:
             return 0
+        if since is not None and since > unread.last_start:
+            return 0
         if newest is not None:
             # A run that was delivered late is in a newer page than the runs that came after it.
             surely_newest = [run for run in found.values() if run.started_at >= unread.last_start]
             return math.ceil((newest - len(surely_newest)) / _PAGE_SIZE[address.kind])
-        if slot is not None:
+        if slot is not None or since is not None:
             return _pages_for_a_search(pages_read)
         return unread.written
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import time
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
@@ -9,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from cronlock.backend.keys import encode
-from cronlock.backend.shapes import Fields, read_as
+from cronlock.backend.shapes import ByteCount, Fields, read_as
 from cronlock.machine import server_name
 from cronlock.records.holder import Holder
 from cronlock.text import duration, iso
@@ -42,6 +43,20 @@ FAILURES = {Outcome.FAILED, Outcome.TIMED_OUT, Outcome.DIED}
 _NOT_RUN = {Outcome.BACKEND_ERROR, Outcome.WAITING, Outcome.MISSED}
 
 
+def new_run_id(slot: int) -> str:
+    """32 hex digits. The last eight are the slot, so that the id alone leads to the run's log."""
+    return f"{os.urandom(12).hex()}{slot % 2**32:08x}"
+
+
+def is_run_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{32}", text) is not None
+
+
+def slot_in(run_id: str) -> int:
+    """For an id from `new_run_id`."""
+    return int(run_id[-8:], 16)
+
+
 @dataclass(slots=True)
 class Run:
     """A run, or the reason why there was none. It is also an entry of history."""
@@ -69,6 +84,10 @@ class Run:
     by: str | None = None
     # True for a run with parameters that is not its slot's, so that a retry leaves them. It is not shown.
     is_beside_slot: bool | None = None
+    cpu_seconds: float | None = None
+    max_rss: ByteCount | None = None
+    # Whether its command printed anything into a log. None if it was to have no log. It is not shown.
+    has_log: bool | None = None
     # Where it is kept, if that is not under its job's name. It is neither stored nor shown.
     job_id: str | None = None
 
@@ -155,7 +174,7 @@ class Run:
 
     def public(self) -> dict[str, Any]:
         times = {"slot": iso(self.slot), "started_at": iso(self.started_at)}
-        return {name: getattr(self, name) for name in _FIELDS if name != "is_beside_slot"} | times
+        return {name: getattr(self, name) for name in _FIELDS if name not in _NOT_SHOWN} | times
 
     def in_words(self) -> str:
         """Returns what follows the job's name in a message."""
@@ -182,4 +201,5 @@ class Run:
 
 
 _FIELDS = [declared.name for declared in fields(Run) if declared.name != "job_id"]
+_NOT_SHOWN = ("is_beside_slot", "has_log")
 _values_of = attrgetter(*_FIELDS)

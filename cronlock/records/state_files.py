@@ -28,6 +28,25 @@ def undelivered_folder(schedule: Schedule) -> str:
     return os.path.join(state_dir(), "undelivered", file_name_for(schedule.backend, schedule.namespace))
 
 
+def unsent_logs_folder(schedule: Schedule) -> str:
+    """Returns the path of the notes on logs that have yet to reach `logs.to`."""
+    return os.path.join(state_dir(), "unsent-logs", _name_for_logs(schedule))
+
+
+def has_unsent_logs(schedule: Schedule) -> bool:
+    return bool(schedule.logs.to) and os.path.exists(unsent_logs_folder(schedule))
+
+
+def log_cleanup_file(schedule: Schedule) -> str:
+    """Returns the path of an empty file, which is written at each clean-up of logs."""
+    return os.path.join(state_dir(), "log-cleanups", _name_for_logs(schedule))
+
+
+def _name_for_logs(schedule: Schedule) -> str:
+    # Not by `logs.to`, so that the logs that wait are still sent once a mistake in it has been mended.
+    return file_name_for(schedule.backend, schedule.namespace)
+
+
 def is_own(path: str) -> bool:
     """Whether it exists, in a place that no other user could have steered."""
     try:

@@ -23,9 +23,10 @@ def read_named_runs(
     kinds: Sequence[str] = (RUNS, SKIPS, OWED),
     newest: int | None = None,
     slot: int | None = None,
+    since: float | None = None,
 ) -> Iterator[Run]:
     """Yields these jobs' history, as `read_runs` does. A run from before a rename gets the present name."""
     name_by_id = {schedule.id_of(name): name for name in names}
-    for run in read_runs(backend, list(name_by_id), kinds, newest, slot):
+    for run in read_runs(backend, list(name_by_id), kinds, newest, slot, since):
         run.job = name_by_id[run.job_id or run.job]
         yield run

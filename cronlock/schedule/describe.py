@@ -7,7 +7,7 @@ from typing import Any
 
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Section
-from cronlock.schedule.kinds import COMMAND, Command, shell_text
+from cronlock.schedule.kinds import COMMAND, SHELL_WORDS, Command, shell_text
 from cronlock.schedule.needs_key import Need
 from cronlock.schedule.params_key import Param
 from cronlock.text import count, duration, listed
@@ -113,7 +113,7 @@ def keys_in_words(job: Job) -> dict[str, str]:
 
 def key_in_words(job: Job, name: str) -> str:
     value = getattr(job, name)
-    if Job.keys()[name].kind is COMMAND:
+    if Job.keys()[name].kind in (COMMAND, SHELL_WORDS):
         return _command_in_words(value)
     if name == "id":
         return "" if job.id == job.name else job.id

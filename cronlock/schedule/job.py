@@ -25,6 +25,7 @@ from cronlock.schedule.kinds import (
     OVERLAP,
     PATH,
     RERUNS,
+    SHELL_WORDS,
     STORED_OUTPUT,
     TAGS,
     TEXT,
@@ -33,6 +34,7 @@ from cronlock.schedule.kinds import (
     WINDOW,
     ZONE,
     Command,
+    Script,
     choice,
     duration,
     whole_number,
@@ -56,7 +58,7 @@ class Job(Section):
     id = key(
         NAME, "", "The name of its locks and history, if not `name`. To rename a job, give its old name."
     )
-    command = required(COMMAND, "Text goes to /bin/sh -c; a list is run as it is.")
+    command = required(COMMAND, "Text goes to `shell`; a list is run as it is.")
     description = key(NOTE, "", "A few words or a runbook's link, shown by `list`, `why` and alerts.")
     tags = key(TAGS, (), "Words by which commands (--tag) and alerts pick the job.")
     enabled = key(FLAG, True, "With false, the job is never due.")
@@ -172,6 +174,12 @@ class Job(Section):
     )
 
     run_in_background = key(FLAG, False, "With true, `run` does not wait for the job.")
+    shell = key(
+        SHELL_WORDS,
+        None,
+        "The program and arguments in front of the text of `command`, the hooks, `when` and `unless`, such "
+        "as [bash, -euo, pipefail, -c]. The default is [/bin/sh, -c].",
+    )
     cwd = key(PATH, None, "The working folder. The default is the folder of the job's file.")
     env = key(VARIABLES, None, "Variables, added to those under `defaults`. A $ in them stays as it is.")
     env_file = key(PATH, None, "A dotenv file with variables for this job.")
@@ -179,15 +187,15 @@ class Job(Section):
     output = key(
         OUTPUT,
         None,
-        "A file that stdout and stderr are appended to. Without it, or if it cannot be opened, they go to "
-        "cronlock's own, or for a background job to logs/NAME.log in the state folder, which is rotated "
-        "at 5 MiB.",
+        "A file that stdout and stderr are appended to, in place of the run's log. Without it, or if it "
+        "cannot be opened, they go to that log and to cronlock's own streams. A background job has "
+        "logs/NAME.log in the state folder in place of those streams, which is rotated at 5 MiB.",
     )
     store_output = key(
         STORED_OUTPUT,
         True,
-        "Keep the end of a failed run's output in the backend. `always` keeps the last 16 KiB of the "
-        "latest ten runs, for `logs`.",
+        "Keep each run's log, and the end of a failed run's output in the backend. `always` also keeps the "
+        "last 16 KiB of the latest ten runs there, so that `logs --follow` works from any machine.",
     )
     timeout = key(
         duration(0.1),
@@ -225,8 +233,9 @@ class Job(Section):
     ping = key(
         PING,
         None,
-        "A Healthchecks URL, which gets /start and then the exit status. Or a URL for each of before, "
-        "after, on_success and on_failure. Each gets three tries.",
+        "A Healthchecks URL, which gets /start and then the exit status, with the run's id and the end of a "
+        "failure's output. Or a URL for each of before, after, on_success and on_failure. Each gets three "
+        "tries.",
     )
     email = key(EMAIL, None, "The addresses that get the end of a failed run's output.")
 
@@ -326,6 +335,12 @@ class Job(Section):
     def has_hooks_or_notices(self) -> bool:
         """Whether something can go wrong around a run that does not fail the run."""
         return bool(self.has_later_hooks or self.ping or self.email)
+
+    def in_shell(self, command: Sequence[str]) -> Command:
+        """What is started for one of its commands."""
+        if self.shell and isinstance(command, Script):
+            return (*self.shell, command.text)
+        return tuple(command)
 
     def is_for_host(self, server: str) -> bool:
         return matches_host(server, self.hosts)

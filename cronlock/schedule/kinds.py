@@ -20,6 +20,7 @@ T = TypeVar("T")
 Command = tuple[str, ...]
 
 SHELL = "/bin/sh"
+SHELL_NAMES = {"sh", "bash", "dash", "ash", "ksh", "zsh"}
 LONGEST_NAME = 200
 _USUAL_RERUNS = 3
 _MOST_EXPRESSIONS = 100
@@ -29,6 +30,14 @@ _SCALAR = {"type": ["string", "number", "boolean"]}
 _SCALARS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR, "minItems": 1}]}
 _ITEMS = {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
 _DURATION = {"type": "string", "pattern": r"^([0-9.]+ ?[A-Za-z]+ ?)+$", "examples": ["90s", "10m", "1h30m"]}
+
+
+class Script(Command):
+    """A command that is written as text. It goes to /bin/sh, unless its job has a `shell`."""
+
+    @property
+    def text(self) -> str:
+        return self[-1]
 
 
 def raw_text(node: Node) -> str:
@@ -218,10 +227,19 @@ def _single_spaced(value: str) -> str:
 def _command(node: Node, _: Context) -> Command:
     if node.kind != "list":
         text(node)  # Only to refuse an empty one: the shell gets its blanks too.
-        return SHELL, "-c", node.text
+        return Script((SHELL, "-c", node.text))
     if not node.children or not raw_text(node.children[0]):
         raise Invalid("the list names no program. Write it like [python, -m, shop.sync]")
     return tuple(map(raw_text, node.children))
+
+
+def _shell(node: Node, context: Context) -> Command:
+    if node.kind != "list":
+        raise Invalid("expected a list. Write it like [bash, -euo, pipefail, -c]")
+    words = _command(node, context)
+    if len(words) == 1 or os.path.basename(words[-1]) in SHELL_NAMES:
+        raise Invalid("the command's text comes next, so it must end like [bash, -c] or [nice, sh, -c]")
+    return words
 
 
 def shell_text(command: Command) -> str | None:
@@ -276,5 +294,6 @@ ZONE = from_text(find_zone, {"type": "string", "examples": ["UTC", "Europe/Berli
 WINDOW = Kind(_window, {"type": ["string", "array"], "examples": ["22:00-06:00"]})
 OVERLAP = from_text(parse_overlap, {"anyOf": [{"type": ["boolean", "number"]}, _DURATION]})
 COMMAND = Kind(_command, _SCALARS, secret=True)
+SHELL_WORDS = Kind(_shell, {"type": "array", "items": _SCALAR, "minItems": 2}, secret=True)
 PATH = Kind(_path, {"type": "string"})
 VARIABLES = Kind(_variables, {"type": "object", "additionalProperties": _SCALAR}, secret=True)

@@ -15,6 +15,7 @@ from cronlock.schedule.destinations import SMTP
 from cronlock.schedule.document import Misplaced, Node
 from cronlock.schedule.job import Job
 from cronlock.schedule.keys import Context, Kind, Schema, Section, key, required
+from cronlock.schedule.logs_key import LOGS, Logs
 from cronlock.schedule.pools import POOLS
 from cronlock.schedule.selection import matching_names
 from cronlock.schedule.timing_keys import parse_timing
@@ -119,6 +120,7 @@ class Settings(Section):
         "smtp:// with a login for another machine; otherwise it uses STARTTLS if it can. ?verify=false takes "
         "any certificate, and lets smtp:// log in without TLS. Without this key, mail goes to sendmail.",
     )
+    logs = key(LOGS, None, "Where the output of every run is kept, and for how long.")
     alerts = key(
         ALERTS, None, "Who is told when something needs attention. Without it, ticks print on stderr."
     )
@@ -175,6 +177,7 @@ class Schedule:
         self.backend_timeout = settings.backend_timeout
         self.pools = settings.pools or {}
         self.alerts = settings.alerts.working if settings.alerts else []
+        self.logs = settings.logs or Logs({})
         self.smtp = settings.smtp
         self.include = settings.include
         self.env_file = settings.env_file

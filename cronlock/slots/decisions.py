@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cronlock.records.run import Outcome, Run
+from cronlock.records.run import Outcome, Run, new_run_id
 from cronlock.slots.candidates import Candidate
 from cronlock.slots.states import SlotState, SlotStatus, WaitsFor
 
@@ -93,6 +93,7 @@ def new_run(candidate: Candidate) -> Run:
     return Run(
         candidate.job.name,
         candidate.slot,
+        run_id=new_run_id(candidate.slot),
         trigger=candidate.trigger,
         request=candidate.request_id,
         params=candidate.params,

@@ -33,6 +33,7 @@ from cronlock.tick.connections import Connections
 from cronlock.tick.foreground import ForegroundChores, Release
 from cronlock.tick.lease_guard import LeaseGuard
 from cronlock.tick.listener import Process
+from cronlock.tick.run_logs import RunLog
 
 # What `exec` prints when it skips its command inside a job.
 SKIPPED_INSIDE = "so this job went on without it"
@@ -234,6 +235,10 @@ class Attempt:
         printer = self._process.listener.output_reader(self.run)
         stdout = self._process.stdout
         output = steps.open_output(self._job, self._launch, stdout, self._warn, storing, printer)
+        if self._job.store_output and not output.is_in_own_file:
+            log = RunLog(self._snapshot.schedule, self._job.id, self.run)
+            output.add_reader(log.add)
+            self._cleanup.callback(self._connections.logs.finish, log, self._on_log_kept)
         self._output = self._cleanup.enter_context(closing(output))
         # The output refers back to this attempt, and `run` hardly ever collects such cycles.
         self._cleanup.callback(setattr, self, "_output", None)
@@ -326,6 +331,10 @@ class Attempt:
         if message not in self._hook_failures:
             self._hook_failures.append(message)
         self._warn(message)
+
+    def _on_log_kept(self, failure: str | None) -> None:
+        if failure:
+            self._warn(failure)
 
     def _warn(self, message: str, status: int = 0) -> None:
         self._warn_once(message, message, status)

@@ -37,6 +37,7 @@ from cronlock.tick.listener import Process, prints_missed_slots
 from cronlock.tick.plan import Plan
 from cronlock.tick.recorder import Recorder
 from cronlock.tick.rivals import Rivals
+from cronlock.tick.run_logs import RunLogs
 from cronlock.tracking.memory import ServerMemory
 from cronlock.tracking.slot_records import SlotRecords
 from cronlock.tracking.starts import end_starts
@@ -64,6 +65,7 @@ class Connections:
             self.backend.another(), schedule, self.memory, self._tell_of, self._print_without_alerts
         )
         self.recorder = Recorder(for_recorder, process.clock.offset, self._send_announcement)
+        self.logs = RunLogs(partial(process.listener.warn, None))
         self._process = process
         self._sender: AlertSender | None = None
         self._output_writer: OutputWriter | None = None
@@ -105,6 +107,8 @@ class Connections:
         # If it fails, that snapshot meets the same error, and knows whom it concerns.
         with suppress(CronlockError):
             self.recorder.deliver_left_over(self.records)
+        if plan.is_tick:
+            self.logs.begin_tick(self.schedule)
         has_own_errors = self.schedule.problems or self.memory.is_telling_of_backend
         if plan.is_tick and has_own_errors and (sender := self._alert_sender()):
             sender.check_own_errors()
@@ -115,6 +119,7 @@ class Connections:
 
     def close(self) -> None:
         self.renewer.close()
+        self.logs.close()  # Before the recorder, which takes the news of a log that was not kept.
         # The tick has waited for a dead backend once already.
         self.recorder.close(wait=not self.backend.outage, keeps_trying=self._keeps_trying)
         if self._output_writer:

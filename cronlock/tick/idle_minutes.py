@@ -9,7 +9,7 @@ from contextlib import suppress
 from cronlock import idle
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.late_news import late_news_folder
-from cronlock.records.state_files import undelivered_folder
+from cronlock.records.state_files import undelivered_folder, unsent_logs_folder
 from cronlock.schedule.job import Job
 from cronlock.schedule.locate import candidates
 from cronlock.schedule.settings import Schedule
@@ -66,6 +66,8 @@ def _files(schedule: Schedule) -> idle.Files:
     files |= {**schedule.zone_files, undelivered_folder(schedule): None}
     if not schedule.alerts and any(job.run_in_background for job in schedule.written_jobs):
         files[late_news_folder(schedule)] = None
+    if schedule.logs.to:
+        files[unsent_logs_folder(schedule)] = None
     # A file that appears in a place which is searched earlier would take the schedule's place.
     places = list(map(os.path.normpath, candidates(None)))
     if schedule.path in places:

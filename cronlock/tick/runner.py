@@ -29,7 +29,7 @@ from cronlock.tick.plan import Checklist, Plan, arrange, together
 from cronlock.tick.snapshots import Snapshots
 from cronlock.tick.wake import POLL_EVERY, Check, HandOver, Waker
 
-_FILES_PER_RUN = 8
+_FILES_PER_RUN = 10
 _SPARE_FILES = 100
 
 

@@ -140,7 +140,11 @@ def note_on_cut(output: str) -> str | None:
     History does not record whether it cut one. Any that it did cut is `OUTPUT_BYTES` long as JSON.
     """
     is_long = len(json.dumps(output)) >= OUTPUT_BYTES
-    return "The start may be missing: only the end of a failed run's output is kept." if is_long else None
+    return (
+        "The start may be missing: the backend has only the end of a failed run's output."
+        if is_long
+        else None
+    )
 
 
 def _hash(source: str) -> str:

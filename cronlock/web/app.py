@@ -12,6 +12,8 @@ from werkzeug.routing import BaseConverter
 
 from cronlock import __version__, text
 from cronlock.errors import CronlockError
+from cronlock.logs.finder import LogFinder
+from cronlock.records.run import is_run_id, slot_in
 from cronlock.reports.groups import Group
 from cronlock.reports.words import params_in_words
 from cronlock.schedule.chain import chain
@@ -27,6 +29,7 @@ from cronlock.web.chart import RANGES, Timeline, read_timeline, read_zoomable_ch
 from cronlock.web.fleet import Fleet, check_backend, read_fleet, read_metrics
 from cronlock.web.job import read_job
 from cronlock.web.latest_schedule import LatestSchedule
+from cronlock.web.logs import whole_log
 from cronlock.web.offers import offers
 from cronlock.web.remarks import MOST_CAUSES, last_line
 from cronlock.web.request import read_request
@@ -52,6 +55,7 @@ _TEMPLATE_FUNCTIONS: list[Callable[..., object]] = [
     schedule_in_words,
     text.count,
     text.duration,
+    text.memory,
     text.quoted,
     text.relative,
     words.job_url,
@@ -160,6 +164,19 @@ def _add_pages(app: Flask, latest: LatestSchedule, cache: Cache, hide_commands: 
             similar = text.suggestion(name, (job.name for job in [*schedule.written_jobs, *schedule.jobs]))
             abort(404, f"There is no job {text.quoted(name)}.{similar}")
         return render_template("job.html", schedule=schedule, schedule_error=latest.error, view=view)
+
+    @app.get("/log")
+    def log_page() -> Response:
+        job = request.args.get("job", "")
+        run_id = request.args.get("run", "")
+        if not job or not is_run_id(run_id):
+            return _plain("This address needs a job and a run's id. Take it from the job's page.", 404)
+        finder = LogFinder(latest.get())
+        if log := finder.open(finder.name_of(job, slot_in(run_id), run_id)):
+            return Response(whole_log(log), mimetype="text/plain")
+        if finder.failure:
+            return _plain(text.printable(finder.failure), 503)
+        return _plain("This log is too old, or only on the server that ran the job.", 404)
 
     @app.get("/requests/<request_id>")
     def request_page(request_id: str) -> str:

@@ -10,8 +10,12 @@ from typing import NamedTuple
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.zones import Zone
+from cronlock.logs.missing import may_have_log, why_no_log
+from cronlock.logs.packed import ENDS_EARLY
+from cronlock.machine import server_name
+from cronlock.processes.excerpt import buried_stderr
 from cronlock.records.actions import Action, read_actions
-from cronlock.records.outputs import KEPT_RUNS, StoredOutput, read_outputs
+from cronlock.records.outputs import StoredOutput, read_outputs
 from cronlock.records.requests import Request
 from cronlock.records.run import FAILURES, Outcome, Run
 from cronlock.reports.activity import Jobs
@@ -21,7 +25,7 @@ from cronlock.reports.repairs import Repair
 from cronlock.reports.status import STATES, JobState, Status, read_status
 from cronlock.schedule.describe import keys_in_words
 from cronlock.schedule.job import Job
-from cronlock.schedule.kinds import COMMAND
+from cronlock.schedule.kinds import COMMAND, SHELL_WORDS
 from cronlock.schedule.params_key import PARAMS
 from cronlock.schedule.settings import Schedule
 from cronlock.steering.request_queue import read_open_requests
@@ -30,14 +34,16 @@ from cronlock.timeline.layout import end_of
 from cronlock.timeline.marks import Mark, mark_of
 from cronlock.timeline.page import note_on_cut
 from cronlock.web.fleet import known_jobs
+from cronlock.web.logs import LogEnd, LogEnds, read_log_ends
 from cronlock.web.remarks import Remarks, read_remarks
 from cronlock.web.upcoming import upcoming_slots
-from cronlock.web.words import moment, zone_of
+from cronlock.web.words import moment, sentence, zone_of
 
 _NEXT_SLOTS = 5
 _SLOTS_WITH_RUNS = 100
 _SLOTS_WITHOUT_RUNS = 25
 _RUNS_PLOTTED = 100
+_LOGS_SHOWN = 10
 # A hook often calls a URL that is a password: the path of a webhook, or all of an Apprise URL.
 _URL_SECRET = re.compile(r"""(https?://[^\s/?"']+[/?]|(?<!http)(?<!https)://)[^\s"']+""", re.IGNORECASE)
 # For the verdicts that have no mark with fitting words.
@@ -100,12 +106,16 @@ class Output(NamedTuple):
     text: str | None
     # What the reader must know about the text: which part is missing, or why there is none.
     notes: list[str]
+    offers_log: bool = False
+    # The last lines of a failed run's stderr, if `text` may not have them.
+    stderr: str | None = None
 
 
 class JobView(NamedTuple):
     """All that the page shows. That of a job with `for_each` lists items, and has no slots."""
 
     now: float
+    schedule: Schedule
     zone: Zone
     job: Job | None
     state: JobState | Group
@@ -123,6 +133,7 @@ class JobView(NamedTuple):
     timed_runs: Sequence[Run] = ()
     # By run id.
     outputs: Mapping[str, StoredOutput] = {}
+    logs: LogEnds = LogEnds({})
 
     @property
     def items(self) -> list[JobState]:
@@ -144,25 +155,34 @@ class JobView(NamedTuple):
         return []
 
     def output_of(self, run: Run) -> Output:
-        """What a run printed: all that was stored to its end, or else the tail in history, or else a part."""
+        """The end of a run's log. Without that, what the backend has, and where the log is."""
+        if end := self.logs.ends.get(run.run_id):
+            return _end_of_log(end, run)._replace(stderr=buried_stderr(run.output or ""))
+        output = self._in_backend(run)
+        if self._may_reach_log(run):
+            return output._replace(offers_log=True)
         stored = self.outputs.get(run.run_id)
-        if stored and stored.ended:
+        is_all_here = stored is not None and stored.ended and not stored.left_out
+        if is_all_here or not run.has_begun or (run.output and not run.has_log):
+            return output
+        cause = why_no_log(self.schedule, run, self.logs.failure)
+        return output._replace(notes=[*output.notes, sentence(cause)])
+
+    def _in_backend(self, run: Run) -> Output:
+        """All that was stored to its end, or else the tail in history, or else a part."""
+        stored = self.outputs.get(run.run_id)
+        if stored and (stored.ended or not run.output):
             return _stored_output(stored, run, self.zone)
         if run.output:
             note = note_on_cut(run.output)
             return Output(run.output, [note] if note else [])
-        if stored:
-            return _stored_output(stored, run, self.zone)
-        if not self._should_have_output(run):
-            return Output(None, [])
-        if run.outcome == Outcome.RUNNING:
-            return Output(None, ["None of its output is stored yet."])
-        return Output(None, [f"No output of this run is stored. It is kept for the latest {KEPT_RUNS} runs."])
+        return Output(None, [])
 
-    def _should_have_output(self, run: Run) -> bool:
-        if run.is_skip or run.outcome == Outcome.MARKED_DONE:
+    def _may_reach_log(self, run: Run) -> bool:
+        """For a run whose log the page does not show."""
+        if not may_have_log(self.schedule, run) or run.run_id in self.logs.ends:
             return False
-        return self.job is not None and self.job.name == run.job and self.job.store_output == "always"
+        return bool(self.schedule.logs.to) or run.server == server_name()
 
 
 def _latest_on_each_server(runs: list[Run]) -> list[Run]:
@@ -175,12 +195,23 @@ def _of_the_latest_slot(repairs: list[Repair]) -> list[Repair]:
     return [repair for repair in repairs if repair.slot == latest]
 
 
+def _end_of_log(end: LogEnd, run: Run) -> Output:
+    text = end.text
+    notes = []
+    if end.left_out:
+        text = f"…{text}"
+        notes.append(f"The first {count(end.left_out, 'byte')} are not shown here.")
+    if not end.is_whole and run.outcome != Outcome.RUNNING:
+        notes.append(sentence(ENDS_EARLY))
+    return Output(text, notes, offers_log=True)
+
+
 def _stored_output(stored: StoredOutput, run: Run, zone: Zone) -> Output:
     text = stored.text
     notes = []
     if stored.left_out:
         text = f"…{text}"
-        notes.append(f"The first {count(stored.left_out, 'byte')} of its output are not kept.")
+        notes.append(f"The first {count(stored.left_out, 'byte')} of its output are not shown here.")
     is_running = run.outcome == Outcome.RUNNING
     if not stored.ended and not is_running:
         notes.append(f"What it printed after {moment(stored.written_at, zone)} is not stored.")
@@ -211,6 +242,7 @@ def read_job(backend: Backend, schedule: Schedule, name: str, hide_commands: boo
         has_older_slots=not recorded.issubset(times),
         timed_runs=_runs_to_plot(history),
         outputs=read_outputs(backend, schedule.id_of(name)),
+        logs=read_log_ends(schedule, _latest_with_logs(schedule, history)),
     )
 
 
@@ -228,6 +260,7 @@ def _read_overview(
     requests = [each for each in read_open_requests(backend, schedule) if schedule.name_of(each.job) in names]
     return JobView(
         now=now,
+        schedule=schedule,
         zone=zone_of(schedule, name),
         job=job,
         state=status.jobs.get(name) or Group(name, list(status.jobs.values())),
@@ -274,6 +307,11 @@ def _slots_to_list(history: list[Run], recorded: set[int], state: JobState) -> l
     return latest + sorted(older_in_trouble, reverse=True)
 
 
+def _latest_with_logs(schedule: Schedule, history: list[Run]) -> list[Run]:
+    runs = [run for run in history if may_have_log(schedule, run)]
+    return sorted(runs, key=lambda run: run.started_at, reverse=True)[:_LOGS_SHOWN]
+
+
 def _runs_to_plot(history: list[Run]) -> list[Run]:
     ended = [run for run in history if run.seconds is not None and not run.is_skip]
     return sorted(ended, key=lambda run: run.started_at)[-_RUNS_PLOTTED:]
@@ -281,7 +319,7 @@ def _runs_to_plot(history: list[Run]) -> list[Run]:
 
 def _settings(job: Job, hide_commands: bool) -> dict[str, str]:
     """The job's keys in words, without secrets."""
-    commands = [name for name, key in Job.keys().items() if key.kind in (COMMAND, PARAMS)]
+    commands = [name for name, key in Job.keys().items() if key.kind in (COMMAND, SHELL_WORDS, PARAMS)]
     settings = {}
     for name, words in keys_in_words(job).items():
         if name == "description":  # The page has it at the top.

@@ -10,7 +10,7 @@ from cronlock.backend.client import Backend, Update
 from cronlock.errors import CronlockError, Invalid
 from cronlock.processes.shutdown import Shutdown
 from cronlock.records.servers import leaving, signing_off
-from cronlock.records.state_files import undelivered_folder
+from cronlock.records.state_files import has_unsent_logs, undelivered_folder
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.timetable import tick_of
 from cronlock.tick.listener import Listener, Process
@@ -75,7 +75,7 @@ def _for_new_minute(plan: Plan, schedule: Schedule, memory: ServerMemory, now: f
     """With the jobs that must be checked, and with the housekeeping only if that may have work."""
     # Unlike `run`, it has its connection already, and so can afford to read the rechecks every minute.
     may_have_rechecks = schedule.alerts or schedule.takes_requests
-    has_undelivered = os.path.exists(undelivered_folder(schedule))
+    has_undelivered = os.path.exists(undelivered_folder(schedule)) or has_unsent_logs(schedule)
     has_loose_ends = has_undelivered or schedule.problems or memory.next_check() <= now
     is_tick = bool(plan.candidates or may_have_rechecks or has_loose_ends)
     return plan._replace(jobs=jobs_to_check(schedule, memory, now), is_tick=is_tick)

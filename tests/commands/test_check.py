@@ -131,7 +131,7 @@ def test_a_program_that_cron_will_not_find_draws_a_warning(site):
     script(site.root / "login/mine")
     cases = {
         f"cron's PATH (/usr/bin:/bin). Write {site.root}/login/mine": {"command": "mine --all"},
-        "'nowhere' is not on cron's PATH": {"command": "cd sub && A=1 B='x y' exec nowhere | cat"},
+        "'nowhere' is not on cron's PATH": {"command": "cd sub && A=1 B='x y' exec nowhere || true"},
         "'source' is not on": {"command": ["source", "x"]},
         "'date -u' is not on": {"command": ["date -u"]},
         "on_failure: 'nowhere' is not on": {"on_failure": "nowhere"},

@@ -150,7 +150,7 @@ def test_each_item_has_its_own_ping_and_output_whatever_it_holds(site, chat):
     site.write(job("bill", 'echo "$CRONLOCK_ITEM"; test "$CRONLOCK_ITEM" != "a/b?c#d"', **keys))
     site.tick()
     ends = ["a%2Fb%3Fc%23d/1", "a%252Fb/0", "%24%7BCRONLOCK_JOB%7D/0"]
-    pinged = [path.split("/", 3)[3] for path in chat.pings if "/start" not in path]
+    pinged = [path.split("/", 3)[3].partition("&rid=")[0] for path in chat.pings if "/start" not in path]
     assert pinged == [f"{end}?at=2026-03-02T12%3A00%3A00Z" for end in ends]
     logs = {path.name: path.read_text() for path in (site.folder / "log/2026-03-02").iterdir()}
     assert logs == {"a%2Fb?c#d": "a/b?c#d\n", "a%252Fb": "a%2Fb\n", "${CRONLOCK_JOB}": "${CRONLOCK_JOB}\n"}

@@ -58,12 +58,12 @@ def test_a_run_is_shown_by_its_slot_and_cannot_steer_the_terminal(site):
     assert "no run of job for" in site.cronlock("logs", "job", "--at", slot(2), server="b").err
 
 
-def test_without_the_key_only_a_failure_has_output(site):
+def test_without_the_key_the_backend_has_only_a_failures_output(site):
     site.write(job("good", "echo fine", tags=["t"]), job("bad", "echo broken; false", tags=["t"]))
     tick(site, 0)
     shown = site.cronlock("logs", "--tag", "t", server="b")
     assert (shown.status, shown.out) == (0, "bad | broken\n")
-    assert "good: no output of this run is stored" in shown.err and "`store_output: always`" in shown.err
+    assert "good: its log is on a" in shown.err and "bad: its log is on a" in shown.err
     assert site.stored("output", "good", "0") is None
 
 

@@ -56,8 +56,8 @@ _OTHERS += [
 
 
 class Child:
-    must_finish = timed_out = False
-    failure_to_start = None
+    must_finish = timed_out = was_killed = False
+    failure_to_start = usage = None
 
     def __init__(self, command, launch, output, announce):
         env, fleet = launch.env, Fleet.current
@@ -147,7 +147,9 @@ def _nothing(*_, **__):
 
 
 def _no_output(*_, **__):
-    return SimpleNamespace(tail="", size=0, close=_nothing)
+    return SimpleNamespace(
+        tail="", excerpt="", size=0, is_in_own_file=False, add_reader=_nothing, close=_nothing
+    )
 
 
 _STAND_INS = [

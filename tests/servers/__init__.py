@@ -9,6 +9,7 @@ from tests.servers.postgresql import Pgbouncer, Postgresql
 from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis, RedisAcl, RedisTls, RedisUnix
 from tests.servers.redis_groups import RedisCluster, RedisSentinel
+from tests.servers.s3 import Minio
 from tests.servers.shards import MemcachedTwemproxy, RedisCrossslot, RedisTwemproxy
 
 __all__ = [
@@ -29,7 +30,7 @@ _MAIN = [Folder, Redis, Memcached, Sqlite, Postgresql, Mariadb, Dynalite]
 _REDIS_VARIANTS = [RedisTls, RedisUnix, RedisAcl, RedisSentinel, RedisCluster]
 _SHARDED = [RedisTwemproxy, RedisCrossslot, MemcachedTwemproxy]
 
-SERVERS = {server.kind: server for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDED, Pgbouncer]}
+SERVERS = {server.kind: server for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDED, Pgbouncer, Minio]}
 KINDS = [server.kind for server in [*_MAIN, *_REDIS_VARIANTS, *_SHARDED]]
 SHARDED_KINDS = [server.kind for server in _SHARDED]
 MAIN_KINDS = [server.kind for server in _MAIN]

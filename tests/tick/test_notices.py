@@ -5,6 +5,7 @@ import email.policy
 import socket
 import ssl
 import threading
+import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -33,10 +34,19 @@ def web():
             texts = {"deleted": b"OK (not found)", "limited": b"OK (rate limited)" if is_first else b"OK"}
             self.wfile.write(texts.get(self.path.split("/")[1], b"OK"))
 
+        def do_POST(self):
+            text = self.rfile.read(int(self.headers["Content-Length"])).decode()
+            if self.path.startswith("/only-get/"):
+                self.send_error(405)
+            else:
+                server.texts.append(text)
+                self.do_GET()
+
         def log_message(self, *_):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.texts = []
         server.paths, server.logins, server.url = [], [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server
@@ -93,11 +103,26 @@ def mailbox(site):
 @pytest.mark.parametrize("background", [False, True])
 def test_a_healthcheck_hears_the_start_and_the_exit_status(site, web, background):
     keys = {"ping": f"{web.url}/${{TOKEN}}?x=1", "run_in_background": background}
-    site.write(job(command='exit "$CODE"', **keys))
+    site.write(job(command='echo "using $TOKEN"; exit "$CODE"', **keys))
+    expected = []
     for code in (0, 3):
-        site.tick(code, env={"TOKEN": SECRET, "CODE": code})
+        [run] = site.tick(code, env={"TOKEN": SECRET, "CODE": code}).records
         site.wait_until_quiet()
-    assert web.paths == [f"/{SECRET}/{end}?x=1" for end in ["start", 0, "start", 3]]
+        expected += [f"/{SECRET}/{end}?x=1&rid={uuid.UUID(run['run_id'])}" for end in ["start", code]]
+    assert web.paths == expected
+    [text] = web.texts
+    assert text.startswith("job failed with exit status 3") and text.endswith("\n\nusing ***\n")
+
+
+def test_a_failures_ping_survives_a_refused_text_and_has_no_output_that_is_not_to_be_stored(site, web):
+    site.write(
+        job("refused", "false", ping=f"{web.url}/only-get"),
+        job("private", "echo words; false", ping=f"{web.url}/private", store_output=False),
+    )
+    assert "its ping" not in site.tick().err
+    assert [path.partition("?")[0] for path in web.paths][1::2] == ["/only-get/1", "/private/1"]
+    [text] = web.texts
+    assert "words" not in text
 
 
 def test_each_moment_can_have_a_url_of_its_own_and_a_skip_pings_none(site, web):

@@ -262,6 +262,6 @@ def test_a_command_never_begins_if_its_runner_goes_before_the_watchdog_knows_it(
         raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        Launch(str(tmp_path), {}).start(command, (None, None), give_up)
+        Launch(str(tmp_path), {}, is_under_lease=True).start(command, (None, None), give_up)
     wait_until(lambda: not is_alive(pids[0]), "the waiting process to end")
     assert not (tmp_path / "ran").exists()

@@ -195,7 +195,8 @@ def test_a_page_opens_on_the_live_run_whose_output_stays_put_while_it_is_read(si
     site.write(job(command="; ".join(["seq 1000", *steps, WAIT]), store_output="always", **RARE))
     site.start("run", "--at", "2024-02-29T00:00Z")
     record(
-        site, [past_run("job", 30), *(past_run("job", ago, "skipped_running") for ago in range(24, 0, -1))]
+        site,
+        [past_run("job", 30, pid=1), *(past_run("job", ago, "skipped_running") for ago in range(24, 0, -1))],
     )
     view = View(site)
     view.wait_for("999 1000", "/jobs/job")
@@ -204,14 +205,16 @@ def test_a_page_opens_on_the_live_run_whose_output_stays_put_while_it_is_read(si
     live = page.locator("details").first
     output, printed = live.locator(".output"), live.locator(".printed")
     expect(output).to_be_in_viewport()
-    expect(page.locator("details").last).to_contain_text("It is kept for the latest 10 runs")
+    expect(page.locator("details").last).to_contain_text("No log was kept of this run")
 
     output.evaluate("output => output.scrollTop = -300")
     (site.folder / "2").touch()
     expect(printed).to_contain_class("behind", **SOON)
     expect(output).to_contain_text("999 1000")
     output.evaluate("output => output.scrollTop = 0")
-    expect(printed).to_contain_text(re.compile("The first 11,515 bytes .* not kept.*24000", re.S), **SOON)
+    expect(printed).to_contain_text(
+        re.compile("The first 11,515 bytes are not shown here.*24000", re.S), **SOON
+    )
 
     output.evaluate("output => getSelection().selectAllChildren(output)")
     (site.folder / "3").touch()
@@ -225,7 +228,7 @@ def test_an_open_page_outlives_a_crash_of_postgresql(site, own_server, page):
     site.using(postgresql := own_server("postgresql")).write(job(**RARE), backend_timeout="5s")
     record(site, [past_run("job", 2, "failed", output="é" * 3000)])
     page.goto(f"{View(site).url}jobs/job")
-    expect(page.locator(".printed")).to_contain_text("only the end of a failed run's output is kept")
+    expect(page.locator(".printed")).to_contain_text("only the end of a failed run's output")
     postgresql.stop()
     expect(page.locator("#stale:visible")).to_contain_text("The backend cannot be used", **SOON)
     expect(page.locator("h1")).to_have_text("job failing")

@@ -10,12 +10,14 @@ from cronlock.schedule.job import Job, commands_of
 from cronlock.schedule.keys import UNKNOWN_HOST
 from cronlock.schedule.kinds import Command
 from cronlock.schedule.lint.keys import LOCAL_ZONE, KeyChecks, Warnings
+from cronlock.schedule.lint.pipes import pipe_warnings
 from cronlock.schedule.lint.places import Places
 from cronlock.schedule.lint.secrets import inherited_password, secrets_file_warnings
 from cronlock.schedule.lint.server import ReadEnvFile, ServerChecks, read_with_own_rights
 from cronlock.schedule.lint.shell import syntax_errors
 from cronlock.schedule.lint.tls import tls_warnings
 from cronlock.schedule.lint.user_variables import undeclared_variables
+from cronlock.schedule.logs_key import NO_BOTOCORE, S3Address
 from cronlock.schedule.selection import is_glob, matching_names
 from cronlock.schedule.settings import Schedule
 from cronlock.stores import open_store, store_module
@@ -51,7 +53,7 @@ def lint(schedule: Schedule, now: float, read_env_file: ReadEnvFile = read_with_
 def _all_commands(schedule: Schedule) -> Iterator[Command]:
     for job in schedule.written_jobs:
         for _, command in commands_of(job):
-            yield command
+            yield job.in_shell(command)
     for alert in schedule.alerts:
         if alert.command:
             yield alert.command
@@ -64,6 +66,8 @@ def _in_settings(schedule: Schedule) -> Warnings:
         yield "timezone", LOCAL_ZONE
     if not schedule.file_only:
         yield from secrets_file_warnings(schedule)
+        if isinstance(schedule.logs.to, S3Address) and not find_spec("botocore"):
+            yield "logs", NO_BOTOCORE
 
 
 def _in_backend(schedule: Schedule, places: Places) -> Findings:
@@ -111,7 +115,10 @@ def _in_jobs(
     key_checks = KeyChecks(schedule, now)
     for job in schedule.written_jobs:
         found = list(key_checks.warnings(job))
-        found += [(key, unparsable[command]) for key, command in commands_of(job) if command in unparsable]
+        for key, command in commands_of(job):
+            if error := unparsable.get(job.in_shell(command)):
+                found.append((key, error))
+        found += pipe_warnings(job)
         if not schedule.file_only:
             found += inherited_password(schedule, job)
             found += server_checks.warnings(job)

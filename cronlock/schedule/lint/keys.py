@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 from cronlock.calendar.timing import MINUTE, Timing
 from cronlock.schedule.job import Job, commands_of
-from cronlock.schedule.kinds import shell_text
+from cronlock.schedule.kinds import Script, shell_text
 from cronlock.schedule.lint.times import need_warnings, timing_warnings
 from cronlock.schedule.settings import Schedule
 from cronlock.text import duration, listed, quoted
@@ -63,6 +63,7 @@ class KeyChecks:
     def warnings(self, job: Job) -> Warnings:
         yield from self._in_timing(job)
         yield from self._useless_keys(job)
+        yield from self._useless_shell(job)
         yield from self._unheard_alerts(job)
         yield from self._never_runs(job)
         yield from self._no_time_for_rerun(job)
@@ -90,6 +91,11 @@ class KeyChecks:
             is_for_its_place = key == "on_lock_lost" and job.pool
             if is_set and not getattr(job, required) and not (is_for_other_jobs or is_for_its_place):
                 yield key, f"it does nothing without '{required}'"
+
+    def _useless_shell(self, job: Job) -> Warnings:
+        has_text = any(isinstance(command, Script) for _, command in commands_of(job))
+        if job.shell and "shell" in job.own_keys and not has_text:
+            yield "shell", "it does nothing, because a list is run as it is. Write the command as text"
 
     def _unheard_alerts(self, job: Job) -> Warnings:
         if job.warn_after and not self._has_alert_for("slow"):

@@ -73,7 +73,7 @@ class ServerChecks:
         for key, command in commands_of(job):
             if key == "after" and hook_names_jobs(self._schedule, job):
                 continue  # That has a warning of its own.
-            if problem := missing_program(command, cwd, path):
+            if problem := missing_program(job.in_shell(command), cwd, path):
                 yield key, problem
 
     def _read(self, path: str, user: str | None) -> dict[str, str]:

@@ -58,5 +58,5 @@ def _complaint(script: str) -> str | None:
     said = re.sub(r"^.*?\d: (syntax error: )?", "", done.stderr.decode(errors="replace"), count=1, flags=re.I)
     # Some shells quote the command, or a word of it, and that may be a password.
     said = re.sub(r" `[^']*\w[^']*'", "", said.partition("\n")[0])
-    cure = "Check its quotes and brackets. If it needs bash, write [bash, -c, ...]"
+    cure = "Check its quotes and brackets. If it needs bash, write 'shell: [bash, -c]'"
     return f"{SHELL} cannot parse it ({said[:100]}). {cure}"

@@ -26,13 +26,17 @@ class Release:
 
 
 def unpack(version, folder):
-    archive = ["git", "-C", Path(__file__).parents[1], "archive", COMMITS[version], "cronlock"]
+    return Release(version, unpack_commit(COMMITS[version], folder))
+
+
+def unpack_commit(commit, folder):
+    archive = ["git", "-C", Path(__file__).parents[1], "archive", commit, "cronlock"]
     try:
         files = subprocess.run(archive, capture_output=True, check=True).stdout
     except (FileNotFoundError, subprocess.CalledProcessError):
-        missing(f"git cannot find release {version}, commit {COMMITS[version]}. Try git fetch --unshallow")
+        missing(f"git cannot find the commit {commit}. Try git fetch --unshallow")
     subprocess.run(["tar", "-x", "-C", folder], input=files, check=True)
-    return Release(version, folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

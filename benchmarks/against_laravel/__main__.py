@@ -46,6 +46,7 @@ from benchmarks.against_laravel import (
     crowds,
     everything,
     idle_ticks,
+    logs,
     masking,
     network,
     requests,
@@ -64,6 +65,7 @@ _TABLES = [
     (ticks.HEADERS, {name: case.rows for name, case in ticks.CASES.items()}),
     (network.HEADERS, network.CASES),
     (rows.HEADERS, costs.CASES | masking.CASES | views.CASES | idle_ticks.CASES | waiting.CASES),
+    (rows.HEADERS, logs.CASES),
     (rows.HEADERS, traffic.CASES | crowds.CASES | requests.CASES),
     (rows.HEADERS, everything.CASES),
 ]

@@ -20,7 +20,7 @@ _PLURAL_VERBS = {
     "slow": "are slow",
     "stuck": "are stuck",
     "paused": "are still paused",
-    "hook_failed": "had trouble with a hook",
+    "hook_failed": "had trouble with a hook or a log",
     "schedule_error": "will never run",
     "server_gone": "have stopped ticking",
     "recovered": "have recovered",

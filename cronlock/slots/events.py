@@ -95,7 +95,7 @@ class GivenUp(NamedTuple):
 
 @stored_as(job_id="job", slot_range="stretch")
 class HooksEnded(NamedTuple):
-    """A run's hooks, pings and mail are over. Without a `trouble`, all have worked."""
+    """A run's hooks, pings and mail are over, and its log is put away. Without a `trouble`, all worked."""
 
     job_id: str
     slot_range: SlotRange
@@ -162,10 +162,12 @@ def not_begun(candidate: Candidate, run: Run) -> NotBegun:
     return NotBegun(candidate.job.id, range_of(candidate.job.timing, run.slot), run.run_id, run.trigger)
 
 
-def hooks_ended(job: Job, run: Run, failures: list[str], at: float) -> HooksEnded:
-    """`failures` says in words what has gone wrong."""
-    event = HooksEnded(job.id, range_of(job.timing, run.slot), run.run_id, None, run.server, run.trigger)
-    return event._replace(trouble=failure_of_hooks(run, job, failures, at)) if failures else event
+def hooks_ended(
+    job: Job, run: Run, failures: list[str], at: float, log_failure: str | None = None
+) -> HooksEnded:
+    """Each failure says in words what has gone wrong."""
+    trouble = failure_of_hooks(run, job, failures, log_failure, at) if failures or log_failure else None
+    return HooksEnded(job.id, range_of(job.timing, run.slot), run.run_id, trouble, run.server, run.trigger)
 
 
 def held_back(

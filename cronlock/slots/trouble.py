@@ -11,6 +11,7 @@ from cronlock.records.run import DIED_BECAUSE, FAILURES, Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.slots.states import Cause, SlotState
 
+LOG_NOT_KEPT = "had trouble with its log"
 _LONGEST_REASON = 300
 _REQUEST_LASTS = 7 * DAY
 
@@ -132,12 +133,13 @@ def failure_in_history(run: Run) -> Trouble:
     )
 
 
-def failure_of_hooks(run: Run, job: Job, failures: list[str], at: float) -> Trouble:
+def failure_of_hooks(run: Run, job: Job, failures: list[str], log_failure: str | None, at: float) -> Trouble:
+    reason = "; ".join(filter(None, [*failures, log_failure]))
     return Trouble(
         "hook_failed",
         run.slot,
-        "had trouble with a hook",
-        "; ".join(failures)[:_LONGEST_REASON],
+        "had trouble with a hook" if failures else LOG_NOT_KEPT,
+        reason[:_LONGEST_REASON],
         run.server,
         at=at,
         only_there=not job.on_one_server and not run.is_extra,

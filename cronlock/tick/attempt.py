@@ -51,6 +51,7 @@ class Attempt:
         self._connections = connections
         self._process = process
         self._output: Output | None = None
+        self._log: RunLog | None = None
         self._warned_of: set[str] = set()
         # What has gone wrong with its hooks, pings and mail.
         self._hook_failures: list[str] = []
@@ -93,16 +94,13 @@ class Attempt:
                 steps.run_hooks(execution, self.run, self._output, self._on_hook_failure)
 
     def notify(self) -> None:
-        """Pings and mail."""
+        """Pings and mail, and then the log is put away."""
         with self._cleanup:
-            if self.run.is_skip:
-                return
-            with self._without_failing_the_run("its ping or mail"):
-                tail = self._output.tail if self._output else ""
-                notify_end(self._job, self.run, tail, self._snapshot.schedule.smtp, self._on_hook_failure)
-            if self._job.has_hooks_or_notices and self.run.has_begun and not self._process.wrapped:
-                event = hooks_ended(self.candidate.job, self.run, self._hook_failures, round(time.time(), 3))
-                self._connections.recorder.record_event(event)
+            if not self.run.is_skip:
+                with self._without_failing_the_run("its ping or mail"):
+                    tail = self._output.tail if self._output else ""
+                    notify_end(self._job, self.run, tail, self._snapshot.schedule.smtp, self._on_hook_failure)
+        self._connections.logs.put_away(self._log, self._report_hooks_and_log)
 
     def _acquire_and_run(self, on_start: Callable[[], None], chores: ForegroundChores | None) -> None:
         if not self.candidate.obeys_guards:
@@ -236,9 +234,9 @@ class Attempt:
         stdout = self._process.stdout
         output = steps.open_output(self._job, self._launch, stdout, self._warn, storing, printer)
         if self._job.store_output and not output.is_in_own_file:
-            log = RunLog(self._snapshot.schedule, self._job.id, self.run)
-            output.add_reader(log.add)
-            self._cleanup.callback(self._connections.logs.finish, log, self._on_log_kept)
+            self._log = RunLog(self._snapshot.schedule, self._job.id, self.run)
+            self._cleanup.callback(self._log.close)
+            output.add_reader(self._log.add)
         self._output = self._cleanup.enter_context(closing(output))
         # The output refers back to this attempt, and `run` hardly ever collects such cycles.
         self._cleanup.callback(setattr, self, "_output", None)
@@ -313,6 +311,18 @@ class Attempt:
             self._connections.record(candidate, run, state, is_in_record=self._is_in_record)
             self._process.listener.finished(run)
 
+    def _report_hooks_and_log(self, log_failure: str | None) -> None:
+        """Tells the slot record whether all that follows the command has worked."""
+        run = self.run
+        if log_failure:
+            self._warn(log_failure)
+        if run.is_skip or not run.has_begun or self._process.wrapped:
+            return
+        if self._job.has_hooks_or_notices or run.has_log:
+            at = round(time.time(), 3)
+            event = hooks_ended(self.candidate.job, run, self._hook_failures, at, log_failure)
+            self._connections.recorder.record_event(event)
+
     def _fail_request(self, candidate: RequestedRun) -> None:
         """It cannot start, and whoever asked for it should not wait a day to hear that."""
         from cronlock.records.requests import fail_unless_begun
@@ -331,10 +341,6 @@ class Attempt:
         if message not in self._hook_failures:
             self._hook_failures.append(message)
         self._warn(message)
-
-    def _on_log_kept(self, failure: str | None) -> None:
-        if failure:
-            self._warn(failure)
 
     def _warn(self, message: str, status: int = 0) -> None:
         self._warn_once(message, message, status)

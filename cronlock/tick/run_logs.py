@@ -35,6 +35,10 @@ class RunLog:
             self._run.has_log = True
         self.writer.add(data)
 
+    def close(self) -> None:
+        if self.writer:
+            self.writer.close()
+
     def _open(self) -> "LogWriter":
         from cronlock.logs.names import log_name
         from cronlock.logs.outbox import Outbox
@@ -58,16 +62,15 @@ class RunLogs:
             if os.path.exists(log_cleanup_file(schedule)):
                 self._clean_up_if_due(schedule)
 
-    def finish(self, log: RunLog, on_kept: "OnKept") -> None:
-        """Returns at once. `on_kept` is called in any case, perhaps from another thread."""
-        if not log.writer:
+    def put_away(self, log: RunLog | None, on_kept: "OnKept") -> None:
+        """Takes a closed log, and returns at once. `on_kept` is always called, perhaps by another thread."""
+        if not log or not log.writer:
             on_kept(None)
             return
-        log.writer.close()
         try:
             keeper = self._start_keeper()
         except RuntimeError:  # The system allows no more threads. A later tick sends the log.
-            on_kept(None)
+            on_kept(log.writer.trouble)
             return
         keeper.keep(log.writer, log.schedule, on_kept)
         self._clean_up_if_due(log.schedule)

@@ -159,6 +159,24 @@ def test_no_job_waits_for_a_bucket_that_hangs(site, bucket, proxy_to):
     assert (runner.finish().outcomes, len(bucket.paths())) == (["succeeded"] * 3, 1)
 
 
+def test_a_log_that_cannot_be_kept_is_told_once_and_so_is_the_end_of_that(site, chat, moved_clock):
+    site.variables.update(moved_clock.env)
+    moved_clock.set("2027-03-24T12:00Z")
+    site.write(job(command="echo words", on_one_server=True), logs={"to": "shared/logs"})
+    (site.folder / "shared").touch()
+    for _ in range(2):
+        assert site.cronlock("run").status == 0
+        moved_clock.move(60)
+    [alert] = chat.messages
+    assert alert["event"] == "hook_failed" and "its log has not reached" in alert["reason"]
+    troubles = site.cronlock("status", "--json", server="laptop").json["troubles"]
+    assert [trouble["event"] for trouble in troubles] == ["hook_failed"]
+
+    (site.folder / "shared").unlink()
+    site.cronlock("run")
+    assert chat.events == ["hook_failed", "recovered"]
+
+
 def test_an_idle_tick_wakes_up_for_a_log_that_waits(site, moved_clock):
     site.variables.update(moved_clock.env)
     moved_clock.set("2027-03-24T12:00Z")

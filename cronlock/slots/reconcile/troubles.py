@@ -7,7 +7,7 @@ from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import DONE, FAILED, RAN, STATUS_IN_WORDS, SlotStatus
 from cronlock.slots.timetable import Timetable, latest_slot
 from cronlock.slots.tracked import TrackedJob
-from cronlock.slots.trouble import Trouble, TroubleEnding
+from cronlock.slots.trouble import LOG_NOT_KEPT, Trouble, TroubleEnding
 from cronlock.slots.trouble_rules import add_trouble, end_trouble
 from cronlock.text import duration
 
@@ -79,6 +79,8 @@ def _ending_of(trouble: Trouble, tracked: TrackedJob, now: float) -> TroubleEndi
 def _has_been_edited_away(trouble: Trouble, tracked: TrackedJob) -> bool:
     if not tracked.job or not tracked.timetable:
         return False
+    if trouble.what == LOG_NOT_KEPT:
+        return not tracked.job.store_output
     if trouble.event == "hook_failed":
         return not tracked.job.has_hooks_or_notices
     return not tracked.timetable.has(trouble.slot)

@@ -1,6 +1,6 @@
 """Builds what the rules in `cronlock.slots` are given, with no process, store or clock.
 
-Times are spelt "12:05", on one Monday in UTC. The job under test is called "job", and is due hourly.
+Times are spelt "12:05" or "12:05:30", on one Monday in UTC. The job under test is "job", and is due hourly.
 """
 
 import json
@@ -29,8 +29,8 @@ ALL = {"catch_up": {"within": "1d", "slots": "all"}}
 
 
 def at(time):
-    hours, minutes = map(int, time.split(":"))
-    return MIDNIGHT + 3600 * hours + 60 * minutes
+    hours, minutes, *seconds = map(int, time.split(":"))
+    return MIDNIGHT + 3600 * hours + 60 * minutes + sum(seconds)
 
 
 def clock(instant):

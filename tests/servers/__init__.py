@@ -1,10 +1,12 @@
 """Real servers on loopback, with or without pytest: `with SERVERS["redis"]() as server: ...`."""
 
+import os
+
 from tests.servers.base import MissingProgram, Server, wait_until
 from tests.servers.dynamodb import Dynalite
 from tests.servers.local import Folder, Sqlite
 from tests.servers.memcached import Memcached
-from tests.servers.mysql import Mariadb
+from tests.servers.mysql import Mariadb, Mysql
 from tests.servers.postgresql import Pgbouncer, Postgresql
 from tests.servers.proxy import Proxy
 from tests.servers.redis import Redis, RedisAcl, RedisTls, RedisUnix
@@ -25,7 +27,9 @@ __all__ = [
     "wait_until",
 ]
 
-_MAIN = [Folder, Redis, Memcached, Sqlite, Postgresql, Mariadb, Dynalite]
+# `scripts/test --more-servers` sets OTHER_SERVER.
+_MYSQL = Mysql if os.environ.get("OTHER_SERVER") == "mysql" else Mariadb
+_MAIN = [Folder, Redis, Memcached, Sqlite, Postgresql, _MYSQL, Dynalite]
 # These differ only in how the store reaches Redis, so the store's own suite is enough for them.
 _REDIS_VARIANTS = [RedisTls, RedisUnix, RedisAcl, RedisSentinel, RedisCluster]
 _SHARDED = [RedisTwemproxy, RedisCrossslot, MemcachedTwemproxy]

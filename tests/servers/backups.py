@@ -48,7 +48,8 @@ def by_pg_dump(server):
 
 def by_mysqldump(server):
     login = ["--no-defaults", f"--socket={server.socket}", "--user=root", "shop"]
-    dump = _output_of("mysqldump", *login)
+    # With its transaction ids, MySQL 9 refuses its own dump. "loose" is for MariaDB, which lacks the option.
+    dump = _output_of("mysqldump", *login, "--loose-set-gtid-purged=OFF")
     dumped_at = time.time()
 
     def restore():

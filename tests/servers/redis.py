@@ -1,5 +1,6 @@
 """Single Redis servers: plain, with TLS, on a Unix socket, and with an ACL user."""
 
+import os
 from urllib.parse import quote
 
 import redis
@@ -8,6 +9,8 @@ from redis.retry import Retry
 
 from tests.servers.base import HOST, Process, Server, find_program
 
+# `scripts/test --more-servers` sets OTHER_SERVER.
+PROGRAM = "valkey-server" if os.environ.get("OTHER_SERVER") == "valkey" else "redis-server"
 # Without fsync, the log still survives a killed process.
 DATA_SETTINGS = ['save ""', "appendonly yes", "appendfsync no", "repl-diskless-sync-delay 0"]
 
@@ -21,7 +24,7 @@ class RedisProcess(Process):
         folder.mkdir()
         config = folder / "redis.conf"
         config.write_text("\n".join([f"bind {HOST}", f"port {self.port}", *settings, ""]))
-        super().__init__([find_program("redis-server"), config, *arguments], folder / "log", self._answers)
+        super().__init__([find_program(PROGRAM), config, *arguments], folder / "log", self._answers)
 
     def client(self):
         options = {"protocol": 2, "decode_responses": True, "socket_timeout": 10, **self._client_options}

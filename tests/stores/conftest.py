@@ -4,7 +4,11 @@ from contextlib import ExitStack, closing
 import pytest
 
 from cronlock.stores import open_store
+from tests.servers import SERVERS
+from tests.servers.mysql import Mysql
 from tests.stores.support import LONG_TIMEOUT
+
+collect_ignore = [] if SERVERS["mysql"] is Mysql else ["test_only_mysql.py"]
 
 
 @pytest.fixture(autouse=True)

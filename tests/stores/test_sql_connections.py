@@ -15,6 +15,8 @@ from tests.servers.base import HOST
 from tests.stores.support import on, processes, refusal
 
 VERIFY = {"postgresql": "sslmode=verify-full&sslrootcert", "mysql": "ssl_ca"}
+# MariaDB has no such option, and "loose" lets it start all the same.
+WITHOUT_TLS = {"postgresql": {}, "mysql": {"arguments": ["--loose-auto-generate-certs=OFF"]}}
 WANT_TLS = {
     "postgresql": ["sslmode=require", "ssl=true", "sslmode=no-verify", "sslrootcert=system"],
     "mysql": [
@@ -34,7 +36,7 @@ def test_a_private_ca_is_required_to_have_signed_for_the_host(
     def trusting(name, url):
         return connect(f"{url}?{VERIFY[kind]}={tmp_path / name}")
 
-    server, authority = own_server(kind), trustme.CA()
+    server, authority = own_server(kind, **WITHOUT_TLS[kind]), trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
     assert "Check the URL's options" in refusal(trusting("ca.pem", server.url).read, [key])

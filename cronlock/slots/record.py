@@ -162,6 +162,8 @@ class SlotRecord:
     # The real times at which a server found that the backend had forgotten it, and had gone back.
     lost_at: float = 0
     rolled_back_at: float = 0
+    # The copy to which it went back was made before this time.
+    copy_is_before: float = 0
     # The time of that rollback, until the slots that were open then have been ended.
     unsettled_rollback: float = 0
 

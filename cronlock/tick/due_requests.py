@@ -26,6 +26,7 @@ from cronlock.schedule.job import Job
 from cronlock.slots.candidates import Candidate
 from cronlock.slots.events import HeldBack, WentSilent, found_in_history
 from cronlock.slots.reconcile.missed import WENT_BACK
+from cronlock.slots.reconcile.rollback import may_have_run_unseen
 from cronlock.slots.request_rules import (
     after_progress,
     after_run,
@@ -98,13 +99,13 @@ class DueRequests:
 
     def _review(self, requests: list[Request]) -> list[Request]:
         """Brings each up to date, and notes those that could run here. Returns those that have ended."""
-        rolled_back_at = self._rollbacks(requests)
+        in_doubt = self._in_doubt(requests)
         silent = self._silent_runs(requests)
         self._passed_over = {key: at for key, at in self._passed_over.items() if at > time.monotonic()}
         due: dict[str, dict[str, Request]] = {}
         ended = []
         for request in requests:
-            request, jobs = self._up_to_date(request, silent, rolled_back_at.get(request.id, 0))
+            request, jobs = self._up_to_date(request, silent, is_in_doubt=request.id in in_doubt)
             if request.has_ended:
                 ended.append(request)
                 continue
@@ -114,19 +115,20 @@ class DueRequests:
         self._due = due
         return ended
 
-    def _rollbacks(self, requests: list[Request]) -> dict[str, float]:
-        """By the request's id, the last time at which the backend went back, as its job's record shows it."""
-        first_jobs = {}
+    def _in_doubt(self, requests: list[Request]) -> set[str]:
+        """The ids of those that may have run before the backend went back, as their jobs' records show."""
+        first_jobs = []
         for request in requests:
             if jobs := jobs_named_by(request, self._records.schedule):
-                first_jobs[request.id] = jobs[0].id
+                first_jobs.append((request, jobs[0].id))
         if not first_jobs:
-            return {}
+            return set()
         check_identity(self._records)
-        snapshot = refresh(self._records, this_moment(), set(first_jobs.values()))
+        snapshot = refresh(self._records, this_moment(), {job_id for _, job_id in first_jobs})
         return {
-            request_id: snapshot.tracked[job_id].record.rolled_back_at
-            for request_id, job_id in first_jobs.items()
+            request.id
+            for request, job_id in first_jobs
+            if may_have_run_unseen(snapshot.tracked[job_id].record, request.asked_at, request.at)
         }
 
     def _silent_runs(self, requests: list[Request]) -> set[str]:
@@ -138,7 +140,7 @@ class DueRequests:
         return silent
 
     def _up_to_date(
-        self, request: Request, silent: set[str], rolled_back_at: float
+        self, request: Request, silent: set[str], *, is_in_doubt: bool
     ) -> tuple[Request, list[Job]]:
         """Returns the request as it now stands, and the jobs of which it still wants a run."""
         schedule = self._records.schedule
@@ -157,7 +159,7 @@ class DueRequests:
             is_under_way = bool(start.run_id)
             new = start
         if not new.has_ended and not is_under_way:
-            new = _missed_if_too_late(new, rolled_back_at, is_in_schedule=bool(jobs))
+            new = _missed_if_too_late(new, is_in_doubt=is_in_doubt, is_in_schedule=bool(jobs))
         request = self._store(request, new)
         if isinstance(request, StartRequest) and request.state != Outcome.WAITING:
             return request, []
@@ -216,13 +218,13 @@ def clear_marks(records: SlotRecords, retry: Request) -> None:
     records.change({job.id: partial(without_retry, retry_id=retry.id) for job in chain})
 
 
-def _missed_if_too_late(request: Request, rolled_back_at: float, *, is_in_schedule: bool) -> Request:
+def _missed_if_too_late(request: Request, *, is_in_doubt: bool, is_in_schedule: bool) -> Request:
     # Another server's schedule may have the job, and then knows better.
     deadline = request.until if is_in_schedule else request.until + LONGEST_DEPLOY
     if deadline < time.time():
         who = f"{request.server} did not begin it" if request.server else "no server began it"
         return replace(request, state=Outcome.MISSED, reason=f"{who} in time")
-    if max(request.at, request.asked_at) < rolled_back_at:
+    if is_in_doubt:
         return replace(request, state=Outcome.MISSED, reason=WENT_BACK)
     return request
 

@@ -19,7 +19,7 @@ from cronlock.schedule.settings import Schedule
 from cronlock.slots.candidates import Candidate
 from cronlock.slots.needs import needed_jobs
 from cronlock.slots.reconcile import is_outdated
-from cronlock.slots.reconcile.rollback import checked_against
+from cronlock.slots.reconcile.rollback import Seen, checked_against
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.timetable import tick_of
@@ -148,7 +148,7 @@ class _LoadedRecords:
         self._schedule = schedule
         self._moment = moment
         self._asked_for: dict[str, str] = {}
-        self.seen_revisions: dict[str, int] = {}
+        self.seen_revisions: dict[str, Seen] = {}
         self.as_stored: dict[str, SlotRecord] = {}
         self.tracked: dict[str, TrackedJob] = {}
 
@@ -156,7 +156,7 @@ class _LoadedRecords:
         """Of those that have not been read. Their values must go to `add`."""
         self._asked_for = {each: self._records.key(each) for each in job_ids if each not in self.tracked}
         for job_id in self._asked_for:
-            self.seen_revisions[job_id] = self._records.seen_revision(job_id)
+            self.seen_revisions[job_id] = self._records.seen(job_id)
         return list(self._asked_for.values())
 
     def add(self, values: _Values) -> None:

@@ -34,6 +34,8 @@ _JOBS_SAVED_PER_SECOND = 500
 class _Facts:
     # The latest revision of each watched job's slot record.
     revisions: dict[str, Revision] = field(default_factory=dict)
+    # When this server first saw each of them.
+    seen_at: dict[str, float] = field(default_factory=dict)
     # The identity that the store had when this server first asked for it.
     first_identity: str | None = None
     # When the backend last came back from an outage, and whether an alert about that is open or unsent.
@@ -123,11 +125,17 @@ class ServerMemory:
     def revision_of(self, job_id: str) -> int:
         return self._facts.revisions.get(job_id, 0)
 
+    def seen_at(self, job_id: str) -> float:
+        """A copy of the backend that lacks that revision is older than this."""
+        return self._facts.seen_at.get(job_id, NEVER)
+
     def saw(self, revisions: Mapping[str, Revision]) -> None:
+        now = math.ceil(time.time())
         with self._lock:
             for job_id, revision in revisions.items():
                 if job_id in self._facts.checks and revision > self.revision_of(job_id):
                     self._facts.revisions[job_id] = revision
+                    self._facts.seen_at[job_id] = now
                     self._unsaved_jobs.add(job_id)
 
     def saw_identity(self, identity: str) -> None:
@@ -143,6 +151,7 @@ class ServerMemory:
             for job_id in job_ids:
                 if job_id in self._facts.revisions:
                     del self._facts.revisions[job_id]
+                    self._facts.seen_at.pop(job_id, None)
                     self._unsaved_jobs.add(job_id)
 
     # Outages
@@ -191,9 +200,12 @@ class ServerMemory:
         own = self._facts
         vars(stored).update(self._unsaved_fields)
         for job_id in self._unsaved_jobs:
-            stored_revision = stored.revisions.pop(job_id, 0)
-            if job_id in own.revisions:
-                stored.revisions[job_id] = Revision(max(own.revisions[job_id], stored_revision))
+            if job_id not in own.revisions:
+                stored.revisions.pop(job_id, None)
+                stored.seen_at.pop(job_id, None)
+            elif own.revisions[job_id] > stored.revisions.get(job_id, 0):
+                stored.revisions[job_id] = own.revisions[job_id]
+                stored.seen_at[job_id] = own.seen_at.get(job_id, NEVER)
             # With another digest, a deploy has come in between, and its schedule has other times.
             if job_id in own.checks and own.digest == stored.digest:
                 stored.checks[job_id] = own.checks[job_id]

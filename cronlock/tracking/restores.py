@@ -4,13 +4,14 @@ from collections.abc import Mapping
 
 from cronlock.records.identity import IdentityCheck, StoreIdentity, decode_identity
 from cronlock.slots.reconcile.edits import has_changed
+from cronlock.slots.reconcile.rollback import Seen
 from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.tracked import TrackedJob
 from cronlock.tracking.slot_records import SlotRecords
 
 
 def with_restore(
-    records: SlotRecords, snapshot: Snapshot, identity_value: str | None, seen_revisions: Mapping[str, int]
+    records: SlotRecords, snapshot: Snapshot, identity_value: str | None, seen_revisions: Mapping[str, Seen]
 ) -> Snapshot:
     """`seen_revisions` is what this server had seen of each record before it was read."""
     memory = records.memory
@@ -21,7 +22,7 @@ def with_restore(
         store = check_identity(records)
     vouched_for = set()
     if memory.knew_store_before(store.identity):
-        vouched_for = {job_id for job_id, revision in seen_revisions.items() if revision}
+        vouched_for = {job_id for job_id, seen in seen_revisions.items() if seen.revision}
     evidence = snapshot.evidence._replace(restored_at=store.restored_at, vouched_for=vouched_for)
     return snapshot._replace(evidence=evidence)
 

@@ -14,7 +14,7 @@ from cronlock.records.run import Run
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.apply import apply
 from cronlock.slots.events import Event, WentSilent
-from cronlock.slots.reconcile.rollback import checked_against
+from cronlock.slots.reconcile.rollback import Seen, checked_against
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.stored import decode_record, encode_record
 from cronlock.slots.timetable import tick_of, timetable_from, timetable_of
@@ -50,9 +50,11 @@ class SlotRecords:
     def key(self, job_id: str) -> str:
         return self.backend.key("slots", job_id)
 
-    def seen_revision(self, job_id: str) -> int:
+    def seen(self, job_id: str) -> Seen:
         """Ask before the read: afterwards, another thread may have seen a newer one than was read."""
-        return self.memory.revision_of(job_id) if self.memory else 0
+        if self.memory is None:
+            return Seen()
+        return Seen(self.memory.revision_of(job_id), self.memory.seen_at(job_id))
 
     def tracked(self, job_id: str, record: SlotRecord) -> TrackedJob:
         if job := self.schedule.find_by_id(job_id):
@@ -111,14 +113,12 @@ class SlotRecords:
     def _updates(self, changes: Mapping[str, Change], records: dict[str, SlotRecord]) -> list[Update]:
         """Once they have been made, `records` has the results."""
 
-        def new_value(job_id: str, seen: int, old: str | None) -> str | None:
+        def new_value(job_id: str, seen: Seen, old: str | None) -> str | None:
             records[job_id], has_changed = self._changed(job_id, changes[job_id], seen, old)
             return encode_record(records[job_id], old) if has_changed else None
 
         return [
-            Update(
-                self.key(job_id), partial(new_value, job_id, self.seen_revision(job_id)), self._ttl(job_id)
-            )
+            Update(self.key(job_id), partial(new_value, job_id, self.seen(job_id)), self._ttl(job_id))
             for job_id in changes
         ]
 
@@ -133,7 +133,7 @@ class SlotRecords:
             return TEN_YEARS
         return min(TEN_YEARS, next_slot - now + max(job.catch_up, AS_LONG_AS_HISTORY))
 
-    def _changed(self, job_id: str, change: Change, seen: int, value: str | None) -> tuple[SlotRecord, bool]:
+    def _changed(self, job_id: str, change: Change, seen: Seen, value: str | None) -> tuple[SlotRecord, bool]:
         """Returns the record after the change, and whether it has to be written."""
         stored = self.decode(job_id, value).record
         if not stored.revision:

@@ -3,7 +3,7 @@
 import pytest
 
 from cronlock.slots.reconcile import reconcile
-from cronlock.slots.reconcile.rollback import checked_against
+from cronlock.slots.reconcile.rollback import Seen, checked_against
 from tests.slots.scene import ALL, Scene, at, clock
 
 NEEDS = {"needs": "first"}
@@ -196,7 +196,7 @@ EDIT_RULES = {
 
 def rolled_back(scene, time):
     scene.record.revision = 5
-    scene.records["job"] = checked_against(9, scene.record, is_stored=True, real_time=at(time))
+    scene.records["job"] = checked_against(Seen(9), scene.record, is_stored=True, real_time=at(time))
     return scene
 
 

@@ -120,6 +120,20 @@ def test_what_is_asked_for_after_a_restart_is_not_in_doubt(redis_site, cron):
     assert (cron.ran("billing"), len(cron.ran("refund"))) == ([0, 0], 1)
 
 
+def test_after_a_restore_a_request_of_the_copy_is_missed_and_a_new_one_runs(redis_site, cron):
+    """Nothing makes the server read the job's record between the restore and the new request."""
+    redis_site.write(REFUND)
+    cron.tick(0)
+    ask(redis_site, "start", "refund", "--at", at(30))
+    restore = backups.of_append_only_file(redis_site.server)
+    cron.tick(30)
+    restore()
+    cron.move_to(90)
+    ask(redis_site, "start", "refund", "--at", at(90))
+    cron.tick(91)
+    assert cron.ran("refund") == [30, 90]
+
+
 def test_ordinary_ticks_ask_the_store_once_and_idle_ones_never(redis_site, cron):
     def questions():
         return redis_site.server.client().info("commandstats")["cmdstat_time"]["calls"]

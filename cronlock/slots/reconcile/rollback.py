@@ -3,8 +3,11 @@
 An older copy would owe slots that have run since. `missed.close_after_rollback` ends those.
 """
 
-from cronlock.backend.shapes import Revision
+from typing import NamedTuple
+
+from cronlock.backend.shapes import NEVER, Revision
 from cronlock.slots.record import SlotRecord
+from cronlock.slots.timetable import GRACE
 from cronlock.slots.trouble import Trouble, TroubleEnding
 from cronlock.slots.trouble_rules import add_trouble
 
@@ -17,17 +20,25 @@ _LOSS = Trouble(
 )
 
 
-def checked_against(seen: int, record: SlotRecord, *, is_stored: bool, real_time: float) -> SlotRecord:
+class Seen(NamedTuple):
+    """The latest revision of a slot record that this server has seen, and by when it had."""
+
+    revision: int = 0
+    at: float = NEVER
+
+
+def checked_against(seen: Seen, record: SlotRecord, *, is_stored: bool, real_time: float) -> SlotRecord:
     """The record, with a note if this server has `seen` a later revision of it than the backend has now."""
-    if seen and not is_stored:
+    if seen.revision and not is_stored:
         record = record.copy()
-        record.revision = Revision(max(seen, record.revision))
+        record.revision = Revision(max(seen.revision, record.revision))
         record.lost_at = round(real_time, 3)
         add_trouble(record, _LOSS)
-    elif record.revision < seen:
+    elif record.revision < seen.revision:
         record = record.copy()
-        record.revision = Revision(seen)
-        _note_rollback(record, real_time)
+        record.revision = Revision(seen.revision)
+        # The copy lacks what this server had seen by then. GRACE is for clocks that differ.
+        _note_rollback(record, real_time, copy_is_before=min(real_time, seen.at + GRACE))
     return record
 
 
@@ -37,10 +48,17 @@ def notice_restore(record: SlotRecord, restored_at: int, *, is_vouched_for: bool
         return
     record.restore_settled = restored_at
     if not is_vouched_for:
-        _note_rollback(record, restored_at)
+        _note_rollback(record, restored_at, copy_is_before=restored_at)
 
 
-def _note_rollback(record: SlotRecord, real_time: float) -> None:
+def may_have_run_unseen(record: SlotRecord, asked_at: float, due_at: float) -> bool:
+    """Of a request that is open: whether it is from an older copy, and came due before that was noticed."""
+    is_from_copy = asked_at < (record.copy_is_before or record.rolled_back_at)
+    return is_from_copy and due_at < record.rolled_back_at
+
+
+def _note_rollback(record: SlotRecord, real_time: float, copy_is_before: float) -> None:
     record.rolled_back_at = max(record.rolled_back_at, round(real_time, 3))
+    record.copy_is_before = max(record.copy_is_before, round(copy_is_before, 3))
     record.unsettled_rollback = record.rolled_back_at
     record.renew_id()

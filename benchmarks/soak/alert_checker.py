@@ -58,13 +58,13 @@ class _Check:
                 if alert.job
                 else self._is_true_of_store(alert)
             ):
-                causes = self._forgot(slots[0], alert.span.began) if slots else []
+                causes = self._forgot(alert.job, slots[0], alert.span.began) if slots else []
                 self._found("false", f"{alert.event} of {alert.job or alert.server}", alert.slot, causes)
         for job, slot, outcome, at in evidence.history:
             if outcome == "missed" and not self._was_missed(job, slot):
-                self._found("false", f"missed in the history of {job}", slot, self._forgot(slot, at + 1))
+                self._found("false", f"missed in the history of {job}", slot, self._forgot(job, slot, at + 1))
             if outcome == "died" and self._kept_its_result(job, slot):
-                self._found("false", f"died in the history of {job}", slot, self._forgot(slot, math.inf))
+                self._found("false", f"died in the history of {job}", slot, self._forgot(job, slot, math.inf))
 
     def _kept_its_result(self, job, slot):
         """Whether the slot's only run succeeded, and nothing killed its runner before it could say so.
@@ -84,11 +84,12 @@ class _Check:
         kills = (fault for fault in evidence.faults if fault.effect == "killed" and fault.aims_at(copies[0]))
         return not any(kill.span.touches(due_at, delivered_by) for kill in kills)
 
-    def _forgot(self, slot, before):
+    def _forgot(self, job, slot, before):
         due_at = tick.began if (tick := self._evidence.ticks.get(slot)) else math.inf
-        return (
-            f for f in self._forgetting if due_at <= f.span.ended + RECONNECTING and f.span.began <= before
-        )
+        for fault in self._forgetting:
+            was_due = due_at <= fault.span.ended + RECONNECTING and fault.span.began <= before
+            if was_due or self._evidence.is_asked_just_after(fault, job, slot):
+                yield fault
 
     def _latest_slots(self, alert):
         evidence = self._evidence

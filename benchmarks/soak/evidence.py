@@ -227,6 +227,12 @@ class Evidence:
         next_slot = self.ticks[copy.slot].began + period if copy.slot in self.ticks else 0
         return next_slot <= fault.span.ended + self.lease
 
+    def is_asked_just_after(self, fault, job, slot):
+        """faults.md: "A request from the first two minutes after the restore may be missed too"."""
+        if fault.name != RESTORE or job not in self.on_request or slot not in self.ticks:
+            return False
+        return fault.span.began <= self.ticks[slot].began <= fault.span.ended + 2 * 60
+
     def all_needs(self, job):
         needs = self.owed.get(job, {}).get("needs", [])
         return [*needs, *(further for needed in needs for further in self.all_needs(needed))]

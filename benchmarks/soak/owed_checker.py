@@ -96,9 +96,16 @@ class _Check:
                 if copy.end is None:
                     copy.end = next_start if self._runs_alone(copy) else math.inf
                     own = [kill for kill in kills if kill.aims_at(copy) and copy.start < self._reach[kill][1]]
+                    if self._runs_alone(copy) and not self._is_first_cause(own, copy):
+                        own = []
                     causes = own or self._took_away(copy)[::-1]
                     at = causes[0].span.first_byte if causes else 0
                     copy.end = max(copy.start, at if own else min(at, next_start))
+
+    def _is_first_cause(self, kills, copy):
+        """Whether a kill came before any other fault that could have ended it."""
+        earlier = (fault for fault in self._took_away(copy) if fault.span.began < kills[0].span.began)
+        return bool(kills) and not any(self._evidence.may_end(fault, copy) for fault in earlier)
 
     def _find_unfinished(self):
         for copy in (copy for copy in self._copies if not copy.finished):
@@ -142,6 +149,8 @@ class _Check:
                         self._found("lost", job, slot, (f for f in self._reach if self._forgot(f, job, slot)))
 
     def _forgot(self, fault, job, slot):
+        if self._evidence.is_asked_just_after(fault, job, slot):
+            return True
         was_due = fault.forgets and self._ticks[slot].began <= fault.span.ended + RECONNECTING
         earlier = (copy for copy in self._by_job.get(job, []) if copy.start < fault.span.first_byte)
         return was_due and not any(copy.slot > slot for copy in earlier)

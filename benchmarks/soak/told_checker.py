@@ -113,9 +113,19 @@ class _Check:
 
     def _is_cause_told(self, line):
         return any(
-            self._is_told(needed, line.slot) or self._ends_told_row(needed, line.slot)
+            self._is_told(needed, line.slot)
+            or self._ends_told_row(needed, line.slot)
+            or self._was_told_as_dead(needed, line)
             for needed in self._evidence.all_needs(line.job)
         )
+
+    def _was_told_as_dead(self, job, line):
+        """Its own result has since replaced that in history, too late for the dependant.
+
+        faults.md: "the jobs that need it run if their windows are still open".
+        """
+        since, until = line.at - _LINE_IS_LATE_BY, self._allowed(line.at)
+        return self._has_succeeded(job, line.slot) and self._stood(job, "died", since, until, line.slot)
 
     def _has_succeeded(self, job, slot):
         return any(copy.finished for copy in self._evidence.copies_of.get((job, slot), []))

@@ -5,7 +5,7 @@ import math
 from tests.model.accounts import is_made_good, may_be_missed
 from tests.model.fleet import KILLED, MOMENT
 from tests.model.jobs import LEASE, LEFT_AFTER, MINUTE, NOON, group_of
-from tests.model.troubles import is_stuck
+from tests.model.troubles import has_failed_hook, is_stuck
 from tests.model.truth import require
 
 _TOLD = "no slot ends in silence"
@@ -122,6 +122,8 @@ def _is_true(truth, alert):
             for each in truth.fleet.requests
             if each.job in names
         )
+    if alert.event == "hook_failed":
+        return any(has_failed_hook(truth, name, alert.slot, alert.at) for name in names)
     if alert.event == "stuck":
         return any(is_stuck(truth, name, alert.slot, alert.at) for name in names)
     check = {"failed": _has_failed, "died": _has_died, "missed": _was_missed, "blocked": _is_blocked}[

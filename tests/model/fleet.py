@@ -10,6 +10,8 @@ from functools import partial
 from typing import NamedTuple
 from urllib.parse import unquote
 
+import yaml
+
 from cronlock.errors import BackendUnavailable
 from cronlock.records.holder import Holder
 from tests.model import programs
@@ -35,6 +37,10 @@ class Disk(NamedTuple):
     keys: Keys
 
 
+# The troubles of the fleet, and the words for their ends.
+_ENDS = {"paused": "no longer paused", "server_gone": "is back, or", "schedule_error": "schedule is fine"}
+
+
 class Server:
     """It runs `cron`, `work` or `claims only`."""
 
@@ -51,10 +57,10 @@ class Server:
     def file(self):
         return self.files[-1][1]
 
-    def deploy(self, file):
+    def deploy(self, file, mistake=None):
         self.files.append((Time.monotonic(), file))
         with open(os.path.join(self._folder, "schedule.yaml"), "w") as stream:
-            stream.write(file.text())
+            stream.write(f"{mistake}\n{yaml.safe_dump(json.loads(file.text()))}" if mistake else file.text())
 
     def disk(self):
         if self.is_container or not self._disks:
@@ -284,7 +290,10 @@ class Fleet:
         self.skew = max(abs(server.clock_ahead) for server in self.servers)
         self.keys = Keys()
         self.processes, self.ticks, self.commands, self.alerts = [], [], [], []
-        self.pause_alerts = []
+        self.hooks, self.troubles = [], []
+        # The alerts about the fleet's troubles, each after the event of its incident.
+        self.fleet_alerts = []
+        self.without_faults = [self.laptop]
         self.folder = folder
         self.pauses, self.requests, self.backfills, self.story = [], [], [], []
         # By job and slot.
@@ -378,6 +387,13 @@ class Fleet:
         self.claims[name, slot].append(Claim(when.process, when.began_at))
         return when
 
+    def hook(self, name, slot):
+        fails = self.simulation.now < self.trouble_ends and self.random.random() < self.job(name).hook_fails
+        hook = Command(name, slot, "hook", self.random.choice([0.01, 3]), fails)
+        self.tell(f"the hook of {name} for {clock(slot)} {'fails' if fails else 'works'}", hook.process)
+        self.hooks.append(hook)
+        return hook
+
     def job(self, name):
         files = (file for server in self.servers for _, file in reversed(server.files))
         return next(file.jobs[name] for file in files if name in file.jobs)
@@ -389,29 +405,21 @@ class Fleet:
         items = [] if is_about_many else message.get("jobs", [])
         for job in () if trouble == "refused" else message["jobs"] if is_about_many else [message["job"]]:
             event, slot, now = message["event"], instant_of(message["slot"]), self.simulation.now
-            is_of_pause = event == "paused" or "no longer paused" in message["text"]
-            (self.pause_alerts if is_of_pause else self.alerts).append(
-                Alert(
-                    now,
-                    receiver,
-                    event,
-                    job,
-                    slot,
-                    message["text"],
-                    process,
-                    bool(trouble),
-                    message["server"],
-                    items,
-                    "partial" in message,
-                )
+            text, server, is_partial = message["text"], message["server"], "partial" in message
+            alert = Alert(
+                now, receiver, event, job, slot, text, process, bool(trouble), server, items, is_partial
             )
+            if about := next((each for each, end in _ENDS.items() if each == event or end in text), None):
+                self.fleet_alerts.append((about, alert))
+            else:
+                self.alerts.append(alert)
         spend(0.05)
         return trouble
 
     def step(self, keys, is_reply):
         """A request, or its reply, is on its way. Other threads and servers go on meanwhile."""
         process = self.simulation.process
-        if process.server is self.laptop:
+        if process.server in self.without_faults:
             return
         self.faults.maybe_strike(process, keys, is_reply)
         is_frozen = process.frozen_until > self.simulation.now

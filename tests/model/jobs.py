@@ -48,6 +48,7 @@ class Job(NamedTuple):
     # What its command does.
     seconds: tuple[float, ...] = (0.01, 2, 8)
     fails: float = 0
+    hook_fails: float = 0
 
     def has(self, slot):
         return self.enabled and (slot - NOON - self.offset * MINUTE) % (self.period * MINUTE) == 0
@@ -93,6 +94,7 @@ class Job(NamedTuple):
             "run_in_background": self.in_background,
             "jitter": self.jitter and f"{self.jitter}s",
             "when": self.has_when and ["when"],
+            "after": self.hook_fails and ["hook"],
             "on_request": self.on_request,
             "for_each": self.items,
             "hosts": self.hosts,

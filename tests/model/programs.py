@@ -10,6 +10,7 @@ from cronlock.records.claims import claim_key
 from cronlock.records.history import write_history
 from cronlock.records.leases import Lease, heartbeat, lease_key
 from cronlock.records.run import Outcome, Run
+from cronlock.records.servers import Promise, announcing_server
 from cronlock.schedule.load import load
 from cronlock.steering import request_queue
 from tests.model.jobs import HOUR, LEASE, MINUTE, PATH, TICK
@@ -33,6 +34,15 @@ def withdraw(request_id):
     schedule = load(PATH)
     with closing(Backend(schedule.backend, schedule.namespace)) as backend:
         request_queue.withdraw(backend, schedule, request_queue.find_request(backend, request_id), "somebody")
+
+
+def promise_to_tick():
+    """What each tick of a server with a job of its own tells the fleet."""
+    schedule, next_tick = load(PATH), round(Time.time()) + MINUTE
+    with closing(Backend(schedule.backend, schedule.namespace)) as backend:
+        backend.update(
+            announcing_server(backend, schedule, None, next_tick, promise=Promise(next_tick, ["backup"]))
+        )
 
 
 def tick_with_claims_only(fleet):

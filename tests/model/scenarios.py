@@ -9,7 +9,7 @@ from tests.model.events import a_job_leaves, backend_is_down, backfill, new_timi
 from tests.model.faults import at_each_step, at_random, crash, cut_off, freeze, lost_message, sigterm
 from tests.model.jobs import DAY, HOUR, NOON, File, Job, Need
 from tests.model.marked_done import mark_done
-from tests.model.troubles import forgotten_pause
+from tests.model.troubles import a_server_goes, a_typo, forgotten_pause
 
 
 def any_servers(fleet):
@@ -291,6 +291,14 @@ AT_RANDOM = {
         troubled_ticks=1,
         calm_ticks=3,
         lonely_ticks=1,
+    ),
+    "hooks fail, a server goes, and a typo": Scenario(
+        File([Job("upload", hook_fails=0.6)]),
+        [a_server_goes, a_typo],
+        at_random([lost_message, crash]),
+        two_servers,
+        calm_ticks=5,
+        lonely_ticks=3,
     ),
     "store forgets": Scenario(any_file, [events.store_forgets, any_trouble], troubled_ticks=4),
     "old snapshot": Scenario(

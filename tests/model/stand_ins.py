@@ -62,8 +62,12 @@ class Child:
     def __init__(self, command, launch, output, announce):
         env, fleet = launch.env, Fleet.current
         job, slot = env["CRONLOCK_JOB"], instant_of(env["CRONLOCK_SLOT"])
-        is_when = command[-1] == "when"
-        self._command = fleet.ask(job, slot) if is_when else fleet.begin(job, slot, env["CRONLOCK_TRIGGER"])
+        if command[-1] == "when":
+            self._command = fleet.ask(job, slot)
+        elif command[-1] == "hook":
+            self._command = fleet.hook(job, slot)
+        else:
+            self._command = fleet.begin(job, slot, env["CRONLOCK_TRIGGER"])
         fleet.sessions.append(self._command)
         announce(len(fleet.sessions))
 

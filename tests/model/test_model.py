@@ -92,6 +92,13 @@ def _without_reason(reason):
     return decide, "REASONS", [each for each in reasons.REASONS if each is not reason]
 
 
+def _never_told(event, real=fleet_watch.troubles_to_tell):
+    def troubles_to_tell(*facts):
+        return {incident: trouble for incident, trouble in real(*facts).items() if event not in incident}
+
+    return fleet_watch, "troubles_to_tell", troubles_to_tell
+
+
 def _never_news(event, real=trouble_rules._counted):
     def counted(record, old, new):
         return new if new.event == event else real(record, old, new)
@@ -116,6 +123,7 @@ _BUT_THE_LEASE = property(
 )
 _TWICE, _LOST, _SILENT = "never twice", "nothing owed is lost", "no slot ends in silence"
 _UNTOLD = "no trouble goes untold"
+_THREE_TROUBLES = "hooks fail, a server goes, and a typo"
 
 # For each guard: what replaces it, the scenario that shows the harm, and the promise that is then broken.
 GUARDS = {
@@ -202,11 +210,10 @@ GUARDS = {
         "a hang and a forgotten pause",
         "no false alert",
     ),
-    "the alert for a pause": (
-        (fleet_watch, "troubles_to_tell", lambda *_: {}),
-        "a hang and a forgotten pause",
-        _UNTOLD,
-    ),
+    "the alert for a pause": (_never_told("paused"), "a hang and a forgotten pause", _UNTOLD),
+    "the alert for a hook": (_never_news("hook_failed"), _THREE_TROUBLES, _UNTOLD),
+    "the alert for a server": (_never_told("server_gone"), _THREE_TROUBLES, _UNTOLD),
+    "the alert for a typo": (_never_told("schedule_error"), _THREE_TROUBLES, _UNTOLD),
     "checking again": (
         (TrackedJob, "next_check", lambda *_, **__: float("inf")),
         "crash",

@@ -1,18 +1,20 @@
 """What a fleet sends to its backend once it has been in use for a long time."""
 
+import json
 import os
 import threading
 import time
 from unittest.mock import patch
 
-from benchmarks.against_laravel.fleet import ALERTS, Fleet, marking, mean_of
+from benchmarks.against_laravel.fleet import ALERTS, Fleet, marking, mean_of, once_a_day
 from benchmarks.against_laravel.jobs import idle_jobs
-from benchmarks.against_laravel.measure import require
+from benchmarks.against_laravel.measure import lines_of, require
 from benchmarks.against_laravel.rows import figure_row, row
 from cronlock.records.history import RUNS, SKIPS, read_runs, write_history
 from cronlock.records.run import Outcome, Run
 from cronlock.records.servers import announcing_server, read_servers
 from cronlock.schedule.load import load
+from cronlock.slots.timetable import tick_of
 from tests.servers.gate import Gate
 
 # More than history keeps.
@@ -100,6 +102,30 @@ def _come_and_go(fleet, names):
             require(name in [server.name for server in read_servers(backend)], True, "the announced server")
 
 
+def troubles(sides, rounds):
+    """No server ticks while the jobs are due, so each misses its slot."""
+
+    def costs_of(count):
+        start = tick_of(time.time())
+        jobs = [marking(number, cron=once_a_day(start + 60)) for number in range(count)]
+        fleet = Fleet(sides, jobs, start, alerts=[{"command": "cat >> told; echo >> told", "repeat": "10m"}])
+        fleet.tick_that_runs(0, 0)
+        costs = [fleet.tick(5).kib, fleet.tick(16).kib]
+        told = [len(json.loads(line)["jobs"]) for line in lines_of(fleet.folder / "told") if line]
+        require(told, [count, count], "the jobs in the alert and in its reminder")
+
+        def read_status():
+            listed = json.loads(fleet.command(17, "status", "--json").run().output)["troubles"]
+            require(len(listed), count, "troubles in `status`")
+
+        _, kib = sides.traffic(read_status)
+        return [*costs, kib]
+
+    titles = ["Bytes of the tick that finds 1,000 troubles, against 100", "Of their reminder", "Of `status`"]
+    for title, *figures in zip(titles, costs_of(1000), costs_of(100), strict=True):
+        yield row(title, figures, "KiB", 12, 10)
+
+
 class _Meter(Gate):
     """A write costs a unit for each KB of the larger of the old and the new item, even if it is refused."""
 
@@ -140,5 +166,6 @@ CASES = {
     "minute": ordinary_minute,
     "full-history": full_history,
     "gone-servers": gone_servers,
+    "troubles": troubles,
     "dynamodb-units": dynamodb_units,
 }

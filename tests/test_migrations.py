@@ -14,7 +14,7 @@ from tests.fleet.support import START, connect, slot, tick
 from tests.releases import COMMITS
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, HOLD, LOG, job, minute
-from tests.tracking.support import ALL, HOURLY, Cron, at, minutes_of, told
+from tests.tracking.support import ALL, DAY, HOURLY, Cron, at, minutes_of, told
 
 # Earlier releases cannot be forked, and these tests start them two hundred times.
 pytestmark = pytest.mark.slow
@@ -539,6 +539,26 @@ def test_an_upgrade_sends_no_alert_about_what_is_over(site, chat, cron, old):
     for number, server in [(180, "new"), (183, "old"), (240, "old"), (244, "new")]:
         assert cron.tick(number, server).status == 0
     assert (told(chat), cron.ran("load")) == ([], [60, 120, 180, 240])
+
+
+@stored_by("0.3.0")
+def test_neither_an_upgrade_nor_its_rollback_needs_attention(site, chat, cron, old):
+    nightly = {"cron": "0 12 * * *"}
+    once = {"name": "once", "command": LOG, "once": "2026-03-02 12:00", "on_one_server": True}
+    site.write(job("backup", on_success="true", **nightly), job("bill", on_one_server=True, **nightly), once)
+
+    # "b" is upgraded, stays so for long enough to be missed, and is put back. "a" follows it, and stays.
+    for day, upgraded in enumerate(["", "b", "ab", "ab", "a", "a"]):
+        for server in "ab":
+            if server in upgraded:
+                assert cron.tick(day * DAY, server).err == ""
+            else:
+                old.tick(day * DAY, server=server)
+        if "a" in upgraded:
+            cron.tick(day * DAY + 30, "a")
+        cron.move_to(day * DAY + 30)
+        assert (told(chat), cron.view("status")["troubles"]) == ([], [])
+    assert cron.ran("bill") == [day * DAY for day in range(6)]
 
 
 @stored_by("0.1.0")

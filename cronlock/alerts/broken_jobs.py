@@ -33,8 +33,11 @@ def update_error_incident(record: AlertRecord, error: ScheduleError | None, situ
     alerts = [alert for alert in schedule.alerts if alert.covers(name, tags)]
     incident = Incident(record, alerts, situation.now)
     if error:
-        trouble = broken_job(name, error.message, situation.real_time)
-        news = News(trouble.event, trouble.what, server=server_name(), reason=trouble.reason)
+        since = record.troubles["failed"].since if has_schedule_error(record) else None
+        trouble = broken_job(name, error.message, since or situation.real_time)
+        news = News(
+            trouble.event, trouble.what, server=server_name(), reason=trouble.reason, since=trouble.since
+        )
         incident.add(news, LatestTrouble(at=situation.real_time), where=server_name())
     else:
         withdraw_own_error(record)

@@ -62,6 +62,7 @@ def _keep_open(record: AlertRecord, trouble: ListedTrouble, schedule: Schedule, 
         trouble.what,
         server=trouble.server,
         reason=trouble.reason,
+        since=trouble.since,
         next_command=trouble.repair,
         description=job.description if job and job.description else None,
     )

@@ -195,6 +195,8 @@ def _where_and_when(news: News) -> str:
         facts.append(f"slot {iso(news.slot)}")
     if news.request:
         facts.append(news.request)
+    if news.since:
+        facts.append(f"since {iso(news.since)}")
     return f"{words} ({', '.join(facts)})" if facts else words
 
 

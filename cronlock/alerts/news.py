@@ -62,6 +62,7 @@ def news_of_cases(
         next_command=repair_of(trouble, tracked, situation.schedule, situation.now, has_all_items),
         description=job.description if job and job.description else None,
         request=_request_in_words(trouble),
+        since=trouble.since or None,
     )
     return _for_items(news, cases, items) if _is_item(tracked) else news
 

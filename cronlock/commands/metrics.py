@@ -33,6 +33,8 @@ def command(
     backend = connect(schedule)
     jobs = find_jobs(schedule, backend, names, tags)
     status = read_status(backend, schedule, jobs, instant)
+    if names or tags:
+        status = status.without_other_jobs()
     health = list(read_health(backend, status))
 
     if not health:

@@ -66,7 +66,7 @@ def command(
     is_picked = bool(names or tags)
     if is_picked:
         requests = _requests_for(jobs, requests)
-        status = status._replace(troubles=_troubles_of(jobs, status.troubles))
+        status = status.without_other_jobs()
 
     if as_json:
         show_json(status.public() | {"requests": [request.public() for request in requests]})
@@ -93,12 +93,6 @@ def _read_requests(backend: Backend, schedule: Schedule) -> list[Request]:
 def _requests_for(jobs: Jobs, requests: list[Request]) -> list[Request]:
     groups = {job.group for job in jobs.values() if job}
     return [request for request in requests if request.name in jobs or request.name in groups]
-
-
-def _troubles_of(jobs: Jobs, troubles: list[ListedTrouble]) -> list[ListedTrouble]:
-    """With those of the fleet, which concern every job."""
-    names = {None, *jobs, *(job.group for job in jobs.values() if job)}
-    return [trouble for trouble in troubles if trouble.job in names]
 
 
 def _pools_of(jobs: Jobs, pools: list[PoolStatus]) -> list[PoolStatus]:
@@ -154,9 +148,19 @@ def _show_trouble(page: _Page, status: Status, entries: list[_Entry], now: float
             rows += [_troubled_job_row(item, now, zone) for item in items]
     page.table(["NEEDS ATTENTION", "SINCE", "SERVER", "WHAT IS WRONG"], rows, may_be_cut=False)
 
-    repairs = (repair for entry in troubled for job in _jobs_in(entry) for repair in job.repairs)
-    commands = [*(trouble.repair for trouble in others), *repair_commands(repairs)]
-    _show_repairs(page, [each for each in dict.fromkeys(commands) if each != "cronlock status"])
+    _show_next_steps(page, others, [job for entry in troubled for job in _jobs_in(entry)])
+
+
+def _show_next_steps(page: _Page, others: list[ListedTrouble], troubled: list[JobState]) -> None:
+    """The slots of many items share a command. Each other trouble has its own."""
+    for_slots = repair_commands(repair for job in troubled for repair in job.repairs)
+    of_requests = [trouble for job in troubled for trouble in job.troubles if trouble.request]
+    mending = [each.repair for each in [*others, *of_requests] if each.has_mending_command]
+    _show_commands(page, "Once the cause is gone, repair it with:", [*mending, *for_slots])
+
+    unrepaired = [trouble for job in troubled if not job.repairs for trouble in job.troubles]
+    explaining = [each.repair for each in [*others, *unrepaired] if not each.has_mending_command]
+    _show_commands(page, "To see more:", [each for each in explaining if each != "cronlock status"])
 
 
 def _trouble_row(trouble: ListedTrouble, now: float, zone: Zone) -> list[str]:
@@ -170,11 +174,12 @@ def _troubled_job_row(entry: _Entry, now: float, zone: Zone) -> list[str]:
     return [name, relative(since, now), server, result]
 
 
-def _show_repairs(page: _Page, commands: list[str]) -> None:
+def _show_commands(page: _Page, heading: str, commands: list[str]) -> None:
+    commands = list(dict.fromkeys(commands))
     if not commands:
         return
     shown = commands[:_MOST_ROWS] if page.is_shortened else commands
-    lines = ["Once the cause is gone, repair it with:"]
+    lines = [heading]
     lines += [f"  {each}" for each in shown]
     if len(shown) < len(commands):
         lines.append(f"  and {len(commands) - len(shown):,} more: see `cronlock status --all`")
@@ -308,10 +313,12 @@ def _job_result(job: JobState, zone: Zone) -> str:
         notes.append("it has an error in the schedule")
     last = job.last
     earlier_failures = [failure for failure in job.failures if not last or failure.run_id != last.run_id]
-    for failure in earlier_failures:
+    for failure in earlier_failures[-MOST_NAMED:]:
         notes.append(f"it {failure.what} on {failure.server}, for {local_time(failure.slot, zone)}")
     if last:
         notes.append(f"the last run {last.in_words()}" if earlier_failures else last.in_words())
+    if requests := [trouble.request for trouble in job.troubles if trouble.request]:
+        notes.append(f"{count(len(requests), 'request')} in trouble: {some_of(requests)}")
     if job.missed:
         notes.append(f"missed {local_time(job.missed, zone)}: {job.missed_because}")
     if job.servers_paused and not any(job.servers_paused in note for note in notes):

@@ -46,6 +46,8 @@ class News(NamedTuple):
     succeeded: int | None = None
     # The request that this is about, in words.
     request: str | None = None
+    # When the trouble began, unless its slot says that.
+    since: float | None = None
     # True for a `recovered` that leaves other troubles of the job open.
     is_partial: bool | None = None
     # The alerts that this one sums up, each in a few words, and how many more found no room.

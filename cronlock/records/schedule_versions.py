@@ -19,7 +19,6 @@ from cronlock.records.schedule_files import command_digest
 from cronlock.schedule.filters import filtered_here
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.text import iso
 
 # No deploy keeps two versions in use for this long.
 _CLASH_AFTER = 15 * MINUTE
@@ -67,8 +66,8 @@ class Clash(NamedTuple):
         if one.environment != other.environment:
             difference = f"environments ({one.environment}, {other.environment})"
         return (
-            f"{one.in_words()} and {other.in_words()} have had different {difference} "
-            f"since {iso(self.since)}. Give each a 'namespace' of its own, or finish the deploy"
+            f"{one.in_words()} and {other.in_words()} have different {difference}. "
+            "Give each a 'namespace' of its own, or finish the deploy"
         )
 
 

@@ -54,12 +54,17 @@ class Server(NamedTuple):
     expected_at: float | None = None
     own_jobs: list[str] | None = None
 
+    @property
+    def due_at(self) -> float:
+        """When it should tick next. After a rollback to 0.3, only `until` moves on."""
+        return max(self.expected_at or 0, (self.until or 0) - _GRACE)
+
     def would_be_missed(self, now: float) -> bool:
         """Whether it is trouble if it stays away: no other server does its work."""
         if not self.own_jobs or not self.expected_at or not self.first_seen or self.until == self.seen_at:
             return False
         has_settled = self.ticked_at - self.first_seen > _SETTLED_AFTER
-        return has_settled and now < self.expected_at + _MISSED_FOR
+        return has_settled and now < self.due_at + _MISSED_FOR
 
     @property
     def ticks_by_real_clock(self) -> bool:

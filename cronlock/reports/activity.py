@@ -1,5 +1,6 @@
 """What runs now, and how each job last ended."""
 
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -119,8 +120,15 @@ def _read_latest_runs(backend: Backend, schedule: Schedule, names: Collection[st
     runs = []
     for name, head in zip(names, heads, strict=True):
         runs += [replace(run, job=name) for run in head.entries(Outcome.RUNNING)]
-        last = next((run for run in head.entries() if run.outcome != Outcome.RUNNING), None)
+        last = next((run for run in head.entries() if _is_over(run)), None)
         if last:
             runs.append(replace(last, job=name))
     mark_the_dead(backend, runs)
     return runs
+
+
+def _is_over(run: Run) -> bool:
+    """A slot can be marked as done before its time."""
+    if run.outcome == Outcome.MARKED_DONE:
+        return run.slot <= time.time()
+    return run.outcome != Outcome.RUNNING

@@ -177,7 +177,7 @@ class Explainer:
         explanations = {}
         for question, claim in zip(questions, claims, strict=True):
             explanation = self._judge(facts[question.name], question.slot, claim)
-            retry = _retry_that_wants(tracked_jobs[question.name], question.slot)
+            retry = tracked_jobs[question.name].record.awaited_retry(question.slot or 0)
             if retry in open_retries:
                 explanation = explanation._replace(awaited_retry=retry, repairs=())
             explanations[question] = explanation
@@ -261,12 +261,6 @@ def _slot_in_minute(job: Job | None, at: float, recorded: Collection[int]) -> in
         slots.extend(job.timing.slots(minute, minute + MINUTE))
     so_far = [slot for slot in slots if slot <= at]
     return max(so_far) if so_far else min(slots, default=minute)
-
-
-def _retry_that_wants(tracked: TrackedJob, slot: int | None) -> str | None:
-    """The id of the retry that has marked this slot, and has not tried it yet."""
-    mark = tracked.record.marks.at(slot or 0)
-    return mark.retry_id if mark and mark.is_pending else None
 
 
 # The chain of `needs`

@@ -47,6 +47,8 @@ def latest_repairs(tracked: TrackedJob, lasting: list[Trouble], now: float) -> l
         slots.add(latest_failed)
     slots.discard(0)  # A run whose slot is not known.
     for slot in sorted(slots, reverse=True):
+        if tracked.record.awaited_retry(slot):
+            continue
         if repairs := repairs_of(tracked, slot, now):
             return repairs
     return []

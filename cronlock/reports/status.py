@@ -121,6 +121,11 @@ class Status(NamedTuple):
         troubled = {name for name, job in self.jobs.items() if job.state in TROUBLE}
         return [each for each in self.troubles if each.job not in troubled or each.event not in _IN_A_STATE]
 
+    def without_other_jobs(self) -> "Status":
+        """Leaves out the forgotten pauses of jobs that were not asked about."""
+        names = {None, *self.jobs, *(each.job.group for each in self.jobs.values() if each.job)}
+        return self._replace(troubles=[trouble for trouble in self.troubles if trouble.job in names])
+
     def public(self) -> dict[str, object]:
         return {
             "troubles": [trouble.public() for trouble in self.troubles],

@@ -236,6 +236,11 @@ class SlotRecord:
     def live_runs(self) -> list[OpenRun]:
         return [run for run in self.open_runs if not run.died]
 
+    def awaited_retry(self, slot: int) -> str | None:
+        """The id of the retry that has marked this slot, and has not tried it yet."""
+        mark = self.marks.at(slot)
+        return mark.retry_id if mark and mark.is_pending else None
+
     def running(self, slot: int) -> OpenRun | None:
         return next((run for run in self.live_runs if run.slot == slot and run.counts_for_slot), None)
 

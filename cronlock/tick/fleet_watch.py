@@ -32,6 +32,7 @@ def watch_fleet(
     open_troubles = decode_open_troubles(values[0])
     facts = decode_fleet(schedule, values[1:], time.time())._replace(ticking=server_name())
     to_tell = troubles_to_tell(facts, open_troubles)
+    has_news = bool(to_tell)
     if connections.memory.saw_outage_within(LONGEST_DEPLOY):
         # The others could not reach the backend either, and need their time to show themselves.
         to_tell = {key: each for key, each in to_tell.items() if not (each and each.event == "server_gone")}
@@ -42,7 +43,7 @@ def watch_fleet(
     if to_tell:
         connections.tell_of_fleet(to_tell)
     has_schedule_error = any(version.error for version in facts.versions)
-    if to_tell or has_schedule_error:
+    if has_news or has_schedule_error:
         return facts.now
     # A pause orders no tick. One look a day finds it before it is a day old.
     return min([facts.now + DAY, next_fleet_trouble(facts), *open_troubles.values()])

@@ -18,12 +18,20 @@ class ListedTrouble(NamedTuple):
     repair: str
     server: str | None = None
     slot: int | None = None
+    # The id of the request that it is about, if no slot stands for that.
+    request: str | None = None
     # Without a `job`, the names of those that suffer from it. It is empty if all do.
     affects: tuple[str, ...] = ()
 
     @property
     def words(self) -> str:
-        return f"{self.what}: {self.reason}" if self.reason else self.what
+        what = f"{self.what} (request {self.request})" if self.request else self.what
+        return f"{what}: {self.reason}" if self.reason else what
+
+    @property
+    def has_mending_command(self) -> bool:
+        """False if its `repair` only says more."""
+        return self.repair.split()[1] not in ("why", "check", "status")
 
     @property
     def line(self) -> str:
@@ -31,7 +39,7 @@ class ListedTrouble(NamedTuple):
         subject = f"{self.job} {self.what}" if self.job else self.what
         where = f" on {self.server}" if self.server else ""
         why = f": {self.reason.rstrip('.')}" if self.reason else ""
-        return f"{subject}{where}{why}. Next: {self.repair}"
+        return f"{subject}{where} (since {iso(self.since)}){why}. Next: {self.repair}"
 
     def public(self) -> dict[str, object]:
         return {

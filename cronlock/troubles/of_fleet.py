@@ -15,7 +15,7 @@ from cronlock.records.pauses import Pauses, decode_pauses, pause_keys
 from cronlock.records.schedule_versions import Version, clashes, decode_versions, versions_key
 from cronlock.records.servers import Server, decode_servers, still_ticking
 from cronlock.schedule.settings import Schedule
-from cronlock.text import command_line, iso, listed
+from cronlock.text import command_line, listed
 from cronlock.troubles.listed import ListedTrouble
 
 # Long enough for a reboot or a deploy.
@@ -117,7 +117,7 @@ def _forgotten_pauses(facts: FleetFacts) -> Iterator[FleetTrouble]:
         name = name_of.get(pause.job, pause.job) if pause.job else None
         what = "is still paused" if name else "the whole fleet is still paused"
         why = f" ({pause.reason})" if pause.reason else ""
-        reason = f"by {pause.by} since {iso(pause.since)}, with no end{why}"
+        reason = f"by {pause.by}, with no end{why}"
         trouble = ListedTrouble("paused", name, what, reason, pause.since, command_line("resume", name))
         yield FleetTrouble(pause.job or "", trouble, due_at=pause.since + DAY)
 
@@ -132,10 +132,10 @@ def _gone_servers(facts: FleetFacts) -> Iterator[FleetTrouble]:
         is_accounted_for = server.name == facts.ticking or (None, server.name) in facts.pauses
         if is_accounted_for or not server.would_be_missed(facts.now):
             continue
-        due_at = _expected(server, server.expected_at or math.inf, facts.schedule) + _GONE_AFTER
+        due_at = _expected(server, server.due_at, facts.schedule) + _GONE_AFTER
         reason = (
-            f"there has been none since {iso(server.ticked_at)}, so it no longer runs its own "
-            f"{_first_names(server.own_jobs or ())}. Start cron or `work` there again, or give the server up"
+            f"it no longer runs its own {_first_names(server.own_jobs or ())}. "
+            "Start cron or `work` there again, or give the server up"
         )
         trouble = ListedTrouble(
             "server_gone",
@@ -166,7 +166,7 @@ def _no_server_left(facts: FleetFacts) -> Iterator[FleetTrouble]:
     last = max(known, key=lambda server: server.ticked_at)
     if last.until is None:
         return  # It has no slots, and so gives no sign of life.
-    reason = f"none has since {iso(last.ticked_at)}. Start cron or `work` again; the last was {last.name}"
+    reason = f"the last was {last.name}. Start cron or `work` again"
     trouble = ListedTrouble(
         "server_gone", None, "no server is ticking", reason, last.ticked_at, "cronlock install"
     )

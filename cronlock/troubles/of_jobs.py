@@ -53,6 +53,7 @@ def listed_trouble(trouble: Trouble, tracked: TrackedJob, schedule: Schedule, no
         repair=repair_of(trouble, tracked, schedule, now),
         server=trouble.server,
         slot=trouble.slot,
+        request=trouble.request if trouble.is_of_request else None,
     )
 
 

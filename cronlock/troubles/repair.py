@@ -28,6 +28,8 @@ def repair_of(
     why = command_line("why", name, "--at", iso(trouble.slot))
     if trouble.event == "hook_failed":  # To run the slot again would repeat the job's work.
         return why
+    if tracked.record.awaited_retry(trouble.slot):
+        return why
     if job and trouble.request_params and trouble.event != "died":  # One that died may have done its work.
         return start_command(job, trouble.params or {})
     return (

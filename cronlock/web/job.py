@@ -33,6 +33,7 @@ from cronlock.text import count
 from cronlock.timeline.layout import end_of
 from cronlock.timeline.marks import Mark, mark_of
 from cronlock.timeline.page import note_on_cut
+from cronlock.troubles.listed import ListedTrouble
 from cronlock.web.fleet import known_jobs
 from cronlock.web.logs import LogEnd, LogEnds, read_log_ends
 from cronlock.web.remarks import Remarks, read_remarks
@@ -140,6 +141,11 @@ class JobView(NamedTuple):
         """Its items, the most urgent first."""
         items = self.state.items if isinstance(self.state, Group) else []
         return sorted(items, key=lambda each: STATES.index(each.state))
+
+    @property
+    def troubles(self) -> list[ListedTrouble]:
+        """Its own and the fleet's, without those that its headline has."""
+        return self.status.without_other_jobs().other_troubles
 
     @property
     def repairs(self) -> list[Repair]:

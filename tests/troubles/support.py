@@ -28,6 +28,7 @@ def assert_told_as_listed(cron, message):
     [trouble] = [each for each in listed(cron) if each["event"] == message["event"]]
     assert (trouble["job"], trouble["server"]) == (message["job"], message["server"])
     assert message["reason"] in trouble["reason"]
+    assert f"since {trouble['since']}" in message["text"] or message["slot"]
     assert message["text"].endswith(f"Next: {trouble['repair']}")
     return trouble
 

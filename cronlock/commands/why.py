@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import islice
 
 import click
 
@@ -221,8 +222,19 @@ class _Answers:
             yield f"now: {in_zone(pause.in_words(), self._zone)}"
         if servers_paused:
             yield f"now: {in_zone(servers_paused, self._zone)}"
-        if not job:
+        if job:
+            yield from islice(self._notes_on_troubles(job), MOST_NAMED)
+        else:
             yield self._note_on_absent_job(name)
+
+    def _notes_on_troubles(self, job: Job) -> Iterator[str]:
+        """Those that no run's outcome shows."""
+        for each in job.runs_as:
+            for trouble in self._snapshot.named(each.name).record.lasting_troubles:
+                if trouble.event in ("hook_failed", "stuck"):
+                    where = f"on {trouble.server}, for {self._local_time(trouble.slot)}"
+                    reason = in_zone(trouble.reason or "", self._zone)
+                    yield f"now: {each.name} {trouble.what} {where}: {reason}"
 
     def _notes_on_cron(self) -> Iterator[str]:
         """For a slot that nobody took, perhaps because no server ticks."""

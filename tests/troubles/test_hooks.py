@@ -9,6 +9,7 @@ def test_a_hook_that_is_killed_is_told_once_until_it_works_again(site, cron, cha
     site.write(job(on_success="test -e fixed || sleep 30", hook_timeout="1s", on_one_server=True))
     assert cron.tick(0).status == 0
     assert "'on_success' took longer than 1s" in assert_told_as_listed(cron, chat.messages[0])["reason"]
+    assert "'on_success' took longer than 1s" in site.cronlock("why", "job").out
     cron.tick(1)
     assert told(chat) == [("hook_failed", "job")] and listed(cron)[0]["since"][:16] == at(0)[:16]
     (site.folder / "fixed").touch()
@@ -45,3 +46,11 @@ def test_without_alerts_a_missed_slot_is_printed_once(site, cron):
     site.write(job(every="hour", on_one_server=True), alerts=None)
     printed = [cron.tick(minute).err.count("job did not run") for minute in (0, 120, 180)]
     assert printed == [0, 1, 0]
+
+
+def test_the_command_in_the_alert_names_the_item_whose_hook_has_failed(site, cron, chat):
+    site.write(job(for_each=["acme", "globex"], after='test "$CRONLOCK_ITEM" = acme'))
+    cron.tick(0)
+    [trouble] = listed(cron)
+    answer = site.cronlock(*trouble["repair"].split()[1:]).out
+    assert "job/globex had trouble with a hook" in answer and "job/acme had" not in answer

@@ -134,7 +134,7 @@ def _gone_servers(facts: FleetFacts) -> Iterator[FleetTrouble]:
             continue
         due_at = _expected(server, server.due_at, facts.schedule) + _GONE_AFTER
         reason = (
-            f"it no longer runs its own {_first_names(server.own_jobs or ())}. "
+            f"{server.name} no longer runs its own {_first_names(server.own_jobs or ())}. "
             "Start cron or `work` there again, or give the server up"
         )
         trouble = ListedTrouble(

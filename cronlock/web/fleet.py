@@ -158,7 +158,8 @@ class Fleet:
             return "The schedule cannot be read"
         for trouble in self.status.troubles:
             if not trouble.job:
-                return trouble.what[0].upper() + trouble.what[1:]
+                where = f" on {trouble.server}" if trouble.server else ""
+                return trouble.what[0].upper() + trouble.what[1:] + where
         jobs = self.status.jobs
         troubled = len({_line_of(jobs[name]) if name in jobs else name for name in self._names_in_list})
         verb = "needs" if troubled == 1 else "need"

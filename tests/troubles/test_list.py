@@ -5,6 +5,7 @@ from pathlib import Path
 
 from cronlock.reports.status import STATES
 from cronlock.schedule.alerts import EVENTS
+from tests.servers import wait_until
 from tests.site import job
 from tests.tracking.support import DAY, HOURLY, at
 from tests.troubles.support import listed
@@ -37,12 +38,14 @@ def test_the_pages_show_what_status_lists_and_are_green_only_without_it(site, cr
         shown = [trouble["reason"] in page and trouble["repair"] in page for page in pages]
         assert shown == [True, *(each == name for each in by_job)]
         assert cron.view("status", name)["troubles"] == [trouble]
+    assert "verdict plain is-fine" not in view.get("/jobs/upload").body
 
     (site.folder / "fixed").touch()
     site.cronlock("resume", "billing")
     cron.tick(DAY + 60)
     assert listed(cron) == []
     assert "attention" not in view.wait_for("Everything is all right").text
+    wait_until(lambda: "verdict plain is-fine" in view.get("/jobs/upload").body, "its page to be green")
 
 
 def test_a_reminder_says_since_when(site, cron, chat):

@@ -6,6 +6,7 @@ from tests.servers import wait_until
 from tests.site import job
 from tests.tracking.support import DAY, at, told
 from tests.troubles.support import assert_told_as_listed, events, listed
+from tests.web.support import View
 
 NIGHTLY = {"cron": "0 12 * * *"}
 
@@ -34,7 +35,8 @@ def test_a_server_with_a_backup_of_its_own_is_missed_until(site, cron, chat, end
         "b",
         at(2 * DAY)[:16],
     )
-    assert "backup" in trouble["reason"]
+    assert "b no longer runs its own backup" in trouble["reason"]
+    assert "The ticks have stopped on b" in View(site, server="laptop").get().text
 
     if end == "it is back":
         cron.tick(3 * DAY + 30, "b")

@@ -126,6 +126,16 @@ def test_on_a_phone_the_whole_error_shows_and_signing_in_is_in_view_and_leads_ba
     expect(page.get_by_role("link", name="Retry job").first).to_be_in_viewport()
 
 
+def test_on_a_phone_a_troubles_badge_holds_its_words(site, page):
+    site.write(job(after="false", **due_once()[0]))
+    site.cronlock("run")
+    page.set_viewport_size(PHONE)
+    page.goto(View(site, server="laptop").url)
+    badge = page.locator("#trouble .badge")
+    expect(badge).to_have_text("hook failed")
+    assert badge.evaluate("badge => badge.scrollWidth <= badge.clientWidth")
+
+
 def test_any_name_leads_to_its_page_stays_text_and_fits_a_phone(site, page):
     names = [MARKUP, "/a//b/../c/", "..", "50%2F? #1 \\ 請求", "n" * 150, "bill/acme"]
     site.write(*map(job, names))

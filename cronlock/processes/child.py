@@ -47,12 +47,13 @@ class Child:
     ) -> None:
         self.timed_out = False
         self.was_killed = False
+        # Whether a signal has found it alive. It may have ended unnoticed, while this process was held up.
+        self.was_signalled = False
         self.usage: Usage | None = None
         self.failure_to_start: OSError | None = None
         # Once this is set, the command is no longer kept waiting for a reader that has stalled.
         self.must_finish = False
         self._output = output
-        self._signalled = False
         self._terminated = False
         self._ended = False
         self._time_is_up_at = inf
@@ -90,7 +91,7 @@ class Child:
     def send(self, number: int) -> None:
         """Signal the whole session."""
         if not self._ended:
-            self._signalled = True
+            self.was_signalled = self.was_signalled or bool(live_groups(self.pid))
             self.must_finish = True
             if number == signal.SIGKILL:
                 self._killed_at = min(self._killed_at, time.monotonic())
@@ -122,7 +123,7 @@ class Child:
                 on_start(self.pid)
             status = self._wait_for_exit()
             # A signal ends the shell of `sh -c` at once, while the real work may still be winding down.
-            if self._terminated or (self._signalled and status < 0):
+            if self._terminated or (self.was_signalled and status < 0):
                 self._wait_for_session()
         except BaseException:
             self.send(signal.SIGKILL)  # Its lease is about to go.

@@ -58,6 +58,8 @@ class Execution:
         # Whether the time given to `kill_at` came before the run had ended.
         self.is_overdue = False
         self.halted_because: str | None = None
+        # False if the last process has ended by itself, and no other was to follow.
+        self.was_interrupted = False
         # Whether the last process could not start for want of files, processes or memory.
         self.lacked_resources = False
         # Of all its processes that have ended: their sum, and in bytes the largest one's.
@@ -105,7 +107,8 @@ class Execution:
 
     def wait_before_retry(self, seconds: float) -> bool:
         """Wait between two attempts. Returns False at once if the run is halted."""
-        return not self._halted.wait(seconds)
+        self.was_interrupted = self._halted.wait(seconds)
+        return not self.was_interrupted
 
     def attempt(self, number: int, output: Output | None, on_start: Callable[[int], None]) -> Ending:
         return self._run(self.job.command, output, {"CRONLOCK_ATTEMPT": str(number)}, on_start)
@@ -129,6 +132,7 @@ class Execution:
             self._halt_if_overdue()
             self._halt_if_another_copy_runs()
             if self.halted_because:
+                self.was_interrupted = True
                 return Ending(None, trouble=f"did not start: {self.halted_because}")
             try:
                 _WATCHDOGS.prepare(self._kill_at)
@@ -140,6 +144,8 @@ class Execution:
         if is_hook:
             child.must_finish = True
         status = child.wait(limit, kill_after, on_start, self._forget)
+        # Only the status tells of the watchdog's signal.
+        self.was_interrupted = child.was_signalled or status == 128 + signal.SIGKILL
         if child.failure_to_start:
             return self._failed_start(child.failure_to_start, command, launch)
         if child.usage:

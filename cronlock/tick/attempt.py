@@ -154,6 +154,8 @@ class Attempt:
     def _ask_conditions(self, execution: Execution) -> None:
         """Runs `when` and `unless`."""
         candidate = self.candidate
+        # A signal that has come already would not reach them, and their answer would be thrown away.
+        self._check_that_it_may_start(self._snapshot.pauses)
         refusal = steps.check_conditions(execution) if candidate.obeys_guards else None
         if refusal is None:
             return

@@ -57,7 +57,8 @@ class LeaseGuard:
     @property
     def has_cut_it_short(self) -> bool:
         """Whether the run was ended for a lost lease, so that a failure is no fault of the command's."""
-        return self._has_stopped_it or self._execution.is_overdue
+        execution = self._execution
+        return execution.was_interrupted and (self._has_stopped_it or execution.is_overdue)
 
     def set_watchdog(self) -> None:
         """Before the run begins, and after each renewal."""

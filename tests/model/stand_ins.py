@@ -56,7 +56,7 @@ _OTHERS += [
 
 
 class Child:
-    must_finish = timed_out = was_killed = False
+    must_finish = timed_out = was_killed = was_signalled = False
     failure_to_start = usage = None
 
     def __init__(self, command, launch, output, announce):
@@ -78,6 +78,7 @@ class Child:
         return status
 
     def terminate(self, _):
+        self.was_signalled |= self._command.is_running
         self._command.kill()
 
     send = terminate

@@ -157,6 +157,32 @@ def test_a_frozen_holder_that_lost_its_lease_says_so_and_follows_its_policy(redi
     assert "lost its lease" in frozen.finish().records[0]["reason"]
 
 
+@pytest.mark.parametrize(("ends_by_itself", "outcome"), [(True, "failed"), (False, "died")])
+def test_a_job_that_fails_while_its_runner_is_frozen_is_not_run_again(redis_fleet, ends_by_itself, outcome):
+    site = redis_fleet
+    site.write(job(command=f"{HOLD}; exit 3", rerun_if_died=1, **BOTH_LOCKS), lease="3s")
+    frozen = site.start_tick(0)
+    [run] = site.wait_for_runs(1)
+    frozen.send_signal(signal.SIGSTOP)
+    if ends_by_itself:
+        site.let_go(run)
+    wait_until(lambda: not site.lease_holder() and not is_alive(run.pid), "the lease and the job to end")
+    site.let_go()
+    frozen.send_signal(signal.SIGCONT)
+    assert frozen.finish().outcomes[0] == outcome
+
+
+def test_when_is_not_asked_once_the_runner_has_got_sigterm(site):
+    site.write(job(when="touch asked; false", env_file="slow.env"))
+    os.mkfifo(site.folder / "slow.env")
+    runner = site.start_tick()
+    with open(site.folder / "slow.env", "w"):  # The runner has decided, and now reads it.
+        runner.send_signal(signal.SIGTERM)
+        time.sleep(0.3)
+    assert runner.finish().outcomes == ["skipped_late"]
+    assert not (site.folder / "asked").exists()
+
+
 def test_a_holder_that_is_cut_off_for_a_whole_lease_says_so_and_takes_it_again_afterwards(
     redis_fleet, proxy_to
 ):

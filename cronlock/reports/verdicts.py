@@ -118,7 +118,7 @@ class SlotJudge:
         return (
             self._from_runs()
             or self._from_record()
-            or _from_skips(self._entries, self._claim, self._is_forgotten)
+            or _from_skips(self._skips_that_count(), self._claim, self._is_forgotten)
             or self._from_timing()
             or self._from_late_deploy()
             or self._from_absence()
@@ -220,7 +220,13 @@ class SlotJudge:
         words = f"has not started yet: it waits its turn behind {busy.job} on {busy.server}"
         return Verdict(Outcome.WAITING, words)
 
-    # 3. History has skips for it, or it has a claim: `_from_skips`, below
+    # 3. History has skips for it, or it has a claim
+
+    def _skips_that_count(self) -> list[Run]:
+        """`hosts` and the pause of one server leave the slot to the others, for as long as it is open."""
+        if self._current.has_ended or not self._is_scheduled:
+            return self._entries
+        return [skip for skip in self._entries if skip.filter not in ("hosts", "server")]
 
     # 4. The schedule says that it is not due
 

@@ -193,24 +193,35 @@ class DueRequests:
 
     def _close(self, ended: list[Request]) -> None:
         """A request leaves the list only once it has been told of, so that a crash here loses no alert."""
-        for request in ended:
-            if isinstance(request, RetryRequest):
-                clear_marks(self._records, request)
         missed = [request for request in ended if request.state == Outcome.MISSED]
         write_history(self._backend, [_missed_line(request) for request in missed])
         self._records.apply([self._missed_event(request) for request in missed])
+        for request in ended:
+            if isinstance(request, RetryRequest):
+                clear_marks(self._records, request)
         remove_from_open_list(self._backend, {request.id for request in ended})
 
     def _missed_event(self, request: Request) -> HeldBack:
+        job_id, slot = self._first_run_wanted(request)
         reason = f"the {request.trigger} that {request.by} asked for ({request.id}): {request.reason}"
         trouble = Trouble(
-            "missed", request.at, "did not run", reason, run_id=request.id, is_extra=True, request=request.id
+            "missed", slot, "did not run", reason, run_id=request.id, is_extra=True, request=request.id
         )
         if isinstance(request, StartRequest):
             trouble = trouble._replace(params=request.params)
-        jobs = jobs_named_by(request, self._records.schedule)
-        job_id = jobs[0].id if jobs else request.job
-        return HeldBack(job_id, (request.at, request.at), request.id, trouble=trouble)
+        else:
+            trouble = trouble._replace(at=request.at)  # Its slot may be weeks old.
+        return HeldBack(job_id, (slot, slot), request.id, trouble=trouble)
+
+    def _first_run_wanted(self, request: Request) -> tuple[str, int]:
+        """The job's id and the slot. A retry whose marks are gone has only the time of its asking."""
+        schedule = self._records.schedule
+        if isinstance(request, RetryRequest):
+            for tracked in self._records.read([job.id for job in jobs_of(request, schedule)]):
+                for slot in pending_slots(tracked, request):
+                    return tracked.id, slot
+        jobs = jobs_named_by(request, schedule)
+        return jobs[0].id if jobs else request.job, request.at
 
 
 def clear_marks(records: SlotRecords, retry: Request) -> None:

@@ -9,7 +9,7 @@ from cronlock.backend.client import Backend
 from cronlock.records.history import write_history
 from cronlock.records.run import Run
 from tests.site import HOLD, LOG, WAIT, job
-from tests.tracking.support import ALL, DAY, HOURLY, at, soon, told
+from tests.tracking.support import ALL, DAY, HOURLY, at, minutes_of, soon, told
 
 DAILY = {"every": "day", "at": "12:00", "on_one_server": True}
 ONCE_MENDED = f"test -e mended && {LOG}"
@@ -45,6 +45,34 @@ def test_a_retry_that_is_given_again_before_the_next_tick_sends_no_false_missed(
         cron.tick(minute)
     cron.tick(70)
     assert (cron.ran(), chat.events) == ([0], ["failed", "recovered"])
+
+
+def test_a_retry_that_is_missed_names_the_job_and_the_slot_that_it_has_not_run(site, cron, chat):
+    second = {"name": "second", "command": LOG, "needs": ["job"], "hosts": "gone"}
+    site.write(job(command=ONCE_MENDED, **DAILY, on_request=True), second)
+    cron.tick(-1)
+    cron.tick(0)
+    (site.folder / "mended").touch()
+    cron.move_to(10 * DAY - 60)
+    ask(site, "retry", "job", "--at", at(0), "--within", "10m")
+    cron.tick(10 * DAY - 60)
+    cron.tick(10 * DAY - 59)
+    cron.tick(10 * DAY - 40)
+    [missed] = [each for each in chat.messages if "the retry that" in each["text"]]
+    assert (missed["event"], missed["job"], minutes_of(missed["slot"])) == ("missed", "second", 0)
+    assert not any("given up" in each["text"] for each in chat.messages)
+
+
+@pytest.mark.parametrize("keys", [{}, {"hosts": "b"}], ids=["paused", "hosts"])
+def test_a_slot_that_one_server_leaves_to_the_others_is_open_until_it_is_missed(site, cron, keys):
+    site.write(job(**HOURLY, on_one_server=True, **keys))
+    cron.tick(-1)
+    if not keys:
+        ask(site, "pause", "--server", "a")
+    cron.tick(0)
+    assert cron.verdict(0) == "not_taken"
+    cron.tick(3)
+    assert cron.verdict(0) == "missed"
 
 
 def test_slots_that_are_missed_after_a_trial_of_next_month_do_not_recover(site, cron, chat):

@@ -9,7 +9,14 @@ from hashlib import sha256
 
 from cronlock.alerts.broken_jobs import has_schedule_error
 from cronlock.alerts.incident import ANYWHERE, Incident
-from cronlock.alerts.news import Case, news_of_cases, news_of_ended_request, news_of_recovered_jobs, partly
+from cronlock.alerts.news import (
+    Case,
+    news_of_cases,
+    news_of_end_without_success,
+    news_of_ended_request,
+    news_of_recovered_jobs,
+    partly,
+)
 from cronlock.alerts.situation import Situation
 from cronlock.calendar.timing import MINUTE
 from cronlock.records.incidents import AlertRecord, LatestTrouble, News
@@ -19,6 +26,7 @@ from cronlock.slots.trouble import TroubleEnding
 
 # An item's recovery waits this long for items that are still to run, so that one message has them all.
 _GATHER_RECOVERIES = 10 * MINUTE
+_WITHOUT_SUCCESS = (TroubleEnding.GIVEN_UP, TroubleEnding.REMOVED)
 
 
 class IncidentBySubject(Incident):
@@ -174,6 +182,9 @@ class IncidentBySubject(Incident):
                 return case
         return None
 
+    def cases_ended_as(self, ending: TroubleEnding) -> list[Case]:
+        return [case for case in self._cases if case.trouble.ending == ending]
+
     def end_subjects(self) -> None:
         """Tells of the subjects that have recovered while others keep the incident open."""
         if not self._lasting:
@@ -192,6 +203,8 @@ class IncidentBySubject(Incident):
         self._store_marks()
 
     def _awaits_other_items(self, recovered: Sequence[TrackedJob]) -> bool:
+        if any(case.trouble.ending in _WITHOUT_SUCCESS for case in self._cases):
+            return False  # The slot record says so only until this round is over.
         successes = [tracked.record.last_success for tracked in recovered]
         ended_at = min((success.at for success in successes if success), default=0)
         if ended_at < self._situation.real_time - _GATHER_RECOVERIES:
@@ -225,8 +238,16 @@ class IncidentBySubject(Incident):
             for subject, case in by_subject.items()
             if self._is_known_to(alert, case.tracked, subject)
         ]
-        if own_jobs := [tracked for tracked in jobs if self._is_known_to(alert, tracked, _mark(tracked.id))]:
-            ends.append(news_of_recovered_jobs(own_jobs))
+        own = {
+            tracked.id: tracked for tracked in jobs if self._is_known_to(alert, tracked, _mark(tracked.id))
+        }
+        for ending in _WITHOUT_SUCCESS:
+            if cases := [case for case in self.cases_ended_as(ending) if case.tracked.id in own]:
+                ends.append(news_of_end_without_success(cases))
+                for case in cases:
+                    own.pop(case.tracked.id, None)
+        if own:
+            ends.append(news_of_recovered_jobs(list(own.values())))
         return ends
 
     def _is_known_to(self, alert: Alert, tracked: TrackedJob, subject: str) -> bool:

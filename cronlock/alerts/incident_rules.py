@@ -8,7 +8,13 @@ from collections.abc import Sequence
 
 from cronlock.alerts.broken_jobs import another_server_has_error, has_schedule_error, withdraw_own_error
 from cronlock.alerts.by_subject import IncidentBySubject
-from cronlock.alerts.news import Case, news_of_ended_request, news_of_success
+from cronlock.alerts.news import (
+    REMOVED,
+    Case,
+    news_of_end_without_success,
+    news_of_ended_request,
+    news_of_success,
+)
 from cronlock.alerts.situation import Situation
 from cronlock.backend.shapes import NEVER
 from cronlock.calendar.timing import HOUR
@@ -36,7 +42,6 @@ _EVENT_OF: dict[str, str] = {
     SlotStatus.MISSED: "missed",
     SlotStatus.ROLLED_BACK: "missed",
 }
-_REMOVED = "is no longer in the schedule"
 
 
 def update_job_incident(
@@ -92,11 +97,11 @@ class _JobIncident:
         if has_schedule_error(record):
             # The slots that the error has cost are not told of as missed on top of that.
             record.checked_through = max(record.checked_through, int(now))
-        if self._has_copied_newer_records():
+        up_to_date = [tracked for tracked in self._tracked_jobs if not self._has_copied_newer_record(tracked)]
+        self._add_new_troubles(up_to_date)
+        self._note_copied_revisions(up_to_date)
+        if len(up_to_date) < len(self._tracked_jobs):
             return now
-
-        self._add_new_troubles()
-        self._note_copied_revisions()
 
         if has_schedule_error(record):
             withdraw_own_error(record)
@@ -143,17 +148,14 @@ class _JobIncident:
 
     # What is new
 
-    def _has_copied_newer_records(self) -> bool:
+    def _has_copied_newer_record(self, tracked: TrackedJob) -> bool:
         """Whether another server has copied from a slot record that is newer than the one read here."""
-        for tracked in self._tracked_jobs:
-            revisions_behind = self._record.copied.get(tracked.id, 0) - tracked.record.revision
-            if 0 < revisions_behind < _MOST_REVISIONS_BEHIND:
-                return True
-        return False
+        revisions_behind = self._record.copied.get(tracked.id, 0) - tracked.record.revision
+        return 0 < revisions_behind < _MOST_REVISIONS_BEHIND
 
-    def _add_new_troubles(self) -> None:
+    def _add_new_troubles(self, tracked_jobs: Sequence[TrackedJob]) -> None:
         new = []
-        for tracked in self._tracked_jobs:
+        for tracked in tracked_jobs:
             for trouble in self._uncopied_troubles(tracked):
                 if _is_untold(self._record, trouble):
                     _remember_run(self._record, trouble)
@@ -170,9 +172,9 @@ class _JobIncident:
         uncopied = [trouble for trouble in tracked.record.troubles if trouble.number > copied_through]
         return sorted(uncopied, key=lambda trouble: trouble.number)
 
-    def _note_copied_revisions(self) -> None:
+    def _note_copied_revisions(self, tracked_jobs: Sequence[TrackedJob]) -> None:
         copied = dict(self._record.copied)
-        for tracked in self._tracked_jobs:
+        for tracked in tracked_jobs:
             if tracked.record.has_untold_news:
                 copied.pop(tracked.id, None)  # It moves to the end, so that the oldest are dropped.
                 copied[tracked.id] = tracked.record.revision
@@ -188,7 +190,7 @@ class _JobIncident:
             del self._record.troubles["failed"]
             self._record.troubles[trouble.event] = self._incident.news_of(Case(tracked, trouble))
         else:
-            what = "can start again" if self._jobs else _REMOVED
+            what = "can start again" if self._jobs else REMOVED
             self._incident.end(News("recovered", what, server=server_name()))
 
     def _recovery(self) -> News | None:
@@ -196,13 +198,14 @@ class _JobIncident:
         if not self._record.troubles or self._lasting_troubles():
             return None
         if self._has_left():
-            return News("recovered", _REMOVED)
+            return News("recovered", REMOVED)
 
         ended = [each for each in self._all_troubles() if each.ending not in (None, TroubleEnding.TOLD)]
-        given_up = [trouble.slot for trouble in ended if trouble.ending == TroubleEnding.GIVEN_UP]
-        if given_up:
-            reason = "that slot failed, and is now older than 'within'"
-            return News("recovered", "was given up", max(given_up), reason=reason)
+        if given_up := self._incident.cases_ended_as(TroubleEnding.GIVEN_UP):
+            return news_of_end_without_success(given_up)
+        removed = self._incident.cases_ended_as(TroubleEnding.REMOVED)
+        if removed and len(removed) == len(ended):
+            return news_of_end_without_success(removed)
 
         if request := self._incident.request_that_ends_it():
             return news_of_ended_request(request)

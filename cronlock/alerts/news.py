@@ -12,6 +12,7 @@ from cronlock.slots.trouble import Trouble, TroubleEnding
 from cronlock.text import count, listed
 from cronlock.troubles.repair import repair_of
 
+REMOVED = "is no longer in the schedule"
 _MOST_NAMED = 5
 _LONGEST_PARAMS = 100
 # What follows the job's name, and the reason.
@@ -85,6 +86,19 @@ def news_of_recovered_jobs(jobs: Sequence[TrackedJob]) -> News:
     return news._replace(jobs=[tracked.name for tracked in jobs if _is_item(tracked)] or None)
 
 
+def news_of_end_without_success(cases: Sequence[Case]) -> News:
+    """For cases that have all been given up, or whose jobs have all left the schedule."""
+    items = list(dict.fromkeys(case.tracked.name for case in cases if case.is_of_item))
+    if cases[0].trouble.ending == TroubleEnding.REMOVED:
+        reason = "they are no longer in the schedule" if len(items) > 1 else None
+        return News("recovered", REMOVED, reason=reason, jobs=items or None)
+    reason = "that slot failed, and is now older than 'within'"
+    if len(items) > 1:
+        reason = f"they were given up: {reason}"
+    slot = max(case.trouble.slot for case in cases)
+    return News("recovered", "was given up", slot, reason=reason, jobs=items or None)
+
+
 def news_of_ended_request(case: Case) -> News:
     what, reason = _ENDS_OF_REQUESTS.get(str(case.trouble.ending), ("has recovered", None))
     jobs = [case.tracked.name] if case.is_of_item else None
@@ -103,7 +117,8 @@ def partly(end: News, left: Sequence[Case]) -> News:
 
 
 def _is_item(tracked: TrackedJob) -> bool:
-    return bool(tracked.job and tracked.job.group)
+    """Also one that the schedule no longer has."""
+    return bool(tracked.job.group if tracked.job else tracked.record.group)
 
 
 def _reason(trouble: Trouble, other_requests: int) -> str | None:

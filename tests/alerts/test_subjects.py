@@ -28,6 +28,10 @@ def break_only(site, *names):
         (site.folder / f"broken-{name}").touch()
 
 
+def bill_at(cron, for_each=("a", "b", "c"), **keys):
+    return job("bill", UNLESS_BROKEN, cron=cron, for_each=list(for_each), on_one_server=True, **keys)
+
+
 def in_short(messages):
     return [(each["event"], each.get("jobs"), each.get("partial", False)) for each in messages]
 
@@ -55,6 +59,27 @@ def test_a_receiver_gets_only_its_own_items_also_in_reminders(site, chat):
     assert in_short(chat.messages) == [*[("failed", ["bill/b"], False)] * 2, ("recovered", ["bill/b"], False)]
     assert [each["output"] for each in chat.messages] == ["no b\n", "no b\n", None]
     assert "retry bill/b " in chat.messages[0]["text"] and "Reminder" in chat.messages[1]["text"]
+
+
+def test_an_item_that_is_given_up_beside_another_trouble_is_not_said_to_have_succeeded(site, chat, cron):
+    site.write(bill_at("0,4 * * * *", catch_up={"within": "5m", "slots": "all"}))
+    for number, broken in [(0, "a"), (4, "b"), (7, "")]:
+        break_only(site, *broken)
+        cron.tick(number)
+    assert in_short(chat.messages[2:]) == [("recovered", ["bill/a"], True)]
+    assert "was given up" in chat.messages[2]["text"]
+
+
+@pytest.mark.parametrize("broken", ["c", "bc"])
+def test_an_item_that_leaves_the_schedule_is_named_and_not_said_to_have_succeeded(site, chat, cron, broken):
+    site.write(bill_at("0 * * * *"))
+    break_only(site, *broken)
+    cron.tick(0)
+    site.write(bill_at("0 * * * *", for_each=["a", "b"]))
+    for number in (1, 12, 13):
+        cron.tick(number)
+    assert in_short(chat.messages[1:]) == [("recovered", ["bill/c"], broken == "bc")]
+    assert "no longer in the schedule" in chat.messages[1]["text"]
 
 
 def test_a_thousand_items_that_go_wrong_together_are_one_message_and_a_small_record(site, chat):

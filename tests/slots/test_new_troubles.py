@@ -2,6 +2,9 @@
 
 import pytest
 
+from cronlock.alerts.incident_rules import update_job_incident
+from cronlock.alerts.situation import Situation
+from cronlock.records.incidents import AlertRecord
 from cronlock.slots.events import HooksEnded
 from cronlock.slots.reconcile import reconcile_all
 from cronlock.slots.record import SlotRecord
@@ -99,3 +102,12 @@ def test_of_servers_that_fail_together_the_first_keeps_its_output_for_the_alert(
             record, Trouble("failed", 60, "failed", server=server, only_there=True, output="disk full")
         )
     assert [each.server for each in record.troubles if each.output] == ["a", "d"]
+
+
+def test_a_record_that_was_read_too_early_keeps_no_other_trouble_from_the_alerts():
+    scene = Scene().ran("10:00", "failed")
+    alerts = AlertRecord(None)
+    alerts.copied["first"] = scene.records["first"].revision + 1
+    situation = Situation(scene.schedule, {}, at("10:01"), at("10:01"))
+    update_job_incident(alerts, [scene.tracked("first"), scene.tracked("job")], situation)
+    assert [unsent.news.event for unsent in alerts.outbox] == ["failed"]

@@ -40,7 +40,7 @@ def _is_recorded(truth, command):
 def _outcomes_of(truth, command):
     if command.is_running:
         return ["running"]
-    was_cut_short = command.status == KILLED and truth.fleet.job(command.job).reruns
+    was_cut_short = command.may_seem_cut_short and truth.fleet.job(command.job).reruns
     return ["succeeded"] if command.has_succeeded else ["failed", "died"] if was_cut_short else ["failed"]
 
 
@@ -185,7 +185,7 @@ def _check_figures(truth, views, job):
     )
     if truth.versions(name, 0) == {job}:
         verdicts = Counter(found.verdict for (its, _), found in views.why.items() if its == name)
-        most = verdicts["missed"] + verdicts["skipped_needs"]
+        most = sum(verdicts[each] for each in ("missed", "skipped_needs", *_WITHOUT_RECORD))
         require(
             verdicts["missed"] <= metrics["missed_slots"] <= most,
             _AGREE,
@@ -229,6 +229,8 @@ def is_made_good(truth, job):
         if each is not success and not each.has_succeeded
     ):
         return False
+    if any(_may_go_wrong_after(truth, each, success) for each in truth.fleet.requests):
+        return False
     if not job.on_one_server:
         return all(
             each.has_succeeded
@@ -237,6 +239,15 @@ def is_made_good(truth, job):
         )
     begun = (slot for its, slot in truth.fleet.claims if its == job.name)
     return not job.all_slots or all(truth.success(job.name, slot) for slot in begun)
+
+
+def _may_go_wrong_after(truth, request, success):
+    """alerts.md: a request is "a trouble of its own". Only a success after its end makes that good."""
+    is_own = request.job == success.job or truth.fleet.job(success.job).needs
+    within = request.within if request.may_be_missed(truth.now) else 0
+    last_chance = max(request.slot, truth.all_is_well_from) + within + MINUTE + truth.margin
+    has_succeeded = request.command == "start" and truth.success(request.job, request.slot)
+    return is_own and not has_succeeded and success.began_at < last_chance
 
 
 def check_nothing_is_lost(truth, file):

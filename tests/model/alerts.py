@@ -3,7 +3,7 @@
 import math
 
 from tests.model.accounts import is_made_good, may_be_missed
-from tests.model.fleet import KILLED, MOMENT
+from tests.model.fleet import MOMENT
 from tests.model.jobs import LEASE, LEFT_AFTER, MINUTE, NOON, group_of
 from tests.model.troubles import has_failed_hook, is_stuck
 from tests.model.truth import require
@@ -77,9 +77,23 @@ def _may_be_about_another(truth, name, first, second):
     has_parts |= any(each.job == second.job for each in truth.fleet.requests)
     if has_parts and not (first.slot and second.slot):
         return True
-    is_on_each_server = not truth.fleet.job(name).on_one_server
-    is_other_server = is_on_each_server and second.event == "failed" and first.server != second.server
-    return first.names_a_request or (is_other_server and first.slot != second.slot)
+    if first.names_a_request:
+        return True
+    if truth.fleet.job(name).on_one_server or second.event != "failed":
+        return False
+    if not (first.slot and second.slot):
+        return True
+    is_another = first.server != second.server or _may_have_ended_there(truth, name, first, second)
+    return is_another and first.slot != second.slot
+
+
+def _may_have_ended_there(truth, name, first, second):
+    """alerts.md: one server's trouble ends "with a success there, or when that server no longer ticks"."""
+    for slot in (each for each in truth.slots(name) if first.slot < each <= second.slot):
+        there = (each for each in truth.commands(name, slot) if each.process.disk.name == first.server)
+        if not any(each.status and not each.was_out_of_touch for each in there):
+            return True
+    return False
 
 
 def _surely_told(earlier, alert):
@@ -120,7 +134,7 @@ def _is_true(truth, alert):
         return any(
             each.may_be_missed(alert.at + truth.margin) or truth.may_be_forgotten(each.typed_at, alert.at)
             for each in truth.fleet.requests
-            if each.job in names
+            if each.job in names or (each.command == "retry" and each.job in _all_needs(truth, alert.job))
         )
     if alert.event == "hook_failed":
         return any(has_failed_hook(truth, name, alert.slot, alert.at) for name in names)
@@ -186,23 +200,29 @@ def _has_recovered(truth, name, alert):
         )
     if "marked as done" in alert.text:
         return alert.slot <= truth.marked_at(name, alert.slot) <= alert.at
+    successes = [each for each in commands if each.has_succeeded and each.ends_at <= alert.at]
+    if alert.names_a_request:
+        asked = (each for each in truth.fleet.requests if each.id is None or each.id in alert.text)
+        asked_at = min((each.typed_at for each in asked), default=0)
+        return any(truth.known_at(each) > asked_at for each in successes)
     troubles = [
         each
         for each in truth.fleet.alerts
         if each.receiver == alert.receiver
         and each.at < alert.at
         and each.slot
+        and not (alert.is_partial and each.names_a_request)
         and (each.is_about(name) if alert.is_partial else group_of(each.job) == group_of(alert.job))
     ]
     last = next((each for each in reversed(troubles) if each.event != "recovered"), None)
     if not last or truth.has_lost_data(alert.at):
         return True
-    successes = [each for each in commands if each.has_succeeded and each.ends_at <= alert.at]
     if last.slot % MINUTE or "asked for" in last.text or any(each.trigger == "start" for each in successes):
         return bool(successes)
     if job.all_slots and last.event == "failed" and not job.items and truth.commands(name, last.slot):
         return (
             any(each.slot == last.slot for each in successes)
+            or truth.marked_at(name, last.slot) <= alert.at
             or last.slot + job.within < alert.at + truth.margin
         )
     return any(each.slot >= last.slot for each in successes) or (job.all_slots and successes)
@@ -227,7 +247,7 @@ def _check_runs_are_told(truth, views, name, slot):
             events = [
                 "failed",
                 *["died"]
-                * (command.status == KILLED or command.may_have_seemed_dead or command.result_may_be_gone),
+                * (command.may_seem_cut_short or command.may_have_seemed_dead or command.result_may_be_gone),
             ]
             # A job without locks leaves no trace in its first moment, and so is missed.
             is_traceless = command.result_may_be_gone and not truth.claims(name, slot)
@@ -297,7 +317,7 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
             is_told = any(
                 alert.event in events
                 and alert.at < deadline
-                and _may_stand_for(alert, slot)
+                and _may_stand_for(truth, alert, slot)
                 and _end_of_incident(alert, own) > slot - truth.margin
                 for alert in own
             )
@@ -306,13 +326,13 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
             require(is_told, _TOLD, name, slot, f"{receiver} got no {' or '.join(events)}")
 
 
-def _may_stand_for(alert, slot):
+def _may_stand_for(truth, alert, slot):
     """Only a `start` is for a time that is no whole minute. Its alert stands for no other run."""
     if not alert.slot or alert.slot == slot or "Not sent before" in alert.text:
         return True
-    if slot % MINUTE:
-        return "other request" in alert.text
-    return not alert.slot % MINUTE
+    if "other request" in alert.text and any(each.slot == slot for each in truth.fleet.requests):
+        return True
+    return not slot % MINUTE and not alert.slot % MINUTE
 
 
 def _all_needs(truth, name):

@@ -19,7 +19,7 @@ from tests.model.jobs import LEASE, MINUTE, NOON, clock, group_of, instant_of
 from tests.model.simulation import SLACK, Event, Process, Simulation, Thread, Time, spend
 from tests.model.store import Keys
 
-KILLED = 143
+KILLED = 137
 # A runner has written down what it did within this many seconds, if nothing disturbs it.
 MOMENT = 10
 # `work` follows its file once that has stayed the same for some reads, and here each read oversleeps.
@@ -156,6 +156,13 @@ class Command:
         return not self.is_running and self.status == 0
 
     @property
+    def may_seem_cut_short(self):
+        """faults.md: "A job that fails just as its runner gets the signal counts as ended by it"."""
+        was_unnoticed = self.process.was_absent(self.ends_at, self.ends_at)
+        got_signal = was_unnoticed and self.process.stopped_at <= self.process.back_at(self.ends_at) + 1
+        return self.status == KILLED or (self.status != 0 and got_signal)
+
+    @property
     def was_out_of_touch(self):
         return self.process.was_absent(self.began_at - LEASE, self.ends_at + MOMENT)
 
@@ -260,8 +267,10 @@ class Alert(NamedTuple):
     is_partial: bool
 
     def is_about(self, name):
-        """Whether it may be about this job or item."""
-        return name in self.items if self.items else self.job in (name, group_of(name))
+        """Whether it may be about this job or item. The end of the whole incident is about all."""
+        if self.items and (self.event != "recovered" or self.is_partial):
+            return name in self.items
+        return self.job in (name, group_of(name))
 
     @property
     def names_a_request(self):

@@ -1,6 +1,8 @@
 """What must hold whenever a command begins."""
 
-from tests.model.fleet import KILLED, MOMENT
+import math
+
+from tests.model.fleet import MOMENT
 from tests.model.jobs import LEASE, MINUTE
 from tests.model.truth import Truth, require
 
@@ -44,25 +46,27 @@ def _never_twice(truth, job, command, earlier):
 
 def _may_be_followed(truth, first, second):
     """faults.md: "Only `retries`, `rerun_if_died` or a person's command begins it again." """
-    if first.status == KILLED or first.result_may_be_gone:
+    if first.may_seem_cut_short or first.result_may_be_gone:
         return True
     is_repair = second.trigger in _BY_HAND or (second.trigger == "rerun" and _has_repair_died(truth, first))
     if first.status and first.ends_at < second.began_at and is_repair:
         return True
-    # One that was frozen just before its command may wake after the one that took over from it.
-    if second.process.was_silent(second.began_at - LEASE, second.began_at):
+    was_held_up = second.process.was_silent(second.began_at - LEASE, second.began_at)
+    # faults.md, "A server's clock is off": one that was frozen may wake after the next has taken over.
+    if was_held_up and first.process.clock_ahead != second.process.clock_ahead:
         return True
-    return first.may_have_seemed_dead and second.began_at < truth.known_at(first)
+    return first.may_have_seemed_dead and (was_held_up or second.began_at < truth.known_at(first))
 
 
 def _has_repair_died(truth, failed):
     """A person's run after this failure, which `rerun_if_died` begins again like any other."""
     name, slot = failed.job, failed.slot
     repairs = (each for each in truth.commands(name, slot) if each.trigger in _BY_HAND)
-    has_died = any(each.status == KILLED or each.was_out_of_touch for each in repairs)
-    return has_died or any(
-        each.at > failed.ends_at and each.was_disturbed for each in truth.claims(name, slot)
-    )
+    if any(each.may_seem_cut_short or each.was_out_of_touch for each in repairs):
+        return True
+    asked_at = [each.typed_at for each in truth.fleet.requests if each.command == "retry"]
+    earliest = max(min(asked_at, default=math.inf), failed.ends_at)
+    return any(each.at > earliest and each.was_disturbed for each in truth.claims(name, slot))
 
 
 def _may_be_forgotten(truth, first, second):
@@ -81,7 +85,9 @@ def _never_before_its_needs(truth, job, command, earlier):
             later = (each for each in truth.commands(other.name, slot) if each.ends_at > command.began_at)
             # A slot that is paused has ended, although it may yet be caught up.
             was_paused = truth.may_be_paused(other.name, slot, command.began_at)
-            return all(
+            # faults.md: "A job that needs it with `outcome: any` goes by that `died`".
+            claims = (each for each in truth.claims(other.name, slot) if each.at < command.began_at)
+            return any(each.may_have_seemed_dead for each in claims) or all(
                 each.trigger in _BY_HAND
                 or each.was_out_of_touch
                 or (was_paused and each.began_at > command.began_at - LEASE)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from itertools import pairwise
 
-from tests.model.fleet import KILLED, MOMENT, TIME_TO_RELOAD
+from tests.model.fleet import MOMENT, TIME_TO_RELOAD
 from tests.model.jobs import DAY, GRACE, LEASE, LEFT_AFTER, MINUTE, NOON, clock, group_of
 
 
@@ -183,7 +183,7 @@ class Truth:
     def may_have_died(self, name, slot):
         """Nobody can tell whether a runner that vanished after its claim had started the command."""
         return any(claim.may_have_seemed_dead for claim in self.claims(name, slot)) or any(
-            each.may_have_seemed_dead or each.result_may_be_gone or each.status == KILLED
+            each.may_have_seemed_dead or each.result_may_be_gone or each.may_seem_cut_short
             for each in self.commands(name, slot)
         )
 

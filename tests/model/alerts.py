@@ -89,11 +89,13 @@ def _may_be_about_another(truth, name, first, second):
 
 def _may_have_ended_there(truth, name, first, second):
     """alerts.md: one server's trouble ends "with a success there, or when that server no longer ticks"."""
-    for slot in (each for each in truth.slots(name) if first.slot < each <= second.slot):
-        there = (each for each in truth.commands(name, slot) if each.process.disk.name == first.server)
-        if not any(each.status and not each.was_out_of_touch for each in there):
-            return True
-    return False
+    there = [
+        each for each in truth.fleet.commands if (each.job, each.process.disk.name) == (name, first.server)
+    ]
+    if any(each.has_succeeded and first.slot < each.slot and each.ends_at < second.at for each in there):
+        return True
+    heard = {each.slot for each in there if not each.was_out_of_touch}
+    return any(slot not in heard for slot in truth.slots(name) if first.slot < slot <= second.slot)
 
 
 def _surely_told(earlier, alert):

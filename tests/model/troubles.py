@@ -119,7 +119,8 @@ def _check_is_told_if_failed(truth, hook):
     if not hook.status or hook.was_out_of_touch:
         return
     told = [each for each in truth.fleet.alerts if (each.event, each.job) == ("hook_failed", hook.job)]
-    worked = [each.slot for each in truth.fleet.hooks if each.job == hook.job and not each.status]
+    own = (each for each in truth.fleet.hooks if each.job == hook.job)
+    worked = [each.slot for each in own if not each.status and not each.was_out_of_touch]
     first_of_row = max((slot for slot in worked if slot < hook.slot), default=0)
     require(any(each.at > first_of_row for each in told), _SILENT, hook.job, hook.slot, "no `hook_failed`")
 

@@ -95,6 +95,9 @@ class RetryRequest(Request):
     # How many slots it has, and how many of those have been tried.
     slots: int = 0
     slots_tried: int = 0
+    # Once it is missed, the job's id and the slot that it would have run next.
+    missed_job: str = ""
+    missed_slot: int = 0
 
 
 AnyRequest = TypeVar("AnyRequest", bound=Request)

@@ -92,6 +92,14 @@ def after_progress(retry: RetryRequest, chain: Collection[TrackedJob], now: floa
     return replace(retry, state=Outcome.SUCCEEDED)
 
 
+def with_missed_slot(retry: RetryRequest, chain: Collection[TrackedJob]) -> RetryRequest:
+    """For a retry that is missed. Its marks are about to go, and its alert must name the slot."""
+    for tracked in chain:
+        for slot in pending_slots(tracked, retry):
+            return replace(retry, missed_job=tracked.id, missed_slot=slot)
+    return retry
+
+
 def after_run(
     start: StartRequest, job: Job | None, outcome: str, reason: str | None, now: float
 ) -> StartRequest:

@@ -34,9 +34,10 @@ from cronlock.slots.request_rules import (
     jobs_named_by,
     jobs_of,
     pending_slots,
+    with_missed_slot,
     without_retry,
 )
-from cronlock.slots.tracked import LONGEST_DEPLOY
+from cronlock.slots.tracked import LONGEST_DEPLOY, TrackedJob
 from cronlock.slots.trouble import Trouble, death_of
 from cronlock.tracking.load import this_moment
 from cronlock.tracking.refresh import refresh
@@ -148,6 +149,7 @@ class DueRequests:
         new = request
         is_under_way = False
         wanted = jobs
+        chain: list[TrackedJob] = []
         if isinstance(request, RetryRequest):
             chain = self._records.read([job.id for job in jobs_of(request, schedule)])
             is_under_way = any(has_open_run(tracked, request) for tracked in chain)
@@ -160,6 +162,8 @@ class DueRequests:
             new = start
         if not new.has_ended and not is_under_way:
             new = _missed_if_too_late(new, is_in_doubt=is_in_doubt, is_in_schedule=bool(jobs))
+            if isinstance(new, RetryRequest) and new.has_ended:
+                new = with_missed_slot(new, chain)
         request = self._store(request, new)
         if isinstance(request, StartRequest) and request.state != Outcome.WAITING:
             return request, []
@@ -193,12 +197,12 @@ class DueRequests:
 
     def _close(self, ended: list[Request]) -> None:
         """A request leaves the list only once it has been told of, so that a crash here loses no alert."""
-        missed = [request for request in ended if request.state == Outcome.MISSED]
-        write_history(self._backend, [_missed_line(request) for request in missed])
-        self._records.apply([self._missed_event(request) for request in missed])
         for request in ended:
             if isinstance(request, RetryRequest):
                 clear_marks(self._records, request)
+        missed = [request for request in ended if request.state == Outcome.MISSED]
+        write_history(self._backend, [_missed_line(request) for request in missed])
+        self._records.apply([self._missed_event(request) for request in missed])
         remove_from_open_list(self._backend, {request.id for request in ended})
 
     def _missed_event(self, request: Request) -> HeldBack:
@@ -214,13 +218,10 @@ class DueRequests:
         return HeldBack(job_id, (slot, slot), request.id, trouble=trouble)
 
     def _first_run_wanted(self, request: Request) -> tuple[str, int]:
-        """The job's id and the slot. A retry whose marks are gone has only the time of its asking."""
-        schedule = self._records.schedule
-        if isinstance(request, RetryRequest):
-            for tracked in self._records.read([job.id for job in jobs_of(request, schedule)]):
-                for slot in pending_slots(tracked, request):
-                    return tracked.id, slot
-        jobs = jobs_named_by(request, schedule)
+        """The job's id and the slot. A retry whose marks were lost has only the time of its asking."""
+        if isinstance(request, RetryRequest) and request.missed_slot:
+            return request.missed_job, request.missed_slot
+        jobs = jobs_named_by(request, self._records.schedule)
         return jobs[0].id if jobs else request.job, request.at
 
 

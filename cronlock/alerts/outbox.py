@@ -128,7 +128,10 @@ class Outbox:
         leases = [Lease(backend.key("sending", name), holder, ttl) for name in names]
 
         def renew_leases() -> bool:
-            return all(backend.write(*([lease.taking(holder)] for lease in leases)))
+            """False also if too little is left of them, as after a freeze: old news could follow newer."""
+            last_start = time.monotonic() + ttl - TIME_LIMIT
+            is_renewed = all(backend.write(*([lease.taking(holder)] for lease in leases)))
+            return is_renewed and time.monotonic() <= last_start
 
         with ExitStack() as held:
             for lease in leases:

@@ -1,13 +1,18 @@
 """No alert is dropped, and whoever was told of a trouble is told of its end."""
 
 import json
+import time
+from contextlib import closing
 
 import pytest
 
 from cronlock.alerts.message import about_one
+from cronlock.alerts.outbox import send_due_alerts
 from cronlock.alerts.summing_up import sum_up
+from cronlock.backend.client import Backend
 from cronlock.backend.keys import encode
-from cronlock.records.incidents import AlertRecord, News
+from cronlock.records.incidents import AlertRecord, News, change_alert_records
+from cronlock.schedule.load import load
 from tests.site import job, minute
 from tests.tick.test_notices import Mailbox
 
@@ -33,6 +38,25 @@ def test_a_receiver_that_is_down_for_hours_hears_of_all_that_came_and_went(site,
     assert chat.events == ["failed", "recovered"]
     text = chat.messages[0]["text"]
     assert all(minute(number) in text for number in (0, 20, 60)) and "Not sent before: failed" in text
+
+
+def test_a_sender_that_is_held_up_as_it_renews_its_lease_leaves_the_alert_to_the_next(site, chat, redis):
+    class HeldUp(Backend):
+        def write(self, *batches):
+            made = super().write(*batches)
+            if all(":sending:" in write.key and write.old and write.new for [write] in batches):
+                time.sleep(self.patience + 1.1)
+            return made
+
+    site.using(redis).write(job())
+    schedule = load(str(site.folder / "schedule.yaml"))
+    receivers = [alert.id for alert in schedule.alerts]
+    for kind, events in [(HeldUp, []), (Backend, ["failed"])]:
+        with closing(kind(schedule.backend, schedule.namespace, patience=1)) as backend:
+            post = {"job": lambda record: record.outbox or record.post(News(), receivers)}
+            records = change_alert_records(backend, post, schedule.alerts)
+            send_due_alerts(backend, schedule, records, time.time(), print)
+        assert chat.events == events
 
 
 def test_a_thousand_alerts_that_wait_are_all_counted_in_a_record_of_bounded_size():

@@ -115,7 +115,7 @@ def _is_of_request(truth, alert):
         for each in truth.fleet.requests
         if each.typed_at < alert.at
     )
-    return alert.slot and alert.event != "blocked" and (is_asked_for or "asked for" in alert.text)
+    return alert.slot and alert.event != "blocked" and (is_asked_for or alert.names_a_request)
 
 
 def _may_repeat(truth, first, second):
@@ -132,7 +132,7 @@ def _is_true(truth, alert):
     names = [name for name in truth.names if alert.job in (name, group_of(name))]
     if alert.event == "recovered":
         return any(_has_recovered(truth, name, alert) for name in names)
-    if alert.event == "missed" and "asked for" in alert.text:
+    if alert.event == "missed" and alert.names_a_request:
         return any(
             each.may_be_missed(alert.at + truth.margin) or truth.may_be_forgotten(each.typed_at, alert.at)
             for each in truth.fleet.requests
@@ -219,7 +219,7 @@ def _has_recovered(truth, name, alert):
     last = next((each for each in reversed(troubles) if each.event != "recovered"), None)
     if not last or truth.has_lost_data(alert.at):
         return True
-    if last.slot % MINUTE or "asked for" in last.text or any(each.trigger == "start" for each in successes):
+    if last.slot % MINUTE or last.names_a_request or any(each.trigger == "start" for each in successes):
         return bool(successes)
     if job.all_slots and last.event == "failed" and not job.items and truth.commands(name, last.slot):
         return (
@@ -330,7 +330,7 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
 
 def _may_stand_for(truth, alert, slot):
     """Only a `start` is for a time that is no whole minute. Its alert stands for no other run."""
-    if not alert.slot or alert.slot == slot or "Not sent before" in alert.text:
+    if not alert.slot or alert.slot == slot:
         return True
     if "other request" in alert.text and any(each.slot == slot for each in truth.fleet.requests):
         return True

@@ -39,6 +39,17 @@ class Disk(NamedTuple):
 
 # The troubles of the fleet, and the words for their ends.
 _ENDS = {"paused": "no longer paused", "server_gone": "is back, or", "schedule_error": "schedule is fine"}
+_EVENTS_IN_WORDS = {
+    "failed": "failed",
+    "died": "died",
+    "did not run": "missed",
+    "is blocked": "blocked",
+    "is stuck": "stuck",
+    "had trouble with a hook": "hook_failed",
+    "has recovered": "recovered",
+    "was given up": "recovered",
+    "is no longer in the schedule": "recovered",
+}
 
 
 class Server:
@@ -265,6 +276,7 @@ class Alert(NamedTuple):
     # The whole names of the items that it is about. A message about many jobs names none.
     items: list[str]
     is_partial: bool
+    not_sent_before: str
 
     def is_about(self, name):
         """Whether it may be about this job or item. The end of the whole incident is about all."""
@@ -274,7 +286,23 @@ class Alert(NamedTuple):
 
     @property
     def names_a_request(self):
-        return bool(re.search(r"request \S+\)", self.text.partition("Not sent before")[0]))
+        return bool(re.search(r"request [0-9a-f]+[,)]", self.text))
+
+    def summed_up(self):
+        """The alerts that it mentions after `Not sent before:`, as far as their few words tell."""
+        for line in filter(None, self.not_sent_before.partition(". Next: ")[0].split("; ")):
+            if words := next((each for each in _EVENTS_IN_WORDS if each in line), None):
+                event, items = _EVENTS_IN_WORDS[words], line.partition(words)[0].replace(",", " ").split()
+                slot, server = re.search(r"slot ([^,)]+)", line), re.search(r" on (\S+)", line)
+                yield self._replace(
+                    event=event,
+                    slot=slot and instant_of(slot[1]),
+                    text=line,
+                    server=server and server[1],
+                    items=[f"{self.job}/{item}" for item in items if item != "and"],
+                    is_partial=event == "recovered",
+                    not_sent_before="",
+                )
 
 
 class Fleet:
@@ -414,14 +442,26 @@ class Fleet:
         items = [] if is_about_many else message.get("jobs", [])
         for job in () if trouble == "refused" else message["jobs"] if is_about_many else [message["job"]]:
             event, slot, now = message["event"], instant_of(message["slot"]), self.simulation.now
-            text, server, is_partial = message["text"], message["server"], "partial" in message
+            text, _, earlier = message["text"].partition("Not sent before: ")
+            server, is_partial = message["server"], "partial" in message
             alert = Alert(
-                now, receiver, event, job, slot, text, process, bool(trouble), server, items, is_partial
+                now,
+                receiver,
+                event,
+                job,
+                slot,
+                text,
+                process,
+                bool(trouble),
+                server,
+                items,
+                is_partial,
+                earlier,
             )
             if about := next((each for each, end in _ENDS.items() if each == event or end in text), None):
                 self.fleet_alerts.append((about, alert))
             else:
-                self.alerts.append(alert)
+                self.alerts += [*alert.summed_up(), alert]
         spend(0.05)
         return trouble
 

@@ -1,6 +1,5 @@
 """Finds a run's log, in this machine's state folder or in `logs.to`."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -8,13 +7,11 @@ from functools import partial
 from typing import TypeVar
 
 from cronlock.calendar.timing import MINUTE
-from cronlock.logs.folder import IN_STATE_FOLDER, folder_at
+from cronlock.logs.folder import folder_at, own_folder_paths
 from cronlock.logs.names import DAY_PATTERN, LogName, escaped, log_name, parse_path
 from cronlock.logs.packed import Log
 from cronlock.logs.place import Place, cause_of
 from cronlock.logs.shared import shared_place
-from cronlock.machine import state_dir
-from cronlock.processes.log import names_for_own_folder
 from cronlock.records.run import Outcome, Run
 from cronlock.schedule.settings import Schedule
 
@@ -27,8 +24,7 @@ class LogFinder:
     def __init__(self, schedule: Schedule) -> None:
         self.failure: str | None = None
         self._schedule = schedule
-        names = names_for_own_folder(IN_STATE_FOLDER)
-        self._local: list[Place] = [folder_at(os.path.join(state_dir(), name)) for name in names]
+        self._local: list[Place] = [folder_at(path) for path in own_folder_paths()]
 
     def name_of(self, job: str, slot: int, run_id: str) -> LogName:
         return log_name(self._schedule.namespace, self._schedule.id_of(job), slot, run_id)

@@ -5,14 +5,15 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from typing import BinaryIO
 
 from cronlock.logs.place import Entry
-from cronlock.processes.log import open_own_folder
+from cronlock.machine import state_dir
+from cronlock.processes.log import names_for_own_folder, open_own_folder
 from cronlock.processes.paths import FOLDER
 
-IN_STATE_FOLDER = "runs"
+_IN_STATE_FOLDER = "runs"
 _READ = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _CHUNK = 1 << 20
@@ -121,7 +122,32 @@ def folder_at(path: str) -> Folder:
 
 def own_folder() -> Folder:
     """The one in the state folder, for a runner."""
-    return Folder(lambda _: open_own_folder(IN_STATE_FOLDER))
+    return Folder(_open_own)
+
+
+def own_folder_paths() -> list[str]:
+    """Where that may be."""
+    return [os.path.join(state_dir(), name) for name in names_for_own_folder(_IN_STATE_FOLDER)]
+
+
+def _open_own(_make: bool) -> int:
+    """Root's careful walk there costs more than a short log, so it is repeated only if need be."""
+    if not _is_still_in_place(_walk_to_own()):
+        _walk_to_own.cache_clear()
+    return os.open(".", FOLDER, dir_fd=_walk_to_own())
+
+
+@cache
+def _walk_to_own() -> int:
+    return open_own_folder(_IN_STATE_FOLDER)
+
+
+def _is_still_in_place(folder: int) -> bool:
+    for path in own_folder_paths():
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(folder), os.lstat(path)):
+                return True
+    return False
 
 
 def try_lock(descriptor: int) -> bool:

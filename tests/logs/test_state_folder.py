@@ -130,6 +130,17 @@ def test_a_log_is_whole_up_to_its_limit_and_can_be_read_while_it_grows(new_log, 
     assert path.stat().st_size < 4096
 
 
+@pytest.mark.parametrize("remove", [shutil.rmtree, lambda path: path.rename(path.with_name("old"))])
+def test_a_long_lived_runner_notices_that_its_folder_has_gone(new_log, tmp_path, remove):
+    for _ in range(2):
+        log = new_log()
+        log.add(b"words")
+        log.close()
+        assert files_in(tmp_path / "runs") == [log.name.path]
+        shutil.rmtree(tmp_path / "old", ignore_errors=True)
+        remove(tmp_path / "runs")
+
+
 def test_the_oldest_logs_make_room_but_not_one_that_is_being_written(new_log, tmp_path, monkeypatch):
     monkeypatch.setattr(cleanup, "_MOST_BYTES", 1 << 20)
     noise = random.Random(0).randbytes(100_000)

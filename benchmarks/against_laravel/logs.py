@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.against_laravel.jobs import due_jobs, idle_jobs, job
 from benchmarks.against_laravel.masking import BLOCK, GIGABYTE, block_of_log
 from benchmarks.against_laravel.measure import compare, compare_warm, fewer, require
-from benchmarks.against_laravel.rows import figure_row, time_row
+from benchmarks.against_laravel.rows import figure_row, row, time_row
 from benchmarks.bare import CRONLOCK
 from cronlock.backend.client import Backend
 from cronlock.logs.names import log_name
@@ -21,6 +21,12 @@ from tests.releases import unpack_commit
 
 _WITHOUT_LOGS = "53b1c96"
 _FULL_HISTORY = 1000
+_COPY_HISTORY = """
+for _, key in ipairs(redis.call('KEYS', '*:runs:job-0*')) do
+    for number = 1, ARGV[1] - 1 do
+        redis.call('COPY', key, (key:gsub('job%-0', 'job-' .. number)))
+    end
+end"""
 
 
 def _kept_logs(command):
@@ -60,7 +66,7 @@ def loud(sides, rounds, size=GIGABYTE):
         [kept[:100], kept[-100:]], [block.read_bytes()[:100], block.read_bytes()[-100:]], "the log's ends"
     )
     title = f"a job that prints {size // 10**6:,} MB"
-    yield time_row(f"Time of {title}, against {_WITHOUT_LOGS}", compare_warm(new, old, rounds), 2)
+    yield time_row(f"Time of {title}, against {_WITHOUT_LOGS}", compare_warm(new, old, fewer(rounds)), 2)
     yield figure_row("Its runner's memory", new.peak_mib(), "MiB", 100)
 
 
@@ -109,17 +115,19 @@ def summary(sides, rounds, jobs=1000):
     now = tick_of(time.time())
     slots = range(now - 1800 - 3600 * (_FULL_HISTORY - 1), now, 3600)
     with closing(Backend(sides.redis.url, "default", patience=60)) as backend:
-        for number in range(jobs):
-            write_history(backend, [_succeeded(f"job-{number}", slot) for slot in slots])
+        write_history(backend, [_succeeded("job-0", slot) for slot in slots])
+    # To write a million runs one by one would take minutes.
+    sides.redis.call("EVAL", _COPY_HISTORY, 0, jobs)
 
     def covering(hours):
         def verify(finished):
-            require([row["runs"] for row in json.loads(finished.output)], [hours] * jobs, "runs")
+            require([each["runs"] for each in json.loads(finished.output)], [hours] * jobs, "runs")
 
         return command._replace(words=[*command.words, f"{hours}h"], verify=verify)
 
-    found = compare_warm(covering(500), covering(50), fewer(rounds))
-    yield time_row(f"Time of `history --summary` of {jobs:,} jobs, over 500 runs each against 50", found, 10)
+    long, short = (covering(hours).measured() for hours in (500, 50))
+    title = f"CPU time of `history --summary` of {jobs:,} jobs, over 500 runs each against 50"
+    yield row(title, [long.cpu_seconds, short.cpu_seconds], "s", 10, peaks=[long.peak_mib, short.peak_mib])
 
 
 CASES = {"log-lines": one_line, "log-gigabyte": loud, "log-search": among_many, "summary": summary}

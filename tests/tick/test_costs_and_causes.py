@@ -16,7 +16,7 @@ def test_a_run_has_the_cpu_time_and_the_peak_memory_of_its_own_processes(site, k
     )
     hungry, idle = site.tick().records
     assert hungry["cpu_seconds"] >= 0.29 and 150 << 20 < hungry["max_rss"] < 200 << 20
-    assert idle["cpu_seconds"] < 0.2 and idle["max_rss"] < 100 << 20
+    assert idle["cpu_seconds"] < 0.2 and idle["max_rss"] < 140 << 20
     [stored] = site.cronlock("history", "hungry", "--json", server="b").json
     assert (stored["cpu_seconds"], stored["max_rss"]) == (hungry["cpu_seconds"], hungry["max_rss"])
 

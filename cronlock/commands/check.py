@@ -14,8 +14,10 @@ from cronlock.cli.terminal import complain, say, show_json
 from cronlock.errors import BAD_INPUT, CronlockError, Invalid
 from cronlock.processes.environment import read_job_env_file
 from cronlock.records.pauses import read_pauses
+from cronlock.records.servers import read_servers
 from cronlock.reports.changes import Changes, compare, words
 from cronlock.reports.left_behind import pauses_left_behind
+from cronlock.reports.unknown_hosts import unknown_hosts
 from cronlock.schedule.lint import lint
 from cronlock.schedule.settings import Schedule, json_schema
 from cronlock.text import count
@@ -43,7 +45,7 @@ def _print_schema(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     "--file-only",
     is_flag=True,
     help="For CI: leave out what only a real server can know, such as users, folders, programs, "
-    "dotenv files, variables, a missing list of items and the pauses.",
+    "dotenv files, variables, a missing list, the pauses and the hosts.",
 )
 @json_option
 @click.option(
@@ -58,8 +60,9 @@ def command(schedule: Schedule, against: str | None, at: datetime | None, strict
     """Find errors and likely mistakes in the schedule.
 
     It runs no job. The exit status is 2 if there is an error. Warnings leave it at 0, unless you give
-    --strict. If the backend answers at once, it also warns of each pause whose job is not in the schedule.
-    That job may be another file's, so this warning never changes the exit status.
+    --strict. If the backend answers at once, it also warns of each pause whose job is not in the schedule,
+    and of each name under `hosts` that fits no server. That job may be another file's, and that server may be
+    still to come, so these warnings never change the exit status.
 
     It warns of jobs that every server would run, keys that do nothing without another, timings that may not
     mean what they seem to, chains that can stall, commands that the shell cannot parse or cron cannot find,
@@ -87,10 +90,10 @@ def command(schedule: Schedule, against: str | None, at: datetime | None, strict
         old = _load_old(against)
         changes = compare(old, schedule, math.ceil(now))
         warnings += _unread_parts(old) + words.warnings(changes, schedule)
-    # Before the warnings about pauses are added, which never change it.
+    # Before the warnings about the fleet are added, which never change it.
     status = BAD_INPUT if errors or (strict and warnings) else 0
     if not schedule.file_only:
-        warnings += _warnings_about_pauses(schedule)
+        warnings += _warnings_about_fleet(schedule)
 
     if as_json:
         show_json(_public(schedule, errors, warnings, changes))
@@ -116,12 +119,13 @@ def _unread_parts(old: Schedule) -> list[str]:
     return [f"--against: {problem}" for problem in old.problems if problem not in about_jobs]
 
 
-def _warnings_about_pauses(schedule: Schedule) -> list[str]:
-    """One for each pause whose job is not in the schedule. There are none if the backend is slow or down."""
+def _warnings_about_fleet(schedule: Schedule) -> list[str]:
+    """About pauses without a job, and hosts without a server. None if the backend is slow or down."""
     try:
         with closing(Backend(schedule.backend, schedule.namespace, _WAIT_FOR_BACKEND)) as backend:
-            warnings = pauses_left_behind(backend, schedule, read_pauses(backend))
-            return [in_zone(warning, schedule.timezone) for warning in warnings]
+            about_pauses = pauses_left_behind(backend, schedule, read_pauses(backend))
+            warnings = [in_zone(warning, schedule.timezone) for warning in about_pauses]
+            return warnings + list(unknown_hosts(schedule, read_servers(backend)))
     except CronlockError:
         return []
 

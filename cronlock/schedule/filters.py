@@ -20,10 +20,17 @@ def filtered_here(job: Job) -> tuple[str, str] | None:
     """The key that rules this server out, and why."""
     if not job.is_for_host(server_name()):
         return "hosts", f"it is for {listed(job.hosts, 'or')}, and this is {server_name()}"
-    here = job.environment_here
-    if here and here.lower() not in map(str.lower, job.environments):
-        return "environments", f"it is for {listed(job.environments, 'or')}, and this is {here}"
+    if is_for_another_environment(job):
+        return (
+            "environments",
+            f"it is for {listed(job.environments, 'or')}, and this is {job.environment_here}",
+        )
     return None
+
+
+def is_for_another_environment(job: Job) -> bool:
+    here = job.environment_here
+    return bool(here and here.lower() not in map(str.lower, job.environments))
 
 
 def filtered_at(job: Job, instant: int) -> tuple[str, str] | None:

@@ -355,6 +355,10 @@ class Job(Section):
         """Whether it has a hook that runs after its command."""
         return bool(self.on_success or self.on_failure or self.after)
 
+    done_otherwise: ClassVar = {
+        **dict.fromkeys(["nice", "niceness", "priority"], "Write 'shell: [nice, -n, 10, sh, -c]'"),
+        "ionice": "Write 'shell: [ionice, -c, 3, sh, -c]'",
+    }
     known_elsewhere_as: ClassVar = {
         "schedule": "cron",
         "run": "command",

@@ -73,6 +73,8 @@ class Section:
 
     # What other schedulers call a key, in lower case without underscores. Only for suggestions.
     known_elsewhere_as: ClassVar[Mapping[str, str]] = {}
+    # The same for what has no key of its own: the whole advice.
+    done_otherwise: ClassVar[Mapping[str, str]] = {}
     _keys: ClassVar[dict[str, Key[Any]]]
     _required: ClassVar[list[str]]
 
@@ -158,7 +160,10 @@ class Section:
     @classmethod
     @lru_cache(maxsize=256)  # A generated schedule repeats one mistake in thousands of jobs.
     def _hint(cls, unknown: str) -> str:
-        if key := cls.known_elsewhere_as.get(unknown.lower().replace("_", "")):
+        spelling = unknown.lower().replace("_", "")
+        if advice := cls.done_otherwise.get(spelling):
+            return f" {advice}"
+        if key := cls.known_elsewhere_as.get(spelling):
             return f" Did you mean '{key}'?"
         if close := suggestion(unknown, cls.keys()):
             return close

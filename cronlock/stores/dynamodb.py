@@ -58,13 +58,15 @@ class DynamodbStore(ConnectedStore[Any]):
         waiting = [{_KEY: {"S": key}} for key in dict.fromkeys(keys)]
         pause = _FIRST_PAUSE
         while waiting:
-            items, left_out = self._read_batch(waiting[:_READ_BATCH])
+            asked = waiting[:_READ_BATCH]
+            items, left_out = self._read_batch(asked)
             waiting = waiting[_READ_BATCH:] + left_out
             for item in items:
                 if float(item["expires_at"]["N"]) > time.time():
                     found[item[_KEY]["S"]] = item["lock_value"]["S"]
-            if left_out:
-                if pause > self._timeout and not items:
+            # A large answer comes in parts anyway, so only one that brings nothing needs a pause.
+            if len(left_out) == len(asked):
+                if pause > self._timeout:
                     raise _Throttled("it leaves keys unread")
                 time.sleep(min(pause, self._timeout / 4) * random.uniform(0.5, 1))
                 pause *= 2

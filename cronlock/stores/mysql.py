@@ -8,7 +8,7 @@ from typing import Any
 import pymysql
 from pymysql.constants import CLIENT, ER
 
-from cronlock.errors import BackendError
+from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores._base import StoreFacts, Write, Writes
 from cronlock.stores._connected import (
     bad_tls_file,
@@ -69,10 +69,14 @@ _RISKS = {
     ),
 }
 _LOGIN_CODES = {ER.ACCESS_DENIED_ERROR, ER.HOST_NOT_PRIVILEGED, 1698}  # The last: a login by socket only.
+_EXPIRED_PASSWORD_CODES = {1820, 1862}
+# By hand on MySQL, after failed logins on MySQL, and by hand on MariaDB.
+_LOCKED_ACCOUNT_CODES = {3118, 3955, 4151}
 _READ_ONLY_CODES = {ER.OPTION_PREVENTS_STATEMENT, ER.OPEN_AS_READONLY, 1792, 1836}
 # Too many connections, a Galera node that is not ready, a shutdown, and a statement or connection killed.
 _TEMPORARY_CODES = {1040, 1203, 1047, 1053, 1317, 1927, 4031}
 _INSECURE_TRANSPORT = 3159
+_OFFLINE_MODE = 3032
 _CLIENT_CODES = range(2000, 3000)
 
 
@@ -184,6 +188,15 @@ CREATE TABLE IF NOT EXISTS cronlock_locks (
             return BackendError(f"the server requires TLS ({said}). Put ssl-mode=REQUIRED in the URL")
         if code in _LOGIN_CODES:
             return login_refused(said)
+        if code in _EXPIRED_PASSWORD_CODES:
+            cure = "Set a new one with ALTER USER, and put it in the URL"
+            return BackendError(f"the user's password has expired ({said}). {cure}")
+        if code in _LOCKED_ACCOUNT_CODES:
+            cure = "Check the password in the URL, and run ALTER USER with ACCOUNT UNLOCK"
+            return BackendError(f"the user's account is locked ({said}). {cure}")
+        if code == _OFFLINE_MODE:
+            cure = "If its maintenance is over, turn offline_mode off"
+            return BackendUnavailable(f"the server takes no clients for now ({said}). {cure}")
         if code in (ER.TABLEACCESS_DENIED_ERROR, ER.DBACCESS_DENIED_ERROR):
             escaped_user = self._settings["user"].replace("'", "''")
             return lacks_right(said, self.CREATE, f"'{escaped_user}'")

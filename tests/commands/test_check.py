@@ -167,6 +167,8 @@ def test_commands_that_may_well_start_draw_no_false_alarm(site):
 
 def test_a_job_that_will_not_run_on_this_server_may_lack_its_files(site):
     site.variables["CRONLOCK_ENV"] = "production"
+    site.write(job())
+    site.tick(server="db-1")
     elsewhere = [{"hosts": "db-*"}, {"environments": "staging"}, {"enabled": False}]
     jobs = [job(str(number), "./gone", **keys) for number, keys in enumerate(elsewhere)]
     found = warnings(site, *jobs, job("here", "./gone", hosts="[ab]", environments="production"))
@@ -214,3 +216,12 @@ def test_file_only_leaves_out_what_only_a_server_knows_and_nothing_else(site):
     assert "the backend URL" in check(*jobs, backend="memcached://127.0.0.1:port").err
     assert "every server will run" in check(job(), defaults=None, alerts=None).err
     assert "there is no job named" in check(job(needs="bill/acme"), alerts=None).err
+
+
+def test_a_host_that_fits_no_server_is_named_but_does_not_fail_strict(site):
+    site.write(job())
+    site.tick(server="app1")
+    site.write(job("typo", hosts=["ap1"]), job("fine", hosts=["app*", "laptop"]), job("again", hosts="ap1"))
+    result = site.cronlock("check", "--strict", "--json", server="laptop")
+    assert result.status == 0
+    assert_each_is_told(result.json["warnings"], {"typo": "has ticked lately. Did you mean 'app1'?"})

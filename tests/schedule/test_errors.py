@@ -20,6 +20,7 @@ START = "jobs:\n- name: a\n  command: x\n"
     [
         ("onOneServer: true", "unknown key 'onOneServer'. Did you mean 'on_one_server'?"),
         ("without-overlaping: 1", "unknown key 'without-overlaping'. Did you mean 'without_overlapping'?"),
+        ("nice: 10", "unknown key 'nice'. Write 'shell: [nice, -n, 10, sh, -c]'"),
         ("schedule: daily", "unknown key 'schedule'. Did you mean 'cron'?"),
         ("zzz: 1", "unknown key 'zzz'. All keys are in docs"),
         ("command: y", "the key 'command' stands twice"),

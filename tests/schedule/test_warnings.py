@@ -101,7 +101,7 @@ def test_two_zones_that_will_swap_the_order_draw_a_warning(warnings):
 def test_a_default_on_request_does_not_hide_a_forgotten_timing(warnings):
     defaults = {"on_request": True}
     [warning] = warnings({"every": None}, defaults=defaults)
-    assert "it is never due" in warning
+    assert "only 'defaults' lets it run on request. Add a timing, or repeat 'on_request: true'" in warning
     assert warnings({"every": None, "on_request": True}, defaults=defaults) == []
 
 

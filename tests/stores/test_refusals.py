@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from cronlock.errors import BackendUnavailable
+from cronlock.errors import BackendError, BackendUnavailable
 from cronlock.stores import Write
 from tests.servers.base import HOST
 from tests.servers.gate import Gate
@@ -30,6 +30,39 @@ def test_a_missing_password(backend, connect, key):
     scheme, _, rest = backend.url.partition("://")
     store = connect(f"{scheme}://scheduler@{rest.partition('@')[2]}")
     assert "Check the user and the password" in refusal(store.add, key, "mine", 60)
+
+
+@on("mysql")
+@pytest.mark.parametrize(
+    ("state", "said"), [("PASSWORD EXPIRE", "Set a new one"), ("ACCOUNT LOCK", "UNLOCK")]
+)
+def test_an_account_that_cannot_be_used(backend, connect, key, state, said):
+    backend.sql(f"CREATE OR REPLACE USER former IDENTIFIED BY 's3cret' {state}")
+    backend.sql("GRANT ALL ON shop.* TO former")
+    assert said in refusal(connect(backend.url_for("former", "s3cret")).add, key, "mine", 60)
+
+
+@on("mysql")
+@pytest.mark.parametrize(
+    ("code", "said", "is_temporary"),
+    [
+        (1862, "Set a new one", False),
+        (3118, "UNLOCK", False),
+        (3955, "UNLOCK", False),
+        (3032, "offline", True),
+    ],
+)
+def test_the_refusals_that_only_mysql_8_has(backend, store, key, code, said, is_temporary):
+    """The tests' server is MariaDB, so a trigger raises the codes that MySQL 8.4 gives."""
+    store.read([key])
+    signal = f"SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = {code}"
+    backend.sql(f"CREATE TRIGGER refuse BEFORE INSERT ON cronlock_locks FOR EACH ROW {signal}")
+    try:
+        with pytest.raises(BackendError, match=said) as caught:
+            store.add(key, "mine", 60)
+    finally:
+        backend.sql("DROP TRIGGER refuse")
+    assert isinstance(caught.value, BackendUnavailable) == is_temporary
 
 
 @on("redis")

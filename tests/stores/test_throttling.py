@@ -1,13 +1,15 @@
 """DynamoDB with less capacity than a tick could use. Whatever is sent twice is paid for twice."""
 
+import time
 from collections import Counter
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from cronlock.backend.client import Backend
 from cronlock.errors import BackendUnavailable
-from cronlock.stores import Write
+from cronlock.stores import Write, dynamodb
 from tests.servers.gate import Gate, Throttle
 from tests.site import BOTH_LOCKS, job
 from tests.stores.support import on
@@ -52,6 +54,17 @@ def test_a_read_that_is_throttled_halfway_goes_on_from_there(backend, store, con
         gate.admits = refuse_the_second
         assert connect(backend.url_through(gate)).read(keys) == [None] * 199 + ["mine"]
     assert len(asked) == 3
+
+
+def test_a_large_read_that_comes_in_parts_takes_no_pause(backend, store, connect, monkeypatch, key):
+    keys = [f"{key}:{number}" for number in range(40)]
+    store.write([[Write(each, None, "x" * 100_000, 600)] for each in keys])
+    parts, pauses = [], []
+    with Gate(backend.port) as gate:
+        gate.admits = lambda action, request: parts.append(action) or True
+        monkeypatch.setattr(dynamodb, "time", SimpleNamespace(time=time.time, sleep=pauses.append))
+        assert connect(backend.url_through(gate)).read(keys) == ["x" * 100_000] * 40
+    assert (len(parts) > 1, pauses) == (True, [])
 
 
 def test_sixty_jobs_all_run_on_fifty_units_a_second(fleet, store, key):

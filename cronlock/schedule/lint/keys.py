@@ -110,8 +110,11 @@ class KeyChecks:
         if job.for_each and not job.for_each.file and not job.items:
             yield "for_each", "it has no items, so nothing runs, and no job that needs it can start"
         if not job.has_timing and not job.params and "on_request" not in job.own_keys:
-            cure = "If that is meant, give it 'on_request: true'"
-            yield "every", f"the job has no timing, so it is never due. {cure}"
+            problem = "the job has no timing, so it is never due, and only 'defaults' lets it run on request"
+            yield (
+                "every",
+                f"{problem}. Add a timing, or repeat 'on_request: true' in the job if that is meant",
+            )
 
     def _no_time_for_rerun(self, job: Job) -> Warnings:
         if not job.rerun_if_died or job.catch_up:

@@ -29,6 +29,7 @@ _OTHER_FORMATS = {
         "this is JSON. Write one value on each line, as `jq -r '.[]'` does"
     ),
     r"[-*\u2022] .*": "this is a list in YAML or Markdown. Remove the sign before each entry",
+    r"```.*": "this line belongs to Markdown. Remove it",
     r"BEGIN:VCALENDAR": "this is an iCalendar file. Write one date on each line",
 }
 # Tells Excel what stands between the cells.

@@ -37,6 +37,8 @@ def check_backend(url: str | None) -> None:
 
 def _backend(node: Node, context: Context) -> str:
     url = kinds.expand(node, context)
+    if url.lower() == LOCAL:
+        return LOCAL
     check_backend(url)
     return url
 

@@ -65,12 +65,7 @@ def _skip_dates(node: Node, context: Context) -> SkipDates:
 
 def parse_date_file(data: bytes) -> Dates:
     """The dates in a file. Raises `Misplaced`, with a line of that file."""
-    found: dict[str, int] = {}
-    for place, line in enumerate(read_lines(data, "dates")):
-        cells = cells_of(line._replace(text=without_inner_commas(line.text)))
-        is_heading = place == 0 and not _HEADINGS.isdisjoint(cell.lower() for cell in cells)
-        if cells and not (is_heading and not re.search("[0-9]", line.text)):
-            found.setdefault(_date_among(cells, line), line.number)
+    found = _entries_in(data)
     builder = DatesBuilder()
     for text, number in zip(with_dots_settled(list(found)), found.values(), strict=True):
         try:
@@ -78,6 +73,26 @@ def parse_date_file(data: bytes) -> Dates:
         except Invalid as error:
             raise Misplaced(number, str(error)) from None
     return builder.build()
+
+
+def _entries_in(data: bytes) -> dict[str, int]:
+    """Each date or range as it is written, with its line."""
+    found: dict[str, int] = {}
+    heading = None
+    for line in read_lines(data, "dates"):
+        cells = cells_of(line._replace(text=without_inner_commas(line.text)))
+        if not found and _is_heading(cells):
+            heading = line
+        elif cells:
+            found.setdefault(_date_among(cells, line), line.number)
+    if heading and not found:
+        cure = "If there are no dates on purpose, write only the line '# none' in it"
+        raise Misplaced(heading.number, f"it has nothing but a heading. {cure}")
+    return found
+
+
+def _is_heading(cells: list[str]) -> bool:
+    return any(cell.lower() in _HEADINGS for cell in cells) and not any(map(is_shaped_like_dates, cells))
 
 
 def _date_among(cells: list[str], line: Line) -> str:
@@ -91,6 +106,8 @@ def _date_among(cells: list[str], line: Line) -> str:
         raise Misplaced(line.number, f"{quoted(line.text)} has several dates. {cure}")
     if not dates:
         cure = "Write it like 2026-12-24, and put a # before any other words"
+        if any(re.fullmatch("[0-9]{5}", cell) for cell in cells):
+            cure = "It looks like a spreadsheet's number of a day. Format that column as a date"
         raise Misplaced(line.number, f"{quoted(line.text)} is not a date. {cure}")
     return dates[0]
 

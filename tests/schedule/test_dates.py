@@ -186,6 +186,8 @@ def test_a_file_of_dates_is_read_however_it_was_exported(jobs, text):
         ("01.05.2027\n02.06.2027", "closed.txt:1: '01.05.2027' could be"),
         ("BEGIN:VCALENDAR\n", "an iCalendar file"),
         ("", "it is empty"),
+        ("Date,Name\n", "nothing but a heading"),
+        ("Date,Name\n46405,King's Day", "Format that column as a date"),
         (None, "cannot read"),
         ("\n".join(f"{year}-01-01" for year in range(2000, 3001)), "more than 1,000 dates"),
     ],

@@ -121,6 +121,7 @@ def test_an_exported_list_gives_the_items_of_a_clean_one(jobs, text, items):
         ('{"slug": "acme"}\n', "1: this is JSON"),
         ("[]", "1: this is JSON"),
         ("tenants:\n  - acme\n", "2: this is a list in YAML"),
+        ("```csv\nacme\n```\n", "1: this line belongs to Markdown"),
         ("a,b,c", "1: 'a,b,c' has several values"),
         ('a\n"b";"c"', "has several values"),
         ('"a\nb"', "1: a quote is not closed"),

@@ -146,3 +146,7 @@ def test_a_schedule_may_have_no_jobs(read, written):
 
 def test_line_endings_do_not_change_the_digest_but_an_edit_does(read):
     assert read(JOB).digest == read(JOB.replace("\n", "\r\n").encode()).digest != read(f"{JOB}#").digest
+
+
+def test_the_local_backend_can_have_a_capital(read):
+    assert read("backend: Local\njobs: []").backend == read("backend: local\njobs: []").backend

@@ -44,6 +44,7 @@ import click
 from benchmarks.against_laravel import (
     costs,
     crowds,
+    deploys,
     everything,
     idle_ticks,
     logs,
@@ -66,7 +67,7 @@ _TABLES = [
     (network.HEADERS, network.CASES),
     (rows.HEADERS, costs.CASES | masking.CASES | views.CASES | idle_ticks.CASES | waiting.CASES),
     (rows.HEADERS, logs.CASES),
-    (rows.HEADERS, traffic.CASES | crowds.CASES | requests.CASES),
+    (rows.HEADERS, traffic.CASES | crowds.CASES | requests.CASES | deploys.CASES),
     (rows.HEADERS, everything.CASES),
 ]
 _NAMES = [name for _, cases in _TABLES for name in cases]

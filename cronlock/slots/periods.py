@@ -6,7 +6,8 @@ run. This module only compares two timetables. `reconcile/moves.py` acts on what
 
 from datetime import date, datetime, time, timedelta
 from enum import StrEnum
-from itertools import islice
+from functools import lru_cache
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from cronlock.calendar.timing import Timing
@@ -82,13 +83,19 @@ def moved_slots(old: Timetable, new: Timetable, edit_time: int) -> list[MovedSlo
 
 def _unit_of(timing: Timing, instant: int) -> Unit | None:
     """The longest period in which it never has two slots. Holidays do not count."""
-    slots = list(islice(timing.unskipped.after(instant), _SLOTS_TO_COMPARE))
-    if len(slots) < 2:
+    days: list[date] = []
+    for slot in islice(timing.unskipped.after(instant), _SLOTS_TO_COMPARE):
+        day = timing.zone.local(slot).date()
+        if day in days:
+            return None
+        days.append(day)
+    if len(days) < 2:
         return None
-    for unit in Unit:
-        if len({_period_of(unit, timing, slot) for slot in slots}) == len(slots):
-            return unit
-    return None
+    return next(unit for unit in Unit if _are_in_different_periods(days, unit))
+
+
+def _are_in_different_periods(days: list[date], unit: Unit) -> bool:
+    return all(_period_of_day(unit, day) != _period_of_day(unit, later) for day, later in pairwise(days))
 
 
 def _slots_around(timetable: Timetable, unit: Unit, instant: int) -> dict[Period, int]:
@@ -101,6 +108,7 @@ def _period_of(unit: Unit, timing: Timing, slot: int) -> Period:
     return _period_of_day(unit, timing.zone.local(slot).date())
 
 
+@lru_cache(maxsize=4096)  # After an edit of many jobs, each asks about the same days.
 def _period_of_day(unit: Unit, day: date) -> Period:
     if unit == Unit.DAY:
         return Period(unit, day)

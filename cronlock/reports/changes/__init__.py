@@ -72,15 +72,13 @@ class _JobComparer:
     def __init__(self, old: Schedule, new: Schedule, edit_time: int) -> None:
         self._old = old
         self._new = new
-        self._edit_time = edit_time
         self._slots = SlotComparer(edit_time)
 
     def change_of(self, before: Job | None, after: Job | None) -> JobChange | None:
         """None if the job stays as it is."""
         old_timetable = _timetable_if_enabled(before, self._old)
         new_timetable = _timetable_if_enabled(after, self._new)
-        added = self._slots.only_in(new_timetable, old_timetable)
-        lost = self._slots.only_in(old_timetable, new_timetable)
+        added, lost, moved = self._slots.difference(old_timetable, new_timetable)
         if after is None:
             assert before
             return JobChange(before, "removed", {}, added, lost)
@@ -93,8 +91,8 @@ class _JobComparer:
             return None
         risks = list(in_job(before, after))
         notes: list[str] = []
-        if old_timetable and new_timetable and (added.total or lost.total):
-            periods = moved_periods(old_timetable, new_timetable, self._edit_time)
+        if moved and new_timetable:
+            periods = moved_periods(moved, new_timetable, is_renamed=before.id != after.id)
             risks += periods.risks
             notes += periods.notes
             added = added.without(periods.held_back)

@@ -1,12 +1,12 @@
 """The edits that can cost a run, or add one, although both schedules are fine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cronlock.calendar.zones import Zone
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
-from cronlock.slots.periods import MovedSlot, moved_slots
+from cronlock.slots.periods import MovedSlot
 from cronlock.slots.timetable import Timetable
 from cronlock.stores import place_of
 from cronlock.text import quoted
@@ -55,13 +55,12 @@ def in_job(before: Job, after: Job) -> Iterator[Risk]:
         yield Risk("catch_up", "'slots: all' goes, so of several missed slots only the latest will run")
 
 
-def moved_periods(old: Timetable, new: Timetable, edit_time: int) -> MovedPeriods:
+def moved_periods(moves: Sequence[MovedSlot], new: Timetable, is_renamed: bool) -> MovedPeriods:
     found = MovedPeriods([], [], [])
     # A job with another id has a new slot record, which knows nothing of the old one's runs.
-    is_guarded = new.counts_periods and old.job.id == new.job.id
+    is_guarded = new.counts_periods and not is_renamed
     key = _key_of_timing(new.job)
     zone = new.timing.zone
-    moves = moved_slots(old, new, edit_time)
     for moved in moves:
         if not (moved.would_run_twice or moved.would_not_run):
             continue
@@ -71,7 +70,7 @@ def moved_periods(old: Timetable, new: Timetable, edit_time: int) -> MovedPeriod
         elif moved.would_run_twice:
             found.held_back.append(moved.new_slot)
             found.notes.append(f"{new_slot} is held back, as that {moved.period.unit} has had its run")
-        elif new.oldest_owed(edit_time, None) <= moved.new_slot:
+        elif new.oldest_owed(moved.edit_time, None) <= moved.new_slot:
             found.notes.append(f"{new_slot} is owed, and runs at once")
         else:
             found.risks.append(Risk(key, f"{_no_run(moved, zone)}, and too long ago for 'catch_up'"))
@@ -94,7 +93,7 @@ def _no_run(moved: MovedSlot, zone: Zone) -> str:
     return f"{problem}, as its new slot, {zone.in_words(moved.new_slot)}, is past"
 
 
-def _next_bad_time(moves: list[MovedSlot], zone: Zone) -> Iterator[str]:
+def _next_bad_time(moves: Sequence[MovedSlot], zone: Zone) -> Iterator[str]:
     """A review and the deploy can be days apart."""
     for moved in moves:
         earlier, later = sorted([moved.old_slot, moved.new_slot])

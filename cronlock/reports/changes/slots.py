@@ -1,11 +1,12 @@
 """The coming slots that one timetable has and another lacks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 from cronlock.calendar.timing import DAY
 from cronlock.schedule.filters import coming_slots
+from cronlock.slots.periods import MovedSlot, moved_slots
 from cronlock.slots.timetable import Timetable
 
 DAYS_AHEAD = 7
@@ -24,31 +25,45 @@ class Slots(NamedTuple):
         return Slots(kept, self.total - (len(self.first) - len(kept)))
 
 
+class Difference(NamedTuple):
+    added: Slots = Slots()
+    lost: Slots = Slots()
+    moved: Sequence[MovedSlot] = ()
+
+
 class SlotComparer:
     """Compares each two timings once, however many jobs have them. None stands for a job with no slots."""
 
     def __init__(self, edit_time: int) -> None:
         self._first = edit_time
         self._last = edit_time + DAYS_AHEAD * DAY - 1
-        self._known: dict[tuple[str, str | None], Slots] = {}
+        self._known: dict[tuple[str | None, str | None], Difference] = {}
 
-    def only_in(self, ours: Timetable | None, theirs: Timetable | None) -> Slots:
-        if ours is None:
-            return Slots()
-        our_keys = ours.spec.timing_keys
-        their_keys = theirs.spec.timing_keys if theirs else None
-        if our_keys == their_keys:
-            return Slots()
-        if (our_keys, their_keys) not in self._known:
-            self._known[our_keys, their_keys] = self._compare(ours, theirs)
-        return self._known[our_keys, their_keys]
+    def difference(self, old: Timetable | None, new: Timetable | None) -> Difference:
+        old_keys = old.spec.timing_keys if old else None
+        new_keys = new.spec.timing_keys if new else None
+        if old_keys == new_keys:
+            return Difference()
+        if (old_keys, new_keys) not in self._known:
+            self._known[old_keys, new_keys] = self._compare(old, new)
+        return self._known[old_keys, new_keys]
 
-    def _compare(self, ours: Timetable, theirs: Timetable | None) -> Slots:
-        slots = list(ours.slots(self._first, self._last))
-        if len(slots) < FEWEST_COMPARED:
-            slots = list(islice(coming_slots(ours.job, self._first - 1), FEWEST_COMPARED))
-            if theirs:
-                slots = [slot for slot in slots if not theirs.has(slot)]
-        elif theirs:
-            slots = sorted(set(slots).difference(theirs.slots(self._first, self._last)))
+    def _compare(self, old: Timetable | None, new: Timetable | None) -> Difference:
+        old_slots = self._in_days_ahead(old)
+        new_slots = self._in_days_ahead(new)
+        added = self._only_in(new, new_slots, old, old_slots)
+        lost = self._only_in(old, old_slots, new, new_slots)
+        moved = moved_slots(old, new, self._first) if old and new else []
+        return Difference(added, lost, moved)
+
+    def _in_days_ahead(self, timetable: Timetable | None) -> set[int]:
+        return set(timetable.slots(self._first, self._last)) if timetable else set()
+
+    def _only_in(
+        self, ours: Timetable | None, our_slots: set[int], theirs: Timetable | None, their_slots: set[int]
+    ) -> Slots:
+        slots = sorted(our_slots - their_slots)
+        if ours and len(our_slots) < FEWEST_COMPARED:
+            later = islice(coming_slots(ours.job, self._last), FEWEST_COMPARED - len(our_slots))
+            slots += [slot for slot in later if not (theirs and theirs.has(slot))]
         return Slots(tuple(slots[:_MOST_KEPT]), len(slots))

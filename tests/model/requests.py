@@ -29,7 +29,8 @@ def check_requests(truth, views):
             for each in truth.fleet.commands
             if each.trigger != "schedule"
         )
-        require(request.id not in waiting or is_busy, _KEPT, name, slot, "it still waits")
+        may_wait = is_busy or _is_behind_a_silent_run(truth, views, request)
+        require(request.id not in waiting or may_wait, _KEPT, name, slot, "it still waits")
         if (
             request.id in waiting
             or any(each.has_succeeded for each in truth.commands(name, slot))
@@ -43,6 +44,29 @@ def check_requests(truth, views):
         elif not truth.fleet.refusals.get((name, slot)):
             require(request.may_be_missed(truth.now), _KEPT, name, slot, "it did not run")
             require_told(truth, views, name, slot, ["missed"], request.typed_at + request.within)
+
+
+def _is_behind_a_silent_run(truth, views, request):
+    """faults.md: a request "that wants a silent run's slot or its lease waits until one of these".
+
+    None of those comes for a container that is gone, unless the run has a deadline.
+    """
+    jobs = [views.file.jobs[request.job]]
+    if request.command == "retry":
+        jobs += views.file.needed_by(request.job)
+    for job in jobs:
+        has_deadline_come = job.has_lease and job.period < 60
+        if job.reruns or job.pool or has_deadline_come:
+            continue
+        for (name, slot), claims in truth.fleet.claims.items():
+            is_wanted = job.has_lease or slot == request.slot or job.name != request.job
+            if name == job.name and is_wanted and any(_has_left_no_word(each.process) for each in claims):
+                return True
+    return False
+
+
+def _has_left_no_word(process):
+    return process.server.is_container and process.was_absent(process.ended_at - MOMENT, process.ended_at)
 
 
 def _withdrawn_at(fleet, request):

@@ -111,11 +111,16 @@ def test_nothing_is_caught_up_for_a_new_job_an_old_slot_or_a_taken_one(site, tic
     assert (results[-1].status, results[-1].outcomes) == (0, [])
 
 
-def test_moving_a_job_to_an_earlier_time_catches_nothing_up(site):
-    site.write(job(every="day", at="5:00", catch_up="6h"))
+@pytest.mark.parametrize(
+    ("other_times", "outcomes"), [([], ["succeeded"]), (["17:00"], [])], ids=["once a day", "twice a day"]
+)
+def test_a_time_that_moves_into_the_past_is_caught_up_only_if_its_day_would_have_no_run(
+    site, other_times, outcomes
+):
+    site.write(job(every="day", at=["5:00", *other_times], catch_up="6h"))
     at(site, "2026-03-02T02:00Z")
-    site.write(job(every="day", at="3:00", catch_up="6h"))
-    assert at(site, "2026-03-02T03:20Z").outcomes == []
+    site.write(job(every="day", at=["3:00", *other_times], catch_up="6h"))
+    assert at(site, "2026-03-02T03:20Z").outcomes == outcomes
 
 
 def test_a_catch_up_waits_for_a_lease_to_go_instead_of_using_the_slot_up(site):

@@ -7,6 +7,7 @@ from tests.forks import ForkServer
 from tests.site import Site
 
 pytest_plugins = ["tests.servers.fixtures", "tests.clock", "tests.chat", "tests.releases"]
+pytest.register_assert_rewrite("tests.tracking.support", "tests.troubles.support")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -31,7 +31,7 @@ class Waiter(NamedTuple):
 class PoolState(NamedTuple):
     # None for a place that is free.
     places: list[Holder | None]
-    # The longest wait first.
+    # The next to get a place first: the longest wait, but those that give way after the others.
     queue: list[Waiter]
 
     @property
@@ -54,6 +54,7 @@ def decode_pool(values: Sequence[str | None]) -> PoolState:
     places = [None if value is None else Holder.decoded(value) for value in place_values]
     holding = {(holder.job, holder.slot) for holder in places if holder}
     waiters = read_all(Waiter, _confirmed_entries(decode(queue_value)))
+    waiters = sorted(waiters, key=lambda waiter: waiter.gives_way)
     return PoolState(places, [waiter for waiter in waiters if (waiter.job, waiter.slot) not in holding])
 
 

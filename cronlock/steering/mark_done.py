@@ -16,7 +16,7 @@ from cronlock.records.run import Outcome, Run
 from cronlock.schedule.job import Job
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.apply import apply
-from cronlock.slots.events import MarkedDone
+from cronlock.slots.events import MarkedDone, WentSilent
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.timetable import range_of
 from cronlock.steering.actions import record_action
@@ -56,7 +56,9 @@ def mark_done(
     # Each slot that is still to come needs its claim, however many there are.
     newest = _coming_slots(to_mark) if first > time.time() else _newest_slots(to_mark)
     _claim(backend, newest, by)
-    records.change({job.id: partial(_mark, job, slots) for job, slots in to_mark.items()})
+    records.change(
+        {job.id: partial(_mark, job, slots, tracked[job.id].record) for job, slots in to_mark.items()}
+    )
     write_history(backend, (_history_line(job, slot, by, reason) for job, slot in newest))
 
     # The recheck is for the alerts. Slots that these have held up are open, so ticks check them anyway.
@@ -106,9 +108,16 @@ def _claim(backend: Backend, slots: list[tuple[Job, int]], by: str) -> None:
     backend.write(*batches)
 
 
-def _mark(job: Job, slots: list[int], record: SlotRecord) -> SlotRecord:
+def _mark(job: Job, slots: list[int], previewed: SlotRecord, record: SlotRecord) -> SlotRecord:
     now = time.time()
-    return apply(record, (MarkedDone(_range_to_mark(job, slot, now), now) for slot in slots))
+    # If no tick has noticed a death yet, the stored record still has that slot as running.
+    deaths = [
+        WentSilent(job.id, range_of(job.timing, run.slot), run.run_id, trouble=None)
+        for run in record.live_runs
+        if run.slot in slots and previewed.has_gone_silent(run.run_id)
+    ]
+    markings = [MarkedDone(_range_to_mark(job, slot, now), now) for slot in slots]
+    return apply(record, [*deaths, *markings])
 
 
 def _range_to_mark(job: Job, slot: int, now: float) -> SlotRange:

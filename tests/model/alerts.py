@@ -245,7 +245,7 @@ def check_all_is_told(truth, views):
 
 def _check_runs_are_told(truth, views, name, slot):
     for command in truth.commands(name, slot):
-        if command.status and not command.is_running:
+        if command.status and not command.is_running and not _was_withdrawn_unheard(truth, command):
             events = [
                 "failed",
                 *["died"]
@@ -258,6 +258,12 @@ def _check_runs_are_told(truth, views, name, slot):
                 require_told(
                     truth, views, name, slot, events + ["missed"] * is_traceless, command.ends_at + LEASE
                 )
+
+
+def _was_withdrawn_unheard(truth, command):
+    """faults.md: "A `start` that you withdraw is over for cronlock"."""
+    own = (each for each in truth.fleet.requests if each[:3] == ("start", command.job, command.slot))
+    return command.result_may_be_gone and any(each.withdrawals for each in own)
 
 
 def _check_is_told_or_held_back(truth, views, name, slot):

@@ -475,6 +475,7 @@ class Fleet:
         if not is_reply or is_frozen or self.random.random() < 0.3:
             spend(self.random.expovariate(200))
         if is_frozen and self.random.random() < 0.7:
+            process.failed_attempts.append((self.simulation.now, 0))
             raise BackendUnavailable("the driver's timeout has passed during the freeze")
         if (now := self.simulation.now) < process.server.cut_off_until:
             process.absences.append((now, process.server.cut_off_until + MOMENT))

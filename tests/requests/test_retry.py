@@ -141,6 +141,18 @@ def test_a_slot_that_is_running_is_not_marked_done(site, redis_cron):
     assert "is running" in site.cronlock("mark-done", "job", "--at", at(0)).err
 
 
+def test_a_death_that_no_tick_has_noticed_is_marked_done_and_not_run_again(site, cron):
+    site.write(job(command=HOLD, **HOURLY, **ALL, rerun_if_died=True))
+    tick = cron.start_tick(0)
+    site.wait_for_runs(1)
+    tick.kill()
+    site.let_go()
+    cron.move_to(2)
+    assert cron.view("mark-done", "job", "--at", at(0)) == [{"job": "job", "slot": at(0)}]
+    cron.tick(3)
+    assert (cron.ran(), cron.verdict(0)) == ([0], "marked_done")
+
+
 def test_jobs_that_follow_a_forced_one_obey_their_guards_and_get_their_own_slots(site, cron):
     site.variables["CRONLOCK_ENV"] = "production"
     site.write(

@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.tracking.support")
-
-from tests.tracking.support import Cron  # noqa: E402
+from tests.tracking.support import Cron
 
 
 @pytest.fixture

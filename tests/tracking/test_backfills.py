@@ -83,6 +83,7 @@ def test_a_present_slot_gets_a_place_in_the_pool_before_the_next_slot_of_a_backf
     if not soon(lambda: len(site.runs()) > 1, seconds=5):
         cron.tick(61)
     site.let_go()
+    assert soon(lambda: len(site.runs()) == 4, seconds=30), "the backfill waits for a slot that has run"
     assert backfill.finish().status == 0
     assert [run.job for run in site.runs()] == ["old", "present", "old", "old"]
 

@@ -1,7 +1,3 @@
-import pytest
-
-pytest.register_assert_rewrite("tests.troubles.support")
-
-from tests.tracking.conftest import cron, redis_cron  # noqa: E402
+from tests.tracking.conftest import cron, redis_cron
 
 __all__ = ["cron", "redis_cron"]

@@ -17,6 +17,7 @@ from cronlock.cli import options
 from cronlock.cli.progress import Progress, jobs_stdout
 from cronlock.errors import BAD_INPUT, Invalid
 from cronlock.machine import operator_name
+from cronlock.processes.aside import ask_in_a_child
 from cronlock.records.default_backend import note_backend_in_use
 from cronlock.records.last_good_schedule import keep_as_last_good
 from cronlock.records.late_news import take_late_news
@@ -262,15 +263,7 @@ def _has_due_recheck(schedule: Schedule) -> bool:
         return False
     from cronlock.tracking.rechecks import is_any_due
 
-    # In a child, because the supervisor must be forked from a process that has never connected.
-    child = os.fork()
-    if child == 0:
-        try:
-            os._exit(1 if is_any_due(schedule, time.time()) else 0)
-        finally:
-            os._exit(0)
-    _, status = os.waitpid(child, 0)
-    return os.waitstatus_to_exitcode(status) == 1
+    return bool(ask_in_a_child(lambda: is_any_due(schedule, time.time())))
 
 
 def _nothing_is_due(schedule: Schedule, jobs: list[Job], tick: int) -> str:

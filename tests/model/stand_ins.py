@@ -12,7 +12,7 @@ import signal
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from importlib import import_module
 from types import SimpleNamespace
@@ -23,7 +23,8 @@ import pytest
 from cronlock import idle, pids, stores
 from cronlock.alerts import receivers
 from cronlock.cli import terminal
-from cronlock.processes import child, detach, execution, output, session, steps, streams
+from cronlock.errors import CronlockError
+from cronlock.processes import aside, child, detach, execution, output, session, steps, streams
 from cronlock.records.run import Run
 from cronlock.schedule import load
 from tests.model import simulation
@@ -147,6 +148,15 @@ def _print(line, **_):
     return True
 
 
+def _ask_here(question):
+    with suppress(CronlockError):
+        return question()
+
+
+def _never_fork():
+    raise AssertionError("a child would play on, and write into the same state folders")
+
+
 def _nothing(*_, **__):
     pass
 
@@ -163,6 +173,7 @@ _STAND_INS = [
     (queue.SimpleQueue, simulation.SimpleQueue),
     (stores.open_store, _open_store),
     (child.Child, Child),
+    (aside.ask_in_a_child, _ask_here),
     (terminal.is_confirmed, _answer),
     (pids.start_of, str),
     (pids.this_process, lambda: Fleet.current.simulation.process.name),
@@ -208,6 +219,7 @@ def simulated(fleet):
         patch.setattr("cronlock.commands.work.gc", SimpleNamespace(freeze=_nothing, set_threshold=_nothing))
         patch.setattr(execution, "_WATCHDOGS", Watchdogs())
         patch.setattr(os, "killpg", lambda number, _: _command_of(number).kill())
+        patch.setattr(os, "fork", _never_fork)
         patch.setattr(os, "urandom", fleet.random.randbytes)
         patch.setattr(os, "getpid", lambda: 1)
         patch.setattr(os, "isatty", lambda _: False)

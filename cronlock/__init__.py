@@ -11,4 +11,4 @@ and may change in any release.
 - `commands` has a module for each command. They show what `reports` says, and act through `steering`.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -58,14 +58,14 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "idle-10": Case("Nothing due, 10 jobs", 1.0, 0.5, idle=10),
-    "idle-1000": Case("Nothing due, 1,000 jobs", 0.4, 0.15, idle=1000),
-    "idle-10000": Case("Nothing due, 10,000 jobs", 0.15, 0.03, idle=10_000),
-    "foreground": Case("100 due, foreground", 0.9, 0.7, due=100),
+    "idle-10": Case("Nothing due, 10 jobs", 1.0, 0.3, idle=10),
+    "idle-1000": Case("Nothing due, 1,000 jobs", 0.4, 0.2, idle=1000),
+    "idle-10000": Case("Nothing due, 10,000 jobs", 0.15, 0.05, idle=10_000),
+    "foreground": Case("100 due, foreground", 0.9, 0.8, due=100),
     "delayed": Case("100 due, foreground, 20 ms from Redis", 0.6, 0.35, due=100, delay=0.02),
-    "background": Case("100 due, background, to their end", 0.15, 0.05, due=100, background=True),
+    "background": Case("100 due, background, to their end", 0.15, 0.07, due=100, background=True),
     "imports": Case("1 due, against `import click, redis`", 1.3, 1.05, due=1, against="import click, redis"),
-    "one-due": Case("1 due", 1.6, 1.0, due=1),
+    "one-due": Case("1 due", 1.6, 1.3, due=1),
     "among-10000": Case("1 due among 10,000", 1.0, idle=9999, due=1),
     "cold-10": Case("Nothing due, 10 jobs, no idle-minutes file", idle=10, cold=True),
     "cold-1000": Case("Nothing due, 1,000 jobs, no idle-minutes file", idle=1000, cold=True),

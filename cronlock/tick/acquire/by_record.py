@@ -19,6 +19,7 @@ from cronlock.slots.events import began, not_begun
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import USED_UP, SlotState, SlotStatus
+from cronlock.slots.timetable import GRACE
 from cronlock.tick.acquire.by_claim import lasting_claim, take_claim
 from cronlock.tick.acquire.locks import Locks, NotRun, Overtaken
 from cronlock.tick.connections import Connections
@@ -115,8 +116,9 @@ class WonByRecord(Locks):
             return False
         has_ended = self._record.has_status(candidate.slot, USED_UP - {SlotStatus.BEGUN})
         # Within a lease, a run that is alive has reached the record, where `may_begin` would find it.
-        is_older_than_a_lease = holder.started_at < time.time() - self._short_claim.seconds
-        return has_ended or is_older_than_a_lease
+        # The claim's time is by another server's clock, which may be behind.
+        is_old = holder.started_at < time.time() - max(self._short_claim.seconds, GRACE)
+        return has_ended or is_old
 
     def _leave_claim_to(self, holder: Holder) -> None:
         candidate = self._candidate

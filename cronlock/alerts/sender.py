@@ -21,7 +21,13 @@ from cronlock.backend.shapes import NEVER
 from cronlock.calendar.timing import HOUR, MINUTE
 from cronlock.errors import CronlockError
 from cronlock.machine import private_folder, server_name
-from cronlock.records.incidents import AlertRecord, LatestTrouble, News, change_alert_records
+from cronlock.records.incidents import (
+    AlertRecord,
+    LatestTrouble,
+    News,
+    change_alert_records,
+    read_alert_records,
+)
 from cronlock.records.pauses import read_pauses
 from cronlock.records.state_files import seen_file
 from cronlock.schedule.alerts import Alert, all_receivers
@@ -307,11 +313,18 @@ def _read_by_incident(
         group = schedule.find_group(name)
         if group and group.items and group.id in tracked_by_incident:
             items = records.read([item.id for item in group.runs_as])
-            former_items = [
-                each for each in tracked_by_incident[group.id] if not each.job and each.record.group
-            ]
-            tracked_by_incident[group.id] = [*items, *former_items]
+            queued = [each for each in tracked_by_incident[group.id] if not each.job and each.record.group]
+            others = _items_that_are_leaving(records, group.id, known=[*items, *queued])
+            tracked_by_incident[group.id] = [*items, *queued, *others]
     return tracked_by_incident
+
+
+def _items_that_are_leaving(records: SlotRecords, group_id: str, known: list[TrackedJob]) -> list[TrackedJob]:
+    """This file lacks them, but another may not. So their troubles keep the incident open for now."""
+    incident = read_alert_records(records.backend, [group_id], records.schedule.alerts)[group_id]
+    known_ids = {tracked.id for tracked in known}
+    others = records.read([job_id for job_id in incident.copied if job_id not in known_ids])
+    return [each for each in others if each.record.removed_at and each.record.lasting_troubles]
 
 
 def _possible_groups(tracked_by_incident: dict[str, list[TrackedJob]]) -> set[str]:

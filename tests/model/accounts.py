@@ -47,7 +47,8 @@ def _outcomes_of(truth, command):
 def _check_history(truth, views, job, slot):
     commands = truth.commands(job.name, slot)
     lines = [each for each in views.history[job.name, slot] if each["outcome"] in _RUNS]
-    for command in commands:
+    # Those that must have a line come first, or one that may lack it could take theirs.
+    for command in sorted(commands, key=lambda each: not _is_recorded(truth, each)):
         own = [
             each
             for each in lines

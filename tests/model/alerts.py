@@ -163,10 +163,18 @@ def _has_died(truth, name, slot, at):
 
 def _was_missed(truth, name, slot, at):
     runs = (each for each in truth.commands(name, slot) if each.trigger not in ("backfill", "retry"))
+    runs = (each for each in runs if not _came_late_by_its_clock(truth, each, at))
     has_run = any(not each.was_out_of_touch for each in runs) and not truth.may_seem_unfinished(slot, at)
     is_due = not truth.is_surely_not_due(name, slot) or _may_be_latest_after_gap(truth, name)
     is_due = is_due or truth.may_be_in_short_gap(name, slot)
     return is_due and not has_run and may_be_missed(truth, truth.fleet.job(name), slot, at)
+
+
+def _came_late_by_its_clock(truth, command, missed_at):
+    """faults.md: "A server that is behind may still begin a slot that the others have just called missed"."""
+    is_behind = any(command.process.clock_ahead < each.clock_ahead for each in truth.fleet.servers)
+    is_in_gap = truth.may_be_in_short_gap(command.job, command.slot)
+    return is_behind and is_in_gap and command.began_at > missed_at - MOMENT
 
 
 def _may_be_latest_after_gap(truth, name):

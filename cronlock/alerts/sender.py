@@ -324,7 +324,9 @@ def _items_that_are_leaving(records: SlotRecords, group_id: str, known: list[Tra
     incident = read_alert_records(records.backend, [group_id], records.schedule.alerts)[group_id]
     known_ids = {tracked.id for tracked in known}
     others = records.read([job_id for job_id in incident.copied if job_id not in known_ids])
-    return [each for each in others if each.record.removed_at and each.record.lasting_troubles]
+    in_trouble = [tracked for tracked in others if tracked.record.lasting_troubles]
+    # If no tick has seen an item leave, none would ever end its trouble.
+    return [tracked for tracked in in_trouble if tracked.record.removed_at or tracked.record.returned_at]
 
 
 def _possible_groups(tracked_by_incident: dict[str, list[TrackedJob]]) -> set[str]:

@@ -102,6 +102,11 @@ class Candidate:
         other.params = params
         return other
 
+    def with_job(self, job: Job) -> Self:
+        other = copy(self)
+        other.job = job
+        return other
+
     def on_busy_lease(self, choice: IfLeaseIsBusy) -> Self:
         other = copy(self)
         other.if_lease_is_busy = choice

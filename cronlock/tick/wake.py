@@ -253,8 +253,8 @@ class Waker:
         for check in checks:
             if check.candidate and self._should_await_backend(check.candidate):
                 self._agenda.add(check, self._process.clock.now() + POLL_EVERY / 5)
-            elif check.candidate:
-                candidates.append(check.candidate)
+            elif check.candidate and (candidate := self._under_present_file(check.candidate)):
+                candidates.append(candidate)
         if self._process.shutdown.cause or self._process.wrapped:
             return Checklist(candidates, [])
         schedule = self._connections.schedule
@@ -262,6 +262,13 @@ class Waker:
         for pool in dict.fromkeys(check.pool for check in checks if check.pool):
             jobs += map(schedule.find_by_id, self._next_in(pool))
         return Checklist(candidates, self._hand_over([job for job in dict.fromkeys(jobs) if job]))
+
+    def _under_present_file(self, candidate: Candidate) -> Candidate | None:
+        """`work` may have read a new file while it waited, without the pool or the jobs that it needed."""
+        if not candidate.job.needs and not candidate.job.pool:
+            return candidate
+        job = self._connections.schedule.find_by_id(candidate.job.id)
+        return candidate.with_job(job) if job else None
 
     def _next_in(self, pool: str) -> list[str]:
         job_ids = []

@@ -82,6 +82,18 @@ def test_an_item_that_leaves_the_schedule_is_named_and_not_said_to_have_succeede
     assert "no longer in the schedule" in chat.messages[1]["text"]
 
 
+def test_a_server_whose_file_lacks_the_failing_item_does_not_end_the_incident(site, chat, cron):
+    break_only(site, "b")
+    site.write(bill_at("* * * * *"))
+    cron.tick(0)
+    site.write(bill_at("* * * * *", for_each="ac"))
+    for number, broken in [(1, "ab"), (2, "b")]:
+        break_only(site, *broken)
+        cron.tick(number, "b")
+    whole = [each for each in chat.messages if not each.get("partial")]
+    assert in_short(whole) == [("failed", ["bill/b"], False), ("failed", ["bill/a"], False)]
+
+
 def test_a_thousand_items_that_go_wrong_together_are_one_message_and_a_small_record(site, chat):
     items = [str(number) for number in range(1000)]
     site.write(job("bill", for_each=items, cron="5 * * * *", hosts=["gone"], on_one_server=True))

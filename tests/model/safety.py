@@ -81,6 +81,10 @@ def _may_be_forgotten(truth, first, second):
 def _never_before_its_needs(truth, job, command, earlier):
     def is_met(need, other, slot):
         runs = [each for each in truth.commands(other.name, slot) if each in earlier]
+        # faults.md: "A server that is behind may still begin a slot" that is "older than its item".
+        is_new_item = other.items and any(other.name not in file.jobs for file in truth.files(slot, slot))
+        if is_new_item and truth.fleet.skew:
+            return True
         if need.any_outcome:
             later = (each for each in truth.commands(other.name, slot) if each.ends_at > command.began_at)
             # A slot that is paused has ended, although it may yet be caught up.

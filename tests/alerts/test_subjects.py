@@ -87,9 +87,10 @@ def test_a_server_whose_file_lacks_the_failing_item_does_not_end_the_incident(si
     site.write(bill_at("* * * * *"))
     cron.tick(0)
     site.write(bill_at("* * * * *", for_each="ac"))
-    for number, broken in [(1, "ab"), (2, "b")]:
-        break_only(site, *broken)
-        cron.tick(number, "b")
+    break_only(site, "a")
+    cron.tick(1, "b")
+    break_only(site)
+    cron.tick(2, "b", "--force", "bill/a")
     whole = [each for each in chat.messages if not each.get("partial")]
     assert in_short(whole) == [("failed", ["bill/b"], False), ("failed", ["bill/a"], False)]
 

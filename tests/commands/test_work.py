@@ -86,7 +86,8 @@ def test_a_slot_that_waits_for_its_jitter_goes_by_the_new_file_if_its_pool_has_g
     assert site.runs() == []
     moved_clock.set("2026-03-02T12:30:00Z")
     assert [run.slot for run in site.wait_for_runs(1)] == [minute(0)]
-    assert "cut short" not in worker.err
+    worker.terminate()
+    assert "cut short" not in worker.finish().err
 
 
 def test_a_job_keeps_its_lease_through_a_reload(site):

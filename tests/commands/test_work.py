@@ -76,18 +76,17 @@ def test_it_reads_a_changed_file_and_keeps_the_last_good_one(site):
     assert max(slots_of(site, "old")) < min(slots_of(site, "new"))
 
 
-def test_a_slot_that_waits_for_its_jitter_goes_by_the_new_file_if_its_pool_has_gone(site, moved_clock):
-    keys = {"every": "hour", "jitter": "30m", "on_one_server": True}
-    site.write(job(pool="db", **keys), pools={"db": 1})
+def test_a_slot_that_waits_for_its_jitter_goes_by_the_file_that_is_read_meanwhile(site, moved_clock):
+    keys = {"every": "hour", "on_one_server": True}
+    site.write(job("first", **keys), job(needs="first", jitter="50s", **keys))
     moved_clock.set("2026-03-02T12:00:01Z")
     worker = start(site, env=moved_clock.env)
-    site.write(job(**keys))
+    site.wait_for_runs(1)
+    site.write(job("first", **keys), job(jitter="50s", **keys))
     wait_until(lambda: "reloaded" in worker.err, "the reload")
-    assert site.runs() == []
-    moved_clock.set("2026-03-02T12:30:00Z")
-    assert [run.slot for run in site.wait_for_runs(1)] == [minute(0)]
-    worker.terminate()
-    assert "cut short" not in worker.finish().err
+    moved_clock.set("2026-03-02T12:00:50Z")
+    wait_until(lambda: len(site.runs()) == 2 or "cut short" in worker.err, "the end of the jitter")
+    assert [run.job for run in site.runs()] == ["first", "job"]
 
 
 def test_a_job_keeps_its_lease_through_a_reload(site):

@@ -191,12 +191,19 @@ def _is_blocked(truth, name, slot, at):
         and (
             not (success := truth.success(other.name, its_slot))
             or success.trigger in ("backfill", "retry", "rerun")
-            or (success.was_out_of_touch and at < truth.known_at(success) + _TIME_TO_TELL)
+            or (_was_in_doubt(truth, success) and at < truth.known_at(success) + _TIME_TO_TELL)
         )
         and not truth.is_surely_paused(other.name, its_slot, truth.closed_by(other.name, its_slot))
         for file in files
         for need, other, its_slot in file.needs_of(file.jobs[name], slot)
     )
+
+
+def _was_in_doubt(truth, success):
+    """faults.md: "The other servers send `died`, because they cannot tell". So too for what it needs."""
+    chain = {group_of(success.job), *_all_needs(truth, success.job)}
+    slots = (each for each in truth.fleet.claims if group_of(each[0]) in chain and each[1] <= success.slot)
+    return success.was_out_of_touch or any(truth.may_have_died(*each) for each in list(slots))
 
 
 def _has_recovered(truth, name, alert):
@@ -337,6 +344,9 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
                 and _end_of_incident(alert, own) > slot - truth.margin
                 for alert in own
             )
+            # faults.md: "One server's file lacks a receiver".
+            is_lacked = any(receiver not in file.receivers for file in truth.files(slot, deadline))
+            is_told |= is_lacked and any(each.event != "recovered" and each.at < deadline for each in own)
             causes = _all_needs(truth, name) if or_its_cause else ()
             is_told |= any(group_of(each.job) in causes and each.event != "recovered" for each in got)
             require(is_told, _TOLD, name, slot, f"{receiver} got no {' or '.join(events)}")

@@ -191,6 +191,8 @@ class Command:
         back_at = process.back_at(self.ends_at)
         if process.has_crashed and process.ended_at <= back_at + MOMENT:
             return True
+        if process.server.kind == "claims only":
+            return self.was_out_of_touch  # It keeps no result for later.
         if not process.server.is_container or not self.was_out_of_touch:
             return False
         job = process.file.jobs.get(self.job)

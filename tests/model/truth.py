@@ -144,9 +144,17 @@ class Truth:
 
     def may_be_paused(self, name, first, last):
         return any(
-            each.since - self.margin <= last and first <= each.until + self.margin
+            each.since - self.margin <= last and first <= self._latest_end_of(each) + self.margin
             for each in self._pauses(name)
         )
+
+    def _latest_end_of(self, pause):
+        """faults.md: "if the backend loses a `resume` that no server has seen, the job is paused again"."""
+        for lost in self.fleet.data_lost_at:
+            ticks = (each for each in self.sound_ticks if pause.until < each.at < lost - 1)
+            if pause.until < lost and not any(map(_keeps_pauses, ticks)):
+                return math.inf
+        return pause.until
 
     def is_surely_paused(self, name, first, last, server=None):
         return any(
@@ -263,6 +271,12 @@ class Truth:
                 for each in self.fleet.pauses
             )
         )
+
+
+def _keeps_pauses(tick):
+    """faults.md: a server keeps them "from each tick in which it has a job due"."""
+    has_job_due = any(job.has(tick.minute) for job in tick.file.jobs.values())
+    return has_job_due and not tick.process.server.is_container
 
 
 def _time_to_follow(server):

@@ -53,6 +53,16 @@ def test_a_server_that_can_tell_only_that_the_store_forgot_says_so(site, cron, c
     assert cron.ran() == [0, 180]
 
 
+def test_it_says_so_also_if_a_new_container_has_made_the_records_anew(site, cron, chat):
+    site.write(job(**HOURLY, **ALL))
+    cron.tick(0)
+    shutil.rmtree(site.root / "locks")
+    cron.tick(130, "new-container")
+    assert chat.events == []
+    cron.tick_for_alerts(131)
+    assert chat.events == ["backend_error"]
+
+
 def test_a_dependant_says_that_the_backend_forgot_what_it_needs(site, cron, chat):
     load = job("load", cron="30 * * * *", needs=["extract"], on_request=True)
     site.write(job("extract", **HOURLY, on_one_server=True, on_request=True), load)

@@ -11,6 +11,8 @@ from cronlock.slots.timetable import GRACE
 from cronlock.slots.trouble import Trouble, TroubleEnding
 from cronlock.slots.trouble_rules import add_trouble
 
+# A record's first revision is the time in microseconds. Writes add only one each.
+_REVISIONS_PER_SECOND = 1_000_000
 _LOSS = Trouble(
     "backend_error",
     0,
@@ -34,6 +36,10 @@ def checked_against(seen: Seen, record: SlotRecord, *, is_stored: bool, real_tim
         record.revision = Revision(max(seen.revision, record.revision))
         record.lost_at = round(real_time, 3)
         add_trouble(record, _LOSS)
+    elif _was_made_anew(record, seen) and not record.lost_at:
+        record = record.copy()
+        record.lost_at = record.first_seen
+        add_trouble(record, _LOSS)
     elif record.revision < seen.revision:
         record = record.copy()
         record.revision = Revision(seen.revision)
@@ -55,6 +61,11 @@ def may_have_run_unseen(record: SlotRecord, asked_at: float, due_at: float) -> b
     """Of a request that is open: whether it is from an older copy, and came due before that was noticed."""
     is_from_copy = asked_at < (record.copy_is_before or record.rolled_back_at)
     return is_from_copy and due_at < record.rolled_back_at
+
+
+def _was_made_anew(record: SlotRecord, seen: Seen) -> bool:
+    """By a server that remembers nothing, such as a new container."""
+    return record.first_seen > seen.at and record.revision > seen.revision + _REVISIONS_PER_SECOND
 
 
 def _note_rollback(record: SlotRecord, real_time: float, copy_is_before: float) -> None:

@@ -265,7 +265,17 @@ class Evidence:
             self.is_scheduled(job, slot)
             or self.is_of_short_gap(job, slot)
             or self._is_of_first_minute(job, slot)
+            or self._is_of_unseen_edit(job, slot)
         )
+
+    def _is_of_unseen_edit(self, job, slot):
+        """faults.md: "Until a tick has checked the job under its new timing", as a blackout can prevent."""
+        if slot not in self.ticks:
+            return False
+        due_at = self.ticks[slot].began
+        blackouts = (fault for fault in self.faults if fault.name == "blackout")
+        was_dark = any(fault.span.touches(due_at - _OLD_SCHEDULE_LASTS, due_at) for fault in blackouts)
+        return was_dark and any(self._verdicts_of_schedules(job, slot, 2 * _OLD_SCHEDULE_LASTS))
 
     def _is_of_first_minute(self, job, slot):
         """A new job begins at the top of its first tick's minute, which may be before the soak began."""
@@ -291,9 +301,9 @@ class Evidence:
         later = (edit for edit in self.edits if edit.span.began > self.ticks[slot].began)
         return job not in self.on_request and not all(_has(edit, job, slot) for edit in later)
 
-    def _verdicts_of_schedules(self, job, slot):
+    def _verdicts_of_schedules(self, job, slot, old_lasts=_OLD_SCHEDULE_LASTS):
         tick, edits = self.ticks[slot], self.edits
-        first = bisect_right(edits, tick.began - _OLD_SCHEDULE_LASTS, key=lambda edit: edit.span.began)
+        first = bisect_right(edits, tick.began - old_lasts, key=lambda edit: edit.span.began)
         last = bisect_right(edits, tick.ended, key=lambda edit: edit.span.began)
         return [_has(edit, job, slot) for edit in edits[max(0, first - 1) : last]] or [True]
 

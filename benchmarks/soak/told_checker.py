@@ -7,6 +7,7 @@ It was held back if its job skips overlaps, and:
 - an earlier copy ran during its tick; or
 - history says that it was skipped, and another copy ran at about that time, or a fault had taken a holder
   away less than a lease before. For a plain job under --at, checker.py says which leases that may have left.
+A `start` that wants the lease of a run which died with its container is held back too.
 
 An event is told once for a job, so an alert need not name the slot. It stands from its arrival until the
 job's `recovered`. But each `start` needs an alert that names it or counts it, and that stands for no other.
@@ -178,6 +179,8 @@ class _Check:
         if job not in evidence.owed:
             return (job, slot) in plain.held_back or (job, slot) in plain.behind_dead_lease
         keys, tick, copies = evidence.owed[job], evidence.ticks[slot], evidence.copies_of.get(job, [])
+        if "on_request" in keys and keys.get("without_overlapping"):
+            return self._is_behind_a_silent_run(job, slot)
         waits = "on_overlap" in keys or "on_request" in keys or keys.get("catch_up", {}).get("slots") == "all"
         if waits or not keys.get("without_overlapping"):
             return False
@@ -190,6 +193,22 @@ class _Check:
         return any(
             evidence.time_of(copy.start) <= until and since <= evidence.time_of(copy.end) for copy in copies
         ) or any(fault.span.touches(tick.began - lingering, until) for fault in evidence.reach)
+
+    def _is_behind_a_silent_run(self, job, slot):
+        """faults.md: a request "that wants a silent run's slot or its lease waits", if its server is gone."""
+        return any(
+            line.outcome == "died" and line.slot < slot and self._is_told(job, line.slot)
+            for line in self._evidence.history
+            if line.job == job and self._has_left_no_server(line)
+        )
+
+    def _has_left_no_server(self, line):
+        """Only these faults replace a server by one with another name. The line has the run's start."""
+        return any(
+            fault.span.touches(line.at - _LINE_IS_LATE_BY, line.at + _SECONDS)
+            for fault in self._evidence.faults
+            if fault.name in ("blackout", "kill-container")
+        )
 
     def _awaits_other_schedule(self, job, slot):
         pairs = pairwise(self._evidence.edits)

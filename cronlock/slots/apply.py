@@ -140,6 +140,8 @@ def _went_silent(record: SlotRecord, event: WentSilent) -> None:
     run = record.open_run(event.run_id)
     is_live = run is not None and not run.died
     if not is_live and record.has_heard_of(event.run_id):
+        if event.trouble and event.trouble.is_of_request and record.has_gone_silent(event.run_id):
+            add_trouble(record, event.trouble)  # A tick has found the silence, and left this to the request.
         return
     _, slot = event.slot_range
     record.remember_silence(event.run_id, slot)

@@ -126,6 +126,20 @@ def test_a_request_whose_runner_dies_is_told_of_and_runs_again_only_if_it_may(re
     assert chat.events == ["died", *["recovered"] * reruns]
 
 
+def test_each_of_two_requests_that_die_together_is_told_with_its_parameters(site, cron, chat):
+    site.write(ON_REQUEST | {"command": HOLD, "params": {"ORDER": {}}})
+    cron.move_to(0)
+    for order in "12":
+        start(site, "job", "-p", f"ORDER={order}")
+    runner = cron.start_tick(0)
+    site.wait_for_runs(2)
+    wait_until(lambda: (site.stored("slots", "job") or "").count('"start"') == 2, "both to be in the record")
+    runner.kill()
+    cron.tick(2, "b")
+    assert chat.events == ["died", "died"]
+    assert all(any(f"ORDER={order}" in each["text"] for each in chat.messages) for order in "12")
+
+
 @pytest.mark.parametrize("step", [b'"running"', b"alive"])
 def test_a_server_that_froze_while_it_took_a_request_does_not_double_it(redis_fleet, proxy_to, step):
     site, proxy = redis_fleet, proxy_to(redis_fleet.server)

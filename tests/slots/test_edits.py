@@ -59,6 +59,16 @@ def test_a_failure_from_before_an_edit_is_gone_once_its_slot_has_succeeded():
     assert finer().ran("11:00").record.failed_since(0) == []
 
 
+def test_a_slot_that_is_brought_back_makes_no_time_missed_that_was_never_due():
+    def every(seconds):
+        return {"cron": None, "every": f"{seconds} seconds"}
+
+    scene = Scene(**every(2)).edited(**every(5)).tick("9:31:01").edited(**every(3)).tick("9:34:21")
+    missed = [line.slot for line in scene.lines]
+    assert at("9:32:20") in missed
+    assert at("9:32:21") not in missed
+
+
 def test_a_run_by_a_file_that_no_tick_has_had_covers_no_owed_slot():
     scene = Scene(**ALL).edited(cron="30 11 * * *", **ALL).ran("11:30").edited(**ALL)
     check(scene, "11:45", {"10:00": "owed+", "11:00": "owed+", "11:30": "succeeded"})

@@ -107,6 +107,9 @@ def _follow_new_timing(tracked: TrackedJob, old: Timetable, new: Timetable, mome
     owed = _owed_before_edit(tracked, old, edit_time, moment.closing_time)
     set_aside = {slot: record.states.at(slot) for slot in tracked.set_aside_slots()}
     # First nothing is owed, so that the slots which only the new timing has are not owed for the past.
+    # That includes the time just before `owed_from`, which a slot that is brought back would open again.
+    after_last_slot, _ = range_of(old.timing, record.owed_from)
+    record.states.fill(after_last_slot, min(record.owed_from, edit_time) - 1, NOT_OWED)
     for first, last, state in list(tracked.open_ranges()):
         if is_undecided(state) or last in owed:
             record.states.overwrite(first, last, None)

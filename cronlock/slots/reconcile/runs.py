@@ -75,11 +75,17 @@ def _declare_dead(tracked: TrackedJob, run: OpenRun, snapshot: Snapshot) -> Run:
     )
     timetable = tracked.timetable
     slot_range = range_of(timetable.timing, run.slot) if timetable else (run.slot, run.slot)
-    trouble = death_of(line)._replace(is_extra=not run.counts_for_slot)
-    if is_in_doubt(SilentRun.of(run)._replace(silent_since=snapshot.real_time), tracked.job, snapshot):
-        trouble = trouble._replace(reason=f"{trouble.reason}. {_MAY_STILL_RUN}")
+    # Only its request has a start's id and parameters, so `tick/due_requests.py` tells of that.
+    trouble = None if run.trigger == "start" else _death(tracked, run, line, snapshot)
     apply_in_place(tracked.record, WentSilent(tracked.id, slot_range, run.run_id, trouble))
     return line
+
+
+def _death(tracked: TrackedJob, run: OpenRun, line: Run, snapshot: Snapshot) -> Trouble:
+    trouble = death_of(line)._replace(is_extra=not run.counts_for_slot)
+    if is_in_doubt(SilentRun.of(run)._replace(silent_since=snapshot.real_time), tracked.job, snapshot):
+        return trouble._replace(reason=f"{trouble.reason}. {_MAY_STILL_RUN}")
+    return trouble
 
 
 def _notice_if_slow(tracked: TrackedJob, run: OpenRun, real_time: float) -> None:

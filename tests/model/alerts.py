@@ -185,8 +185,7 @@ def _may_be_latest_after_gap(truth, name):
 def _is_blocked(truth, name, slot, at):
     files = [file for file in truth.files(0) if name in file.jobs]
     needed = (its_slot for file in files for _, _, its_slot in file.needs_of(file.jobs[name], slot))
-    # faults.md: "a job that needs a forgotten slot is blocked".
-    return any(truth.may_be_forgotten(its_slot, at) for its_slot in needed) or any(
+    return any(_may_be_unknown(truth, its_slot, at) for its_slot in needed) or any(
         (not need.any_outcome or its_slot < NOON or not truth.is_due(other.name, its_slot))
         and (
             not (success := truth.success(other.name, its_slot))
@@ -197,6 +196,11 @@ def _is_blocked(truth, name, slot, at):
         for file in files
         for need, other, its_slot in file.needs_of(file.jobs[name], slot)
     )
+
+
+def _may_be_unknown(truth, slot, at):
+    """faults.md: "a job that needs a forgotten slot is blocked", and "older than its job or item"."""
+    return truth.may_be_forgotten(slot, at) or bool(truth.fleet.skew and slot < truth.fleet.first_tick)
 
 
 def _was_in_doubt(truth, success):

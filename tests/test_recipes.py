@@ -265,7 +265,6 @@ def test_a_backup_of_a_wrong_or_empty_database_fails_and_says_why(site, recipe, 
     backup = recipe("A backup that cannot fail unseen", CHAT_WEBHOOK=web.url, BACKUP_PING=web.url)
     # The files' times do not move with this clock.
     site.write_text(backup.file("schedule.yaml") + "logs: {keep: 3650d}")
-    (site.folder / "backups").mkdir()
     site.variables["PATH"] = f"{site.root}/bin:/usr/bin:/bin"
     dumps = {25: "echo no such database >&2; exit 1", 26: "echo -- empty", 27: "head -c 200000 /dev/urandom"}
     statuses = []

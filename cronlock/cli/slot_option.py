@@ -1,8 +1,11 @@
 """`--at`, where it names a slot. A date alone then means that day's slot."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from itertools import islice
+from typing import NamedTuple
 
+from cronlock.calendar.timing import MINUTE
 from cronlock.calendar.zones import Zone
 from cronlock.cli.options import WholeDay, instant_of
 from cronlock.cli.terminal import local_time
@@ -12,6 +15,26 @@ from cronlock.schedule.job import Job
 from cronlock.text import listed
 
 _MOST_LISTED = 24
+
+
+class SlotToFind(NamedTuple):
+    """A slot that is on record. The job may have had another timing then, or may have left the schedule."""
+
+    instant: int
+    within: range
+
+    def nearest(self, slots: Iterable[int]) -> int | None:
+        return min(slots, key=lambda slot: abs(slot - self.instant), default=None)
+
+
+def slot_to_find(job: Job | None, at: datetime, zone: Zone) -> SlotToFind:
+    instant = int(instant_for(job, at, zone))
+    if isinstance(at, WholeDay):
+        zone = job.timing.zone if job else zone
+        day = range(int(instant_of(at, zone)), int(instant_of(at + timedelta(days=1), zone)))
+        return SlotToFind(instant, day)
+    minute = instant - instant % MINUTE
+    return SlotToFind(instant, range(minute, minute + MINUTE))
 
 
 def instant_for(job: Job | None, at: datetime, zone: Zone) -> float:

@@ -3,11 +3,11 @@
 import time
 from contextlib import closing
 from datetime import datetime
+from typing import NamedTuple
 
 import click
 
 from cronlock.backend.client import Backend
-from cronlock.calendar.timing import MINUTE
 from cronlock.cli import options
 from cronlock.cli.fleet import (
     connect,
@@ -19,9 +19,9 @@ from cronlock.cli.fleet import (
     whole_groups,
 )
 from cronlock.cli.run_output import OutputView, Printer
-from cronlock.cli.slot_option import instant_for
+from cronlock.cli.slot_option import SlotToFind, instant_for, slot_to_find
 from cronlock.cli.terminal import complain, local_time
-from cronlock.errors import BackendUnavailable
+from cronlock.errors import FAILED, BackendUnavailable
 from cronlock.logs.finder import LogFinder
 from cronlock.logs.names import LogName
 from cronlock.logs.packed import ENDS_EARLY
@@ -38,6 +38,13 @@ from cronlock.text import command_line, count, iso
 _POLL_EVERY = WRITE_EVERY / 2
 
 _RunsByJob = dict[str, list[Run]]
+
+
+class _Asked(NamedTuple):
+    names: tuple[str, ...]
+    tags: tuple[str, ...]
+    at: datetime | None
+    follow: bool
 
 
 def _run_id(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
@@ -69,13 +76,13 @@ def command(
     at: datetime | None,
     run_id: str | None,
     follow: bool,
-) -> None:
+) -> int:
     """Show what a job's latest run printed.
 
     It reads the run's log, from this machine's state folder or from `logs.to`. If the log is elsewhere, it
     shows what the backend has, and says where to get the rest. The job's output goes to stdout, and
     everything else to stderr. Of a job with `for_each` it shows the items that failed or are running, and
-    with 'NAME/*' all.
+    with 'NAME/*' all. The exit status is 1 if `logs.to` could not be read.
 
     \b
     Examples:
@@ -93,26 +100,34 @@ def command(
     jobs = find_jobs(schedule, backend, names, tags)
     if not jobs:
         complain(nothing_recorded(schedule, backend))
-        return
+        return 0
     if run_id:
         unfinished = _show_run(backend, schedule, finder, jobs, run_id, follow)
-        _follow(backend, schedule, unfinished)
-        return
+    else:
+        unfinished = _show_slots(backend, schedule, finder, jobs, _Asked(names, tags, at, follow))
+    _follow(backend, schedule, unfinished)
+    return FAILED if finder.failure else 0
 
-    slots = {name: int(instant_for(job, at, schedule.timezone)) for name, job in jobs.items()} if at else {}
+
+def _show_slots(
+    backend: Backend, schedule: Schedule, finder: LogFinder, jobs: Jobs, asked: _Asked
+) -> list[OutputView]:
+    """As `_show_output`, for each job's latest run or for that of `--at`."""
+    names, tags, at, follow = asked
+    slots = {name: slot_to_find(job, at, schedule.timezone) for name, job in jobs.items()} if at else {}
     runs = _runs_at(backend, schedule, slots) if at else _latest_runs(backend, schedule, jobs, follow)
     without_run = {name: job for name, job in jobs.items() if not runs[name]}
     if unknown := _show_logs_beyond_history(schedule, finder, without_run, slots, len(jobs) > 1):
         none_has_run = len(unknown) == len(jobs)
         missing = names_as_given(schedule, names, tags, unknown) if none_has_run else list(unknown)
-        complain(_no_run_on_record(schedule, backend, missing, slots.get(next(iter(unknown)))))
+        sought = slots.get(next(iter(unknown)))
+        complain(_no_run_on_record(schedule, backend, missing, sought.instant if sought else None))
         if finder.failure:
             complain(finder.failure)
     for group in whole_groups(schedule, names, tags).values():
         slot = int(instant_for(group, at, schedule.timezone)) if at else None
         _leave_out_succeeded_items(group, runs, slot)
-    unfinished = _show_output(backend, schedule, finder, jobs, runs, follow)
-    _follow(backend, schedule, unfinished)
+    return _show_output(backend, schedule, finder, jobs, runs, follow)
 
 
 def _show_run(
@@ -137,26 +152,26 @@ def _show_run(
 
 
 def _show_logs_beyond_history(
-    schedule: Schedule, finder: LogFinder, jobs: Jobs, instants: dict[str, int], is_labelled: bool
+    schedule: Schedule, finder: LogFinder, jobs: Jobs, slots: dict[str, SlotToFind], is_labelled: bool
 ) -> Jobs:
     """History holds a job's latest 1,000 runs, and its logs may be more. Returns the jobs that have none."""
     without_log = {}
     for name, job in jobs.items():
         label = name if is_labelled else ""
-        logs = _logs_at(finder, name, instants.get(name))
+        logs = _logs_at(finder, name, slots.get(name))
         shown = [log for log in logs if _show_log(schedule, finder, name, log, label)]
         if not shown:
             without_log[name] = job
     return without_log
 
 
-def _logs_at(finder: LogFinder, job: str, instant: int | None) -> list[LogName]:
-    """Those of the nearest slot in that minute, or else the latest."""
-    if instant is None:
+def _logs_at(finder: LogFinder, job: str, sought: SlotToFind | None) -> list[LogName]:
+    """Those of that slot, or else the latest."""
+    if sought is None:
         latest = finder.latest_log(job)
         return [latest] if latest else []
-    logs = finder.logs_in_minute(job, instant)
-    nearest = min((log.slot for log in logs), key=lambda slot: abs(slot - instant), default=None)
+    logs = finder.logs_within(job, sought.within)
+    nearest = sought.nearest(log.slot for log in logs)
     return [log for log in logs if log.slot == nearest]
 
 
@@ -195,17 +210,17 @@ def _latest_runs(backend: Backend, schedule: Schedule, jobs: Jobs, follow: bool)
     return runs
 
 
-def _runs_at(backend: Backend, schedule: Schedule, instants: dict[str, int]) -> _RunsByJob:
-    """The runs of each job's nearest slot in its minute. A slot has several if every server runs the job."""
-    in_that_minute: _RunsByJob = {name: [] for name in instants}
-    earliest = min(instants.values(), default=0)
-    for run in read_named_runs(backend, schedule, instants, [RUNS], slot=earliest - earliest % MINUTE):
-        if run.slot // MINUTE == instants[run.job] // MINUTE:
-            in_that_minute[run.job].append(run)
+def _runs_at(backend: Backend, schedule: Schedule, slots: dict[str, SlotToFind]) -> _RunsByJob:
+    """The runs of each job's slot. A slot has several if every server runs the job."""
+    near: _RunsByJob = {name: [] for name in slots}
+    earliest = min((sought.within.start for sought in slots.values()), default=0)
+    for run in read_named_runs(backend, schedule, slots, [RUNS], slot=earliest):
+        if run.slot in slots[run.job].within:
+            near[run.job].append(run)
 
     runs = {}
-    for name, found in in_that_minute.items():
-        nearest = min((run.slot for run in found), key=lambda slot: abs(slot - instants[name]), default=None)
+    for name, found in near.items():
+        nearest = slots[name].nearest(run.slot for run in found)
         runs[name] = _oldest_first([run for run in found if run.slot == nearest])
     return runs
 

@@ -39,11 +39,15 @@ class LogFinder:
                 return Log(file)
         return None
 
-    def logs_in_minute(self, job: str, instant: int) -> list[LogName]:
-        """Those of the job's slots in that minute. Logs can go further back than history."""
-        first = self.name_of(job, instant - instant % MINUTE, "")
-        found = self._ask_each_place(partial(_logs_in, first.folder, first.hour_and_minute))
-        return sorted({name for names in found for name in names})
+    def logs_within(self, job: str, times: range) -> list[LogName]:
+        """Those of the job's slots in a minute, or in a day. Logs can go further back than history."""
+        first = self.name_of(job, times[0], "")
+        last = self.name_of(job, times[-1], "")
+        start = first.hour_and_minute if len(times) <= MINUTE else ""
+        found: set[LogName] = set()
+        for folder in {first.folder, last.folder}:
+            found.update(*self._ask_each_place(partial(_logs_in, folder, start)))
+        return sorted(name for name in found if name.slot in times)
 
     def latest_log(self, job: str) -> LogName | None:
         found = self._ask_each_place(partial(self._latest_in, job))

@@ -31,6 +31,24 @@ def test_a_laptop_reads_the_logs_of_a_container_that_is_gone_even_without_histor
         site.write(job(), backend="local")
 
 
+def test_a_date_finds_the_run_of_a_job_whose_timing_has_changed_since(site):
+    site.write(job(command="echo words"), logs={"to": "shared"})
+    tick(site, 0)
+    for backend in (site.settings["backend"], "local"):
+        site.write(job(every="year"), logs={"to": "shared"}, backend=backend)
+        assert site.cronlock("logs", "job", "--at", slot(0)[:10], server="laptop").out == "words\n"
+
+
+def test_the_status_is_1_if_the_shared_place_cannot_be_read(site):
+    site.write(job(command="echo words"), logs={"to": "shared"})
+    tick(site, 0)
+    (site.folder / "a-file").touch()
+    site.write(job(), logs={"to": "a-file"})
+    shown = site.cronlock("logs", "job", server="laptop")
+    assert (shown.status, shown.out) == (1, "")
+    assert "cannot be read" in shown.err
+
+
 def test_following_from_elsewhere_ends_with_the_whole_log(site):
     site.write(job(command=f"echo first; {HOLD}; echo last"), logs={"to": "shared"})
     start_tick(site, 0)

@@ -185,7 +185,7 @@ class Command:
     def result_may_be_gone(self):
         """Its runner was killed before it could deliver, or gave up and had no state folder that lasts.
 
-        faults.md: "A runner is killed, or its server dies", and "A container has no next tick".
+        faults.md: "A runner is killed, or its server dies", and "A container that has gone has no next tick".
         """
         process = self.process
         back_at = process.back_at(self.ends_at)

@@ -18,7 +18,8 @@ from cronlock.slots.events import (
     WentSilent,
 )
 from cronlock.slots.record import OpenRun, SlotRecord, Success
-from cronlock.slots.states import DONE, OPEN, RAN, USED_UP, SlotState, SlotStatus
+from cronlock.slots.states import DONE, OPEN, RAN, USED_UP, SlotState, SlotStatus, as_set_aside
+from cronlock.slots.timetable import timetable_from
 from cronlock.slots.trouble import TroubleEnding
 from cronlock.slots.trouble_rules import add_trouble, end_trouble, note_success, withdraw_death
 
@@ -183,7 +184,7 @@ def _take_beginning_back(record: SlotRecord, event: NotBegun, run: OpenRun) -> N
     if has_set_state and not record.running(run.slot):
         record.set_state(event.slot_range, run.state_before)
         if not run.mark:
-            record.reopen(run.slot)
+            _owe_again(record, run.slot)
 
 
 def _take_death_back(record: SlotRecord, event: NotBegun) -> None:
@@ -195,7 +196,16 @@ def _take_death_back(record: SlotRecord, event: NotBegun) -> None:
         return
     if record.is_last_run_and_silent(event.run_id, slot) and record.has_status(slot, {SlotStatus.DIED}):
         record.set_state(event.slot_range, None)
-        record.reopen(slot)
+        _owe_again(record, slot)
+
+
+def _owe_again(record: SlotRecord, slot: int) -> None:
+    """An edit that came while the slot seemed to be running has not set it aside."""
+    record.reopen(slot)
+    timetable = timetable_from(record.spec)
+    if timetable and not timetable.has(slot) and record.is_open(slot):
+        record.set_state((slot, slot), as_set_aside(record.states.at(slot)))
+        record.set_aside_at = max(record.set_aside_at, slot)
 
 
 def _held_back(record: SlotRecord, event: HeldBack) -> None:

@@ -158,6 +158,13 @@ NOT_OWED = SlotState(SlotStatus.NOT_OWED)
 StateRange = tuple[int, int, SlotState | None]
 
 
+def as_set_aside(state: SlotState | None) -> SlotState:
+    """For a slot that was owed in this state, and that the record's timing lacks."""
+    reason = "this schedule does not have it, and another server's may"
+    state = state or NOT_OWED
+    return state._replace(status=SlotStatus.SET_ASIDE, reason=reason, was_blocked=state.has_been_blocked)
+
+
 def is_undecided(state: SlotState | None) -> bool:
     """Whether nothing has held the slot back for good, so that it needs a final state if it does not run."""
     return state is None or state.status == SlotStatus.WAITING

@@ -229,7 +229,10 @@ class Claim(NamedTuple):
 
     @property
     def may_have_seemed_dead(self):
-        return self.process.was_silent(self.at - LEASE, self.at + MOMENT)
+        """faults.md: "A container that has gone has no next tick", at which to give its claim back."""
+        process = self.process
+        has_gone = process.server.is_container and process.was_absent(process.ended_at, process.ended_at)
+        return process.was_silent(self.at - LEASE, self.at + MOMENT) or (has_gone and self.was_disturbed)
 
 
 class Pause(NamedTuple):

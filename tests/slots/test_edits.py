@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from cronlock.records.requests import RetryRequest
+from cronlock.slots.events import NotBegun
 from cronlock.slots.periods import moved_slots
 from cronlock.slots.request_rules import pending_slots
 from cronlock.slots.stored import decode_record, encode_record
@@ -67,6 +68,12 @@ def test_a_slot_that_is_brought_back_makes_no_time_missed_that_was_never_due():
     missed = [line.slot for line in scene.lines]
     assert at("9:32:20") in missed
     assert at("9:32:21") not in missed
+
+
+def test_a_slot_that_is_given_back_after_an_edit_has_taken_it_away_is_missed():
+    scene = Scene(**ALL).began("10:00").edited(cron="30 * * * *", **ALL).tick("10:01")
+    scene.event(NotBegun("job", (at("9:00") + 1, at("10:00")), "run-1"))
+    check(scene, "10:12", {"10:00": "missed"})
 
 
 def test_a_run_by_a_file_that_no_tick_has_had_covers_no_owed_slot():

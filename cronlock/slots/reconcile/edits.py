@@ -10,7 +10,7 @@ from cronlock.schedule.job import Job
 from cronlock.slots.reconcile.moves import follow_moved_slots
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import START_UP, Moment, Snapshot
-from cronlock.slots.states import NOT_OWED, OPEN, SlotState, SlotStatus, is_undecided
+from cronlock.slots.states import NOT_OWED, OPEN, SlotState, SlotStatus, as_set_aside, is_undecided
 from cronlock.slots.timetable import Timetable, is_watched, range_of, tick_of, timetable_from
 from cronlock.slots.tracked import TrackedJob
 
@@ -120,7 +120,7 @@ def _follow_new_timing(tracked: TrackedJob, old: Timetable, new: Timetable, mome
             record.set_state(range_of(new.timing, slot), _brought_back(state) if slot in set_aside else state)
             record.owed_from = min(record.owed_from, slot)
         elif slot not in set_aside:
-            record.set_state((slot, slot), _set_aside(state))
+            record.set_state((slot, slot), as_set_aside(state))
             record.set_aside_at = int(moment.closing_time)
     if new.counts_periods:
         follow_moved_slots(record, old, new, edit_time)
@@ -154,12 +154,6 @@ def _owed_before_edit(
         for slot in tracked.record.states.slots(first, last, old):
             owed[slot] = state
     return owed
-
-
-def _set_aside(state: SlotState | None) -> SlotState:
-    reason = "this schedule does not have it, and another server's may"
-    state = state or NOT_OWED
-    return state._replace(status=SlotStatus.SET_ASIDE, reason=reason, was_blocked=state.has_been_blocked)
 
 
 def _brought_back(state: SlotState | None) -> SlotState | None:

@@ -40,7 +40,9 @@ def check_requests(truth, views):
         elif truth.may_have_died(name, slot):
             require_told(truth, views, name, slot, ["died", "missed"], request.typed_at + LEASE)
         elif request.command == "retry" and _is_blocked(truth, views, name, slot):
-            require_told(truth, views, name, slot, ["blocked", "missed"], request.typed_at, or_its_cause=True)
+            # faults.md: "One that the new file lacks is missed after ten minutes".
+            known_at = request.typed_at if truth.has_stayed(name, slot) else truth.closed_by(name, slot)
+            require_told(truth, views, name, slot, ["blocked", "missed"], known_at, or_its_cause=True)
         elif not truth.fleet.refusals.get((name, slot)):
             require(request.may_be_missed(truth.now), _KEPT, name, slot, "it did not run")
             require_told(truth, views, name, slot, ["missed"], request.typed_at + request.within)

@@ -228,19 +228,20 @@ class Explainer:
 def with_new_history(history: list[Run], snapshot: Snapshot) -> list[Run]:
     """Returns history with the slots that have died or been missed since a tick last wrote to it."""
     known = {run.run_id for run in history}
-    entries = [run for run in history if not _was_held_back_after_all(run, snapshot)]
+    caught_up = {(run.job, run.slot) for run in history if run.has_begun and run.trigger == "catch_up"}
+    entries = [run for run in history if not _was_not_missed_after_all(run, snapshot, caught_up)]
     for ending in snapshot.new_history:
         if ending.run_id not in known:
             entries.append(ending.mark_dead() if ending.outcome == Outcome.RUNNING else ending)
     return entries
 
 
-def _was_held_back_after_all(run: Run, snapshot: Snapshot) -> bool:
+def _was_not_missed_after_all(run: Run, snapshot: Snapshot, caught_up: set[tuple[str, int]]) -> bool:
     """The line for a missed slot is written first. Another server may have been faster with the record."""
     tracked = snapshot.tracked.get(run.job_id or "")
     if run.outcome != Outcome.MISSED or run.request or tracked is None:
         return False
-    return tracked.record.has_status(run.slot, ON_PURPOSE)
+    return (run.job, run.slot) in caught_up or tracked.record.has_status(run.slot, ON_PURPOSE)
 
 
 def _slot_meant(job: Job | None, at: float | None, recorded: Collection[int], now: float) -> int | None:

@@ -110,7 +110,20 @@ class _Check:
             if line.outcome == "skipped_needs" and self._is_cause_told(line):
                 return True
         is_retry = job in self._evidence.on_request
-        return is_retry and any(self._is_told(needed, slot) for needed in self._evidence.all_needs(job))
+        return is_retry and any(
+            self._is_told(needed, slot) or self._was_given_up_for_dead(needed, slot)
+            for needed in self._evidence.all_needs(job)
+        )
+
+    def _was_given_up_for_dead(self, job, slot):
+        """A retry ends when its run seems dead. For the rest of that case, see `_was_told_as_dead`."""
+        evidence = self._evidence
+        for copy in evidence.copies_of.get((job, slot), []):
+            began = evidence.time_of(copy.start)
+            was_silent = any(fault.hit(copy) for fault in evidence.reach)
+            if was_silent and self._stood(job, "died", began, self._allowed(began)):
+                return True
+        return False
 
     def _is_cause_told(self, line):
         return any(

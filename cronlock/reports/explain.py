@@ -228,20 +228,21 @@ class Explainer:
 def with_new_history(history: list[Run], snapshot: Snapshot) -> list[Run]:
     """Returns history with the slots that have died or been missed since a tick last wrote to it."""
     known = {run.run_id for run in history}
-    caught_up = {(run.job, run.slot) for run in history if run.has_begun and run.trigger == "catch_up"}
-    entries = [run for run in history if not _was_not_missed_after_all(run, snapshot, caught_up)]
+    first_tries = (run for run in history if run.trigger in ("schedule", "catch_up"))
+    begun = {(run.job, run.slot) for run in first_tries if run.has_begun}
+    entries = [run for run in history if not _was_not_missed_after_all(run, snapshot, begun)]
     for ending in snapshot.new_history:
         if ending.run_id not in known:
             entries.append(ending.mark_dead() if ending.outcome == Outcome.RUNNING else ending)
     return entries
 
 
-def _was_not_missed_after_all(run: Run, snapshot: Snapshot, caught_up: set[tuple[str, int]]) -> bool:
+def _was_not_missed_after_all(run: Run, snapshot: Snapshot, begun: set[tuple[str, int]]) -> bool:
     """The line for a missed slot is written first. Another server may have been faster with the record."""
     tracked = snapshot.tracked.get(run.job_id or "")
     if run.outcome != Outcome.MISSED or run.request or tracked is None:
         return False
-    return (run.job, run.slot) in caught_up or tracked.record.has_status(run.slot, ON_PURPOSE)
+    return (run.job, run.slot) in begun or tracked.record.has_status(run.slot, ON_PURPOSE)
 
 
 def _slot_meant(job: Job | None, at: float | None, recorded: Collection[int], now: float) -> int | None:

@@ -18,7 +18,8 @@ from cronlock.slots.timetable import TimetableSpec
 from cronlock.slots.trouble import Trouble
 
 _ENDS_REMEMBERED = 12
-_SHORT_ID = 6
+_SHORT_ID_OF_0_3 = 6
+_SHORT_ID = 10
 
 
 @stored_as(is_from_history="is_foreign", state_before="before", mark="wanted")
@@ -131,9 +132,9 @@ class SlotRecord:
     # Only 0.3.0 adds to this: for each retry, how many of its marks a later one has taken away.
     taken_over: dict[str, int] = field(default_factory=dict)
     open_runs: list[OpenRun] = field(default_factory=list)
-    # The starts of the ids of the latest runs that have ended, each followed by a space.
+    # The short ids of the latest runs that have ended, each followed by a space.
     recent_ends: str = ""
-    # The latest runs that have only gone silent, and whose results may still come. With the start of each
+    # The latest runs that have only gone silent, and whose results may still come. With each short
     # id goes its slot, or 0 once another run has begun for that.
     silent_runs: dict[str, int] = field(default_factory=dict)
     # Those of them that are not known to have ended.
@@ -248,16 +249,17 @@ class SlotRecord:
         return next((run for run in self.open_runs if run.slot == slot and run.died), None)
 
     def remember_end(self, run_id: str) -> None:
-        self.silent_runs.pop(run_id[:_SHORT_ID], None)
+        self.silent_runs.pop(_short(run_id), None)
         self.may_still_run = [run for run in self.may_still_run if run.run_id != run_id]
-        ends = f"{self.recent_ends}{run_id[:_SHORT_ID]} "
-        self.recent_ends = ends[-_ENDS_REMEMBERED * (_SHORT_ID + 1) :]
+        ends = [*self.recent_ends.split(), _short(run_id)]
+        self.recent_ends = "".join(f"{end} " for end in ends[-_ENDS_REMEMBERED:])
 
     def has_ended(self, run_id: str) -> bool:
-        return f"{run_id[:_SHORT_ID]} " in self.recent_ends
+        ends = self.recent_ends.split()
+        return _short(run_id) in ends or run_id[:_SHORT_ID_OF_0_3] in ends
 
     def remember_silence(self, run_id: str, slot: int) -> None:
-        self.silent_runs[run_id[:_SHORT_ID]] = slot
+        self.silent_runs[_short(run_id)] = slot
         self.silent_runs = dict(list(self.silent_runs.items())[-_ENDS_REMEMBERED:])
 
     def remember_that_it_may_still_run(self, run: OpenRun) -> None:
@@ -265,10 +267,10 @@ class SlotRecord:
 
     def has_gone_silent(self, run_id: str) -> bool:
         """Whether it counts as dead only for want of a heartbeat."""
-        return run_id[:_SHORT_ID] in self.silent_runs
+        return _short(run_id) in self.silent_runs
 
     def is_last_run_and_silent(self, run_id: str, slot: int) -> bool:
-        return self.silent_runs.get(run_id[:_SHORT_ID]) == slot
+        return self.silent_runs.get(_short(run_id)) == slot
 
     def supersede_runs(self, slot: int) -> None:
         """Another run has begun for that slot, or has made it good. It is not run again for earlier ones."""
@@ -287,3 +289,11 @@ class SlotRecord:
     @property
     def has_untold_news(self) -> bool:
         return any(trouble.ending or trouble.number > self.alerted_through for trouble in self.troubles)
+
+
+def _short(run_id: str) -> str:
+    """With only six characters, one run in a million would pass for an earlier one, and lose its result.
+
+    Those six come last, where 0.3.0 looks for them.
+    """
+    return run_id[_SHORT_ID_OF_0_3:_SHORT_ID] + run_id[:_SHORT_ID_OF_0_3]

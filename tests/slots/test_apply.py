@@ -233,6 +233,11 @@ def test_mark_done(scene, status):
     assert (scene.status("10:00", "10:05"), scene.troubles) == (status, [])
 
 
+def test_a_run_whose_id_begins_as_an_earlier_ones_keeps_its_result():
+    scene = Scene().ended("10:00", "succeeded", "abcdef1111").ended("11:00", "failed", "abcdef2222")
+    assert scene.status("11:00", "11:05") == "failed"
+
+
 def test_a_coming_slot_that_is_marked_done_ends_no_trouble():
     scene = job().ran("10:00", "failed")
     scene.records["job"] = apply(scene.record, [MarkedDone((at("11:00"), at("11:00")), at("10:04"))])

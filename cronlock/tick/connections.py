@@ -95,8 +95,9 @@ class Connections:
     def begin_tick(self, plan: Plan) -> None:
         if plan.is_tick and not self._process.clock.offset:
             self._ticks_for = plan.includes
-        # Others go by what this server last said, so it says that whenever it is at the backend anyway.
-        if plan.candidates or (plan.is_tick and (plan.jobs or self.schedule.alerts)):
+        # With alerts, others go by what this server last said. And an outage may have cost an announcement.
+        must_be_heard = self.schedule.alerts or self.memory.saw_outage_within(0)
+        if plan.candidates or (plan.is_tick and must_be_heard):
             self._announce([candidate.job for candidate in plan.candidates])
         forced = [
             (each.job.group or each.job.name, each.by) for each in plan.candidates if not each.obeys_guards

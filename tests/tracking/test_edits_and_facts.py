@@ -154,6 +154,7 @@ def test_what_removed_items_and_old_paths_leave_behind_goes_with_the_history(sit
     assert not old_file.exists()
 
     client = site.server.client()
-    left_behind = [key for key in client.keys("*") if "job%2Fy" in key or ":jobs:" in key]
+    own_keys = client.keys(f"*:{site.settings['namespace']}:*")
+    left_behind = [key for key in own_keys if "job%2Fy" in key or ":jobs:" in key]
     assert len(left_behind) >= 4
     assert max(map(client.ttl, left_behind)) < 401 * 86400

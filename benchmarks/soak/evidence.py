@@ -269,7 +269,7 @@ class Evidence:
         )
 
     def _is_of_unseen_edit(self, job, slot):
-        """faults.md: "Until a tick has checked the job under its new timing", as a blackout can prevent."""
+        """faults.md: "Until a tick has checked the job under the new file", as a blackout can prevent."""
         if slot not in self.ticks:
             return False
         due_at = self.ticks[slot].began

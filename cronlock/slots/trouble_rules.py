@@ -92,7 +92,7 @@ def _is_from_before(trouble: Trouble, success: Success | None) -> bool:
     """Whether the news of it comes after the news of a success that has followed it."""
     if success is None or trouble.only_there or trouble.is_extra or trouble.event in _ENDED_BY_OWN_EVENT:
         return False
-    return success.slot > trouble.slot and success.at >= trouble.at
+    return success.slot >= trouble.slot and success.at >= trouble.at
 
 
 def _kept_small(troubles: list[Trouble], alerted_through: Revision) -> list[Trouble]:

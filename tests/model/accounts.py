@@ -37,6 +37,10 @@ def _is_recorded(truth, command):
     return truth.now > last_news + MOMENT and not command.process.was_absent(last_news, truth.now)
 
 
+def _has_result(truth, command):
+    return not command.is_running and _is_recorded(truth, command)
+
+
 def _outcomes_of(truth, command):
     if command.is_running:
         return ["running"]
@@ -83,7 +87,9 @@ def _check_why(truth, views, job, slot):
         return
     if any(_is_recorded(truth, each) for each in commands):
         require(verdict == "ran", _TRUE, name, slot, says)
-        if (success := truth.success(name, slot)) and _is_recorded(truth, success):
+        # Where each server runs the slot, it is running until the last one has been heard of.
+        awaited = commands[-1:] if job.on_one_server else commands
+        if truth.success(name, slot) and all(_has_result(truth, each) for each in awaited):
             require(found.status == "succeeded", "no result is lost", name, slot, f"it is {found.status}")
     elif verdict in ("ran", "taken", "not_started"):
         require(commands or is_fresh or truth.may_have_died(name, slot), _TRUE, name, slot, says)
@@ -134,12 +140,24 @@ def may_be_missed(truth, job, slot, now):
         file.can_be_owed(file.jobs[job.name]) for file in truth.files(slot) if job.name in file.jobs
     )
     last = truth.closed_by(job.name, slot) if is_owed else slot + job.jitter
-    refusals = truth.fleet.refusals.get((job.name, slot), [])
-    only_refused = len(refusals) == len(truth.claims(job.name, slot)) and any(
-        not each.was_out_of_touch and each.status != KILLED for each in refusals
-    )
-    is_on_purpose = only_refused or (not job.all_slots and truth.is_surely_paused(job.name, slot, last))
+    is_paused = not job.all_slots and truth.is_surely_paused(job.name, slot, last)
+    is_on_purpose = is_paused or _was_only_refused(truth, job, slot, last)
     return not is_on_purpose or not truth.has_stayed(job.name, slot) or truth.may_be_forgotten(slot, now)
+
+
+def _was_only_refused(truth, job, slot, closed_by):
+    """By its `when`, on each server that came to it."""
+    if job.all_slots and truth.may_be_paused(job.name, slot, closed_by):
+        return False  # A pause kept `when` from being asked again, and with `slots: all` that is missed.
+    refusals = truth.fleet.refusals.get((job.name, slot), [])
+    # faults.md: "A server that is behind may still begin a slot that the others have just called missed".
+    in_time = (
+        each
+        for each in refusals
+        if not truth.is_behind(each.process) or each.ends_at + truth.margin < slot + GRACE
+    )
+    is_heard = any(not each.was_out_of_touch and each.status != KILLED for each in in_time)
+    return is_heard and len(refusals) == len(truth.claims(job.name, slot))
 
 
 def needs_are_met(truth, file, job, slot, by):
@@ -276,7 +294,7 @@ def check_nothing_is_lost(truth, file):
 
 
 def _is_owed_to_the_end(truth, job, slot):
-    versions, fleet = truth.versions(job.name, slot - MINUTE), truth.fleet
+    versions, fleet = truth.versions_for(job.name, slot), truth.fleet
     return (
         truth.has_stayed(job.name, slot)
         and all(each and each.surely_owed_until(slot) > truth.now for each in versions)
@@ -299,7 +317,7 @@ def _must_run(truth, file, job, slot):
         return False
     if fleet.refusals.get((name, slot)) or any(each.kind == "claims only" for each in fleet.servers):
         return False
-    can_be_owed, versions = file.can_be_owed(job), truth.versions(name, slot - MINUTE - truth.margin)
+    can_be_owed, versions = file.can_be_owed(job), truth.versions_for(name, slot)
     has_catch_up = all(each and each.within for each in versions)
     # Only `catch_up` makes up for a runner that stopped, and not if it vanished after it said "begun".
     for claim in (each for each in truth.claims(name, slot) if each.was_disturbed):

@@ -172,9 +172,8 @@ def _was_missed(truth, name, slot, at):
 
 def _came_late_by_its_clock(truth, command, missed_at):
     """faults.md: "A server that is behind may still begin a slot that the others have just called missed"."""
-    is_behind = any(command.process.clock_ahead < each.clock_ahead for each in truth.fleet.servers)
     is_in_gap = truth.may_be_in_short_gap(command.job, command.slot)
-    return is_behind and is_in_gap and command.began_at > missed_at - MOMENT
+    return truth.is_behind(command.process) and is_in_gap and command.began_at > missed_at - MOMENT
 
 
 def _may_be_latest_after_gap(truth, name):
@@ -264,7 +263,7 @@ def check_all_is_told(truth, views):
 
 def _check_runs_are_told(truth, views, name, slot):
     for command in truth.commands(name, slot):
-        if command.status and not command.is_running and not _was_withdrawn_unheard(truth, command):
+        if command.status and not command.is_running and not _was_ended_unheard(truth, command):
             events = [
                 "failed",
                 *["died"]
@@ -279,10 +278,11 @@ def _check_runs_are_told(truth, views, name, slot):
                 )
 
 
-def _was_withdrawn_unheard(truth, command):
-    """faults.md: "A `start` that you withdraw is over for cronlock"."""
+def _was_ended_unheard(truth, command):
+    """faults.md: "A `start` that you withdraw, or a slot that you mark as done, is over for cronlock"."""
     own = (each for each in truth.fleet.requests if each[:3] == ("start", command.job, command.slot))
-    return command.result_may_be_gone and any(each.withdrawals for each in own)
+    is_over = any(each.withdrawals for each in own) or truth.is_marked(command.job, command.slot)
+    return command.result_may_be_gone and is_over
 
 
 def _check_is_told_or_held_back(truth, views, name, slot):
@@ -317,8 +317,9 @@ def _may_be_held_back(truth, name, slot):
 
 
 def _is_behind_one_held_back(truth, views, name, slot):
+    window_end = views.file.jobs[name].surely_owed_until(slot) - truth.margin
     return any(
-        not truth.success(other.name, its_slot)
+        not ((success := truth.success(other.name, its_slot)) and truth.known_at(success) < window_end)
         and (
             _may_be_held_back(truth, other.name, its_slot)
             or _is_behind_one_held_back(truth, views, other.name, its_slot)

@@ -56,6 +56,12 @@ class Truth:
         versions = {file.jobs.get(name) for file in self.files(first, last)}
         return versions - {None} if self._is_kept(name) else versions
 
+    def versions_for(self, name, slot):
+        """faults.md: "Until a tick has checked the job under the new file, the old one counts"."""
+        ticks = (tick for tick in self.sound_ticks if name in tick.file.jobs)
+        checked_at = max((tick.at for tick in ticks if tick.at < slot - self.margin), default=0)
+        return self.versions(name, min(checked_at, slot - MINUTE) - self.margin)
+
     def _is_kept(self, name):
         """The server that stays has had the job all along, and can know that. So it has never left."""
         server = self.fleet.servers[0]
@@ -214,6 +220,9 @@ class Truth:
     def _had_succeeded(self, slot, by):
         successes = [self.success(name, slot) for name in self.names if self.fleet.job(name).has(slot)]
         return bool(successes) and all(each and each.ends_at + MOMENT < by for each in successes)
+
+    def is_behind(self, process):
+        return any(process.clock_ahead < server.clock_ahead for server in self.fleet.servers)
 
     def marked_at(self, name, slot):
         """When `mark-done` made it count as a success, or infinity."""

@@ -155,6 +155,7 @@ TROUBLE_RULES = {
     "an earlier slot's does not": (job().ran("11:00", "failed").ran("10:00", "failed"), ["failed 11:00"]),
     "a later success ends it": (job().ran("10:00", "failed").ran("11:00"), []),
     "also if the news of the failure comes last": (job().ran("11:00").ran("10:00", "failed"), []),
+    "or that of a death, after its rerun has succeeded": (job().ran("10:00").ended("10:00", "died"), []),
     "an earlier slot's success does not": (job().ran("11:00", "failed").ran("10:00"), ["failed 11:00"]),
     "with slots: all, it lasts until its own slot is made good": (
         job(**ALL).ran("10:00", "failed").ran("11:00"),

@@ -117,6 +117,7 @@ def gone_again(since):
 GAP_RULES = {
     "its slot is owed if this server had the job all along": (gap("9:58", "9:30", **ALL), "10:03", "owed+"),
     "however early the gap began": (gap("9:31", "9:30", **ALL), "10:09", "owed+"),
+    "even by a clock that is behind": (gap("9:29", "9:30", **ALL), "10:09", "owed+"),
     "but not ten minutes after that slot": (gap("9:58", "9:30", **ALL), "10:10", "unknown"),
     "a plain job's slot is missed as ever": (gap("9:58", "9:30"), "10:03", "missed"),
     "if the job has come back, the slot is missed": (gap("9:58", "10:03", **ALL), "10:03", "missed"),

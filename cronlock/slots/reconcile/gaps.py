@@ -59,9 +59,9 @@ def _was_in_use_all_along(tracked: TrackedJob, recorded: Timetable, snapshot: Sn
         return False
     # A new container remembers nothing. But a job that leaves again as soon as it is back is in two files.
     is_in_two_files = record.removed_at <= record.returned_at + GRACE
-    return (
-        is_in_two_files or snapshot.evidence.enabled_since.get(tracked.id, END_OF_TIME) <= record.removed_at
-    )
+    # A server whose clock is behind may have begun the gap before the record itself.
+    gap_began_at = max(record.removed_at, record.since)
+    return is_in_two_files or snapshot.evidence.enabled_since.get(tracked.id, END_OF_TIME) <= gap_began_at
 
 
 def _owe_from(record: SlotRecord, first: int) -> None:

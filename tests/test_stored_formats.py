@@ -36,7 +36,8 @@ def test_claims_and_leases_are_written_in_format_1(site, name, part):
     site.tick()
     for value in (site.stored("claim", part, "20260302T120000Z"), site.stored("lease", part)):
         fields = json.loads(value)
-        assert (fields.keys(), fields["server"], fields["slot"], fields["v"]) == (HOLDER.keys(), "a", SLOT, 1)
+        assert fields.keys() == {*HOLDER, "runner"}
+        assert (fields["server"], fields["slot"], fields["v"]) == ("a", SLOT, 1)
 
 
 def test_claims_leases_and_pauses_of_format_1_are_obeyed_whatever_fields_they_gain(site):

@@ -21,6 +21,8 @@ class Holder(NamedTuple):
     record: str | None = None
     # Only in such a claim, once that record says so.
     begun: bool | None = None
+    # As in `Run`. A runner that is killed at once leaves nothing but its claim.
+    runner: str | None = None
 
     def encoded(self) -> str:
         return encode({name: value for name, value in self._asdict().items() if value is not None})

@@ -88,6 +88,8 @@ class Run:
     max_rss: ByteCount | None = None
     # Whether its command printed anything into a log. None if it was to have no log. It is not shown.
     has_log: bool | None = None
+    # As in `OpenRun`. It is stored only while the run goes on, and is not shown.
+    runner: str | None = None
     # Where it is kept, if that is not under its job's name. It is neither stored nor shown.
     job_id: str | None = None
 
@@ -137,7 +139,15 @@ class Run:
         return self
 
     def as_holder(self) -> Holder:
-        return Holder(self.run_id, self.server, os.getpid(), self.slot, self.started_at, self.trigger)
+        return Holder(
+            self.run_id,
+            self.server,
+            os.getpid(),
+            self.slot,
+            self.started_at,
+            self.trigger,
+            runner=self.runner,
+        )
 
     def stored(self) -> Fields:
         """Returns the fields that are set. The outcome is first, so that history can be searched unparsed."""
@@ -145,6 +155,8 @@ class Run:
         for name, value in zip(_FIELDS, _values_of(self), strict=True):
             if value is not None:
                 stored[name] = value
+        if self.outcome != Outcome.RUNNING:
+            stored.pop("runner", None)
         return stored
 
     @classmethod
@@ -164,6 +176,7 @@ class Run:
             run_id=holder.run_id,
             started_at=holder.started_at,
             pid=holder.pid,
+            runner=holder.runner,
         )
 
     def once_in_the_fleet(self) -> "Run":
@@ -201,5 +214,5 @@ class Run:
 
 
 _FIELDS = [declared.name for declared in fields(Run) if declared.name != "job_id"]
-_NOT_SHOWN = ("is_beside_slot", "has_log")
+_NOT_SHOWN = ("is_beside_slot", "has_log", "runner")
 _values_of = attrgetter(*_FIELDS)

@@ -84,7 +84,8 @@ def _ended(record: SlotRecord, event: Ended) -> None:
     run = record.open_run(event.run_id)
     if run is None and record.has_ended(event.run_id):
         return
-    if record.has_gone_silent(event.run_id):
+    was_taken_for_dead = record.has_gone_silent(event.run_id)
+    if was_taken_for_dead:
         # Another run may have made the slot good meanwhile.
         event = event._replace(replaces_success=False)
     record.remember_end(event.run_id)
@@ -94,9 +95,12 @@ def _ended(record: SlotRecord, event: Ended) -> None:
     if counts_for_slot:
         _end_slot(record, event, run)
     _end_being_stuck(record, event)
-    if event.trouble and event.status != SlotStatus.DIED:
+    has_died = event.status == SlotStatus.DIED
+    if event.trouble and not has_died:
         withdraw_death(record, event.run_id)
-    if event.trouble:
+    # Its silence has made that trouble already, and a success may have ended it since.
+    is_old_news = has_died and was_taken_for_dead and counts_for_slot
+    if event.trouble and not is_old_news:
         add_trouble(record, event.trouble)
     if event.status == SlotStatus.SUCCEEDED and event.ends_trouble:
         _, slot = event.slot_range

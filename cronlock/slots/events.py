@@ -125,19 +125,17 @@ Event = Began | Ended | NotBegun | HeldBack | GivenUp | HooksEnded
 AnyEvent = Event | WentSilent | MarkedDone
 
 
-def began_or_ended(candidate: Candidate, run: Run, runner: str) -> Began | Ended:
+def began_or_ended(candidate: Candidate, run: Run) -> Began | Ended:
     """For a run of this server's that has begun."""
     if run.outcome == Outcome.RUNNING:
-        return began(candidate, run, runner)
+        return began(candidate, run)
     return ended(candidate, run)
 
 
-def began(candidate: Candidate, run: Run, runner: str) -> Began:
+def began(candidate: Candidate, run: Run) -> Began:
     event = _plain_began(candidate.job.id, candidate.job, run)
     return event._replace(
-        counts_for_slot=_counts_for_slot(candidate),
-        replaces_success=candidate.replaces_success,
-        runner=runner,
+        counts_for_slot=_counts_for_slot(candidate), replaces_success=candidate.replaces_success
     )
 
 
@@ -208,7 +206,16 @@ def found_in_history(job_id: str, job: Job, run: Run, *, is_old_news: bool) -> B
 
 def _plain_began(job_id: str, job: Job, run: Run) -> Began:
     slot_range = range_of(job.timing, run.slot)
-    return Began(job_id, slot_range, run.run_id, run.server, run.trigger, end_of(run), params=run.params)
+    return Began(
+        job_id,
+        slot_range,
+        run.run_id,
+        run.server,
+        run.trigger,
+        end_of(run),
+        params=run.params,
+        runner=run.runner or "",
+    )
 
 
 def _plain_ended(job_id: str, job: Job, run: Run) -> Ended:

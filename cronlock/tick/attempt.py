@@ -9,6 +9,7 @@ from functools import partial
 
 from cronlock.errors import CronlockError, Invalid
 from cronlock.notices.notify import notify_end
+from cronlock.pids import this_process
 from cronlock.processes import steps
 from cronlock.processes.environment import prepare_launch
 from cronlock.processes.execution import Execution
@@ -43,6 +44,7 @@ class Attempt:
     def __init__(self, start: Start, snapshot: Snapshot, connections: Connections, process: Process) -> None:
         self.candidate = start.candidate
         self.run = new_run(start.candidate)
+        self.run.runner = this_process()
         # What has held it back after all, if anything has.
         self.hold: Hold | None = None
         self._start = start

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 from cronlock.backend.client import Backend, may_write_late
 from cronlock.calendar.timing import first_slot_after
 from cronlock.errors import FAILED, CronlockError
-from cronlock.pids import this_process
 from cronlock.processes.output import Reader
 from cronlock.records.actions import action_line
 from cronlock.records.identity import IdentityCheck
@@ -311,7 +310,7 @@ class Connections:
 
 def _event_for(candidate: Candidate, run: Run, state: SlotState | None) -> Event | None:
     if run.has_begun and not run.is_skip:
-        return began_or_ended(candidate, run, this_process())
+        return began_or_ended(candidate, run)
     if state or run.outcome in FAILURES:
         return held_back(candidate, run, state)
     return None

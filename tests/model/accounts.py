@@ -206,7 +206,13 @@ def _check_figures(truth, views, job):
     )
     if truth.versions(name, 0) == {job}:
         verdicts = Counter(found.verdict for (its, _), found in views.why.items() if its == name)
-        most = sum(verdicts[each] for each in ("missed", "skipped_needs", *_WITHOUT_RECORD))
+        # Before its first run, `why` quotes what each server said of a slot that is missed.
+        most = sum(
+            found.verdict in ("missed", "skipped_needs")
+            or (found.verdict != "ran" and _may_be_unseen(truth, views, name, slot))
+            for (its, slot), found in views.why.items()
+            if its == name
+        )
         require(
             verdicts["missed"] <= metrics["missed_slots"] <= most,
             _AGREE,

@@ -183,6 +183,13 @@ def test_troubles(scene, troubles):
     assert scene.troubles == troubles
 
 
+def test_a_runner_that_wakes_up_and_confirms_its_death_begins_no_trouble():
+    scene = went_silent().ran("11:00")
+    scene.record.troubles = []  # As the alerts do, once they have told of the recovery.
+    death = Trouble("died", at("10:00"), "died", at=at("11:30"), run_id="run-1")
+    assert scene.event(Ended("job", TEN, "run-1", "died", death, at=death.at)).troubles == []
+
+
 def test_a_slot_is_told_as_blocked_once_whatever_comes_in_between():
     def block(scene):
         return scene.held("10:00", "blocked", "needs", trouble=Trouble("blocked", at("10:00"), "is blocked"))

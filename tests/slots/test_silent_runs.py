@@ -2,6 +2,8 @@
 
 import pytest
 
+from cronlock.records.holder import Holder
+from cronlock.records.run import Run
 from cronlock.slots.candidates import Backfill, scheduled_slot
 from cronlock.slots.decide.reasons import silent_run
 from tests.slots.scene import Scene, at
@@ -47,6 +49,13 @@ def test_what_waits_for_a_silent_run(scene, slot, time, waits):
     scene.tick(time)
     hold = silent_run(Backfill(scene.job, at(slot), "ops"), scene.snapshot(time), scene.local(time))
     assert bool(hold) == waits
+
+
+def test_a_run_that_left_only_its_claim_keeps_its_runner():
+    claim = Run("job", at("10:00"), runner="7 1234").as_holder()
+    runner = Run.of_holder("job", Holder.decoded(claim.encoded())).runner
+    scene = Scene().in_history("10:00", "running", pid=7, runner=runner).silent().tick("10:03")
+    assert [run.runner for run in scene.record.may_still_run] == ["7 1234"]
 
 
 def test_the_schedule_does_not_wait():

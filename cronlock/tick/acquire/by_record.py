@@ -8,7 +8,6 @@ run dead, and only `rerun_if_died` or a person runs it again.
 
 import time
 
-from cronlock.pids import this_process
 from cronlock.records.holder import Holder
 from cronlock.records.leases import Lease
 from cronlock.records.run import Run
@@ -72,7 +71,7 @@ class WonByRecord(Locks):
     def _with_beginning(self, record: SlotRecord) -> SlotRecord:
         if record.has_heard_of(self._run.run_id) or not self._is_still_free(record):
             return record
-        event = began(self._candidate, self._run, this_process())
+        event = began(self._candidate, self._run)
         if isinstance(self._candidate, Rerun) and (dead := record.dead(self._candidate.slot)):
             event = event._replace(reruns=dead.reruns + 1)
         return apply(record, [event])

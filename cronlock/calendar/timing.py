@@ -159,6 +159,9 @@ class Timing(ABC):
         for first, stop, offset in self._periods(start, end):
             yield from self._slots_at_offset(first, stop, offset)
 
+    def has(self, slot: int) -> bool:
+        return _has(self, slot)
+
     def count(self, start: int, end: int) -> int:
         """How many `slots` there are. Its time grows with the number of days, not of slots."""
         return _count(self, start, end)
@@ -360,6 +363,11 @@ def _next_after(timing: Timing, instant: int) -> int | None:
 @lru_cache(maxsize=512)
 def _latest(timing: Timing, instant: int, how_many: int) -> list[int]:
     return timing._search_back(instant + 1, how_many)
+
+
+@lru_cache(maxsize=512)
+def _has(timing: Timing, slot: int) -> bool:
+    return slot in timing.slots(slot, slot + 1)
 
 
 @lru_cache(maxsize=512)

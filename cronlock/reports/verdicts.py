@@ -125,7 +125,7 @@ class SlotJudge:
         )
 
     def _is_due_by_timing(self) -> bool:
-        return self._job is not None and any(self._job.timing.slots(self._slot, self._slot + 1))
+        return self._job is not None and self._job.timing.has(self._slot)
 
     # 1. History has runs for it
 

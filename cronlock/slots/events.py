@@ -250,4 +250,4 @@ def _counts_for_slot(candidate: Candidate) -> bool:
     """`--force --at` may name a time at which the job has no slot. A retry may name an earlier timing's."""
     if isinstance(candidate, RecordedSlot):
         return True
-    return candidate.counts_for_slot and candidate.job.timing.latest(candidate.slot) == [candidate.slot]
+    return candidate.counts_for_slot and candidate.job.timing.has(candidate.slot)

@@ -6,6 +6,7 @@ table knows its present timing, and for the ranges from before an edit, the timi
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import copy
+from functools import lru_cache
 from typing import Self
 
 from cronlock.calendar.slot_map import END_OF_TIME, SlotMap, SlotRange, Value
@@ -17,7 +18,7 @@ EXACT = ""
 
 class SlotTable(SlotMap[Value]):
     def __init__(self, entries: Iterable[tuple[int, int, Value]] = (), no_slot: Value | None = None) -> None:
-        """`no_slot` is the value of a time that lies in an earlier timing's range, and was no slot then."""
+        """`no_slot` is the value of a time that lies in a range, and is no slot of that range's timing."""
         super().__init__(entries)
         self._no_slot = no_slot
         # Timings go by their keys, as in `TimetableSpec`.
@@ -38,10 +39,16 @@ class SlotTable(SlotMap[Value]):
     # Reading
 
     def at(self, slot: int) -> Value | None:
-        earlier = _timetable(self.other_timings.at(slot))
-        if earlier and not earlier.has(slot):
-            return self._no_slot
-        return super().at(slot)
+        value = super().at(slot)
+        if value is None:
+            return None
+        other_keys = self.other_timings.at(slot)
+        written_for = _timetable(self.timing_keys if other_keys is None else other_keys)
+        if written_for is None or written_for.has(slot):
+            return value
+        # 0.3.0 keeps a slot that its timing lacks as one second, with no note of that.
+        is_one_second = value not in (super().at(slot - 1), super().at(slot + 1))
+        return value if is_one_second and other_keys is None else self._no_slot
 
     def slots(self, first: int, last: int, present: Timetable | None = None) -> Iterator[int]:
         """The slots for which that time stands. `present` spares reading the present timing's keys."""
@@ -158,5 +165,6 @@ class SlotTable(SlotMap[Value]):
                     self.other_timings.overwrite(slot, slot, None)
 
 
+@lru_cache(maxsize=1024)
 def _timetable(keys: str | None) -> Timetable | None:
     return timetable_from(TimetableSpec(keys)) if keys else None

@@ -66,7 +66,7 @@ class Timetable(NamedTuple):
         return self.timing.count(first, last + 1)
 
     def has(self, slot: int) -> bool:
-        return any(self.slots(slot, slot))
+        return self.timing.has(slot) and not filtered_at(self.job, slot)
 
     def oldest_owed(self, now: float, state: SlotState | None) -> int:
         """The time of the earliest slot that is still owed in this state. It is after `now` if none is."""

@@ -167,6 +167,8 @@ def _no_server_left(facts: FleetFacts) -> Iterator[FleetTrouble]:
     if last.until is None:
         return  # It has no slots, and so gives no sign of life.
     reason = f"the last was {last.name}. Start cron or `work` again"
+    if not facts.schedule.alerts:  # Then an idle tick does not come to the backend.
+        reason += ". If that is done, this ends when a job is next due"
     trouble = ListedTrouble(
         "server_gone", None, "no server is ticking", reason, last.ticked_at, "cronlock install"
     )

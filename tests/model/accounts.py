@@ -259,13 +259,22 @@ def is_made_good(truth, job):
     if any(_may_go_wrong_after(truth, each, success) for each in truth.fleet.requests):
         return False
     if not job.on_one_server:
-        return all(
-            each.has_succeeded
-            for each in commands
-            if each.slot >= success.slot - job.period * MINUTE - 2 * GRACE
-        )
+        failures = (each for each in commands if not each.has_succeeded)
+        return all(_has_ended_there(truth, job, each, success) for each in failures)
     begun = (slot for its, slot in truth.fleet.claims if its == job.name)
     return not job.all_slots or all(truth.success(job.name, slot) for slot in begun)
+
+
+def _has_ended_there(truth, job, failure, success):
+    """One server's trouble ends with a success there, or when that server no longer ticks for the job."""
+    disk, long_ago = failure.process.disk, success.slot - job.period * MINUTE - 2 * GRACE
+    later = (
+        each for each in truth.fleet.commands if each.job == job.name and each.began_at > failure.ends_at
+    )
+    if any(each.process.disk is disk and each.has_succeeded and not each.was_out_of_touch for each in later):
+        return failure.slot < long_ago
+    ticks = (tick for tick in truth.fleet.ticks if tick.process.disk is disk and job.has(tick.minute))
+    return max([failure.slot, *(tick.minute for tick in ticks)]) < long_ago
 
 
 def _may_go_wrong_after(truth, request, success):

@@ -271,8 +271,13 @@ def _check_runs_are_told(truth, views, name, slot):
             ]
             # A job without locks leaves no trace in its first moment, and so is missed.
             is_traceless = command.result_may_be_gone and not truth.claims(name, slot)
-            # Where each server runs the slot, the others' runs leave nothing to show that this one was there.
-            if not (is_traceless and len(truth.commands(name, slot)) > 1):
+            # Where each server has the slot, the others leave nothing to show that this one was there.
+            is_covered = (
+                len(truth.commands(name, slot)) > 1
+                or _may_be_held_back(truth, name, slot)
+                or truth.is_marked(name, slot)
+            )
+            if not (is_traceless and is_covered):
                 require_told(
                     truth, views, name, slot, events + ["missed"] * is_traceless, command.ends_at + LEASE
                 )

@@ -148,6 +148,10 @@ class Tick(NamedTuple):
     process: ServerProcess
     file: object
 
+    @property
+    def has_job_due(self):
+        return any(job.has(self.minute) for job in self.file.jobs.values())
+
 
 class Command:
     def __init__(self, job, slot, trigger, seconds, fails):

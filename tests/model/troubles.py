@@ -164,11 +164,19 @@ def _check_is_true(truth, trouble):
         running = [each for each in truth.fleet.commands if each.job == trouble["job"] and each.is_running]
         require(any(_stuck_from(truth, each) <= truth.now for each in running), _FALSE, trouble["job"])
     elif event == "server_gone" and not trouble["server"]:
-        has_ticked = _sound_tick_between(truth, truth.now - MINUTE, math.inf)
+        has_ticked = _has_heard_of_a_tick(truth)
         require(not has_ticked or truth.fleet.data_lost_at, _FALSE, "the fleet", None, trouble["reason"])
     elif event == "hook_failed":
         own = [each for each in truth.fleet.hooks if each.job == trouble["job"] and not each.is_running]
         require(own and (own[-1].status or own[-1].was_out_of_touch), _FALSE, trouble["job"])
+
+
+def _has_heard_of_a_tick(truth):
+    """faults.md: without `alerts`, "`status` says that none is ticking until a job is next due"."""
+    if not _sound_tick_between(truth, truth.now - MINUTE, math.inf):
+        return False
+    calm = (tick for tick in truth.sound_ticks if tick.at > truth.all_is_well_from - MINUTE)
+    return any(tick.file.has_alerts or tick.has_job_due for tick in calm)
 
 
 def _sound_tick_between(truth, first, last):

@@ -284,8 +284,7 @@ class Truth:
 
 def _keeps_pauses(tick):
     """faults.md: a server keeps them "from each tick in which it has a job due"."""
-    has_job_due = any(job.has(tick.minute) for job in tick.file.jobs.values())
-    return has_job_due and not tick.process.server.is_container
+    return tick.has_job_due and not tick.process.server.is_container
 
 
 def _time_to_follow(server):

@@ -35,6 +35,10 @@ def finer():
 STATE_RULES = {
     "a state stays with its own slot": (finer(), {"10:00": "succeeded", "11:00": "failed"}),
     "and is no other's": (finer(), {"9:40": "unknown", "10:40": "unknown"}),
+    "nor that of a slot which only another server's file has": (
+        Scene(**ALL).ran("10:00"),
+        {"9:40": "unknown"},
+    ),
     "a later run of a new slot leaves its neighbours alone": (
         finer().ran("10:40"),
         {"10:20": "unknown", "10:40": "succeeded", "11:00": "failed"},

@@ -40,7 +40,7 @@ def _is_awaited(run: Run, record: SlotRecord) -> bool:
 
 
 def _was_for_a_slot(run: Run, timetable: Timetable) -> bool:
-    return run.has_begun and not run.is_extra and any(timetable.timing.slots(run.slot, run.slot + 1))
+    return run.has_begun and not run.is_extra and timetable.timing.has(run.slot)
 
 
 def _knows_what_ran(record: SlotRecord, slot: int) -> bool:

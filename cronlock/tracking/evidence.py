@@ -19,7 +19,7 @@ from cronlock.slots.reconcile.missed import has_windows_to_close, slots_to_close
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import Evidence, HistoryEvidence, Moment, Snapshot
 from cronlock.slots.states import SlotStatus
-from cronlock.slots.timetable import latest_slot
+from cronlock.slots.timetable import GRACE, latest_slot
 from cronlock.slots.tracked import TrackedJob
 from cronlock.tracking.silence import ended_among, runs_without_result
 from cronlock.tracking.slot_records import SlotRecords
@@ -52,11 +52,14 @@ def with_evidence(records: SlotRecords, snapshot: Snapshot) -> Snapshot:
     history |= _with_old_starting_points(backend, unsure, history)
     pauses: list[Pause] = []
     servers = snapshot.servers
+    found_running = [run for own in history.values() for run in own.runs if run.outcome == Outcome.RUNNING]
     if closing:
         pauses = read_pauses_past_and_present(backend)
         servers = servers or read_servers(backend)
-        history |= _with_runs_from_claims(backend, list(closing.values()), history, moment)
-    found_running = [run for own in history.values() for run in own.runs if run.outcome == Outcome.RUNNING]
+        for job_id, run in _runs_from_claims(backend, list(closing.values()), history, moment):
+            history[job_id] = history[job_id]._replace(runs=[*history[job_id].runs, run])
+            if _must_have_heartbeat(run, moment):
+                found_running.append(run)
     silent |= silent_among(backend, [run.run_id for run in found_running])
 
     evidence = Evidence(history, closing.keys(), pauses, silent, is_after_outage)
@@ -168,23 +171,27 @@ def _lacks_through(head: Journal, oldest: int | None) -> int:
     return min(head.dropped_through, unread_through)
 
 
-def _with_runs_from_claims(
+def _runs_from_claims(
     backend: Backend, jobs: list[TrackedJob], history: _History, moment: Moment
-) -> _History:
-    """A runner that was killed at once has left nothing but its claim."""
+) -> Iterator[tuple[str, Run]]:
+    """Each with its job's id. A runner that was killed at once has left nothing but its claim."""
     slots = [
         (each, slot) for each in jobs for slot in islice(slots_to_close(each, moment), _most_claims(each))
     ]
     values = backend.read(*(claim_key(backend, tracked.id, slot) for tracked, slot in slots))
-    runs = {tracked.id: list(history[tracked.id].runs) for tracked in jobs}
     for (tracked, _), value in zip(slots, values, strict=True):
         if not value:
             continue
         holder = Holder.decoded(value)
         has_begun = not holder.record or holder.begun
-        if has_begun and not _has_own_line(holder.run_id, runs[tracked.id], history[tracked.id].skips):
-            runs[tracked.id].append(Run.of_holder(tracked.name, holder))
-    return {job_id: history[job_id]._replace(runs=own) for job_id, own in runs.items()}
+        own = history[tracked.id]
+        if has_begun and not _has_own_line(holder.run_id, own.runs, own.skips):
+            yield tracked.id, Run.of_holder(tracked.name, holder)
+
+
+def _must_have_heartbeat(run: Run, moment: Moment) -> bool:
+    """A plain run's follows its claim by a moment, and the end of a gap closes slots that are just due."""
+    return run.slot <= moment.closing_time - GRACE
 
 
 def _most_claims(tracked: TrackedJob) -> int:

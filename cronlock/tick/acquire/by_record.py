@@ -59,6 +59,8 @@ class WonByRecord(Locks):
             self._give_up([self._short_claim, self._lasting_claim])
         if self._may_have_begun:
             self._connections.deliver([not_begun(self._candidate, self._run)], [])
+            # Servers that have taken the run for dead would not come back before the job's next slot.
+            self._connections.memory.check_at(self._candidate.job.id, 0)
 
     def _begin_in_record(self) -> None:
         """Of all servers that go by the record, one gets past this. One that was frozen fails here."""

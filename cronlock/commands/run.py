@@ -251,7 +251,9 @@ class _Tick:
         if until > self._now:
             jobs = self.jobs or self._schedule.jobs
             has_fixed_time = self._asked.at is not None
-            remember_idle(sys.argv[1:], self._schedule, jobs, self.start, has_fixed_time, until)
+            remember_idle(
+                sys.argv[1:], self._schedule, jobs, self.start, has_fixed_time, until, self._memory.sources
+            )
 
 
 def _has_due_recheck(schedule: Schedule) -> bool:

@@ -33,7 +33,8 @@ def remember_idle(
     jobs: Sequence[Job],
     tick: int,
     at: bool,
-    until: float = math.inf,
+    until: float,
+    seen_files: idle.Files,
 ) -> None:
     """`at` says that the arguments, not the clock, gave the tick. From `until` on, a tick has work to do."""
     if schedule.problems or (at and until < math.inf):
@@ -47,7 +48,8 @@ def remember_idle(
     first_minute = None if at else tick // MINUTE
     variables = sorted({*_VARIABLES, *schedule.variables_used})
     with suppress(OSError):
-        files = _files(schedule)
+        # A runner that is still at work may yet note there that a job must be checked sooner.
+        files = _files(schedule) | seen_files
         idle.write_idle_minutes(arguments, first_minute, busy, variables, files, schedule.globs)
 
 

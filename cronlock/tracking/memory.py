@@ -58,7 +58,10 @@ class ServerMemory:
 
     def __init__(self, schedule: Schedule) -> None:
         self._path = seen_file(schedule)
-        self._facts = self._read()
+        text = read_state_file(self._path)
+        self._facts = _decoded(text)
+        # The file, as it was read at the start.
+        self.sources = {self._path: None if text is None else text.encode()}
         # What has changed since the last save. Only that is written, since other runners write too.
         self._unsaved_jobs: set[str] = set()
         self._unsaved_fields: dict[str, object] = {}
@@ -187,7 +190,7 @@ class ServerMemory:
             if not self._unsaved_jobs and not self._unsaved_fields:
                 return
             with _other_runners_locked_out():
-                facts = self._merged_into(self._read())
+                facts = self._merged_into(_decoded(read_state_file(self._path)))
                 if facts.is_worth_a_file:
                     write_state_file(self._path, encode(as_stored(facts)))
                 else:
@@ -216,8 +219,9 @@ class ServerMemory:
             vars(self._facts).update(fields)
             self._unsaved_fields |= fields
 
-    def _read(self) -> _Facts:
-        return read_as(_Facts, decode(read_state_file(self._path))) or _Facts()
+
+def _decoded(text: str | None) -> _Facts:
+    return read_as(_Facts, decode(text)) or _Facts()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A tick with nothing due is cheap, and what makes it cheap can never cost a run."""
 
+import math
 import os
 import shutil
 import sys
@@ -165,7 +166,9 @@ def test_ticks_with_the_idle_minutes_and_without_them_agree(place, timings, step
             is_idle = not due_slots(schedule.jobs, tick, tick + 60)
             assert is_idle or not nothing_is_due(arguments, now), datetime.fromtimestamp(now, UTC)
             if is_idle and not nothing_is_due(arguments, now):
-                remember_idle(arguments, schedule, schedule.jobs, tick, at=False)
+                remember_idle(
+                    arguments, schedule, schedule.jobs, tick, at=False, until=math.inf, seen_files={}
+                )
                 assert nothing_is_due(arguments, now)
 
 

@@ -4,6 +4,9 @@ import json
 import signal
 import sys
 
+import pytest
+
+from cronlock.records.run import Run
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, CRONLOCK, HOLD, LOG, job
 from tests.tracking.support import ALL, HOURLY, at, told
@@ -118,3 +121,41 @@ def test_a_hook_that_pauses_its_job_stops_a_backlog_on_every_server(cron):
     cron.tick(191, "b")
     assert cron.ran() == [0]
     assert cron.owed() == [60, 120, 180]
+
+
+@pytest.mark.real_start
+def test_a_slot_that_is_given_back_after_its_runner_was_taken_for_dead_runs_at_the_next_tick(
+    cron, redis, proxy_to
+):
+    site, proxy = cron.site.using(redis), proxy_to(redis)
+    site.write(job(**HOURLY, **ALL), lease="3s", backend=proxy.url)
+    with proxy.holding_replies(b'"begun"'):
+        runner = cron.start_tick(0)
+        wait_until(lambda: '"begun"' in (site.stored("claim", "job", "20260302T120000Z") or ""), "the claim")
+        runner.send_signal(signal.SIGSTOP)
+    wait_for_silence(site)
+    cron.tick(1)
+    assert cron.verdict(0) == "ran"
+    cron.tick(2)  # It is idle, and so are the next ones for all that it knows.
+
+    runner.terminate()
+    runner.send_signal(signal.SIGCONT)
+    runner.finish()
+    assert cron.ran() == []
+    cron.tick(3)
+    assert cron.ran() == [0]
+
+
+def test_a_claim_that_is_too_new_for_a_heartbeat_is_not_taken_for_dead(cron, chat, redis):
+    """The end of a gap closes its slots at once, and this server's clock is a minute ahead."""
+    site = cron.site.using(redis)
+    for minute, names in [(-3, ["job"]), (-2, [])]:
+        site.write(*(job(name, **HOURLY, on_one_server=True) for name in names), job("other"))
+        cron.tick(minute)
+    site.write(job(**HOURLY, on_one_server=True), job("other"))
+    claim = Run("job", 1772452800, server="b", started_at=1772452800).as_holder()
+    redis.call("SET", f"cronlock:1:{site.settings['namespace']}:claim:job:20260302T120000Z", claim.encoded())
+    cron.tick(1)
+    assert told(chat) == []
+    cron.tick(3)
+    assert told(chat) == [("died", "job")]

@@ -78,15 +78,16 @@ def test_it_reads_a_changed_file_and_keeps_the_last_good_one(site):
 
 def test_a_slot_that_waits_for_its_jitter_goes_by_the_file_that_is_read_meanwhile(site, moved_clock):
     keys = {"every": "hour", "on_one_server": True}
-    site.write(job("first", **keys), job(needs="first", jitter="50s", **keys))
+    site.write(
+        job("first", **keys), job(needs="first", jitter="8s", **keys)
+    )  # This slot gets nearly all of it.
     moved_clock.set("2026-03-02T12:00:01Z")
     worker = start(site, env=moved_clock.env)
     site.wait_for_runs(1)
-    site.write(job("first", **keys), job(jitter="50s", **keys))
-    wait_until(lambda: "reloaded" in worker.err, "the reload")
-    moved_clock.set("2026-03-02T12:00:50Z")
+    site.write(job("first", **keys), job(jitter="8s", **keys))
     wait_until(lambda: len(site.runs()) == 2 or "cut short" in worker.err, "the end of the jitter")
     assert [run.job for run in site.runs()] == ["first", "job"]
+    assert "cut short" not in worker.err
 
 
 def test_a_job_keeps_its_lease_through_a_reload(site):

@@ -150,9 +150,11 @@ def test_a_claim_that_is_too_new_for_a_heartbeat_is_not_taken_for_dead(cron, cha
     """The end of a gap closes its slots at once, and this server's clock is a minute ahead."""
     site = cron.site.using(redis)
     for minute, names in [(-3, ["job"]), (-2, [])]:
-        site.write(*(job(name, **HOURLY, on_one_server=True) for name in names), job("other"))
+        site.write(
+            *(job(name, **HOURLY, on_one_server=True) for name in names), job("other", cron="0 0 1 1 *")
+        )
         cron.tick(minute)
-    site.write(job(**HOURLY, on_one_server=True), job("other"))
+    site.write(job(**HOURLY, on_one_server=True), job("other", cron="0 0 1 1 *"))
     claim = Run("job", 1772452800, server="b", started_at=1772452800).as_holder()
     redis.call("SET", f"cronlock:1:{site.settings['namespace']}:claim:job:20260302T120000Z", claim.encoded())
     cron.tick(1)

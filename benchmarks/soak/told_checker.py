@@ -116,7 +116,7 @@ class _Check:
         )
 
     def _was_given_up_for_dead(self, job, slot):
-        """A retry ends when its run seems dead. For the rest of that case, see `_was_told_as_dead`."""
+        """faults.md: "A `retry` ends with that `died`, so retry the jobs that were to follow it"."""
         evidence = self._evidence
         for copy in evidence.copies_of.get((job, slot), []):
             began = evidence.time_of(copy.start)

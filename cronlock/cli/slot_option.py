@@ -30,9 +30,7 @@ class SlotToFind(NamedTuple):
 def slot_to_find(job: Job | None, at: datetime, zone: Zone) -> SlotToFind:
     instant = int(instant_for(job, at, zone))
     if isinstance(at, WholeDay):
-        zone = job.timing.zone if job else zone
-        day = range(int(instant_of(at, zone)), int(instant_of(at + timedelta(days=1), zone)))
-        return SlotToFind(instant, day)
+        return SlotToFind(instant, _seconds_of(at, job.timing.zone if job else zone))
     minute = instant - instant % MINUTE
     return SlotToFind(instant, range(minute, minute + MINUTE))
 
@@ -45,14 +43,16 @@ def instant_for(job: Job | None, at: datetime, zone: Zone) -> float:
     if not isinstance(at, WholeDay) or not job or not job.has_timing:
         return instant_of(at, zone)
     # The day is that of the job's own zone, in which the views show its slots.
-    zone = job.timing.zone
-    midnight = int(instant_of(at, zone))
-    next_midnight = int(instant_of(at + timedelta(days=1), zone))
-    due = (slot for slot in job.timing.slots(midnight, next_midnight) if not filtered_at(job, slot))
+    day = _seconds_of(at, job.timing.zone)
+    due = (slot for slot in job.timing.slots(day.start, day.stop) if not filtered_at(job, slot))
     slots = list(islice(due, _MOST_LISTED + 1))
     if len(slots) > 1:
         raise Invalid(_several_slots(job, slots))
-    return slots[0] if slots else midnight
+    return slots[0] if slots else day.start
+
+
+def _seconds_of(day: WholeDay, zone: Zone) -> range:
+    return range(int(instant_of(day, zone)), int(instant_of(day + timedelta(days=1), zone)))
 
 
 def _several_slots(job: Job, slots: list[int]) -> str:

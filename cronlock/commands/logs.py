@@ -3,7 +3,6 @@
 import time
 from contextlib import closing
 from datetime import datetime
-from typing import NamedTuple
 
 import click
 
@@ -38,13 +37,6 @@ from cronlock.text import command_line, count, iso
 _POLL_EVERY = WRITE_EVERY / 2
 
 _RunsByJob = dict[str, list[Run]]
-
-
-class _Asked(NamedTuple):
-    names: tuple[str, ...]
-    tags: tuple[str, ...]
-    at: datetime | None
-    follow: bool
 
 
 def _run_id(_context: click.Context, _option: click.Parameter, value: str | None) -> str | None:
@@ -104,16 +96,22 @@ def command(
     if run_id:
         unfinished = _show_run(backend, schedule, finder, jobs, run_id, follow)
     else:
-        unfinished = _show_slots(backend, schedule, finder, jobs, _Asked(names, tags, at, follow))
+        unfinished = _show_slots(backend, schedule, finder, jobs, names, tags, at, follow)
     _follow(backend, schedule, unfinished)
     return FAILED if finder.failure else 0
 
 
 def _show_slots(
-    backend: Backend, schedule: Schedule, finder: LogFinder, jobs: Jobs, asked: _Asked
+    backend: Backend,
+    schedule: Schedule,
+    finder: LogFinder,
+    jobs: Jobs,
+    names: tuple[str, ...],
+    tags: tuple[str, ...],
+    at: datetime | None,
+    follow: bool,
 ) -> list[OutputView]:
     """As `_show_output`, for each job's latest run or for that of `--at`."""
-    names, tags, at, follow = asked
     slots = {name: slot_to_find(job, at, schedule.timezone) for name, job in jobs.items()} if at else {}
     runs = _runs_at(backend, schedule, slots) if at else _latest_runs(backend, schedule, jobs, follow)
     without_run = {name: job for name, job in jobs.items() if not runs[name]}

@@ -40,7 +40,8 @@ def _without_key_at(line: int, lines: list[bytes]) -> list[bytes]:
     if any(_may_find_the_fleet(text) for text in lines[first:end]):
         raise Invalid("the key says where the fleet is")
     stand_in = b"jobs: []" if keys[first] == "jobs" else b""
-    blank_lines = [b""] * (end - first - 1)
+    # So that the next mistake is named with its own line's number.
+    blank_lines = [b"" for _ in lines[first + 1 : end]]
     return [*lines[:first], stand_in, *blank_lines, *lines[end:]]
 
 

@@ -201,9 +201,19 @@ class DueRequests:
             if isinstance(request, RetryRequest):
                 clear_marks(self._records, request)
         missed = [request for request in ended if request.state == Outcome.MISSED]
-        write_history(self._backend, [_missed_line(request) for request in missed])
+        write_history(self._backend, [self._missed_line(request) for request in missed])
         self._records.apply([self._missed_event(request) for request in missed])
         remove_from_open_list(self._backend, {request.id for request in ended})
+
+    def _missed_line(self, request: Request) -> Run:
+        run = _line_for(request, Outcome.MISSED)
+        run.run_id = request.id
+        run.reason = request.reason
+        if isinstance(request, RetryRequest) and request.missed_slot:
+            run.job = self._records.schedule.name_of(request.missed_job)
+            run.job_id = request.missed_job
+            run.slot = request.missed_slot
+        return run
 
     def _missed_event(self, request: Request) -> HeldBack:
         job_id, slot = self._first_run_wanted(request)
@@ -276,10 +286,3 @@ def _line_for(request: Request, outcome: Outcome) -> Run:
         by=request.by,
         job_id=request.job,
     )
-
-
-def _missed_line(request: Request) -> Run:
-    run = _line_for(request, Outcome.MISSED)
-    run.run_id = request.id
-    run.reason = request.reason
-    return run

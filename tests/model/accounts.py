@@ -78,7 +78,7 @@ def _check_why(truth, views, job, slot):
     name, found = job.name, views.why[job.name, slot]
     verdict, commands, is_owed = found.verdict, truth.commands(name, slot), (name, slot) in views.owed
     closed_by, says = truth.closed_by(name, slot), f"why says {found.verdict}: {found.words}"
-    # The line of a missed request has the time of its asking, which may happen to be a slot's.
+    # A retry that is missed has a line of its own.
     lines = (each for each in views.history[name, slot] if each["outcome"] != "missed" or not each["request"])
     outcomes = [each["outcome"] for each in lines]
     is_fresh = any(each.is_fresh for each in truth.claims(name, slot))

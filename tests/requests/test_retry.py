@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from cronlock.records.run import Run
 from tests.servers import wait_until
 from tests.site import HOLD, LOG, job
 from tests.tracking.support import ALL, DAY, HOURLY, Cron, at, told
@@ -185,3 +186,25 @@ def test_exec_refuses_an_empty_pool_and_says_that_a_time_to_come_runs_now(site):
     site.write()
     assert site.cronlock("exec", "--name", "x", "--pool", "", "--", "true").status == 2
     assert "runs now" in site.cronlock("exec", "--name", "x", "--at", "2099-01-01T00:00", "--", "true").err
+
+
+def test_a_retry_that_is_missed_has_its_line_at_the_slot_that_it_wanted(site, cron):
+    site.write(job(command=ONCE_MENDED, **DAILY, on_request=True))
+    cron.tick(0)
+    cron.move_to(5)
+    request = cron.view("retry", "job", "--within", "1m")
+    cron.tick(10)
+    lines = [(run["slot"], run["outcome"], run["request"]) for run in cron.view("history", "job")]
+    assert lines == [(at(0), "missed", request["id"]), (at(0), "failed", None)]
+
+
+def test_a_retry_leaves_a_claim_that_only_seems_old_by_a_slow_clock(site, redis, cron):
+    """Server b is a minute behind. It has just claimed the slot, and has written nothing more yet."""
+    site.using(redis).write(job(**DAILY, on_request=True))
+    cron.tick(-1)
+    cron.move_to(1)
+    cron.view("retry", "job", "--at", at(0))
+    claim = Run("job", 1772452800, server="b", started_at=1772452800).as_holder()
+    redis.call("SET", f"cronlock:1:{site.settings['namespace']}:claim:job:20260302T120000Z", claim.encoded())
+    cron.tick(1)
+    assert cron.ran() == []

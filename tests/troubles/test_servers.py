@@ -55,6 +55,18 @@ def test_with_no_server_left_the_list_is_not_empty(site, cron):
     assert "no server is ticking" in listed(cron)[0]["reason"]
 
 
+def test_without_alerts_the_first_tick_after_an_outage_says_that_it_ticks(site, cron, redis, proxy_to):
+    proxy = proxy_to(redis)
+    hourly = job(every="hour", on_one_server=True, pool="db")
+    site.using(redis).write(hourly, alerts=None, pools={"db": 1}, backend=proxy.url, backend_timeout="1s")
+    cron.tick(0)
+    proxy.stall()
+    cron.tick(60)
+    proxy.resume()
+    cron.tick(80)
+    assert ("server_gone", None) not in events(cron)
+
+
 def test_containers_that_come_and_go_are_not_missed(site, cron, chat):
     site.write(job("own", **NIGHTLY))
     for day in range(4):

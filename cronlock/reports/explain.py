@@ -242,7 +242,8 @@ def _was_not_missed_after_all(run: Run, snapshot: Snapshot, begun: set[tuple[str
     tracked = snapshot.tracked.get(run.job_id or "")
     if run.outcome != Outcome.MISSED or run.request or tracked is None:
         return False
-    return (run.job, run.slot) in begun or tracked.record.has_status(run.slot, ON_PURPOSE)
+    has_ended_otherwise = tracked.record.has_status(run.slot, {*ON_PURPOSE, SlotStatus.BLOCKED})
+    return has_ended_otherwise or (run.job, run.slot) in begun
 
 
 def _slot_meant(job: Job | None, at: float | None, recorded: Collection[int], now: float) -> int | None:

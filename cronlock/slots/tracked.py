@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from cronlock.backend.shapes import NEVER
 from cronlock.calendar.slot_map import END_OF_TIME, SlotRange
-from cronlock.calendar.timing import DAY, MINUTE
+from cronlock.calendar.timing import DAY, HOUR, MINUTE
 from cronlock.schedule.filters import filtered_at
 from cronlock.schedule.job import Job
 from cronlock.slots.candidates import OwedSlot, Rerun
@@ -243,6 +243,14 @@ class TrackedJob(NamedTuple):
                 return slot
         return None
 
+    def taken_unseen(self, now: float) -> Iterator[int]:
+        """The recent slots of which the record knows only that some server has their claim."""
+        states = self.record.states
+        for first, last, state in states.between(int(now) - HOUR, int(now)):
+            if state and state.status == SlotStatus.BEGUN:
+                slots = states.slots(first, last, self.timetable)
+                yield from (slot for slot in slots if not self.record.running(slot))
+
     # When to check again
 
     def next_check(self, now: float, has_alerts: bool) -> float:
@@ -252,6 +260,8 @@ class TrackedJob(NamedTuple):
         if not self.job and not record.removed_at:
             return for_alerts  # It is another schedule's, or has an error.
         if record.open_runs or record.set_aside_at or self.first_open(now) is not None:
+            return now
+        if any(self.taken_unseen(now)):
             return now
         if not self.job and record.lasting_troubles:
             return min(for_alerts, record.removed_at + LONGEST_DEPLOY)

@@ -141,7 +141,7 @@ def _read_history(
 def _oldest_in_question(tracked: TrackedJob, moment: Moment, silent: set[str]) -> int | None:
     """History must be read back to every open slot, or one that it may lack would be given up."""
     slots = [run.slot for run in tracked.record.open_runs if run.run_id in silent]
-    slots += islice(slots_to_close(tracked, moment), 1)
+    slots += islice(slots_to_close(tracked, moment), _MOST_CLAIMS)
     slots += islice(_unseen_slots(tracked, moment), 1)
     return min(slots, default=None)
 

@@ -53,14 +53,15 @@ def follow_file(records: SlotRecords, memory: ServerMemory, value: str | None, m
     backend = records.backend
     schedule = records.schedule
     head = _decoded(value)
-    gone_before = [*head.gone, *_read_pages(backend, schedule, head.gone_pages, _GONE)]
     # An error that names no job, such as a missing file, may hide any number of them.
     is_whole = len(schedule.problems) <= len(schedule.broken_names)
     has_watched_any = value or memory.watched_jobs or memory.seen_jobs
     if head.digest == schedule.digest or not is_whole or not has_watched_any:
-        return FileChange(gone_before, [])
+        return FileChange(_read_gone(backend, schedule, head), [])
 
     listed = set(_read_pages(backend, schedule, head.pages))
+    # Again: another server may have moved jobs from those pages to the gone ones since `value` was read.
+    gone_before = _read_gone(backend, schedule, _read_head(backend, schedule))
     known = {*listed, *memory.seen_jobs}
     present = _present_jobs(schedule, memory, known)
     left = [job_id for job_id in known if job_id not in present]
@@ -69,10 +70,16 @@ def follow_file(records: SlotRecords, memory: ServerMemory, value: str | None, m
 
     all_gone = dict.fromkeys([*gone_before, *(job_id for job_id in left if left_records[job_id].removed_at)])
     gone = [job_id for job_id in all_gone if job_id not in present]
+    # The gone ones first, so that a job is always in one of the two lists, also if this server dies.
+    if gone or gone_before:
+        gone_pages = _write_pages(backend, schedule, gone, _GONE)
+        _change(backend, schedule, lambda old: old._replace(gone_pages=gone_pages, gone=[]))
     pages = _write_pages(backend, schedule, present)
-    gone_pages = _write_pages(backend, schedule, gone, _GONE)
-    new_head = FileJobs(schedule.digest, pages, moment.closing_tick, gone_pages)
-    _change(backend, schedule, lambda _: new_head)
+    _change(
+        backend,
+        schedule,
+        lambda old: old._replace(digest=schedule.digest, pages=pages, tick=moment.closing_tick),
+    )
     added = [job_id for job_id in present if job_id not in listed] if value else []
     return FileChange(gone, added)
 
@@ -81,8 +88,7 @@ def drop_gone_jobs(backend: Backend, schedule: Schedule, job_ids: Collection[str
     """For those of which nothing is open any more."""
     if not job_ids:
         return
-    [value] = backend.read(file_key(backend, schedule))
-    seen = _decoded(value)
+    seen = _read_head(backend, schedule)
 
     def drop_from_page(old: str | None) -> str:
         return encode({"jobs": [job_id for job_id in _ids_in(old) if job_id not in job_ids]})
@@ -119,6 +125,15 @@ def _with_gap(moment: Moment, other_files_tick: int, record: SlotRecord) -> Slot
 
 def _decoded(value: str | None) -> FileJobs:
     return read_as(FileJobs, decode(value)) or FileJobs()
+
+
+def _read_head(backend: Backend, schedule: Schedule) -> FileJobs:
+    [value] = backend.read(file_key(backend, schedule))
+    return _decoded(value)
+
+
+def _read_gone(backend: Backend, schedule: Schedule, head: FileJobs) -> list[str]:
+    return [*head.gone, *_read_pages(backend, schedule, head.gone_pages, _GONE)]
 
 
 def _change(backend: Backend, schedule: Schedule, change: Callable[[FileJobs], FileJobs]) -> None:

@@ -209,9 +209,11 @@ class ServerMemory:
             elif own.revisions[job_id] > stored.revisions.get(job_id, 0):
                 stored.revisions[job_id] = own.revisions[job_id]
                 stored.seen_at[job_id] = own.seen_at.get(job_id, NEVER)
-            # With another digest, a deploy has come in between, and its schedule has other times.
             if job_id in own.checks and own.digest == stored.digest:
                 stored.checks[job_id] = own.checks[job_id]
+            elif job_id in own.checks and job_id in stored.checks:
+                # A deploy has come in between, and its schedule has other times. Too soon does no harm.
+                stored.checks[job_id] = min(stored.checks[job_id], own.checks[job_id])
         return stored
 
     def _set(self, **fields: object) -> None:

@@ -94,7 +94,13 @@ def _check_why(truth, views, job, slot):
     elif verdict in ("ran", "taken", "not_started"):
         require(commands or is_fresh or truth.may_have_died(name, slot), _TRUE, name, slot, says)
         is_decided = verdict == "ran" or truth.now < max(closed_by, truth.all_is_well_from + MINUTE)
-        require(is_decided, "no slot ends in silence", name, slot, says)
+        require(
+            is_decided or _may_be_unseen(truth, views, name, slot),
+            "no slot ends in silence",
+            name,
+            slot,
+            says,
+        )
     elif verdict == "skipped_paused":
         require(truth.may_be_paused(name, slot, closed_by), _TRUE, name, slot, says)
     elif verdict == "skipped_filter":
@@ -126,9 +132,12 @@ def _check_why(truth, views, job, slot):
 
 
 def _may_be_unseen(truth, views, name, slot):
-    """Without alerts an idle tick stores nothing, so a job is first seen when it is first due in a tick."""
+    """faults.md: "Without `alerts`, nothing is missed before the backend has heard of its first run"."""
     earlier = (each for each in truth.fleet.commands if each.job == name and each.slot < slot)
-    return not views.file.has_alerts and not any(_is_recorded(truth, each) for each in earlier)
+    heard = (each for each in earlier if _is_recorded(truth, each))
+    return not views.file.has_alerts and all(
+        each.was_out_of_touch and truth.known_at(each) > slot for each in heard
+    )
 
 
 def may_be_missed(truth, job, slot, now):

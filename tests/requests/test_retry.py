@@ -4,10 +4,9 @@ import shlex
 
 import pytest
 
-from cronlock.records.run import Run
 from tests.servers import wait_until
 from tests.site import HOLD, LOG, job
-from tests.tracking.support import ALL, DAY, HOURLY, Cron, at, told
+from tests.tracking.support import ALL, DAY, HOURLY, Cron, at, leave_claim_of_noon, told
 
 DAILY = {"every": "day", "at": "12:00", "on_one_server": True}
 ONCE_MENDED = f"test -e mended && {LOG}"
@@ -204,7 +203,6 @@ def test_a_retry_leaves_a_claim_that_only_seems_old_by_a_slow_clock(site, redis,
     cron.tick(-1)
     cron.move_to(1)
     cron.view("retry", "job", "--at", at(0))
-    claim = Run("job", 1772452800, server="b", started_at=1772452800).as_holder()
-    redis.call("SET", f"cronlock:1:{site.settings['namespace']}:claim:job:20260302T120000Z", claim.encoded())
+    leave_claim_of_noon(site)
     cron.tick(1)
     assert cron.ran() == []

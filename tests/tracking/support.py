@@ -5,6 +5,7 @@ A time is a number of minutes after a Monday's noon.
 
 from datetime import UTC, datetime, timedelta
 
+from cronlock.records.run import Run
 from tests.servers import wait_until
 
 DAY = 24 * 60
@@ -102,3 +103,11 @@ class Cron:
 
 def told(chat):
     return [(message["event"], message["job"]) for message in chat.messages]
+
+
+def leave_claim_of_noon(site):
+    """On Redis. It is all that server b has written in the first moment of a plain job's run."""
+    slot = int(_NOON.timestamp())
+    claim = Run("job", slot, server="b", started_at=slot).as_holder()
+    key = f"cronlock:1:{site.settings['namespace']}:claim:job:20260302T120000Z"
+    site.server.call("SET", key, claim.encoded())

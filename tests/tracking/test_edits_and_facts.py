@@ -5,6 +5,7 @@ import shlex
 
 import pytest
 
+from tests.servers import wait_until
 from tests.site import LOG, job
 from tests.tracking.support import ALL, DAY, HOURLY, at, told
 
@@ -158,3 +159,20 @@ def test_what_removed_items_and_old_paths_leave_behind_goes_with_the_history(sit
     left_behind = [key for key in own_keys if "job%2Fy" in key or ":jobs:" in key]
     assert len(left_behind) >= 4
     assert max(map(client.ttl, left_behind)) < 401 * 86400
+
+
+def test_a_server_that_dies_while_it_notes_a_removal_leaves_the_owed_slot_to_be_told(
+    cron, chat, redis, proxy_to
+):
+    site, proxy = cron.site.using(redis), proxy_to(redis)
+    kept = job("kept", cron="0 0 1 1 *")
+    site.write(job(**HOURLY, **ALL), kept)
+    cron.tick(-1, "pod-1")
+    site.write(kept)
+    with proxy.holding_replies(b'{"jobs":["kept"]'):
+        runner = cron.start_tick(1, "pod-2", "--backend", proxy.url)
+        wait_until(lambda: proxy.held_replies, "the new list of jobs")
+        runner.kill()
+    cron.tick(2, "pod-3")
+    cron.tick(12, "pod-4")
+    assert told(chat) == [("missed", "job"), ("recovered", "job")]

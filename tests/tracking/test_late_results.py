@@ -6,10 +6,9 @@ import sys
 
 import pytest
 
-from cronlock.records.run import Run
 from tests.servers import wait_until
 from tests.site import BOTH_LOCKS, CRONLOCK, HOLD, LOG, job
-from tests.tracking.support import ALL, HOURLY, at, told
+from tests.tracking.support import ALL, HOURLY, at, leave_claim_of_noon, told
 
 REPORT = {"name": "report", "command": LOG, "needs": "job"}
 
@@ -124,16 +123,19 @@ def test_a_hook_that_pauses_its_job_stops_a_backlog_on_every_server(cron):
 
 
 @pytest.mark.real_start
+@pytest.mark.parametrize("edit", [{}, {"description": "Deployed meanwhile"}])
 def test_a_slot_that_is_given_back_after_its_runner_was_taken_for_dead_runs_at_the_next_tick(
-    cron, redis, proxy_to
+    cron, redis, proxy_to, edit
 ):
     site, proxy = cron.site.using(redis), proxy_to(redis)
     site.write(job(**HOURLY, **ALL), lease="3s", backend=proxy.url)
+    cron.tick(-1)
     with proxy.holding_replies(b'"begun"'):
         runner = cron.start_tick(0)
         wait_until(lambda: '"begun"' in (site.stored("claim", "job", "20260302T120000Z") or ""), "the claim")
         runner.send_signal(signal.SIGSTOP)
     wait_for_silence(site)
+    site.write(job(**HOURLY, **ALL, **edit), lease="3s", backend=proxy.url)
     cron.tick(1)
     assert cron.verdict(0) == "ran"
     cron.tick(2)  # It is idle, and so are the next ones for all that it knows.
@@ -155,9 +157,18 @@ def test_a_claim_that_is_too_new_for_a_heartbeat_is_not_taken_for_dead(cron, cha
         )
         cron.tick(minute)
     site.write(job(**HOURLY, on_one_server=True), job("other", cron="0 0 1 1 *"))
-    claim = Run("job", 1772452800, server="b", started_at=1772452800).as_holder()
-    redis.call("SET", f"cronlock:1:{site.settings['namespace']}:claim:job:20260302T120000Z", claim.encoded())
+    leave_claim_of_noon(site)
     cron.tick(1)
     assert told(chat) == []
     cron.tick(3)
     assert told(chat) == [("died", "job")]
+
+
+def test_a_run_that_dies_under_a_file_in_which_its_job_is_plain_is_told(cron, chat, redis):
+    """Server b has claimed the slot, and was killed before it wrote anything else."""
+    site = cron.site.using(redis)
+    site.write(job(**HOURLY, on_one_server=True, catch_up="1h"))
+    cron.tick(-1)
+    leave_claim_of_noon(site)
+    cron.tick_for_alerts(0)
+    assert (cron.ran(), told(chat)) == ([], [("died", "job")])

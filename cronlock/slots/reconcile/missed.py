@@ -15,7 +15,7 @@ from cronlock.slots.reconcile.edits import recorded_timetable
 from cronlock.slots.reconcile.final_state import final_state, pause_at
 from cronlock.slots.snapshot import Moment, Snapshot
 from cronlock.slots.states import MISSED, SlotState, SlotStatus, StateRange, is_undecided
-from cronlock.slots.timetable import Timetable, latest_slot, range_of
+from cronlock.slots.timetable import GRACE, Timetable, latest_slot, range_of
 from cronlock.slots.tracked import LONGEST_DEPLOY, TrackedJob
 from cronlock.slots.trouble import Trouble, blocked
 from cronlock.slots.trouble_rules import add_trouble
@@ -115,6 +115,10 @@ def _may_owe_moved_slot(tracked: TrackedJob) -> bool:
 
 def slots_to_close(tracked: TrackedJob, moment: Moment) -> Iterator[int]:
     """Under the timetable that the record has, and under this tick's."""
+    # By now history or its claim must say what has become of such a run.
+    yield from (
+        slot for slot in tracked.taken_unseen(moment.closing_time) if slot <= moment.closing_time - GRACE
+    )
     timetables = filter(None, [recorded_timetable(tracked), tracked.timetable])
     for timetable in dict.fromkeys(timetables):
         for first, last, _ in _closed_ranges(tracked, timetable, moment.closing_time):

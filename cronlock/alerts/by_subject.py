@@ -257,6 +257,11 @@ class IncidentBySubject(Incident):
         return any(self._wants(alert, self.record.troubles[event]) for event in events)
 
 
+def has_told_of(record: AlertRecord, tracked: TrackedJob) -> bool:
+    """Whether the receivers take that job or item to be in trouble."""
+    return any(_mark(tracked.id) in marks for marks in record.marks.values())
+
+
 def _message_of(case: Case) -> Hashable:
     """Cases that have the same share a message. A request has its own, with the command that repeats it."""
     trouble = case.trouble

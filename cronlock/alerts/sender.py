@@ -9,6 +9,7 @@ from functools import partial
 from urllib.parse import quote
 
 from cronlock.alerts.broken_jobs import ScheduleError, update_error_incident
+from cronlock.alerts.by_subject import has_told_of
 from cronlock.alerts.fleet_incidents import tell_of_fleet
 from cronlock.alerts.incident import Incident
 from cronlock.alerts.incident_rules import post_data_loss, update_job_incident
@@ -324,9 +325,14 @@ def _items_that_are_leaving(records: SlotRecords, group_id: str, known: list[Tra
     incident = read_alert_records(records.backend, [group_id], records.schedule.alerts)[group_id]
     known_ids = {tracked.id for tracked in known}
     others = records.read([job_id for job_id in incident.copied if job_id not in known_ids])
-    in_trouble = [tracked for tracked in others if tracked.record.lasting_troubles]
+    return [tracked for tracked in others if _belongs_to(incident, tracked)]
+
+
+def _belongs_to(incident: AlertRecord, item: TrackedJob) -> bool:
+    if not item.record.lasting_troubles:
+        return has_told_of(incident, item)  # The end of its trouble has yet to be told.
     # If no tick has seen an item leave, none would ever end its trouble.
-    return [tracked for tracked in in_trouble if tracked.record.removed_at or tracked.record.returned_at]
+    return bool(item.record.removed_at or item.record.returned_at)
 
 
 def _possible_groups(tracked_by_incident: dict[str, list[TrackedJob]]) -> set[str]:

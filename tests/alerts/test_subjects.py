@@ -95,6 +95,17 @@ def test_a_server_whose_file_lacks_the_failing_item_does_not_end_the_incident(si
     assert in_short(whole) == [("failed", ["bill/b"], False), ("failed", ["bill/a"], False)]
 
 
+def test_a_server_whose_file_lacks_an_item_tells_of_its_recovery_all_the_same(site, chat, cron):
+    break_only(site, "a", "b")
+    site.write(bill_at("* * * * *"))
+    cron.tick(0)
+    break_only(site, "a")
+    cron.tick(1, "a", "bill/b")  # Its recovery waits for that minute's run of bill/a.
+    site.write(bill_at("* * * * *", for_each="ac"))
+    cron.tick(1, "b")
+    assert in_short(chat.messages)[1:] == [("recovered", ["bill/b"], True)]
+
+
 def test_a_thousand_items_that_go_wrong_together_are_one_message_and_a_small_record(site, chat):
     items = [str(number) for number in range(1000)]
     site.write(job("bill", for_each=items, cron="5 * * * *", hosts=["gone"], on_one_server=True))

@@ -348,6 +348,9 @@ def _must_run(truth, file, job, slot):
         is_lost = claim.process.has_crashed or claim.process.server.is_container
         if not has_catch_up or not _is_owed_to_the_end(truth, job, slot) or (is_lost and claim.is_lasting):
             return False
+    # faults.md: "A rerun that goes silent counts against `rerun_if_died`, even if its command had not begun".
+    if 0 < job.reruns < sum(each.may_have_seemed_dead for each in truth.claims(name, slot)):
+        return False
     if job.overlap == "skip" and not job.all_slots and truth.may_have_overlapped(name, slot):
         return False
     ticks = [tick for tick in truth.sound_ticks if tick.minute == slot and _may_run(tick, name, slot)]

@@ -354,12 +354,20 @@ def require_told(truth, views, name, slot, events, known_at, or_its_cause=False)
                 and _end_of_incident(alert, own) > slot - truth.margin
                 for alert in own
             )
-            # faults.md: "One server's file lacks a receiver".
-            is_lacked = any(receiver not in file.receivers for file in truth.files(slot, deadline))
-            is_told |= is_lacked and any(each.event != "recovered" and each.at < deadline for each in own)
+            is_told |= _was_told_without(truth, receiver, name, slot, deadline)
             causes = _all_needs(truth, name) if or_its_cause else ()
             is_told |= any(group_of(each.job) in causes and each.event != "recovered" for each in got)
             require(is_told, _TOLD, name, slot, f"{receiver} got no {' or '.join(events)}")
+
+
+def _was_told_without(truth, receiver, name, slot, deadline):
+    """faults.md: "One server's file lacks a receiver". That server has told only the others."""
+    is_lacked = any(receiver not in file.receivers for file in truth.files(slot, deadline))
+    others = (each for each in truth.fleet.alerts if each.receiver != receiver and each.job)
+    about = {name, *_all_needs(truth, name)}
+    return is_lacked and any(
+        any(map(each.is_about, about)) and each.event != "recovered" and each.at < deadline for each in others
+    )
 
 
 def _may_stand_for(truth, alert, slot):
@@ -398,5 +406,7 @@ def _check_incident(truth, views, job):
         return
     if is_made_good(truth, job) and truth.slots(job.name)[-1] >= NOON:
         require(not is_open, "every incident ends", job.name)
-    if state == "failing" and not any("given up" in each.text for each in alerts[-1:]):
+    last_failure = max((each.ends_at for each in commands if each.status and not each.is_running), default=0)
+    is_given_up = any("given up" in each.text and each.at > last_failure for each in alerts)
+    if state == "failing" and not is_given_up:
         require(is_open, "the views agree", job.name, None, "it is failing, and no incident is open")

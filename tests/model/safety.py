@@ -82,7 +82,9 @@ def _never_before_its_needs(truth, job, command, earlier):
     def is_met(need, other, slot):
         runs = [each for each in truth.commands(other.name, slot) if each in earlier]
         # faults.md: "A server that is behind may still begin a slot" that is "older than its job or item".
-        is_new_item = other.items and any(other.name not in file.jobs for file in truth.files(slot, slot))
+        is_new_item = other.items and any(
+            other.name not in file.jobs for file in truth.files(slot - truth.margin, slot)
+        )
         if is_new_item and truth.fleet.skew:
             return True
         if need.any_outcome:

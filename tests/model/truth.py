@@ -209,9 +209,11 @@ class Truth:
         )
 
     def may_seem_unfinished(self, slot, by):
-        """faults.md, "Restoring a backup": what the copy has as open is missed, even if it ran."""
-        was_restored = any(copied_at and lost < by for lost, copied_at in self.fleet.data_lost_at.items())
-        return was_restored and self.may_be_forgotten(slot, by)
+        """faults.md: "What the copy has as open" is missed, and a forgotten present slot may be."""
+        slowest = min(server.clock_ahead for server in self.fleet.servers)
+        losses = ((lost, copied_at) for lost, copied_at in self.fleet.data_lost_at.items() if lost < by)
+        is_reopened = any(copied_at or slot > lost + slowest - MINUTE for lost, copied_at in losses)
+        return is_reopened and self.may_be_forgotten(slot, by)
 
     def has_lost_data(self, by):
         """faults.md, "The backend forgets": that is told, and history and incidents are gone."""

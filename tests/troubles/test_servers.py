@@ -64,7 +64,7 @@ def test_without_alerts_the_first_tick_after_an_outage_says_that_it_ticks(site, 
     cron.tick(60)
     proxy.resume()
     cron.tick(80)
-    assert ("server_gone", None) not in events(cron)
+    assert [server["seen_at"][:16] for server in cron.view("status")["servers"]] == [at(80)[:16]]
 
 
 def test_containers_that_come_and_go_are_not_missed(site, cron, chat):

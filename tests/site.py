@@ -87,6 +87,17 @@ class Running:
     def finish(self):
         return Result(self.wait(200), self.out, self.err)
 
+    def ask_to_end(self):
+        """Sends SIGTERM, and returns once the process has taken it and all its threads sleep again."""
+
+        def has_taken_it():
+            with suppress(FileNotFoundError, ProcessLookupError):  # A thread may end meanwhile.
+                threads = [path.read_text() for path in Path(f"/proc/{self.pid}/task").glob("*/status")]
+                return all("\nState:\tS" in each and f"\nShdPnd:\t{0:016}" in each for each in threads)
+
+        self.terminate()
+        wait_until(has_taken_it, "the process to take the signal")
+
 
 class Site:
     def __init__(self, root, forks=None):

@@ -66,10 +66,15 @@ class Lease:
 
     def after_refusal(self, backend: Backend) -> Holder | None:
         """Returns who has it, now that a write was not made. None if it could be acquired after all."""
+        value = self.value_after_refusal(backend)
+        return None if value is None else Holder.decoded(value)
+
+    def value_after_refusal(self, backend: Backend) -> str | None:
+        """The same, with the holder as it is stored."""
         while True:
             [current] = backend.read(self.key)
             if current is not None and current != self.value:
-                return Holder.decoded(current)
+                return current
             # If it is ours, a reply was lost. Writing again restarts the expiry, and waits for replicas.
             sent_at = time.monotonic()
             [made] = backend.write([self.taking(current)])

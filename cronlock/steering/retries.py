@@ -254,10 +254,11 @@ class _Planner:
         return slots if dependant.catch_up_all else slots[-1:]
 
     def _should_follow(self, dependant: Job, slot: int) -> bool:
-        status = self._snapshot.tracked[dependant.id].state_of(slot, self._now).status
+        state = self._snapshot.tracked[dependant.id].state_of(slot, self._now).state
         if self._plan.again:
-            return status not in _NEVER_RUN_AGAIN
-        return status in _WAS_HELD_UP
+            return state.status not in _NEVER_RUN_AGAIN
+        is_blocked_under_pause = state.status == SlotStatus.PAUSED and state.was_blocked
+        return state.status in _WAS_HELD_UP or is_blocked_under_pause
 
     def _obstacle(self, job: Job, slot: int) -> str | None:
         """Why this retry cannot run the slot, or None if it can."""

@@ -13,7 +13,7 @@ from cronlock.schedule.settings import Schedule
 from cronlock.slots.reconcile.gaps import begin_gap
 from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import Moment
-from cronlock.slots.timetable import timetable_from
+from cronlock.slots.timetable import GRACE, timetable_from
 from cronlock.tracking.memory import ServerMemory
 from cronlock.tracking.slot_records import SlotRecords
 
@@ -56,7 +56,11 @@ def follow_file(records: SlotRecords, memory: ServerMemory, value: str | None, m
     # An error that names no job, such as a missing file, may hide any number of them.
     is_whole = len(schedule.problems) <= len(schedule.broken_names)
     has_watched_any = value or memory.watched_jobs or memory.seen_jobs
-    if head.digest == schedule.digest or not is_whole or not has_watched_any:
+    if head.digest == schedule.digest:
+        gone = _read_gone(backend, schedule, head)
+        records.change(dict.fromkeys(gone, partial(_with_gap_after_race, moment, head.tick)))
+        return FileChange(gone, [])
+    if not is_whole or not has_watched_any:
         return FileChange(_read_gone(backend, schedule, head), [])
 
     listed = set(_read_pages(backend, schedule, head.pages))
@@ -121,6 +125,16 @@ def _with_gap(moment: Moment, other_files_tick: int, record: SlotRecord) -> Slot
     record = record.copy()
     begin_gap(record, at)
     return record
+
+
+def _with_gap_after_race(moment: Moment, files_tick: int, record: SlotRecord) -> SlotRecord:
+    """A tick with the old file may have read the list just before it changed, and then ended the gap.
+
+    It has not put the job back on the list, so no later tick would find that the job has left.
+    """
+    if record.returned_at > files_tick + GRACE:
+        return record  # The job is in a file with another path now.
+    return _with_gap(moment, record.returned_at, record)
 
 
 def _decoded(value: str | None) -> FileJobs:

@@ -206,3 +206,32 @@ def test_a_retry_leaves_a_claim_that_only_seems_old_by_a_slow_clock(site, redis,
     leave_claim_of_noon(site)
     cron.tick(1)
     assert cron.ran() == []
+
+
+def test_a_retry_that_does_not_begin_leaves_the_slot_claimed(site, redis, cron, proxy_to):
+    site.using(redis).write(job(command=f"{LOG}; false", **DAILY, on_request=True))
+    cron.tick(0)
+    cron.view("retry", "job")
+    proxy = proxy_to(redis)
+    with proxy.holding_replies(b'"begun":true'):
+        runner = cron.start_tick(1, "b", "--backend", proxy.url)
+        wait_until(lambda: proxy.held_replies, "the retry to win the slot")
+        runner.ask_to_end()
+    runner.finish()
+
+    assert site.stored("claim", "job", "20260302T120000Z")
+    cron.tick(2)
+    assert [run["trigger"] for run in cron.view("history", "job")] == ["retry", "schedule"]
+
+
+def test_a_dependant_that_was_blocked_and_then_paused_follows_the_retry(site, cron):
+    site.write(job("load", ONCE_MENDED, **DAILY, on_request=True), after("report", "load", catch_up="5m"))
+    cron.tick(0)
+    site.cronlock("pause")
+    cron.tick(1)
+    (site.folder / "mended").touch()
+    cron.view("retry", "load")
+    cron.tick(10)
+    site.cronlock("resume")
+    cron.tick(11)
+    assert (cron.ran("load"), cron.ran("report")) == ([0], [0])

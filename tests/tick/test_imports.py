@@ -6,8 +6,9 @@ from tests.site import BOTH_LOCKS, job
 from tests.tick.test_idle import imported, imports_of_a_tick
 
 # Each with whatever it imports itself. Add one only if every due tick needs it.
-LIBRARIES = """array, bisect, click, dataclasses, difflib, fcntl, fnmatch, gc, graphlib, hashlib, heapq,
-hiredis, json, locale, pwd, queue, resource, shlex, signal, socket, subprocess, urllib.parse, yaml, zlib"""
+LIBRARIES = """array, bisect, click, copy, dataclasses, difflib, fcntl, fnmatch, gc, graphlib, hashlib,
+heapq, hiredis, json, locale, pwd, queue, resource, shlex, signal, socket, subprocess, urllib.parse,
+yaml, zlib"""
 # The packages that a tick is made of, and the modules in them that only some schedules or commands need.
 PACKAGES = {"backend", "calendar", "records", "processes", "schedule", "slots", "tick", "tracking"}
 ONLY_WHEN_NEEDED = """

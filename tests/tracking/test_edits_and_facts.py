@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from tests.servers import wait_until
-from tests.site import LOG, job
+from tests.site import HOLD, LOG, job
 from tests.tracking.support import ALL, DAY, HOURLY, at, told
 
 ASKABLE = {"on_request": True, "on_one_server": True}
@@ -176,3 +176,20 @@ def test_a_server_that_dies_while_it_notes_a_removal_leaves_the_owed_slot_to_be_
     cron.tick(2, "pod-3")
     cron.tick(12, "pod-4")
     assert told(chat) == [("missed", "job"), ("recovered", "job")]
+
+
+def test_a_removed_job_that_the_old_file_brings_back_for_a_moment_still_has_its_slot_told(
+    site, redis_cron, chat
+):
+    cron, slow = redis_cron, job("slow", HOLD, cron="0 12 * * *", on_one_server=True)
+    site.write(slow, job(**HOURLY, **ALL, when="false"))
+    cron.tick(-61, "pod-1")
+    old = cron.start_tick(0, "pod-2")
+    site.wait_for_runs(1)
+    site.write(slow)
+    cron.tick(0, "pod-3")
+    site.let_go()
+    old.finish()
+    for minute in (2, 13):
+        cron.tick(minute, f"later-{minute}")
+    assert told(chat)[0] == ("missed", "job")

@@ -133,6 +133,7 @@ def test_a_slot_that_is_given_back_after_its_runner_was_taken_for_dead_runs_at_t
     with proxy.holding_replies(b'"begun"'):
         runner = cron.start_tick(0)
         wait_until(lambda: '"begun"' in (site.stored("claim", "job", "20260302T120000Z") or ""), "the claim")
+        runner.ask_to_end()
         runner.send_signal(signal.SIGSTOP)
     wait_for_silence(site)
     site.write(job(**HOURLY, **ALL, **edit), lease="3s", backend=proxy.url)
@@ -140,7 +141,6 @@ def test_a_slot_that_is_given_back_after_its_runner_was_taken_for_dead_runs_at_t
     assert cron.verdict(0) == "ran"
     cron.tick(2)  # It is idle, and so are the next ones for all that it knows.
 
-    runner.terminate()
     runner.send_signal(signal.SIGCONT)
     runner.finish()
     assert cron.ran() == []
@@ -172,3 +172,21 @@ def test_a_run_that_dies_under_a_file_in_which_its_job_is_plain_is_told(cron, ch
     leave_claim_of_noon(site)
     cron.tick_for_alerts(0)
     assert (cron.ran(), told(chat)) == ([], [("died", "job")])
+
+
+def test_a_rerun_that_did_not_begin_is_made_by_the_next_tick(cron, redis, proxy_to):
+    site, proxy = cron.site.using(redis), proxy_to(redis)
+    site.write(job(command=HOLD, **HOURLY, **ALL, rerun_if_died=True), lease="3s")
+    first = cron.start_tick(0)
+    site.wait_for_runs(1)
+    first.kill()
+    wait_for_silence(site)
+    site.let_go()
+    with proxy.holding_replies(b'"begun":true'):
+        second = cron.start_tick(1, "b", "--backend", proxy.url)
+        wait_until(lambda: proxy.held_replies, "the rerun to win the slot")
+        second.ask_to_end()
+    second.finish()
+    assert cron.ran() == [0]
+    cron.tick(2, "c")
+    assert cron.ran() == [0, 0]

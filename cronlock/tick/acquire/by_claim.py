@@ -5,7 +5,6 @@ not get here: `may_have_run_unseen` in `slots/decide/reasons.py` stops it, up to
 """
 
 import time
-from collections.abc import Callable
 
 from cronlock.backend.client import Backend
 from cronlock.calendar.timing import HOUR
@@ -40,7 +39,7 @@ class WonByClaim(Locks):
     def _after_refusal(self, lock: Lease) -> None:
         if lock is not self._claim:
             super()._after_refusal(lock)
-        elif holder := take_claim(self._backend, self._claim, may_replace=lambda holder: False):
+        elif holder := lock.after_refusal(self._backend):
             self._asked_for = []
             raise NotRun(taken_by(self._candidate, holder.server))
 
@@ -50,18 +49,3 @@ def lasting_claim(backend: Backend, candidate: Candidate, holder: Holder, now: f
     seconds = claim_is_kept_until(candidate.job, candidate.slot) - min(now, time.time())
     key = claim_key(backend, candidate.job.id, candidate.slot)
     return Lease(key, holder.encoded(), min(max(seconds, HOUR), LONGEST_CLAIM))
-
-
-def take_claim(backend: Backend, claim: Lease, may_replace: Callable[[Holder], bool]) -> Holder | None:
-    """After a refusal, takes it all the same if it is free, is this run's own, or may be replaced.
-
-    Otherwise it returns who has it.
-    """
-    while True:
-        [current] = backend.read(claim.key)
-        if current is not None and current != claim.value:
-            holder = Holder.decoded(current)
-            if not may_replace(holder):
-                return holder
-        if backend.write([claim.taking(current)])[0]:
-            return None

@@ -19,7 +19,7 @@ from cronlock.slots.record import SlotRecord
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import USED_UP, SlotState, SlotStatus
 from cronlock.slots.timetable import GRACE
-from cronlock.tick.acquire.by_claim import lasting_claim, take_claim
+from cronlock.tick.acquire.by_claim import lasting_claim
 from cronlock.tick.acquire.locks import Locks, NotRun, Overtaken
 from cronlock.tick.connections import Connections
 
@@ -40,6 +40,9 @@ class WonByRecord(Locks):
         self._short_claim = Lease(self._lasting_claim.key, holder.encoded(), snapshot.schedule.lease)
         # For a job that runs on every server: whether another has been first, and so writes the record.
         self._follows_another_server = False
+        # The claim of the run that this one repeats. It is replaced only once this run has won, and never
+        # removed: a late server that goes by the claim alone would run the slot again.
+        self._earlier_claim: str | None = None
         self._may_have_begun = False
 
     def acquire(self) -> None:
@@ -55,7 +58,7 @@ class WonByRecord(Locks):
     def give_back(self) -> None:
         # The lease first: whoever takes the claim next must find it free.
         self._give_up(self.leases)
-        if not self._follows_another_server:
+        if not self._follows_another_server and not self._earlier_claim:
             self._give_up([self._short_claim, self._lasting_claim])
         if self._may_have_begun:
             self._connections.deliver([not_begun(self._candidate, self._run)], [])
@@ -89,7 +92,7 @@ class WonByRecord(Locks):
         """
         lasting = self._lasting_claim
         self._asked_for.append(lasting)
-        if self._backend.write([lasting.taking(self._short_claim.value)])[0]:
+        if self._backend.write([lasting.taking(self._earlier_claim or self._short_claim.value)])[0]:
             return True
         return lasting.after_refusal(self._backend) is None
 
@@ -104,14 +107,19 @@ class WonByRecord(Locks):
     def _after_refusal(self, lock: Lease) -> None:
         if lock is not self._short_claim:
             super()._after_refusal(lock)
-        elif holder := take_claim(self._backend, self._short_claim, self._may_replace):
-            self._leave_claim_to(holder)
+        elif claim := lock.value_after_refusal(self._backend):
+            holder = Holder.decoded(claim)
+            if self._may_replace(holder):
+                self._earlier_claim = claim
+            else:
+                self._leave_claim_to(holder)
 
     def _may_replace(self, holder: Holder) -> bool:
         """Whether the run that has the claim is over, and this one is meant to come after it."""
         candidate = self._candidate
         if isinstance(candidate, Rerun):
-            return holder.run_id == candidate.dead_run_id
+            is_known_to_record = bool(holder.begun) and holder.record == self._record.id
+            return is_known_to_record or holder.run_id == candidate.dead_run_id
         is_about_to_begin = holder.record is not None and not holder.begun
         if not isinstance(candidate, MarkedSlot) or is_about_to_begin:
             return False

@@ -83,9 +83,10 @@ class Execution:
     def kill_at(self, instant: float) -> None:
         """Has a watchdog kill the run at this time of `time.monotonic`, unless a later call moves it."""
         with self._watch_lock:
-            self._halt_if_overdue()
             if self._watched:
                 _WATCHDOGS.watch(self._watched, instant)
+            # Only now: until the new watchdog had it, the old one could still kill it.
+            self._halt_if_overdue()
             self._kill_at = instant
 
     def halt(self, reason: str) -> None:

@@ -126,6 +126,8 @@ def _check_that_dependants_follow(truth, views, request, is_busy):
     success = truth.success(request.job, request.slot)
     if is_busy or not success or request.may_be_missed(truth.now):
         return
+    if success.may_have_seemed_dead:
+        return  # faults.md: "A `retry` ends with that `died`, so retry the jobs that were to follow it."
     if request.command != "retry" or not _is_run_of(truth.fleet, request, success):
         return
     for job in views.file.needed_by(request.job):

@@ -190,3 +190,14 @@ def test_a_rerun_that_did_not_begin_is_made_by_the_next_tick(cron, redis, proxy_
     assert cron.ran() == [0]
     cron.tick(2, "c")
     assert cron.ran() == [0, 0]
+
+
+def test_a_run_that_dies_at_once_is_told_although_when_refused_on_another_server(cron, chat, redis):
+    site, only_on_b = cron.site.using(redis), 'test "$CRONLOCK_SERVER" = b'
+    site.write(job(command="kill -9 $PPID", **HOURLY, on_one_server=True, when=only_on_b), lease="3s")
+    cron.tick(-1)
+    cron.tick(0)
+    cron.start_tick(0, "b").finish()
+    wait_for_silence(site)
+    cron.tick(60)
+    assert told(chat) == [("died", "job")]

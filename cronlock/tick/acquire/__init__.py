@@ -9,7 +9,7 @@ from cronlock.records.run import Run
 from cronlock.slots.candidates import PlainSlot, RecordedSlot, RequestedRun
 from cronlock.slots.decisions import Start
 from cronlock.slots.snapshot import Snapshot
-from cronlock.tick.acquire.by_claim import WonByClaim
+from cronlock.tick.acquire.by_claim import WonByClaim, WonByClaimAndAnnounced
 from cronlock.tick.acquire.by_record import WonByRecord
 from cronlock.tick.acquire.locks import Locks
 from cronlock.tick.connections import Connections
@@ -20,6 +20,8 @@ def locks_for(start: Start, snapshot: Snapshot, run: Run, connections: Connectio
     match start.candidate:
         case RecordedSlot():
             return WonByRecord(start, snapshot, run, connections)
+        case PlainSlot(is_for_one_server=True, job=job) if job.when or job.unless:
+            return WonByClaimAndAnnounced(start, snapshot, run, connections)
         case PlainSlot(is_for_one_server=True):
             return WonByClaim(start, snapshot, run, connections)
         case RequestedRun():

@@ -14,6 +14,7 @@ from cronlock.records.leases import Lease
 from cronlock.records.run import Run
 from cronlock.slots.candidates import Candidate
 from cronlock.slots.decisions import Start, taken_by
+from cronlock.slots.events import began, not_begun
 from cronlock.slots.snapshot import Snapshot
 from cronlock.tick.acquire.locks import Locks, NotRun
 from cronlock.tick.connections import Connections
@@ -42,6 +43,29 @@ class WonByClaim(Locks):
         elif holder := lock.after_refusal(self._backend):
             self._asked_for = []
             raise NotRun(taken_by(self._candidate, holder.server))
+
+
+class WonByClaimAndAnnounced(WonByClaim):
+    """For a job with `when` or `unless`, which may hold the slot back on another server.
+
+    The record then has the slot as held back, and no tick reads its claim. So a death would go unseen,
+    unless the record hears of the run before its command begins.
+    """
+
+    is_announced_first = True
+    records_beginning = True
+    _may_have_begun = False
+
+    def acquire(self) -> None:
+        self._take_in_order([self._claim, *self.leases])
+        self._may_have_begun = True
+        self._connections.deliver([began(self._candidate, self._run)], [])
+        self._confirm_if_held_up()
+
+    def give_back(self) -> None:
+        if self._may_have_begun:
+            self._connections.deliver([not_begun(self._candidate, self._run)], [])
+        super().give_back()
 
 
 def lasting_claim(backend: Backend, candidate: Candidate, holder: Holder, now: float) -> Lease:

@@ -11,7 +11,7 @@ from cronlock.schedule.needs_key import Need
 from cronlock.schedule.settings import Schedule
 from cronlock.slots.snapshot import Snapshot
 from cronlock.slots.states import DONE, ON_PURPOSE, Cause, SlotState, SlotStatus, WaitsFor
-from cronlock.slots.timetable import tick_of
+from cronlock.slots.timetable import GRACE, tick_of
 from cronlock.slots.tracked import CurrentState, TrackedJob
 
 
@@ -88,6 +88,9 @@ def _current_state(tracked: TrackedJob, slot: int | None, now: float, retry_id: 
     current = tracked.state_of(slot, now)
     if current.status == SlotStatus.UNKNOWN and tracked.is_lost(slot):
         return CurrentState(SlotState(SlotStatus.FORGOTTEN))
+    if current.status == SlotStatus.BEGUN and now < slot + GRACE:
+        # A server whose file lacks the dependant has its claim, and tells the record a moment later.
+        return CurrentState(SlotState(SlotStatus.RUNNING))
     return current
 
 

@@ -201,3 +201,13 @@ def test_a_run_that_dies_at_once_is_told_although_when_refused_on_another_server
     wait_for_silence(site)
     cron.tick(60)
     assert told(chat) == [("died", "job")]
+
+
+def test_a_slot_that_another_file_has_just_claimed_blocks_no_dependant(cron, redis):
+    site = cron.site.using(redis)
+    site.write(job(**HOURLY, on_one_server=True), REPORT)
+    cron.tick(-1)
+    leave_claim_of_noon(site)
+    cron.tick(0)
+    cron.tick(1)
+    assert cron.verdict(0, "report") == "waiting"

@@ -26,6 +26,7 @@ MOMENT = 10
 TIME_TO_RELOAD = 7 * SLACK
 # The last renewal may be a quarter of a lease old when an absence begins, and the next takes a moment.
 _SHORTEST_SILENCE = LEASE * 3 / 4 - 5
+_REPEATS = ("rerun", "retry", "backfill")
 _SIGNS_OF_A_BUG = ("cut short", "could not run it", "cannot check for alerts", "schedule.yaml:1: jobs")
 
 
@@ -509,7 +510,16 @@ class Fleet:
             request = json.loads(write.new)
             if request["trigger"] == "start":
                 self.claims[request["name"], request["at"]].append(Claim(process, self.simulation.now, True))
-        for run_id in [each for each in self._claimed if each in write.new] if kind == "slots" else ():
+        if kind == "slots":
+            self._saw_record(name, write, process)
+
+    def _saw_record(self, name, write, process):
+        # A rerun or a retry leaves the earlier claim in place, so the record is the first to hear of it.
+        for run in json.loads(write.new)["details"].get("runs", []) if '"runs"' in write.new else ():
+            is_new = run["run_id"] not in self._claimed and run["run_id"] not in (write.old or "")
+            if is_new and run.get("runner") == process.name and run.get("trigger") in _REPEATS:
+                self.claims[name, run["slot"]].append(Claim(process, self.simulation.now, True))
+        for run_id in [each for each in self._claimed if each in write.new]:
             claims = self._claimed.pop(run_id)
             claims[:] = (
                 each._replace(is_lasting=each.is_lasting or each.process is process) for each in claims

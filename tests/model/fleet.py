@@ -516,7 +516,8 @@ class Fleet:
     def _saw_record(self, name, write, process):
         # A rerun or a retry leaves the earlier claim in place, so the record is the first to hear of it.
         for run in json.loads(write.new)["details"].get("runs", []) if '"runs"' in write.new else ():
-            is_new = run["run_id"] not in self._claimed and run["run_id"] not in (write.old or "")
+            run_id = run.get("run_id", "")
+            is_new = run_id not in self._claimed and run_id not in (write.old or "")
             if is_new and run.get("runner") == process.name and run.get("trigger") in _REPEATS:
                 self.claims[name, run["slot"]].append(Claim(process, self.simulation.now, True))
         for run_id in [each for each in self._claimed if each in write.new]:

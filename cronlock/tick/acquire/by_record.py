@@ -118,8 +118,10 @@ class WonByRecord(Locks):
         """Whether the run that has the claim is over, and this one is meant to come after it."""
         candidate = self._candidate
         if isinstance(candidate, Rerun):
-            is_known_to_record = bool(holder.begun) and holder.record == self._record.id
-            return is_known_to_record or holder.run_id == candidate.dead_run_id
+            # One that repeated an earlier run may have died, or given up, before it replaced that claim.
+            dead = self._record.dead(candidate.slot)
+            was_a_repeat = dead is not None and dead.trigger in ("rerun", "retry", "backfill")
+            return was_a_repeat or holder.run_id == candidate.dead_run_id
         is_about_to_begin = holder.record is not None and not holder.begun
         if not isinstance(candidate, MarkedSlot) or is_about_to_begin:
             return False

@@ -165,6 +165,9 @@ def _was_only_refused(truth, job, slot, closed_by):
         for each in refusals
         if not truth.is_behind(each.process) or each.ends_at + truth.margin < slot + GRACE
     )
+    if job.within:  # The window does not wait for the answer.
+        window_end = max(job.surely_owed_until(slot), slot + GRACE)
+        in_time = (each for each in in_time if each.ends_at + truth.fleet.skew < window_end)
     is_heard = any(not each.was_out_of_touch and each.status != KILLED for each in in_time)
     return is_heard and len(refusals) == len(truth.claims(job.name, slot))
 

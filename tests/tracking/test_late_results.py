@@ -211,3 +211,13 @@ def test_a_slot_that_another_file_has_just_claimed_blocks_no_dependant(cron, red
     cron.tick(0)
     cron.tick(1)
     assert cron.verdict(0, "report") == "waiting"
+
+
+def test_a_run_that_dies_at_once_is_told_although_a_slower_server_finds_a_pause(cron, chat, redis):
+    site = cron.site.using(redis)
+    site.write(job(**HOURLY, on_one_server=True))
+    cron.tick(-1)
+    leave_claim_of_noon(site)
+    site.cronlock("pause")
+    cron.tick_for_alerts(0)
+    assert told(chat) == [("died", "job")]

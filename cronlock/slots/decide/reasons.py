@@ -19,7 +19,15 @@ from cronlock.records.holder import Holder
 from cronlock.records.pauses import pause_of
 from cronlock.records.run import Outcome
 from cronlock.schedule.filters import filtered_at, filtered_here
-from cronlock.slots.candidates import Candidate, DueSlot, FirstTry, OwedSlot, RecordedSlot, RequestedRun
+from cronlock.slots.candidates import (
+    Candidate,
+    DueSlot,
+    FirstTry,
+    OwedSlot,
+    PlainSlot,
+    RecordedSlot,
+    RequestedRun,
+)
 from cronlock.slots.decide.renames import renamed
 from cronlock.slots.decisions import CheckAgain, Hold, Skip, Wait, recorded_wait, taken_by
 from cronlock.slots.local import Local
@@ -82,6 +90,9 @@ def paused(candidate: Candidate, snapshot: Snapshot, local: Local) -> Hold | Non
     reason = pause.in_words()
     if pause.server:
         return Skip(candidate, Outcome.SKIPPED_PAUSED, reason, is_quiet=candidate.is_owed, filter="server")
+    if isinstance(candidate, PlainSlot) and (candidate.job.id, candidate.slot) in snapshot.claims:
+        # Another server came before the pause. If it dies, only a slot without a state has its claim read.
+        return Skip(candidate, Outcome.SKIPPED_PAUSED, reason)
     return Skip(candidate, Outcome.SKIPPED_PAUSED, reason, SlotState(SlotStatus.PAUSED, reason))
 
 

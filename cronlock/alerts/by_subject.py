@@ -193,11 +193,13 @@ class IncidentBySubject(Incident):
         over = set().union(*self._marks.values()) - lasting
         requests = [case for case in self._cases if case.trouble.is_of_request and _subject(case) in over]
         jobs = [tracked for tracked in self._tracked_jobs if _mark(tracked.id) in over]
+        put_off: list[TrackedJob] = []
         if self._awaits_other_items(jobs):
             over -= {_mark(tracked.id) for tracked in jobs}
+            put_off = jobs
             jobs = []
         if not self.record.ends_as_a_whole:
-            self._tell_of_ends(jobs, requests)
+            self._tell_of_ends(jobs, requests, put_off)
         for marks in self._marks.values():
             marks -= over
         self._store_marks()
@@ -212,7 +214,10 @@ class IncidentBySubject(Incident):
         others = (case.tracked for case in self._lasting if not case.trouble.is_of_request)
         return any(_is_about_to_end_a_run(tracked, self._now) for tracked in others)
 
-    def _tell_of_ends(self, jobs: Sequence[TrackedJob], requests: Sequence[Case]) -> None:
+    def _tell_of_ends(
+        self, jobs: Sequence[TrackedJob], requests: Sequence[Case], put_off: Sequence[TrackedJob]
+    ) -> None:
+        """`put_off` are the items that have recovered too, and will be told of later."""
         for alert in self._alerts:
             ends = self._ends_known_to(alert, jobs, requests)
             if not ends:
@@ -220,7 +225,7 @@ class IncidentBySubject(Incident):
             left = [case for case in self._lasting if self._is_known_to(alert, case.tracked, _subject(case))]
             for news in ends[:-1]:
                 self._post(partly(news, left), [alert.id])
-            if left:
+            if left or any(self._is_known_to(alert, tracked, _mark(tracked.id)) for tracked in put_off):
                 self._post(partly(ends[-1], left), [alert.id])
             else:
                 self.end_for(alert.id, ends[-1])

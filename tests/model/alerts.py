@@ -162,7 +162,8 @@ def _has_died(truth, name, slot, at):
 
 
 def _was_missed(truth, name, slot, at):
-    runs = (each for each in truth.commands(name, slot) if each.trigger not in ("backfill", "retry"))
+    # A rerun may be that of a retry, which has followed the alert.
+    runs = (each for each in truth.commands(name, slot) if each.trigger not in ("backfill", "retry", "rerun"))
     runs = (each for each in runs if not _came_late_by_its_clock(truth, each, at))
     has_run = any(not each.was_out_of_touch for each in runs) and not truth.may_seem_unfinished(slot, at)
     is_due = not truth.is_surely_not_due(name, slot) or _may_be_latest_after_gap(truth, name)

@@ -204,9 +204,15 @@ class Truth:
     def may_be_forgotten(self, slot, by=math.inf):
         """faults.md: "The backend forgets", and "Restoring a backup". Only a loss before `by` counts."""
         return any(
-            lost < by and slot < lost + MINUTE + self.margin and not self._had_succeeded(slot, copied_at)
+            lost < by and slot < self._remembers_from(lost) and not self._had_succeeded(slot, copied_at)
             for lost, copied_at in self.fleet.data_lost_at.items()
         )
+
+    def _remembers_from(self, lost):
+        """faults.md: "Until the next tick, no slot is owed or missed"."""
+        has_forgotten_all = not self.fleet.data_lost_at[lost]
+        later = (tick.minute for tick in self.fleet.ticks if tick.at > lost and has_forgotten_all)
+        return max(lost + MINUTE + self.margin, min(later, default=0))
 
     def may_seem_unfinished(self, slot, by):
         """faults.md: "What the copy has as open" is missed, and a forgotten present slot may be."""

@@ -63,9 +63,13 @@ class Truth:
         return self.versions(name, min(checked_at, slot - MINUTE) - self.margin)
 
     def _is_kept(self, name):
-        """The server that stays has had the job all along, and can know that. So it has never left."""
-        server = self.fleet.servers[0]
-        return not server.is_container and all(name in file.jobs for _, file in server.files)
+        """The server that stays has had the job all along, and can know that. So it has never left.
+
+        faults.md: "A new container knows that only once both files have ticked in turn".
+        """
+        servers = self.fleet.servers
+        has_container_with_it = any(each.is_container and name in each.file.jobs for each in servers)
+        return not has_container_with_it and all(name in file.jobs for _, file in servers[0].files)
 
     def slots(self, name):
         """All that any version has had since noon."""

@@ -221,3 +221,17 @@ def test_a_run_that_dies_at_once_is_told_although_a_slower_server_finds_a_pause(
     site.cronlock("pause")
     cron.tick_for_alerts(0)
     assert told(chat) == [("died", "job")]
+
+
+def test_a_run_that_dies_at_once_is_not_called_missed_after_another_timing_has_come_and_gone(
+    cron, chat, redis
+):
+    site = cron.site.using(redis)
+    site.write(job(**HOURLY, on_one_server=True))
+    cron.tick(-1)
+    leave_claim_of_noon(site)
+    site.write(job(cron="30 * * * *", on_one_server=True))
+    cron.tick(1)
+    site.write(job(**HOURLY, on_one_server=True))
+    cron.tick(5)
+    assert told(chat) == [("died", "job")]

@@ -126,6 +126,8 @@ def slots_to_close(tracked: TrackedJob, moment: Moment) -> Iterator[int]:
         if tracked.ends_gap(moment.tick):
             first = max(tracked.record.removed_at, moment.closing_tick - LONGEST_DEPLOY)
             yield from timetable.slots(first, moment.edit_time(timetable) - 1)
+    # A tick whose file has them again may find their windows closed.
+    yield from tracked.set_aside_slots()
 
 
 def _closed_ranges(tracked: TrackedJob, timetable: Timetable, now: float) -> list[StateRange]:

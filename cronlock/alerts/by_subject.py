@@ -54,6 +54,7 @@ class IncidentBySubject(Incident):
         self._covered = {alert.id: self._ids_covered_by(alert) for alert in alerts}
         # By event. Version 0.3 ends an incident without clearing the marks.
         self._marks = {event: set(marks) for event, marks in record.marks.items() if event in record.troubles}
+        self._latest_slots = {event: news.slot or 0 for event, news in record.troubles.items()}
 
     def _ids_covered_by(self, alert: Alert) -> set[str]:
         tags = self.record.tags
@@ -100,7 +101,14 @@ class IncidentBySubject(Incident):
         marks = self._marks.get(trouble.event, set())
         if trouble.request or trouble.ending == TroubleEnding.TOLD or _subject(case) not in marks:
             return True
+        if self._is_first_since_restore(case):
+            return True
         return trouble.only_there and _server(case) not in marks and self._has_worked_elsewhere(case)
+
+    def _is_first_since_restore(self, case: Case) -> bool:
+        """An older copy may have an incident as open of whose end the receivers have been told."""
+        told_through = self._latest_slots.get(case.trouble.event, 0)
+        return told_through < case.tracked.record.rolled_back_at <= case.trouble.slot
 
     def _has_worked_elsewhere(self, case: Case) -> bool:
         """Whether this server may have been one on which the job still worked, when the last was told of.

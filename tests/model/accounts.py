@@ -158,6 +158,8 @@ def _was_only_refused(truth, job, slot, closed_by):
     """By its `when`, on each server that came to it."""
     if job.all_slots and truth.may_be_paused(job.name, slot, closed_by):
         return False  # A pause kept `when` from being asked again, and with `slots: all` that is missed.
+    if job.within and job.has_lease and _had_later_copy(truth, job, slot, closed_by):
+        return False  # faults.md: "if a running copy kept `when` from being asked again".
     refusals = truth.fleet.refusals.get((job.name, slot), [])
     # faults.md: "A server that is behind may still begin a slot that the others have just called missed".
     in_time = (
@@ -170,6 +172,16 @@ def _was_only_refused(truth, job, slot, closed_by):
         in_time = (each for each in in_time if each.ends_at + truth.fleet.skew < window_end)
     is_heard = any(not each.was_out_of_touch and each.status != KILLED for each in in_time)
     return is_heard and len(refusals) == len(truth.claims(job.name, slot))
+
+
+def _had_later_copy(truth, job, slot, closed_by):
+    """One that was running at a tick after the last refusal."""
+    refused_at = max(
+        (each.ends_at for each in truth.fleet.refusals.get((job.name, slot), [])), default=closed_by
+    )
+    ticks = [tick.at for tick in truth.fleet.ticks if refused_at < tick.at < closed_by]
+    copies = (each for each in truth.fleet.commands if each.job == job.name)
+    return any(each.began_at < at + 1 and at < each.ends_at for each in copies for at in ticks)
 
 
 def needs_are_met(truth, file, job, slot, by):

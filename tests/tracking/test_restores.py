@@ -144,3 +144,20 @@ def test_ordinary_ticks_ask_the_store_once_and_idle_ones_never(redis_site, cron)
     assert questions() == before
     cron.tick(60, "due")
     assert questions() == before + 1
+
+
+def test_a_failure_after_a_restore_is_told_although_the_copy_has_its_incident_open(
+    site, cron, chat, own_server
+):
+    site.using(own_server("file")).write(job(command="test -e mended", **HOURLY, on_one_server=True))
+    cron.tick(0)
+    restore = backups.of_folder(site.server)
+    (site.folder / "mended").touch()
+    cron.tick(60)
+    assert chat.events == ["failed", "recovered"]
+
+    restore()
+    (site.folder / "mended").unlink()
+    for minute in (70, 120, 180):
+        cron.tick(minute)
+    assert chat.events.count("failed") == 2

@@ -309,7 +309,7 @@ def _check_is_told_or_held_back(truth, views, name, slot):
         require_told(
             truth, views, name, slot, ["died"], max(each.at for each in truth.claims(name, slot)) + LEASE
         )
-    elif found.verdict == "skipped_needs" and not _is_behind_one_held_back(truth, views, name, slot):
+    elif found.verdict == "skipped_needs" and not is_behind_one_held_back(truth, views, name, slot):
         require_told(truth, views, name, slot, ["blocked", "missed"], closed_by, or_its_cause=True)
 
 
@@ -322,13 +322,13 @@ def _may_be_held_back(truth, name, slot):
     )
 
 
-def _is_behind_one_held_back(truth, views, name, slot):
+def is_behind_one_held_back(truth, views, name, slot):
     window_end = views.file.jobs[name].surely_owed_until(slot) - truth.margin
     return any(
         not ((success := truth.success(other.name, its_slot)) and truth.known_at(success) < window_end)
         and (
             _may_be_held_back(truth, other.name, its_slot)
-            or _is_behind_one_held_back(truth, views, other.name, its_slot)
+            or is_behind_one_held_back(truth, views, other.name, its_slot)
         )
         for _, other, its_slot in views.file.needs_of(views.file.jobs[name], slot)
     )
@@ -409,5 +409,10 @@ def _check_incident(truth, views, job):
         require(not is_open, "every incident ends", job.name)
     last_failure = max((each.ends_at for each in commands if each.status and not each.is_running), default=0)
     is_given_up = any("given up" in each.text and each.at > last_failure for each in alerts)
-    if state == "failing" and not is_given_up:
+    # faults.md: "may be in history, and have no alert".
+    is_unheard = not job.on_one_server and any(
+        each.result_may_be_gone and each.process.was_absent(each.began_at, each.began_at + 1)
+        for each in commands
+    )
+    if state == "failing" and not is_given_up and not is_unheard:
         require(is_open, "the views agree", job.name, None, "it is failing, and no incident is open")

@@ -4,7 +4,7 @@ import json
 import math
 from itertools import combinations
 
-from tests.model.alerts import require_told
+from tests.model.alerts import is_behind_one_held_back, require_told
 from tests.model.fleet import MOMENT
 from tests.model.jobs import LEASE, MINUTE, group_of
 from tests.model.truth import require
@@ -43,9 +43,18 @@ def check_requests(truth, views):
             # faults.md: "One that the new file lacks is missed after ten minutes".
             known_at = request.typed_at if truth.has_stayed(name, slot) else truth.closed_by(name, slot)
             require_told(truth, views, name, slot, ["blocked", "missed"], known_at, or_its_cause=True)
-        elif not truth.fleet.refusals.get((name, slot)):
+        elif not _is_held_back(truth, views, request):
             require(request.may_be_missed(truth.now), _KEPT, name, slot, "it did not run")
             require_told(truth, views, name, slot, ["missed"], request.typed_at + request.within)
+
+
+def _is_held_back(truth, views, request):
+    """On purpose: by its `when`, or like the job that it needs."""
+    name, slot = request.job, request.slot
+    follows_its_needs = request.command == "retry" and name in views.file.jobs
+    return truth.fleet.refusals.get((name, slot)) or (
+        follows_its_needs and is_behind_one_held_back(truth, views, name, slot)
+    )
 
 
 def _is_behind_a_silent_run(truth, views, request):

@@ -236,7 +236,8 @@ class Claim(NamedTuple):
     def may_have_seemed_dead(self):
         """faults.md: "A container that has gone has no next tick", at which to give its claim back."""
         process = self.process
-        has_gone = process.server.is_container and process.was_absent(process.ended_at, process.ended_at)
+        keeps_nothing = process.server.is_container or process.server.kind == "claims only"
+        has_gone = keeps_nothing and process.was_absent(process.ended_at, process.ended_at)
         return process.was_silent(self.at - LEASE, self.at + MOMENT) or (has_gone and self.was_disturbed)
 
 

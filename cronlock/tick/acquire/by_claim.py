@@ -53,7 +53,6 @@ class WonByClaimAndAnnounced(WonByClaim):
     """
 
     is_announced_first = True
-    records_beginning = True
     _may_have_begun = False
 
     def acquire(self) -> None:

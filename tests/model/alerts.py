@@ -79,6 +79,10 @@ def _may_be_about_another(truth, name, first, second):
         return True
     if first.names_a_request:
         return True
+    # faults.md: "An item's next failure may be told although its incident is open".
+    is_lacked = any(name not in file.jobs for file in truth.files(first.at, second.at))
+    if second.items and is_lacked and first.slot != second.slot:
+        return True
     if truth.fleet.job(name).on_one_server or second.event != "failed":
         return False
     if not (first.slot and second.slot):

@@ -41,7 +41,10 @@ def end_trouble(record: SlotRecord, trouble: Trouble, ending: TroubleEnding) -> 
 
 def withdraw_death(record: SlotRecord, run_id: str) -> None:
     """For a run that was taken for dead, and whose own failure takes that trouble's place."""
-    record.troubles = [each for each in record.troubles if (each.event, each.run_id) != ("died", run_id)]
+    for trouble in list(record.troubles):
+        has_earlier_death_to_tell = trouble.in_a_row > 1 and trouble.number > record.alerted_through
+        if (trouble.event, trouble.run_id) == ("died", run_id) and not has_earlier_death_to_tell:
+            record.troubles.remove(trouble)
 
 
 def note_success(

@@ -148,6 +148,10 @@ TROUBLE_RULES = {
     "so is a silence": (went_silent(), ["died 10:00"]),
     "until the run's success comes": (went_silent().ended("10:00", "succeeded"), []),
     "or its failure takes its place": (went_silent().ended("10:00", "failed"), ["failed 10:00"]),
+    "but not that of an earlier death, which has yet to be told": (
+        went_silent().began("11:00", "run-2").silent("run-2").tick("11:02").ended("11:00", "failed", "run-2"),
+        ["died 11:00", "failed 11:00"],
+    ),
     "the next failure takes its place": (
         job().ran("10:00", "failed").ran("11:00", "failed"),
         ["failed 11:00"],

@@ -79,6 +79,10 @@ def _may_be_about_another(truth, name, first, second):
         return True
     if first.names_a_request:
         return True
+    if second.event == "hook_failed" and first.slot and second.slot:
+        # A run whose hooks work ends that trouble. Beside another trouble, that end has no alert.
+        hooks = (each for each in truth.fleet.hooks if each.job == name and not each.status)
+        return any(first.slot < each.slot < second.slot for each in hooks)
     # faults.md: "An item's next failure may be told although its incident is open".
     is_lacked = any(name not in file.jobs for file in truth.files(first.at, second.at))
     if second.items and is_lacked and first.slot != second.slot:

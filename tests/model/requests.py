@@ -18,7 +18,12 @@ def check_requests(truth, views):
     for request in truth.fleet.requests:
         withdrawn_at = _withdrawn_at(truth.fleet, request)
         name, slot = request.job, request.slot
-        commands = [each for each in truth.commands(name, slot) if each.ends_at > request.typed_at]
+        # A second retry returns the first, whose command may have ended unheard by then.
+        same = (
+            each for each in truth.fleet.requests if each is request or (each.id and each.id == request.id)
+        )
+        asked_at = min(each.typed_at for each in same)
+        commands = [each for each in truth.commands(name, slot) if each.ends_at > asked_at]
         for command in (each for each in commands if _is_run_of(truth.fleet, request, each)):
             is_late = command.began_at > withdrawn_at + MOMENT and not command.was_out_of_touch
             require(not is_late, "never once withdrawn", name, slot)

@@ -7,6 +7,8 @@ import pytest
 from cronlock.records.requests import RetryRequest
 from cronlock.slots.events import NotBegun
 from cronlock.slots.periods import moved_slots
+from cronlock.slots.reconcile import reconcile
+from cronlock.slots.record import SlotRecord
 from cronlock.slots.request_rules import pending_slots
 from cronlock.slots.stored import decode_record, encode_record
 from cronlock.slots.timetable import timetable_of
@@ -213,3 +215,13 @@ def test_periods(old, new, expected):
         if moved.would_run_twice or moved.would_not_run
     ]
     assert found == expected
+
+
+@pytest.mark.parametrize(("lost_at", "since"), [(0, "10:00"), (at("10:04"), "10:04")])
+def test_a_late_runner_allows_for_jitter_in_a_new_record_but_not_in_a_lost_one(lost_at, since):
+    scene = Scene(jitter="5m", catch_up="1h")
+    record = SlotRecord()
+    record.lost_at = lost_at
+    snapshot = scene.snapshot("10:00")
+    reconciled, _ = reconcile(scene.tracked().with_record(record), snapshot, age=4.5 * 60)
+    assert reconciled.since == at(since)

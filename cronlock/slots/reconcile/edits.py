@@ -72,7 +72,10 @@ def _start_afresh(tracked: TrackedJob, job: Job, snapshot: Snapshot, age: float)
     record = tracked.record
     moment = snapshot.moment
     # A runner can be hours behind its tick, and other servers have run the slots in between.
-    start = max(moment.tick, tick_of(moment.now + age - job.jitter - START_UP))
+    # A slot may still wait for its jitter, but if the record was lost, it may just as well have run.
+    was_lost = record.lost_at and not record.timing
+    jitter = 0 if was_lost else job.jitter
+    start = max(moment.tick, tick_of(moment.now + age - jitter - START_UP))
     record.expected_from = int(moment.now) + 1
     if record.timing:
         record.states.change(start, END_OF_TIME, _unless_open)

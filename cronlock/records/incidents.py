@@ -140,14 +140,17 @@ class _SimpleFields:
     fingerprints: dict[str, str] = field(default_factory=dict)
 
 
+_KNOWN_FIELDS = {*_SimpleFields.__annotations__, "troubles", "outbox"}
+
+
 class AlertRecord(_SimpleFields):
     """`alerts` are all those of this server's schedule. The record then has the ids that they have there."""
 
     def __init__(self, value: str | None, alerts: Sequence[Alert] = ()) -> None:
         fields = decode(value)
         super().__init__(**vars(read_as(_SimpleFields, fields)))
-        # Kept for the sake of those that a later release has added.
-        self._fields_as_read = fields
+        # Those that a later release has added are written back as they are.
+        self._unknown_fields = {name: fields[name] for name in fields if name not in _KNOWN_FIELDS}
         # The open incident: the latest news of each event, oldest first.
         troubles = map(_news_in, read_all(Fields, fields.get("troubles")))
         self.troubles = {news.event: news for news in troubles}
@@ -200,7 +203,7 @@ class AlertRecord(_SimpleFields):
         named = set(self.told_at).union(*(unsent.tries for unsent in outbox))
         causes = list(self.causes.items())[-_MOST_CAUSES:]
         return {
-            **self._fields_as_read,
+            **self._unknown_fields,
             **{name: getattr(self, name) for name in _SimpleFields.__annotations__},
             "fingerprints": {each: value for each, value in self.fingerprints.items() if each in named},
             "troubles": [news.stored() for news in self.troubles.values()],

@@ -53,3 +53,13 @@ def test_rewriting_a_record_keeps_what_a_later_release_put_in_it(redis_fleet):
     site.cronlock("pause", "job")
     stored = [site.stored("pauses"), site.stored("servers"), site.stored("slots", "job")]
     assert [value.count('"later":1') for value in stored] == [2, 2, 1]
+
+
+def test_an_incident_keeps_what_a_later_release_put_in_its_record(redis_fleet):
+    site = redis_fleet
+    site.write(job(command="false"), alerts=[{"command": "true"}])
+    put(site, "alerts:job", json.dumps({"later": 1}))
+    site.tick()
+    record = json.loads(site.stored("alerts", "job"))
+    assert [trouble["event"] for trouble in record["troubles"]] == ["failed"]
+    assert record["later"] == 1

@@ -271,7 +271,12 @@ def test_an_overlap_counts_although_the_first_copy_was_killed_and_left_no_mark(s
 
 @pytest.mark.parametrize(
     ("keys", "period", "must_live"),
-    [({}, 2, True), ({"without_overlapping": True}, 60, True), ({"without_overlapping": True}, 2, False)],
+    [
+        ({}, 2, True),
+        ({"without_overlapping": True}, 60, True),
+        ({"without_overlapping": True}, None, True),
+        ({"without_overlapping": True}, 2, False),
+    ],
 )
 def test_a_copy_may_be_stopped_only_at_its_deadline(story, keys, period, must_live):
     story.edit(bill=period)
@@ -279,7 +284,7 @@ def test_a_copy_may_be_stopped_only_at_its_deadline(story, keys, period, must_li
     story.fault("unreachable", 6)
     story.end(copy, "x")
     story.next_tick()
-    [unfinished] = story.verdicts(bill=keys).owed.findings
+    [unfinished] = [each for each in story.verdicts(bill=keys).owed.findings if each.what == "unfinished"]
     assert (unfinished.cause is None) == must_live
 
 
@@ -579,6 +584,19 @@ def test_an_event_may_come_twice_only_if_its_sender_was_killed(story, killed_at,
             story.alert("missed", tick - 2)
         if tick == killed_at:
             story.fault("killed", pid=2)
+        story.next_tick()
+    assert story.bad_alerts() == found
+
+
+@pytest.mark.parametrize(
+    ("missed_slots", "found"), [([0, 6], []), ([0, 6, 7], ["repeated"]), ([6, 7], ["repeated"])]
+)
+def test_after_a_restore_one_later_slot_may_be_told_within_an_open_incident(story, missed_slots, found):
+    story.next_tick()
+    story.fault("unreachable", name="restore", forgets=math.inf)
+    story.next_tick(8)
+    for slot in missed_slots:
+        story.alert("missed", slot)
         story.next_tick()
     assert story.bad_alerts() == found
 

@@ -20,11 +20,12 @@ Repeated:
   A partial `recovered` is the end of one of them, and not of the incident.
 
 A store that forgets excuses a repetition across that moment, and a false alert about a slot due by then.
+A restore also excuses one repetition of each job's event, if the first alert was about a slot due by then.
 """
 
 import math
 
-from benchmarks.soak.evidence import RECONNECTING, Finding, Verdict, window_of
+from benchmarks.soak.evidence import RECONNECTING, RESTORE, Finding, Verdict, window_of
 
 # From a message's arrival until its sender has noted that.
 _NOTED_WITHIN = 2
@@ -40,6 +41,7 @@ class _Check:
         self._evidence = evidence
         self._verdict = Verdict(len(evidence.alerts), evidence.faults)
         self._forgetting = [fault for fault in evidence.faults if fault.forgets]
+        self._told_again_after_restore = set()
 
     def verdict(self):
         self._find_false()
@@ -196,8 +198,21 @@ class _Check:
                 if alert.slot:
                     named[subject, alert.event, alert.slot] = alert
             if is_repeated:
-                causes = (fault for fault in self._evidence.reach if first and _repeats(fault, first, alert))
+                causes = [fault for fault in self._evidence.reach if first and _repeats(fault, first, alert)]
+                causes = causes or self._restores_that_tell_again(first, alert)
                 self._found("repeated", f"{alert.event} of {alert.job or alert.server}", alert.slot, causes)
+
+    def _restores_that_tell_again(self, first, second):
+        """faults.md: "The first later slot that goes wrong in each way is told"."""
+        subject = second.job, second.event
+        if not second.job or second.event == "recovered" or subject in self._told_again_after_restore:
+            return []
+        slots = [first.slot] if first.slot else self._latest_slots(first)
+        forgetting = self._forgot(first.job, slots[0], second.span.began) if slots else []
+        restores = [fault for fault in forgetting if fault.name == RESTORE]
+        if restores:
+            self._told_again_after_restore.add(subject)
+        return restores
 
 
 def _repeats(fault, first, second):

@@ -111,8 +111,8 @@ class Line(NamedTuple):
 
 
 class Edit(NamedTuple):
-    # The seconds between each job's slots, from now on.
-    periods: dict[str, int]
+    # The seconds between each job's slots, from now on. None for a job without a timing.
+    periods: dict[str, int | None]
     span: Span
 
 
@@ -223,8 +223,10 @@ class Evidence:
         if not keys.get("without_overlapping"):
             return False
         # Under --at there are no edits, and the next slot comes at any moment.
-        period = min((edit.periods.get(copy.job, 0) for edit in self.edits), default=0)
-        next_slot = self.ticks[copy.slot].began + period if copy.slot in self.ticks else 0
+        periods = [edit.periods.get(copy.job, 0) for edit in self.edits]
+        if None in periods:
+            return False  # It has no timing, and so no next slot.
+        next_slot = self.ticks[copy.slot].began + min(periods, default=0) if copy.slot in self.ticks else 0
         return next_slot <= fault.span.ended + self.lease
 
     def is_asked_just_after(self, fault, job, slot):

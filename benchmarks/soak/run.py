@@ -141,7 +141,8 @@ def soak(kind, settings, folder, show_progress=lambda slots, seconds: None):
             for _ in range(ticks):
                 race.spare_tick()
             read_history()
-            if not judge(folder).told.unexplained and (number or not settings.broken):
+            # A slot that a failover would excuse may only be waiting for its window to close.
+            if not judge(folder).told.count("silent") and (number or not settings.broken):
                 break
     return _result(folder, fleet, began, injector.untried)
 

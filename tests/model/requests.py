@@ -147,7 +147,26 @@ def _check_that_dependants_follow(truth, views, request, is_busy):
     for job in views.file.needed_by(request.job):
         only_needs_this = [need.job for need in job.needs] == [request.job] == [group_of(request.job)]
         if only_needs_this and job.has(request.slot) and not job.has_when:
-            has_followed = truth.commands(job.name, request.slot) or truth.may_have_died(
-                job.name, request.slot
+            has_followed = any(
+                truth.commands(job.name, slot) or truth.may_have_died(job.name, slot)
+                for slot in _slots_that_may_follow(views, request, job)
             )
-            require(has_followed, _KEPT, job.name, request.slot, "it did not follow the retry")
+            is_left_out = _has_retry_of_its_own(truth.fleet, request, job)
+            require(has_followed or is_left_out, _KEPT, job.name, request.slot, "it did not follow the retry")
+
+
+def _slots_that_may_follow(views, request, dependant):
+    """faults.md: "Only the latest of them follows the retry"."""
+    if dependant.all_slots:
+        return [request.slot]
+    needed = views.file.jobs[request.job]
+    slots = dependant.slots(request.slot, request.senders[-1].ended_at)
+    return [slot for slot in slots if needed.latest(slot) == request.slot]
+
+
+def _has_retry_of_its_own(fleet, request, dependant):
+    """faults.md: "The slot is left to the earlier request, and `retry` says so"."""
+    senders = {sender.name for sender in request.senders}
+    said = (what for _, who, what in fleet.story if who in senders and isinstance(what, str))
+    was_asked_for = any(each[:3] == ("retry", dependant.name, request.slot) for each in fleet.requests)
+    return was_asked_for and any(f"left out {dependant.name} " in line for line in said)

@@ -297,6 +297,16 @@ def test_only_a_store_that_forgets_excuses_a_double_and_only_in_that_tick(story,
     assert story.findings([FIRST]) == [("doubled", FIRST, 0, cause), ("doubled", FIRST, 1, None)]
 
 
+@pytest.mark.parametrize(("ticks_later", "cause"), [(2, "unreachable"), (4, None)])
+def test_a_store_that_forgets_excuses_an_overlap_only_until_the_next_renewal(story, ticks_later, cause):
+    first = story.start("bill", parent=2)
+    story.fault("unreachable", forgets=math.inf)
+    story.next_tick(ticks_later)
+    story.run("bill", parent=3)
+    story.end(first)
+    assert ("overlapped", "bill", ticks_later, cause) in story.owed_findings(bill={})
+
+
 def test_an_owed_slot_may_run_late_but_no_kill_or_outage_excuses_its_loss(story):
     story.start("bill", parent=2)
     story.fault("killed", pid=2)

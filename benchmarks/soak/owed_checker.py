@@ -18,8 +18,9 @@ Overlapped, or overfull:
 Early, or undue:
 - Nothing.
 
-Only a store that forgot writes excuses more. The copies of that moment may be doubled, overlap and overfill a
-pool. A slot may be lost if the store could have held it: it was due, and no later slot of its job had begun.
+Only a store that forgot writes excuses more. The copies of that moment may be doubled, and until their next
+renewal they may overlap and overfill a pool.
+A slot may be lost if the store could have held it: it was due, and no later slot of its job had begun.
 After a restore, "only a slot of the present minute may run again" (faults.md, "Restoring a backup").
 """
 
@@ -28,6 +29,9 @@ from collections import defaultdict
 from itertools import pairwise
 
 from benchmarks.soak.evidence import RECONNECTING, RESTORE, Finding, Verdict
+
+# As a share of the lease.
+_RENEWED_EVERY = 0.25
 
 
 def check_owed(evidence):
@@ -185,6 +189,14 @@ class _Check:
         for fault in self._took_away(holder):
             is_meanwhile = fault.span.first_byte <= moment and (goes_on or moment < self._reach[fault][1])
             frees = fault.forgets or (goes_on and fault.effect in ("frozen", "unreachable"))
-            if is_meanwhile and frees:
+            if (is_meanwhile and frees) or self._is_before_renewal(fault, moment):
                 return fault
         return None
+
+    def _is_before_renewal(self, fault, moment):
+        """faults.md, "The backend forgets": "Until the next renewal, another machine may start" a copy."""
+        if not fault.forgets or moment < fault.span.first_byte:
+            return False
+        evidence = self._evidence
+        renewed_by = fault.span.ended + RECONNECTING + _RENEWED_EVERY * evidence.lease
+        return evidence.tick_number(evidence.time_of(moment)) <= evidence.tick_number(renewed_by)

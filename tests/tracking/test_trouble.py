@@ -116,10 +116,13 @@ def kill_once_it_is_in_history(cron, runner):
 def test_the_death_of_a_run_is_told_although_its_job_has_left_the_file(site, cron, chat, keys):
     site.write(job(command=HOLD, **HOURLY, **keys), job("stays", **HOURLY), lease="30s")
     runner = cron.start_tick(0)
+    # Before the edit, because `history` refuses a name that is neither in the file nor in the backend.
+    wait_until(cron.history, "the run to be in history")
     site.wait_for_runs(1)
     site.write(job("stays", **HOURLY), lease="30s")
     cron.tick(0, "b")
-    kill_once_it_is_in_history(cron, runner)
+    runner.kill()
+    runner.wait()
     cron.tick_for_alerts(1, "b")
     assert told(chat)[:1] == [("died", "job")]
     assert chat.events.count("died") == 1

@@ -44,6 +44,8 @@ def test_a_later_tick_does_not_start_a_slot_that_waits_for_its_turn(site, redis_
     cron.tick(59)
     runner = cron.start_tick(60)
     wait_until(lambda: '"dump"' in (site.stored("turns") or ""), "the tick to say that it is busy")
+    # It has no claim, and the clock must not leap over the moment in which its start is written.
+    wait_until(lambda: cron.history("dump"), "the run to be in history")
     cron.tick_for_alerts(61)
     cron.assert_accounts("upload", owed=[60])
     site.let_go()

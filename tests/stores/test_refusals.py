@@ -37,7 +37,8 @@ def test_a_missing_password(backend, connect, key):
     ("state", "said"), [("PASSWORD EXPIRE", "Set a new one"), ("ACCOUNT LOCK", "UNLOCK")]
 )
 def test_an_account_that_cannot_be_used(backend, connect, key, state, said):
-    backend.sql(f"CREATE OR REPLACE USER former IDENTIFIED BY 's3cret' {state}")
+    backend.sql("DROP USER IF EXISTS former")
+    backend.sql(f"CREATE USER former IDENTIFIED BY 's3cret' {state}")
     backend.sql("GRANT ALL ON shop.* TO former")
     assert said in refusal(connect(backend.url_for("former", "s3cret")).add, key, "mine", 60)
 

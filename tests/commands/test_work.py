@@ -174,7 +174,12 @@ def test_as_process_1_it_reaps_orphans_and_passes_signals_on(site):
 
 COUNT_OBJECTS_ON_SIGUSR1 = """
 import gc, os, signal
-signal.signal(signal.SIGUSR1, lambda *_: os.write(2, b"objects: %d\\n" % len(gc.get_objects())))
+
+def count_objects(*_):
+    gc.collect()
+    os.write(2, b"objects: %d\\n" % len(gc.get_objects()))
+
+signal.signal(signal.SIGUSR1, count_objects)
 """
 
 

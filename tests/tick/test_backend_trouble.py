@@ -81,10 +81,14 @@ def test_history_that_cannot_be_written_does_not_touch_the_job(site, own_server)
 def test_a_due_job_costs_few_round_trips_however_long_its_history(redis_fleet, proxy_to):
     proxy = proxy_to(redis_fleet.server)
     redis_fleet.write(job(command="true", **BOTH_LOCKS), backend=proxy.url)
-    for number in range(5):
+    costs = []
+    for number in range(8):
         before = proxy.round_trips
         redis_fleet.tick(number)
-        assert proxy.round_trips - before <= 14
+        costs.append(proxy.round_trips - before)
+    # The first also makes the fleet's records. How many requests go together depends on the machine's load.
+    assert costs[0] <= 18
+    assert max(costs[1:]) <= 14
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root")

@@ -271,12 +271,7 @@ def test_an_overlap_counts_although_the_first_copy_was_killed_and_left_no_mark(s
 
 @pytest.mark.parametrize(
     ("keys", "period", "must_live"),
-    [
-        ({}, 2, True),
-        ({"without_overlapping": True}, 60, True),
-        ({"without_overlapping": True}, None, True),
-        ({"without_overlapping": True}, 2, False),
-    ],
+    [({}, 2, True), ({"without_overlapping": True}, 60, True), ({"without_overlapping": True}, 2, False)],
 )
 def test_a_copy_may_be_stopped_only_at_its_deadline(story, keys, period, must_live):
     story.edit(bill=period)
@@ -284,8 +279,18 @@ def test_a_copy_may_be_stopped_only_at_its_deadline(story, keys, period, must_li
     story.fault("unreachable", 6)
     story.end(copy, "x")
     story.next_tick()
-    [unfinished] = [each for each in story.verdicts(bill=keys).owed.findings if each.what == "unfinished"]
+    [unfinished] = story.verdicts(bill=keys).owed.findings
     assert (unfinished.cause is None) == must_live
+
+
+def test_a_copy_of_a_job_without_a_timing_has_no_deadline(story):
+    story.edit(bill=None)
+    copy = story.start("bill", parent=2)
+    story.fault("unreachable", 6)
+    story.end(copy, "x")
+    story.next_tick()
+    findings = story.verdicts(bill={"without_overlapping": True}).owed.findings
+    assert [each.cause for each in findings if each.what == "unfinished"] == [None]
 
 
 @pytest.mark.parametrize(("forgets", "cause"), [(0, None), (math.inf, "unreachable")])
